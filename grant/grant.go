@@ -1,0 +1,97 @@
+// Package grant offers pages to one peer and maps a peer's offer.
+//
+// Only the process that offers pages writes them. It hands the peer a
+// [Ticket] by some other channel, and the pages live until both have closed
+// them or died. That Map succeeds does not prove that the pages are the ones
+// the peer meant: the caller checks a random value in them.
+//
+// Tickets and the contents of shared memory are not trusted: nonsense in either
+// gives an error, never an access out of bounds.
+package grant
+
+import (
+	"errors"
+	"fmt"
+)
+
+// PageSize is the unit of every offer, whatever the machine's own page size.
+const PageSize = 4096
+
+// Kind names a back end. The numbers travel between peers, which try the back
+// ends that they have in common from the lowest up.
+type Kind uint8
+
+// The back ends.
+const (
+	Local  Kind = 1 // a sealed memfd, between processes of one kernel
+	Region Kind = 2 // an allocator over memory that the hypervisor shares
+)
+
+func (k Kind) String() string {
+	switch k {
+	case Local:
+		return "local"
+	case Region:
+		return "region"
+	}
+	return fmt.Sprintf("back end %d", uint8(k))
+}
+
+// DomainID numbers a guest among those of one host or region. The same number
+// turns up on other hosts, and for other guests later.
+type DomainID uint32
+
+// NoDomain stands where a back end gives no domain ID.
+const NoDomain DomainID = 1<<32 - 1
+
+// Identity is what a peer must know of a process to share pages with it.
+type Identity struct {
+	Kind Kind
+	// Scope names the memory that the back end reaches: one kernel, or one
+	// region. Sharing is worth a try only where Kind and Scope are equal.
+	Scope  [16]byte
+	Domain DomainID
+}
+
+// A Ticket tells a peer how to map one offer. Only the back end reads it.
+type Ticket []byte
+
+// Pages is one end's hold on an offer.
+type Pages interface {
+	// Bytes returns the memory, which starts at a page boundary. Nothing may
+	// touch it after Close.
+	Bytes() []byte
+	// Close gives up this end's hold. The other end's is not affected.
+	Close() error
+}
+
+// Space is how much a back end can offer, in bytes.
+type Space struct {
+	Free, Total int64
+}
+
+// A Backend is one way to share pages. It is safe for concurrent use.
+type Backend interface {
+	Identity() Identity
+	// Offer returns size bytes of zeroed pages for peer to read. The size is a
+	// positive multiple of PageSize. The ticket is good for one Map, until the
+	// pages are closed.
+	Offer(peer Identity, size int) (Pages, Ticket, error)
+	// Map returns the pages that peer offered, which must be size bytes long.
+	// They may be read only.
+	Map(peer Identity, ticket Ticket, size int) (Pages, error)
+	// Space reports how much is left, so that callers can leave room for others.
+	Space() Space
+	// Close releases the back end, and all Pages that are still open.
+	Close() error
+}
+
+var (
+	// ErrNoSpace means that pages have run out. A smaller offer may succeed.
+	ErrNoSpace = errors.New("out of shared pages")
+	// ErrAbsent means that the machine has no device for a back end.
+	ErrAbsent = errors.New("no shared-memory device")
+	// ErrDamaged means that shared bookkeeping makes no sense any more. The back
+	// end makes no further offers; pages that are open stay usable.
+	ErrDamaged = errors.New("shared memory is damaged")
+)
