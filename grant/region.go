@@ -1,0 +1,272 @@
+package grant
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/xensock/xensock/internal/bytesize"
+)
+
+// A region's ticket is the first page (4 bytes), the generation (4) and the
+// region's ID (16).
+const regionTicketSize = 24
+
+// region is one process's seat in a region.
+type region struct {
+	tables *tables
+	guest  *guest
+	home   guestSlot
+	self   processSlot
+
+	mu     sync.Mutex // also keeps the mapping from going away
+	open   map[*regionPages]struct{}
+	closed bool
+	broken error // why there will be no more offers
+}
+
+type regionPages struct {
+	backend *region
+	extent  extent
+	role    role
+	mem     []byte
+}
+
+// OpenRegion returns the back end for peers that map the same memory: a plain
+// file, or a PCI resource in sysfs. An empty path stands for this guest's
+// ivshmem device; the error wraps [ErrAbsent] if it has none to spare.
+//
+// Memory that is all zeros is formatted. Memory that holds anything other than
+// a region is never written.
+//
+// If the guest is reclaimed while it lives, Offer and Map fail from then on with
+// an error that wraps [ErrDamaged].
+func OpenRegion(path string) (Backend, error) {
+	g, err := thisGuest()
+	if err != nil {
+		return nil, err
+	}
+	f, _, err := g.findRegion(path, true)
+	if err != nil {
+		return nil, err
+	}
+	r, err := g.attach(f)
+	if err != nil {
+		return nil, errors.Join(err, f.close())
+	}
+	return r, nil
+}
+
+func (g *guest) attach(f *regionFile) (*region, error) {
+	r := &region{guest: g, open: make(map[*regionPages]struct{})}
+	return r, f.guard(func() (err error) {
+		if r.tables, err = f.format(); err != nil {
+			return err
+		}
+		if r.home, err = r.tables.joinGuest(g); err != nil {
+			return err
+		}
+		if err = r.tables.sweep(g, 0, false); err != nil {
+			return err
+		}
+		r.self, err = r.tables.joinProcess(r.home, g.view(f))
+		return err
+	})
+}
+
+func (r *region) Identity() Identity {
+	return Identity{Kind: Region, Scope: r.tables.id, Domain: r.home.domain}
+}
+
+// use runs do, provided that this process still has its seat in a sound region.
+func (r *region) use(do func() error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return errClosed
+	}
+	if r.broken != nil {
+		return r.broken
+	}
+	return r.guard(func() error {
+		if err := r.checkSeat(); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
+// guard is the file's guard, and remembers damage. It needs r.mu.
+func (r *region) guard(do func() error) error {
+	err := r.tables.guard(do)
+	if r.broken == nil && errors.Is(err, ErrDamaged) {
+		r.broken = err
+	}
+	return err
+}
+
+func (r *region) checkSeat() error {
+	t := r.tables
+	if err := t.checkHeader(); err != nil {
+		return err
+	}
+	if t.guest(r.home.domain) != r.home || t.process(r.self.id) != r.self {
+		return explain(ErrDamaged, "region %s: domain %d was taken for dead and lost its pages (restart this program; reclaim only dead guests, and give each guest its own UUID)", t.path, r.home.domain)
+	}
+	return nil
+}
+
+func (r *region) Space() Space {
+	s := Space{Total: r.tables.capacity()}
+	// With an error nothing is free, and the next Offer says why.
+	_ = r.use(func() (err error) {
+		s.Free, err = r.tables.freeBytes()
+		return err
+	})
+	return s
+}
+
+func (r *region) Offer(peer Identity, size int) (Pages, Ticket, error) {
+	if err := checkRequest(r.Identity(), peer, size); err != nil {
+		return nil, nil, err
+	}
+	var p *regionPages
+	err := r.use(func() error {
+		e, err := r.claim(size / PageSize)
+		if err != nil {
+			return err
+		}
+		p, err = r.hold(e, owner)
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	ticket := binary.LittleEndian.AppendUint32(nil, uint32(p.extent.first))
+	ticket = binary.LittleEndian.AppendUint32(ticket, p.extent.generation)
+	return p, append(ticket, r.tables.id[:]...), nil
+}
+
+func (r *region) claim(pages int) (extent, error) {
+	t := r.tables
+	e, ok, err := t.claim(pages, r.self.id)
+	if ok || err != nil {
+		return e, err
+	}
+	if err := t.sweep(r.guest, r.self.id, false); err != nil {
+		return e, err
+	}
+	if e, ok, err = t.claim(pages, r.self.id); ok || err != nil {
+		return e, err
+	}
+	free, err := t.freeBytes()
+	if err != nil {
+		return e, err
+	}
+	return e, fmt.Errorf("%w: region %s has no room for %s in one piece, with %s of %s free (use a larger region or smaller rings, or free dead guests' pages with xsctl region reclaim)",
+		ErrNoSpace, t.path, bytesize.Format(int64(pages)*PageSize), bytesize.Format(free), bytesize.Format(t.capacity()))
+}
+
+func (r *region) Map(peer Identity, ticket Ticket, size int) (Pages, error) {
+	if err := checkRequest(r.Identity(), peer, size); err != nil {
+		return nil, err
+	}
+	if len(ticket) != regionTicketSize {
+		return nil, fmt.Errorf("a region's ticket has %d bytes, not %d", regionTicketSize, len(ticket))
+	}
+	e := extent{int(binary.LittleEndian.Uint32(ticket)), size / PageSize, binary.LittleEndian.Uint32(ticket[4:])}
+	var p *regionPages
+	err := r.use(func() (err error) {
+		if !bytes.Equal(ticket[8:], r.tables.id[:]) || e.first+e.pages > r.tables.pages {
+			return errStale
+		}
+		if err := r.tables.join(e, r.self.id); err != nil {
+			return err
+		}
+		p, err = r.hold(e, reader)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// hold turns an extent that was just claimed or joined into Pages, or gives it back.
+func (r *region) hold(e extent, as role) (*regionPages, error) {
+	t := r.tables
+	start, size := t.dataStart+int64(e.first)*PageSize, int64(e.pages)*PageSize
+	// The guest may have been paused and reclaimed since the last check.
+	err := r.checkSeat()
+	if err == nil && as == owner {
+		err = t.reserve(start, size)
+	}
+	if err != nil {
+		// Damage that this meets, the next call meets too.
+		_, _ = t.release(e, as, r.self.id)
+		return nil, err
+	}
+	p := &regionPages{r, e, as, t.mem[start : start+size : start+size]}
+	if as == owner {
+		clear(p.mem)
+	}
+	r.open[p] = struct{}{}
+	return p, nil
+}
+
+// release needs r.mu.
+func (r *region) release(p *regionPages) error {
+	if _, ok := r.open[p]; !ok {
+		return nil
+	}
+	delete(r.open, p)
+	return r.guard(func() error {
+		// In a region that was formatted anew, generations start again.
+		if err := r.tables.checkHeader(); err != nil {
+			return err
+		}
+		whole, err := r.tables.release(p.extent, p.role, r.self.id)
+		if whole || err != nil {
+			return err
+		}
+		if err := r.checkSeat(); err != nil {
+			return err
+		}
+		return r.tables.damaged("the entries from page %d on no longer name their holder", p.extent.first)
+	})
+}
+
+func (r *region) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return nil
+	}
+	r.closed = true
+	var failure error
+	for p := range r.open {
+		if err := r.release(p); err != nil {
+			failure = err
+		}
+	}
+	// A slot that may still hold pages is left for a sweep.
+	if r.broken == nil {
+		failure = r.guard(func() error {
+			if r.checkSeat() == nil {
+				r.tables.setState(r.self, slotFree)
+			}
+			return nil
+		})
+	}
+	return errors.Join(failure, r.tables.close())
+}
+
+func (p *regionPages) Bytes() []byte { return p.mem }
+
+func (p *regionPages) Close() error {
+	p.backend.mu.Lock()
+	defer p.backend.mu.Unlock()
+	return p.backend.release(p)
+}

@@ -1,0 +1,108 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const pciDevices = "/sys/bus/pci/devices"
+
+// findRegion opens path, or the best ivshmem device if path is empty, and
+// reports whether it is blank. It writes nothing.
+func (g *guest) findRegion(path string, writable bool) (f *regionFile, blank bool, err error) {
+	if path != "" {
+		return probeRegion(path, writable)
+	}
+	devices := ivshmemDevices(g.pciDevices)
+	if len(devices) == 0 {
+		return nil, false, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device to the guest, or name a region file)", ErrAbsent)
+	}
+	var failure error
+	for _, path := range regionsFirst(devices) {
+		f, blank, err := probeRegion(path, writable)
+		if blank && hasDriver(path) {
+			err = errors.Join(explain(errForeign, "region %s belongs to a kernel driver, and was left alone (unbind the driver, or add a device for xensock)", path), f.close())
+		}
+		if err == nil {
+			return f, blank, nil
+		}
+		// What stands between us and a device that may be ours matters more.
+		if failure == nil || errors.Is(failure, errForeign) {
+			failure = err
+		}
+	}
+	if errors.Is(failure, errForeign) {
+		failure = fmt.Errorf("%w: %w", ErrAbsent, failure)
+	}
+	return nil, false, failure
+}
+
+func probeRegion(path string, writable bool) (f *regionFile, blank bool, err error) {
+	if f, err = openRegionFile(path, writable); err != nil {
+		return nil, false, err
+	}
+	err = f.guard(func() (err error) {
+		blank, err = f.blank()
+		return err
+	})
+	if err != nil {
+		return nil, false, errors.Join(err, f.close())
+	}
+	return f, blank, nil
+}
+
+// ivshmemDevices lists the devices' memory files, in the order of their addresses.
+func ivshmemDevices(dir string) []string {
+	entries, _ := os.ReadDir(dir) // absent on a machine without PCI
+	var found []string
+	for _, e := range entries {
+		is := func(attribute, want string) bool {
+			b, err := os.ReadFile(filepath.Join(dir, e.Name(), attribute))
+			return err == nil && strings.TrimSpace(string(b)) == want
+		}
+		if is("device", "0x1110") && is("vendor", "0x1af4") {
+			found = append(found, filepath.Join(dir, e.Name(), "resource2"))
+		}
+	}
+	return found
+}
+
+func hasDriver(resource string) bool {
+	_, err := os.Lstat(filepath.Join(filepath.Dir(resource), "driver"))
+	return err == nil
+}
+
+// regionsFirst moves the devices that have the magic to the front, so that no
+// other is read in full when one of them will do.
+func regionsFirst(devices []string) []string {
+	if len(devices) == 1 {
+		return devices
+	}
+	var regions, others []string
+	for _, path := range devices {
+		if hasMagic(path) {
+			regions = append(regions, path)
+		} else {
+			others = append(others, path)
+		}
+	}
+	return slices.Concat(regions, others)
+}
+
+func hasMagic(path string) bool {
+	f, err := openRegionFile(path, false)
+	if err != nil {
+		return false
+	}
+	defer f.close() //nolint:errcheck // nothing was written
+	var magic uint64
+	err = f.guard(func() (err error) {
+		magic, err = f.peek()
+		return err
+	})
+	return err == nil && isRegion(magic)
+}

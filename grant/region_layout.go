@@ -1,0 +1,191 @@
+package grant
+
+// This file is version 1 of the region's format, which docs/regions.md also
+// describes. Guests are upgraded one at a time, so none of it can change.
+//
+// Everything is a little-endian 64-bit word, and all-zero tables are valid and
+// empty. Reserved words are neither read nor written.
+
+const (
+	regionVersion = 1
+	regionMagic   = 0x6b636f736e6578 // "xensock", below the version's byte
+	versionShift  = 56
+
+	minRegionSize = 1 << 20
+	maxRegionSize = 64 << 30
+
+	maxGuests    = 1<<8 - 1  // slot 0 is not used
+	maxProcesses = 1<<12 - 1 // likewise
+	blockPages   = 512       // pages per tally
+
+	wordSize  = 8
+	pageWords = PageSize / wordSize
+)
+
+// A wordIndex is a position in the region, in words.
+type wordIndex int
+
+// The header, which has the first page.
+const (
+	magicAt      wordIndex = 0
+	sizeAt       wordIndex = 1 // pages in the low half, their complement in the high
+	idAt         wordIndex = 2 // two words
+	generationAt wordIndex = 8 // counts claims
+)
+
+// The tables of fixed size.
+const (
+	guestWords   = 24
+	processWords = 2
+
+	guestsAt    wordIndex = pageWords
+	processesAt           = guestsAt + (maxGuests+1)*guestWords
+	talliesAt             = processesAt + (maxProcesses+1)*processWords
+)
+
+// A label is a run of words in a guest's slot, followed by a word that seals it.
+type label struct{ offset, words wordIndex }
+
+var (
+	bootLabel = label{1, 2}
+	uuidLabel = label{4, 2}
+	nameLabel = label{7, 8}
+)
+
+// A processID numbers a process's slot. Zero is nobody.
+type processID uint16
+
+func guestAt(d DomainID) wordIndex    { return guestsAt + wordIndex(d)*guestWords }
+func processAt(p processID) wordIndex { return processesAt + wordIndex(p)*processWords }
+func tallyAt(block int) wordIndex     { return talliesAt + wordIndex(block) }
+
+// A layout places the tables whose size depends on the region's.
+type layout struct {
+	size      int64
+	pagesAt   wordIndex
+	dataStart int64 // in bytes
+	pages     int   // that can be offered
+}
+
+func layoutFor(size int64) layout {
+	all := int(size / PageSize)
+	pagesAt := tallyAt(ceilDiv(all, blockPages))
+	overhead := ceilDiv(int(pagesAt)+all, pageWords)
+	return layout{size: int64(all) * PageSize, pagesAt: pagesAt, dataStart: int64(overhead) * PageSize, pages: all - overhead}
+}
+
+func (l layout) pageAt(page int) wordIndex { return l.pagesAt + wordIndex(page) }
+func (l layout) blocks() int               { return ceilDiv(l.pages, blockPages) }
+func (l layout) capacity() int64           { return int64(l.pages) * PageSize }
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func sizeWord(size int64) uint64 {
+	pages := uint32(size / PageSize)
+	return uint64(^pages)<<32 | uint64(pages)
+}
+
+// A slotState is the low two bits of a guest's or a process's word.
+type slotState uint8
+
+const (
+	slotFree    slotState = 0
+	slotLive    slotState = 1
+	slotJoining slotState = 2 // a guest that may yet have to give way to itself
+	slotDead    slotState = 2 // a process whose pages are being freed
+	slotInvalid slotState = 3
+)
+
+// A guestWord is, from the lowest bit: state (2), generation (12), boot key (50).
+// The generation rises each time that the slot is taken.
+type guestWord uint64
+
+// A bootKey is a hash of a boot ID, short enough to claim a slot with.
+type bootKey uint64
+
+const bootKeyBits = 50
+
+func (w guestWord) state() slotState           { return slotState(w & 3) }
+func (w guestWord) generation() uint16         { return uint16(w >> 2 & 0xfff) }
+func (w guestWord) key() bootKey               { return bootKey(w >> 14) }
+func (w guestWord) with(s slotState) guestWord { return w&^3 | guestWord(s) }
+
+func (w guestWord) takenBy(key bootKey) guestWord {
+	return guestWord(key)<<14 | guestWord((w.generation()+1)&0xfff)<<2 | guestWord(slotJoining)
+}
+
+// A processWord is, from the lowest bit: state (2), generation (10), domain (8),
+// that guest's generation (12), view (32).
+type processWord uint64
+
+// A view is a hash of a boot ID and an inode. Processes with the same view see
+// each other's file locks.
+type view uint32
+
+func (w processWord) state() slotState             { return slotState(w & 3) }
+func (w processWord) domain() DomainID             { return DomainID(w >> 12 & 0xff) }
+func (w processWord) view() view                   { return view(w >> 32) }
+func (w processWord) with(s slotState) processWord { return w&^3 | processWord(s) }
+
+func (w processWord) valid() bool {
+	return w.state() == slotFree || w.state() != slotInvalid && w.domain() != 0
+}
+
+// belongsTo reports whether g is still the guest that the process started in.
+func (w processWord) belongsTo(g guestWord) bool {
+	return g.state() == slotLive && g.generation() == uint16(w>>20&0xfff)
+}
+
+func (w processWord) takenBy(d DomainID, g guestWord, v view) processWord {
+	generation := (w>>2 + 1) & 0x3ff
+	return processWord(v)<<32 | processWord(g.generation())<<20 | processWord(d)<<12 | generation<<2 | processWord(slotLive)
+}
+
+// A pageWord is, from the lowest bit: owner (12), reader (12), three flags, five
+// zeros, generation (32). All pages of an extent have the same generation, and
+// keep it when they are freed.
+type pageWord uint64
+
+const (
+	pageFirst  pageWord = 1 << 24
+	pageLast   pageWord = 1 << 25
+	pageMapped pageWord = 1 << 26 // outlasts the reader, so a ticket works once
+	pageZeros  pageWord = 0x1f << 27
+)
+
+// A role is one of a page's two holders, given as the position of its field.
+type role uint8
+
+const (
+	owner  role = 0
+	reader role = 12
+)
+
+func (w pageWord) holder(r role) processID { return processID(w >> r & maxProcesses) }
+func (w pageWord) generation() uint32      { return uint32(w >> 32) }
+func (w pageWord) free() bool              { return uint32(w) == 0 }
+
+func (w pageWord) valid() bool {
+	if w.holder(reader) != 0 {
+		return w&pageZeros == 0 && w&pageMapped != 0
+	}
+	return w.free() || w&pageZeros == 0 && w.holder(owner) != 0
+}
+
+func (w pageWord) without(r role) pageWord {
+	w &^= maxProcesses << r
+	if w.holder(owner) == 0 && w.holder(reader) == 0 {
+		return w >> 32 << 32
+	}
+	return w
+}
+
+// A tallyWord caches how many pages of a block are in use. From the lowest bit:
+// the count (15), a flag that it is out of date, generation (48).
+type tallyWord uint64
+
+const tallyStale tallyWord = 1 << 15
+
+func (w tallyWord) used() int               { return int(w & (tallyStale - 1)) }
+func (w tallyWord) outdated() tallyWord     { return (w>>16+1)<<16 | tallyStale }
+func (w tallyWord) counted(n int) tallyWord { return w>>16<<16 | tallyWord(n) }
