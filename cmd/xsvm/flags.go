@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"strconv"
+
+	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/vmtest"
+)
+
+// Counts and sizes refuse zero, which vmtest would take to mean the default.
+
+type countFlag int
+
+func (f *countFlag) Type() string   { return "N" }
+func (f *countFlag) String() string { return strconv.Itoa(int(*f)) }
+
+func (f *countFlag) Set(s string) error {
+	n, err := strconv.Atoi(s)
+	if err != nil || n < 1 {
+		return errors.New("use a whole number, 1 or more")
+	}
+	*f = countFlag(n)
+	return nil
+}
+
+type sizeFlag int64
+
+func (f *sizeFlag) Type() string   { return "SIZE" }
+func (f *sizeFlag) String() string { return bytesize.Format(int64(*f)) }
+
+func (f *sizeFlag) Set(s string) error {
+	n, err := bytesize.Parse(s)
+	if err != nil {
+		return err
+	}
+	if n == 0 {
+		return errors.New("use a size above zero, such as 512M")
+	}
+	*f = sizeFlag(n)
+	return nil
+}
+
+type accelFlag vmtest.Accel
+
+func (f *accelFlag) Type() string   { return "auto|kvm|tcg" }
+func (f *accelFlag) String() string { return vmtest.Accel(*f).String() }
+
+func (f *accelFlag) Set(s string) error {
+	accel, err := vmtest.ParseAccel(s)
+	*f = accelFlag(accel)
+	return err
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xensock/xensock/vmtest"
+)
+
+func runCommand() *cobra.Command {
+	cfg := vmtest.Config{
+		Guests: vmtest.DefaultGuests, Hosts: vmtest.DefaultHosts, CPUs: vmtest.DefaultCPUs,
+		Memory: vmtest.DefaultMemory, RegionSize: vmtest.DefaultRegionSize,
+	}
+	var quiet bool
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Boot guests, run COMMAND in vm1, and remove them",
+		Long: `Boot guests vm1, vm2 and so on, run COMMAND in vm1 as root, and remove them.
+
+Guests see this machine's files read-only, and share the current directory
+read-write. Those on one simulated host share an ivshmem region. COMMAND's
+input, output and exit status pass through; xsvm's own failures give 125.`,
+		Example: `  xsvm run -- mpirun --host vm1,vm2 --mca btl xensock,self ./app
+  xsvm run --guests 3 --hosts 2 -- xsvm-rsh vm3 ip address`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New(`no command to run: give one after "--", as in "xsvm run -- hostname"`)
+			}
+			if !quiet {
+				cfg.Progress = cmd.ErrOrStderr()
+			}
+			return run(cmd, cfg, args)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // flags after COMMAND are its own
+	flags.Var((*countFlag)(&cfg.Guests), "guests", "number of guests")
+	flags.Var((*countFlag)(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region")
+	flags.Var((*countFlag)(&cfg.CPUs), "cpus", "CPUs in each guest")
+	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
+	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
+	flags.Var((*accelFlag)(&cfg.Accel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
+	flags.BoolVarP(&quiet, "quiet", "q", false, "print no progress")
+	return cmd
+}
+
+func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cfg.BinDir = filepath.Dir(self)
+	for _, setting := range os.Environ() {
+		if strings.HasPrefix(setting, "OMPI_MCA_") {
+			cfg.Env = append(cfg.Env, setting)
+		}
+	}
+
+	ctx, cancel := interruptible(cmd.Context())
+	defer cancel()
+	cluster, err := vmtest.Boot(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+
+	vm1 := cluster.Guests[0]
+	err = vm1.Run(ctx, vmtest.Cmd{Args: args, Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()})
+	if exit, ok := errors.AsType[*vmtest.ExitError](err); ok {
+		return exitStatus(exit.Status)
+	}
+	if text := strings.TrimSpace(vm1.Console()); errors.Is(err, vmtest.ErrGuestDown) && text != "" {
+		return fmt.Errorf("%w; its console follows\n%s", err, text)
+	}
+	return err
+}

@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/vmtest/internal/wire"
+)
+
+// mountAll completes what the initramfs began, which is the host's root with
+// /dev and /run on top.
+func mountAll(workDir string) error {
+	for _, m := range []struct{ kind, dir, options string }{
+		{"proc", "/proc", ""},
+		{"sysfs", "/sys", ""},
+		{"devpts", "/dev/pts", "ptmxmode=0666"},
+		{"tmpfs", "/dev/shm", "mode=1777"},
+	} {
+		if err := mount(m.kind, m.dir, m.kind, m.options); err != nil {
+			return err
+		}
+	}
+	for link, target := range map[string]string{
+		"/dev/fd":     "/proc/self/fd",
+		"/dev/stdin":  "/proc/self/fd/0",
+		"/dev/stdout": "/proc/self/fd/1",
+		"/dev/stderr": "/proc/self/fd/2",
+	} {
+		if err := os.Symlink(target, link); err != nil {
+			return err
+		}
+	}
+	if err := overlay("/etc", 0o755); err != nil {
+		return err
+	}
+	if err := overlay("/tmp", 0o777|fs.ModeSticky); err != nil {
+		return err
+	}
+	// With cache=mmap every read and write goes to the host, as with no cache,
+	// but programs load with read-ahead and files can be mapped for writing.
+	return mount(wire.WorkTag, workDir, "9p", wire.MountOptions+",cache=mmap")
+}
+
+// overlay makes dir writable for this guest alone, with the host's files still
+// in view.
+func overlay(dir string, mode fs.FileMode) error {
+	upper := filepath.Join(wire.RunDir, "upper", dir)
+	work := filepath.Join(wire.RunDir, "work", dir)
+	for _, d := range []string{upper, work} {
+		if err := os.MkdirAll(d, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Chmod(upper, mode); err != nil {
+		return err
+	}
+	return mount("overlay", dir, "overlay", fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", dir, upper, work))
+}
+
+func mount(source, dir, kind, options string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, dir, kind, 0, options); err != nil {
+		return fmt.Errorf("mounting %s on %s: %w", kind, dir, err)
+	}
+	return nil
+}
+
+// installTools writes the stand-in for ssh, and a modprobe that finds the guest
+// kernel's modules although the host's /lib/modules lacks them.
+func installTools(modules string) error {
+	var uts unix.Utsname
+	if err := unix.Uname(&uts); err != nil {
+		return err
+	}
+	tree := filepath.Join(wire.RunDir, "lib/modules", unix.ByteSliceToString(uts.Release[:]))
+	for _, dir := range []string{wire.ToolDir, filepath.Dir(tree)} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Symlink(modules, tree); err != nil {
+		return err
+	}
+	// Versions of kmod differ on which of the two they look in.
+	if err := os.Symlink(".", wire.RunDir+"/usr"); err != nil {
+		return err
+	}
+	const modprobe = wire.ToolDir + "/modprobe"
+	for path, command := range map[string]string{
+		wire.RshPath: wire.RunDir + "/xsvm rsh",
+		modprobe:     "/sbin/modprobe -d " + wire.RunDir,
+	} {
+		if err := os.WriteFile(path, []byte("#!/bin/sh\nexec "+command+" \"$@\"\n"), 0o755); err != nil {
+			return err
+		}
+	}
+	// The kernel loads modules on demand too, as for "ip link add type bridge".
+	return os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobe), 0)
+}
+
+// replaceFile does not follow a symbolic link at path, which could lead into
+// the read-only root.
+func replaceFile(path, content string) error {
+	if err := os.WriteFile(path+".new", []byte(content), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}

@@ -1,0 +1,153 @@
+// Package vmtest boots real QEMU guests that share memory, for tests and for
+// the xsvm command.
+//
+// Guests see the host's files at the same paths, so they run the host's own
+// programs with no disk image. They are joined by a private network, and those
+// on one simulated host share an ivshmem device. None of it needs root or the
+// host's network. It is no sandbox: a guest can read whatever its user can.
+//
+// Everything that a cluster is made of is a file descriptor or a child that
+// dies with its parent, so even a killed process leaves nothing behind.
+//
+// The package builds for any Linux, but Boot works only on x86-64.
+package vmtest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/xensock/xensock/vmtest/internal/cache"
+)
+
+// Cluster is a set of running guests. Its methods, and those of its guests, may
+// be called from several goroutines at once.
+type Cluster struct {
+	// Guests holds vm1, vm2 and so on, in order.
+	Guests []*Guest
+
+	cfg     Config // resolved, and Accel is not Auto
+	image   *image
+	regions []*os.File // by host
+	network *network
+	closing sync.Once
+}
+
+// Boot starts the guests and waits until each can run commands. ctx limits only
+// the boot; the guests then run until Close.
+//
+// The first call on a machine downloads a kernel, and tries KVM.
+func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
+	if runtime.GOARCH != "amd64" {
+		return nil, fmt.Errorf("guests are x86-64 and run the host's own programs, so they need an x86-64 host, not %s", runtime.GOARCH)
+	}
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, err
+	}
+	cacheDir, err := cache.Dir()
+	if err != nil {
+		return nil, err
+	}
+	img, err := newImage(ctx, cfg, cacheDir)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Accel, err = chooseAccel(ctx, cfg, img, cacheDir); err != nil {
+		img.close()
+		return nil, err
+	}
+
+	how := "KVM"
+	if cfg.Accel == TCG {
+		how = "emulation (tcg)"
+	}
+	cfg.progress("booting %s with %s", layout(cfg), how)
+	began := time.Now()
+	c := &Cluster{cfg: cfg, image: img}
+	if err := c.start(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	cfg.progress("ready after %.1f s", time.Since(began).Seconds())
+	return c, nil
+}
+
+// layout lists the guests with a bar between hosts: "vm1, vm2 | vm3".
+func layout(cfg Config) string {
+	var b strings.Builder
+	for i := range cfg.Guests {
+		if i > 0 && cfg.hostOf(i) != cfg.hostOf(i-1) {
+			b.WriteString(" | ")
+		} else if i > 0 {
+			b.WriteString(", ")
+		}
+		b.WriteString(nodeAt(i).Name)
+	}
+	return b.String()
+}
+
+// start makes the machines and boots them. Even if it fails, they need closing.
+func (c *Cluster) start(ctx context.Context) (err error) {
+	for range c.cfg.Hosts {
+		region, err := memoryFile("xsvm-region")
+		if err != nil {
+			return err
+		}
+		c.regions = append(c.regions, region)
+		if err := region.Truncate(c.cfg.RegionSize); err != nil {
+			return err
+		}
+	}
+	if c.network, err = newNetwork(c.cfg.Guests); err != nil {
+		return err
+	}
+	for i := range c.cfg.Guests {
+		c.Guests = append(c.Guests, newGuest(c, i))
+	}
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var wg sync.WaitGroup
+	for _, g := range c.Guests {
+		wg.Go(func() {
+			if err := g.boot(ctx); err != nil {
+				fail(err)
+			}
+		})
+	}
+	wg.Wait()
+	return context.Cause(ctx)
+}
+
+// Accel returns the accelerator in use, which is KVM or TCG.
+func (c *Cluster) Accel() Accel { return c.cfg.Accel }
+
+// RegionPath returns a path by which this user's processes on the real host can
+// open the region of a simulated host, counting from 0, until Close. The region
+// is all zeros at first. It is a file in memory that no directory holds, so the
+// path can be opened but not resolved, renamed or removed.
+func (c *Cluster) RegionPath(host int) string { return procPath(c.regions[host]) }
+
+// Close kills the guests and frees all that they used. Commands that are still
+// running fail with ErrGuestDown. Close may be called more than once.
+func (c *Cluster) Close() {
+	c.closing.Do(func() {
+		c.closeMachines()
+		c.image.close()
+	})
+}
+
+func (c *Cluster) closeMachines() {
+	for _, g := range c.Guests {
+		g.retire()
+	}
+	if c.network != nil {
+		c.network.close()
+	}
+	closeFiles(c.regions...)
+}

@@ -1,0 +1,52 @@
+package vmtest
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/vmtest/internal/wire"
+)
+
+const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// mpiEnv lets a plain mpirun start ranks in other guests. A command line's
+// --mca overrides any of it.
+var mpiEnv = []string{
+	"OMPI_ALLOW_RUN_AS_ROOT=1",
+	"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+	"OMPI_MCA_plm_rsh_agent=" + wire.RshPath,
+	// /tmp will not do: it shows the host's session directories, and may even
+	// be the shared working directory.
+	"OMPI_MCA_orte_tmpdir_base=/dev/shm",
+}
+
+// guestEnv is the environment of every command. Later settings win.
+func guestEnv(cfg Config) []string {
+	env := []string{"PATH=" + guestPath(cfg.BinDir, os.Getenv("PATH")), "XSVM_ACCEL=" + cfg.Accel.String()}
+	// These say where the host's programs find their parts.
+	for _, name := range []string{"HOME", "LD_LIBRARY_PATH"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	env = append(env, mpiEnv...)
+	// Open MPI stops searching at the first directory that it cannot open.
+	components := filepath.Join(cfg.BinDir, "../lib/openmpi")
+	if _, err := os.Stat(components); err == nil {
+		env = append(env, "OMPI_MCA_mca_base_component_path="+components+":SYSTEM_DEFAULT")
+	}
+	return append(env, cfg.Env...)
+}
+
+// guestPath adds the system directories because commands run as root.
+func guestPath(binDir, hostPath string) string {
+	var dirs []string
+	for _, dir := range slices.Concat([]string{wire.ToolDir, binDir}, filepath.SplitList(hostPath), filepath.SplitList(systemPath)) {
+		if dir != "" && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
+}

@@ -1,0 +1,55 @@
+// Package cache is the directory where vmtest keeps what is slow to get.
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dir returns the cache's absolute path, and creates it if need be.
+func Dir() (string, error) {
+	dir := os.Getenv("XSVM_CACHE")
+	if dir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil {
+			return "", fmt.Errorf("no cache directory: %w (set XSVM_CACHE)", err)
+		}
+		dir = filepath.Join(base, "xsvm")
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", fmt.Errorf("no cache directory: %w (set XSVM_CACHE to one that you can write to)", err)
+	}
+	return filepath.Abs(dir)
+}
+
+// Lock waits until nobody else is making the entry at path. The lock goes with
+// its holder, even one that is killed.
+func Lock(ctx context.Context, path string) (unlock func(), err error) {
+	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return nil, fmt.Errorf("%w (set XSVM_CACHE to a directory that you can write to)", err)
+	}
+	// A blocking flock could not be cancelled.
+	for {
+		err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return func() { f.Close() }, nil
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			f.Close()
+			return nil, fmt.Errorf("locking %s: %w", f.Name(), err)
+		}
+		select {
+		case <-ctx.Done():
+			f.Close()
+			return nil, context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,143 @@
+// Package wire is the protocol that a guest's agent speaks, with the host and
+// with the other guests. Both ends belong to one user, and trust each other.
+//
+// The host and an agent share one byte stream. The agent sends a greeting, and
+// from then on the stream is multiplexed: the first substream carries a Setup
+// and its answer, and each later one carries a command. Between guests, a TCP
+// connection carries one command.
+package wire
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/netip"
+
+	"github.com/hashicorp/yamux"
+)
+
+// greeting changes whenever the protocol does.
+const greeting = "xsvm agent 1\n"
+
+// Names that the host gives to QEMU or writes into the initramfs, and that the
+// agent then looks for.
+const (
+	// WorkTag is the 9p tag of the shared working directory.
+	WorkTag = "work"
+	// RunDir holds the guest's copy of xsvm, and whatever the agent generates.
+	RunDir = "/run/xsvm"
+	// ToolDir is first on every command's PATH.
+	ToolDir = RunDir + "/bin"
+	// RshPath is the program that stands in for ssh.
+	RshPath = ToolDir + "/xsvm-rsh"
+	// MountOptions suit every 9p mount. The size is the most that virtio allows.
+	MountOptions = "trans=virtio,version=9p2000.L,msize=512000"
+)
+
+// Node is one guest's place on the network.
+type Node struct {
+	Name       string
+	IPv4, IPv6 netip.Prefix
+}
+
+// Setup tells a guest that has just booted what to be.
+type Setup struct {
+	Self    Node
+	Nodes   []Node   // every guest, Self included
+	Dir     string   // where to mount WorkTag
+	Modules string   // the kernel's module tree
+	Env     []string // every command's environment
+}
+
+type setupResult struct{ Err string }
+
+// Connect is the host's side of the opening exchange. It returns once the
+// guest is ready for commands, each of which takes a new stream of the session.
+// Closing conn ends the wait.
+func Connect(conn io.ReadWriteCloser, setup Setup) (*yamux.Session, error) {
+	got := make([]byte, len(greeting))
+	if _, err := io.ReadFull(conn, got); err != nil {
+		return nil, fmt.Errorf("waiting for the agent: %w", err)
+	}
+	if string(got) != greeting {
+		return nil, fmt.Errorf("the agent said %q instead of %q: xsvm is from another version of xensock (rebuild it with make)", got, greeting)
+	}
+	session, err := yamux.Client(conn, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	if err := sendSetup(session, setup); err != nil {
+		session.Close()
+		return nil, fmt.Errorf("setting up: %w", err)
+	}
+	return session, nil
+}
+
+func sendSetup(session *yamux.Session, setup Setup) error {
+	stream, err := session.Open()
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	if err := gob.NewEncoder(stream).Encode(setup); err != nil {
+		return err
+	}
+	var result setupResult
+	if err := gob.NewDecoder(stream).Decode(&result); err != nil {
+		return err
+	}
+	if result.Err != "" {
+		return errors.New(result.Err)
+	}
+	return nil
+}
+
+// Accept is the agent's side of the opening exchange. An error from apply goes
+// to the host, which then ends the session.
+func Accept(conn io.ReadWriteCloser, apply func(Setup) error) (*yamux.Session, error) {
+	// The agent must write first: until a virtio port has learned that the host
+	// is there, a write waits, but a read reports the end of the file.
+	if _, err := io.WriteString(conn, greeting); err != nil {
+		return nil, err
+	}
+	session, err := yamux.Server(conn, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	if err := receiveSetup(session, apply); err != nil {
+		session.Close()
+		return nil, err
+	}
+	return session, nil
+}
+
+func receiveSetup(session *yamux.Session, apply func(Setup) error) error {
+	stream, err := session.Accept()
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	var setup Setup
+	if err := gob.NewDecoder(stream).Decode(&setup); err != nil {
+		return err
+	}
+	var result setupResult
+	if err := apply(setup); err != nil {
+		result.Err = err.Error()
+	}
+	return gob.NewEncoder(stream).Encode(result)
+}
+
+// muxConfig turns every timeout off, because a guest may be paused for any
+// length of time. Its death closes the connection.
+func muxConfig() *yamux.Config {
+	c := yamux.DefaultConfig()
+	c.EnableKeepAlive = false
+	c.ConnectionWriteTimeout = math.MaxInt64
+	c.StreamOpenTimeout = 0
+	c.StreamCloseTimeout = 0
+	c.LogOutput = io.Discard
+	return c
+}

@@ -1,0 +1,68 @@
+package vmtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/xensock/xensock/vmtest/internal/wire"
+)
+
+// Cmd is a command to run in a guest, as root and with no terminal.
+type Cmd struct {
+	// Args is the program and its arguments. No shell is involved.
+	Args []string
+	// Env is added to the guest's environment, as NAME=value.
+	Env []string
+	// Dir is the working directory. The default is Config.Dir.
+	Dir string
+	// A nil Stdin is empty. Run does not wait for a Read that is in progress
+	// when the command ends.
+	Stdin io.Reader
+	// Stdout and Stderr receive output as it comes. They may be nil, or the
+	// same writer.
+	Stdout, Stderr io.Writer
+}
+
+// Run runs a command and waits for it, but not for any processes that it leaves
+// in the background. Any number of commands may run at once.
+//
+// The error is an *ExitError if the command fails, and wraps ErrGuestDown if
+// the guest does. When ctx ends, the command's process group gets SIGTERM, and
+// SIGKILL after three seconds; Run returns ctx's error within about four, even
+// if the guest is paused.
+func (g *Guest) Run(ctx context.Context, cmd Cmd) error {
+	if len(cmd.Args) == 0 {
+		return fmt.Errorf("%s: no command to run: Cmd.Args is empty", g.Name)
+	}
+	p, session, err := g.up()
+	if err != nil {
+		return err
+	}
+	status, err := wire.Run(ctx,
+		func() (io.ReadWriteCloser, error) { return session.Open() },
+		wire.Request{Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir},
+		wire.Stdio{In: cmd.Stdin, Out: cmd.Stdout, Err: cmd.Stderr})
+	switch {
+	case errors.Is(err, wire.ErrLost):
+		// QEMU is on its way out. Once it is gone, the console is complete and
+		// Restart is possible.
+		p.kill()
+		return fmt.Errorf("%s: %s: %w", g.Name, cmd.Args[0], ErrGuestDown)
+	case err != nil:
+		return fmt.Errorf("%s: %s: %w", g.Name, cmd.Args[0], err)
+	case status != 0:
+		return &ExitError{Guest: g.Name, Program: cmd.Args[0], Status: status}
+	}
+	return nil
+}
+
+// Output is Run for the common case. It returns standard output and standard
+// error together, also when the command fails.
+func (g *Guest) Output(ctx context.Context, args ...string) (string, error) {
+	var out strings.Builder
+	err := g.Run(ctx, Cmd{Args: args, Stdout: &out, Stderr: &out})
+	return out.String(), err
+}
