@@ -142,13 +142,21 @@ func (f *regionFile) reserve(offset, size int64) error {
 	if f.device {
 		return nil
 	}
-	switch err := fallocate(f.fd, offset, size); {
-	case err == nil, errors.Is(err, unix.EOPNOTSUPP): // guard catches what is left
+	err := fallocate(f.fd, offset, size)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil // guard catches the fault instead
+	}
+	return allocationError(f.path, size, err)
+}
+
+func allocationError(path string, size int64, err error) error {
+	switch {
+	case err == nil:
 		return nil
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("%w: the file system has no room for %s of region %s (free some space there, or put the region elsewhere)", ErrNoSpace, bytesize.Format(size), f.path)
+		return fmt.Errorf("%w: the file system has no room for %s of region %s (free some space there, or put the region elsewhere)", ErrNoSpace, bytesize.Format(size), path)
 	default:
-		return fmt.Errorf("cannot allocate %s of region %s: %w", bytesize.Format(size), f.path, err)
+		return fmt.Errorf("cannot allocate %s of region %s: %w", bytesize.Format(size), path, err)
 	}
 }
 

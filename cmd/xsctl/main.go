@@ -1,0 +1,62 @@
+// Command xsctl manages the memory that xensock shares between guests.
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+
+func run(args []string, stdout, stderr io.Writer) int {
+	root := group("xsctl", "Manage the memory that xensock shares between guests",
+		group("region", "Create, inspect and clean up a shared region",
+			regionCreate(), regionStatus(), regionReclaim()))
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(usageError)
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(stderr, "xsctl:", err)
+		return 1
+	}
+	return 0
+}
+
+// group returns a command that only holds others. Left to itself, cobra would
+// answer a misspelt subcommand with help and success.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  withHint(cobra.NoArgs),
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+}
+
+func withHint(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return usageError(cmd, err)
+		}
+		return nil
+	}
+}
+
+// optionalPath returns the path argument, or "" for the guest's own device.
+func optionalPath(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/bytesize"
+)
+
+func regionCreate() *cobra.Command {
+	var sizeFlag, modeFlag string
+	cmd := &cobra.Command{
+		Use:   "create PATH --size SIZE",
+		Short: "Create a region file for guests to share",
+		Long: `Create a region file for guests to share, and allocate its memory.
+
+A file that already holds data is never changed, so running this twice is harmless.`,
+		Example: "  xsctl region create /dev/shm/xensock --size 64M",
+		Args: withHint(func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("name one file to create, such as /dev/shm/xensock")
+			}
+			return nil
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if sizeFlag == "" {
+				return errors.New("give the region's size, such as --size 64M")
+			}
+			size, err := bytesize.Parse(sizeFlag)
+			if err != nil {
+				return fmt.Errorf("--size: %w", err)
+			}
+			mode, err := strconv.ParseUint(modeFlag, 8, 9)
+			if err != nil || mode&0o600 != 0o600 {
+				return fmt.Errorf("--mode: %q is not an octal mode that lets the owner read and write, such as 0600 or 0660", modeFlag)
+			}
+			path := args[0]
+			created, err := grant.CreateRegion(path, size, fs.FileMode(mode))
+			if err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("mode") {
+				if err := os.Chmod(path, fs.FileMode(mode)); err != nil {
+					return err
+				}
+			}
+			if created {
+				cmd.Printf("Created region %s of %s.\n", path, bytesize.Format(size))
+			} else {
+				cmd.Printf("%s is already a region of %s.\n", path, bytesize.Format(size))
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&sizeFlag, "size", "", "a power of two from 1M to 64G")
+	cmd.Flags().StringVar(&modeFlag, "mode", "0600", "the file's permissions, in octal; QEMU must be able to read and write it")
+	return cmd
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/machine"
+)
+
+func regionStatus() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "status [PATH]",
+		Short: "Show a region's free space and its guests",
+		Long: `Show a region's free space and its guests. In a guest, PATH defaults to the
+ivshmem device.
+
+If it may write to the region, this first frees the pages of this machine's
+dead processes. Those of another guest count as alive until that guest notices.`,
+		Args: withHint(cobra.MaximumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			status, err := grant.InspectRegion(optionalPath(args))
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return writeJSON(cmd.OutOrStdout(), status)
+			}
+			return writeStatus(cmd.OutOrStdout(), status)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+type regionJSON struct {
+	Path      string      `json:"path"`
+	Formatted bool        `json:"formatted"`
+	ID        string      `json:"id"`
+	Size      int64       `json:"size_bytes"`
+	Usable    int64       `json:"usable_bytes"`
+	Free      int64       `json:"free_bytes"`
+	Guests    []guestJSON `json:"guests"`
+}
+
+type guestJSON struct {
+	Domain    grant.DomainID `json:"domain"`
+	Name      string         `json:"name"`
+	UUID      string         `json:"uuid"`
+	BootID    string         `json:"boot_id"`
+	Self      bool           `json:"self"`
+	Processes int            `json:"processes"`
+	Held      int64          `json:"held_bytes"`
+}
+
+func writeJSON(w io.Writer, s grant.RegionStatus) error {
+	out := regionJSON{s.Path, s.Formatted, uuidText(s.ID), s.Size, s.Space.Total, s.Space.Free, []guestJSON{}}
+	for _, g := range s.Guests {
+		out.Guests = append(out.Guests, guestJSON{g.Domain, g.Name, uuidText(g.UUID), uuidText(g.BootID), g.Self, g.Processes, g.Held})
+	}
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	return enc.Encode(out)
+}
+
+func writeStatus(w io.Writer, s grant.RegionStatus) error {
+	fmt.Fprintf(w, "Region  %s\nSize    %s\nFree    %s of %s\n\n",
+		s.Path, bytesize.Format(s.Size), bytesize.Format(s.Space.Free), bytesize.Format(s.Space.Total))
+	if len(s.Guests) == 0 {
+		_, err := fmt.Fprintln(w, "No guests.")
+		return err
+	}
+	return writeGuests(w, s.Guests)
+}
+
+func writeGuests(w io.Writer, guests []grant.GuestStatus) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "DOMAIN\tNAME\tUUID\tPROCESSES\tHELD")
+	for _, g := range guests {
+		name := nameText(g)
+		if g.Self {
+			name += " (this machine)"
+		}
+		fmt.Fprintf(table, "%d\t%s\t%s\t%d\t%s\n", g.Domain, name, cmp.Or(uuidText(g.UUID), "-"), g.Processes, bytesize.Format(g.Held))
+	}
+	return table.Flush()
+}
+
+// nameText keeps a guest from writing control characters to the host's terminal.
+func nameText(g grant.GuestStatus) string {
+	if quoted := strconv.Quote(g.Name); quoted != `"`+g.Name+`"` {
+		return quoted
+	}
+	return cmp.Or(g.Name, "-")
+}
+
+func uuidText(id [16]byte) string {
+	if id == [16]byte{} {
+		return ""
+	}
+	return machine.FormatUUID(id)
+}

@@ -1,0 +1,184 @@
+package grant
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+// RegionStatus describes a region. While the region is in use, its figures come
+// from slightly different moments.
+type RegionStatus struct {
+	Path      string
+	Formatted bool     // false until a blank region is first used
+	ID        [16]byte // the Scope of those who use it
+	Size      int64    // in bytes, with the allocator's tables
+	Space     Space
+	Guests    []GuestStatus // by domain ID
+}
+
+// GuestStatus describes one kernel that has used a region.
+type GuestStatus struct {
+	Domain    DomainID
+	Name      string   // its host name, as the guest wrote it: not fit to print unquoted
+	UUID      [16]byte // zero if unknown
+	BootID    [16]byte // zero if unknown
+	Self      bool     // it is the caller's own kernel
+	Processes int      // that have the region open and are not known to be dead
+	Held      int64    // bytes that it has offered or mapped
+
+	word guestWord
+}
+
+// InspectRegion describes the region at path, which is as for [OpenRegion]. If
+// it may write, it first frees the pages of processes that this kernel can prove
+// dead. It takes no slot, and leaves a blank region blank.
+func InspectRegion(path string) (RegionStatus, error) {
+	g, err := thisGuest()
+	if err != nil {
+		return RegionStatus{}, err
+	}
+	return g.inspect(path)
+}
+
+// ReclaimGuest frees the slot and the pages of a guest that [InspectRegion] has
+// listed, and returns the bytes that became free: those that no other guest
+// holds too. The caller vouches that the guest is dead, not just paused.
+func ReclaimGuest(path string, dead GuestStatus) (freed int64, err error) {
+	g, err := thisGuest()
+	if err != nil {
+		return 0, err
+	}
+	return g.reclaim(path, dead)
+}
+
+func (g *guest) inspect(path string) (RegionStatus, error) {
+	f, _, err := g.findRegion(path, true)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+		f, _, err = g.findRegion(path, false)
+	}
+	if err != nil {
+		return RegionStatus{}, err
+	}
+	l := layoutFor(int64(len(f.mem)))
+	status := RegionStatus{Path: f.path, Size: l.size, Space: Space{l.capacity(), l.capacity()}}
+	err = f.guard(func() error {
+		t, err := f.existing()
+		if t == nil {
+			return err
+		}
+		if f.writable {
+			if err := t.sweep(g, 0, true); err != nil {
+				return err
+			}
+		}
+		status, err = t.status(g)
+		return err
+	})
+	return status, errors.Join(err, f.close())
+}
+
+// existing returns the tables, or nil if the region has yet to be formatted.
+func (f *regionFile) existing() (*tables, error) {
+	if magic, err := f.peek(); magic == 0 || !f.complete() {
+		return nil, err
+	}
+	t, err := f.readHeader()
+	if err != nil || !f.writable {
+		return t, err
+	}
+	return t, f.reserve(0, t.dataStart)
+}
+
+// status counts from the page table itself, and writes nothing.
+func (t *tables) status(g *guest) (RegionStatus, error) {
+	s := RegionStatus{Path: t.path, Formatted: true, ID: t.id, Size: t.size, Space: Space{Total: t.capacity()}}
+	guests, _, err := t.guests()
+	if err != nil {
+		return s, err
+	}
+	processes, err := t.processes()
+	if err != nil {
+		return s, err
+	}
+	var domainOf [maxProcesses + 1]DomainID
+	var live [maxGuests + 1]int
+	for _, p := range processes {
+		if d := p.word.domain(); p.word.belongsTo(t.guest(d).word) {
+			domainOf[p.id] = d
+			if p.word.state() == slotLive {
+				live[d]++
+			}
+		}
+	}
+	var held [maxGuests + 1]int64
+	for page := range t.pages {
+		w, err := t.page(page)
+		if err != nil {
+			return s, err
+		}
+		if w.free() {
+			s.Space.Free += PageSize
+			continue
+		}
+		a, b := domainOf[w.holder(owner)], domainOf[w.holder(reader)]
+		held[a] += PageSize
+		if b != a {
+			held[b] += PageSize
+		}
+	}
+	for _, slot := range guests {
+		d := slot.domain
+		gs := GuestStatus{Domain: d, Self: slot.word.key() == g.key(), Processes: live[d], Held: held[d], word: slot.word}
+		if name, ok := t.readLabel(slot, nameLabel); ok {
+			gs.Name = string(bytes.TrimRight(name, "\x00"))
+		}
+		if uuid, ok := t.readLabel(slot, uuidLabel); ok {
+			gs.UUID = [16]byte(uuid)
+		}
+		if boot, ok := t.readLabel(slot, bootLabel); ok {
+			gs.BootID = [16]byte(boot)
+		}
+		s.Guests = append(s.Guests, gs)
+	}
+	return s, nil
+}
+
+func (g *guest) reclaim(path string, dead GuestStatus) (freed int64, err error) {
+	f, _, err := g.findRegion(path, true)
+	if err != nil {
+		return 0, err
+	}
+	err = f.guard(func() (err error) {
+		freed, err = g.reclaimIn(f, guestSlot{dead.Domain, dead.word})
+		return err
+	})
+	return freed, errors.Join(err, f.close())
+}
+
+func (g *guest) reclaimIn(f *regionFile, dead guestSlot) (int64, error) {
+	t, err := f.existing()
+	switch {
+	case err != nil:
+		return 0, err
+	case t == nil || dead.domain > maxGuests || dead.word.state() == slotFree:
+		return 0, fmt.Errorf("region %s has no domain %d (xsctl region status lists its guests)", f.path, dead.domain)
+	case dead.word.key() == g.key():
+		return 0, fmt.Errorf("domain %d of region %s is alive: it is this machine (end the processes that use the region, and their pages come back)", dead.domain, f.path)
+	}
+	before, err := t.freeBytes()
+	if err != nil {
+		return 0, err
+	}
+	if !t.vacate(dead) {
+		return 0, fmt.Errorf("domain %d of region %s has just changed hands, and was left alone (look again with xsctl region status)", dead.domain, f.path)
+	}
+	if err := t.sweep(g, 0, true); err != nil {
+		return 0, err
+	}
+	after, err := t.freeBytes()
+	return max(after-before, 0), err
+}
