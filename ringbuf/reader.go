@@ -1,0 +1,90 @@
+package ringbuf
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// A Reader is the reading end of a ring, for one goroutine at a time. Only
+// Position, Bytes and Check may be called from others.
+type Reader struct {
+	slots     slots
+	published *atomic.Uint64 // shared
+	pos       atomic.Uint64
+	bytes     atomic.Uint64
+	peeked    int
+	bell
+}
+
+// Init points r at a new ring.
+func (r *Reader) Init(m Memory) error {
+	if err := m.check(); err != nil {
+		return err
+	}
+	*r = Reader{
+		slots:     newSlots(m.Data),
+		published: word(m.Reader, positionOffset),
+		peeked:    -1,
+		bell:      bell{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
+	}
+	r.moveTo(0)
+	return nil
+}
+
+// Size is the length of the ring.
+func (r *Reader) Size() int { return int(r.slots.size) }
+
+// Position is where the next record is expected.
+func (r *Reader) Position() Position { return Position(r.pos.Load()) }
+
+// Bytes is the payload consumed so far.
+func (r *Reader) Bytes() uint64 { return r.bytes.Load() }
+
+// Peek returns the next record, whose payload stays in the ring until Advance.
+func (r *Reader) Peek() (Record, error) {
+	for {
+		pos := r.Position()
+		// Orders the header before the payload.
+		header := r.slots.header(pos).Load()
+		if header>>stampShift != stamp(pos) {
+			return Record{}, ErrEmpty
+		}
+		flags, n, tail := Flags(header>>flagsShift), header&lengthMask, r.slots.tail(pos)
+		switch {
+		case flags == flagSkip && tail < r.slots.size/2:
+			r.moveTo(pos + Position(tail))
+		case flags&^(More|Continued) == 0 && span(n) <= min(tail, r.slots.size/2):
+			r.peeked = int(n)
+			return Record{Tag(header >> tagShift), flags, r.slots.payload(pos, n)}, nil
+		default:
+			return Record{}, fmt.Errorf("%w: header %#x at position %#x", ErrCorrupt, header, uint64(pos))
+		}
+	}
+}
+
+// Advance gives the room of the record last peeked at back to the writer.
+func (r *Reader) Advance() {
+	if r.peeked < 0 {
+		panic("ringbuf: Advance without Peek")
+	}
+	n := uint64(r.peeked)
+	r.peeked = -1
+	r.bytes.Add(n)
+	r.moveTo(r.Position() + Position(span(n)))
+}
+
+func (r *Reader) moveTo(pos Position) {
+	r.pos.Store(uint64(pos))
+	// Orders the last read of the payload before the writer's reuse of it.
+	r.published.Store(uint64(pos) | positionSet)
+}
+
+// Check tells an empty ring from one whose next header was overwritten, given
+// a position that the writer has reported by some other channel.
+func (r *Reader) Check(written Position) error {
+	pos := r.Position()
+	if pos.Before(written) && r.slots.header(pos).Load()>>stampShift != stamp(pos) && pos == r.Position() {
+		return fmt.Errorf("%w: no record at position %#x, though the writer has reached %#x", ErrCorrupt, uint64(pos), uint64(written))
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package ringbuf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/cheader"
+)
+
+func TestGeneratedHeader(t *testing.T) {
+	var h cheader.Header
+	h.Const("SLOT_SIZE", slotSize)
+	h.Const("HEADER_SIZE", headerSize)
+	h.Const("LENGTH_MASK", lengthMask)
+	h.Const("TAG_SHIFT", tagShift)
+	h.Const("FLAGS_SHIFT", flagsShift)
+	h.Const("STAMP_SHIFT", stampShift)
+	h.Const("STAMP_MASK", stampMask)
+	h.Const("STAMP_SET", stampSet)
+	h.Const("FLAG_MORE", uint64(More))
+	h.Const("FLAG_CONTINUED", uint64(Continued))
+	h.Const("FLAG_SKIP", flagSkip)
+	h.Const("STATE_SIZE", StateSize)
+	h.Const("POSITION_OFFSET", positionOffset)
+	h.Const("POSITION_SET", positionSet)
+	h.Struct(reflect.TypeFor[slots]())
+	h.Struct(reflect.TypeFor[bell]())
+	h.Struct(reflect.TypeFor[Writer]())
+	h.Struct(reflect.TypeFor[Reader]())
+	h.Check(t, "layout.h")
+}
+
+func TestTwin(t *testing.T) {
+	const size, count = 8192, 5000
+	twin := filepath.Join(t.TempDir(), "twin")
+	if out, err := exec.Command("cc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", twin, "testdata/twin.c").CombinedOutput(); err != nil {
+		t.Fatalf("this test needs a C compiler: %v\n%s", err, out)
+	}
+	// against runs the C end in the given role while goEnd runs.
+	against := func(t *testing.T, role string, goEnd func(*Writer, *Reader)) (string, error) {
+		file, err := os.Create(filepath.Join(t.TempDir(), "ring"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		if err := file.Truncate(2*StateSize + size); err != nil {
+			t.Fatal(err)
+		}
+		mem, err := unix.Mmap(int(file.Fd()), 0, 2*StateSize+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = unix.Munmap(mem) }()
+		m := Memory{mem[2*StateSize:], mem[:StateSize], mem[StateSize:]}
+		w, r := new(Writer), new(Reader)
+		ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
+		defer cancel()
+		var out strings.Builder
+		cmd := exec.CommandContext(ctx, twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(count))
+		cmd.Stderr = &out
+		if err := errors.Join(w.Init(m), r.Init(m), cmd.Start()); err != nil {
+			t.Fatal(err)
+		}
+		goEnd(w, r)
+		err = cmd.Wait()
+		return out.String(), err
+	}
+	t.Run("C writes", func(t *testing.T) {
+		if out, err := against(t, "write", func(_ *Writer, r *Reader) { readPattern(t, r, count) }); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
+	})
+	t.Run("C reads", func(t *testing.T) {
+		if out, err := against(t, "read", func(w *Writer, _ *Reader) { writePattern(t, w, count) }); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
+	})
+	for name, fields := range map[string]uint64{"length": lengthMask, "flags": 0x80 << flagsShift, "skip": flagSkip << flagsShift} {
+		t.Run("both refuse a bad "+name, func(t *testing.T) {
+			out, _ := against(t, "read", func(w *Writer, r *Reader) {
+				w.publish(fields, slotSize)
+				if _, err := r.Peek(); !errors.Is(err, ErrCorrupt) {
+					t.Errorf("Go: %v", err)
+				}
+			})
+			if !strings.Contains(out, "record 0: bad ring") {
+				t.Errorf("C: %q", out)
+			}
+		})
+	}
+}

@@ -1,0 +1,102 @@
+package ringbuf
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// A Writer is the writing end of a ring, for one goroutine at a time. Only
+// Position and Bytes may be called from others.
+type Writer struct {
+	slots     slots
+	readerPos *atomic.Uint64 // shared
+	pos       atomic.Uint64
+	limit     Position // the end of the room known to be free
+	bytes     atomic.Uint64
+	reserved  int
+	bell
+}
+
+// Init points w at a new ring. The reader's Init must come before the first Reserve.
+func (w *Writer) Init(m Memory) error {
+	if err := m.check(); err != nil {
+		return err
+	}
+	*w = Writer{
+		slots:     newSlots(m.Data),
+		readerPos: word(m.Reader, positionOffset),
+		limit:     Position(len(m.Data)),
+		reserved:  -1,
+		bell:      bell{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
+	}
+	return nil
+}
+
+// Size is the length of the ring.
+func (w *Writer) Size() int { return int(w.slots.size) }
+
+// Position is where the next record goes.
+func (w *Writer) Position() Position { return Position(w.pos.Load()) }
+
+// Bytes is the payload committed so far.
+func (w *Writer) Bytes() uint64 { return w.bytes.Load() }
+
+// Reserve returns room for a payload of n bytes, which the reader sees after Commit.
+func (w *Writer) Reserve(n int) ([]byte, error) {
+	w.reserved = -1
+	if n < 0 || n > MaxPayload(w.Size()) {
+		return nil, ErrTooLarge
+	}
+	need := span(uint64(n))
+	if tail := w.slots.tail(w.Position()); need > tail {
+		if err := w.room(tail); err != nil {
+			return nil, err
+		}
+		w.publish(flagSkip<<flagsShift, tail)
+	}
+	if err := w.room(need); err != nil {
+		return nil, err
+	}
+	w.reserved = n
+	return w.slots.payload(w.Position(), uint64(n)), nil
+}
+
+// Commit publishes the first n bytes of the last Reserve as a record.
+func (w *Writer) Commit(tag Tag, flags Flags, n int) {
+	if n < 0 || n > w.reserved || flags&^(More|Continued) != 0 {
+		panic("ringbuf: Commit of more than was reserved, or with unknown flags")
+	}
+	w.reserved = -1
+	w.publish(uint64(flags)<<flagsShift|uint64(tag)<<tagShift|uint64(n), span(uint64(n)))
+	w.bytes.Add(uint64(n))
+}
+
+// room reads the reader's position only when the ring seems full, so that its
+// cache line mostly stays with the reader.
+func (w *Writer) room(need uint64) error {
+	pos := w.Position()
+	if uint64(w.limit-pos) >= need {
+		return nil
+	}
+	shared := w.readerPos.Load()
+	limit := Position(shared - positionSet + w.slots.size)
+	if limit%slotSize != 0 || limit-w.limit > pos+Position(w.slots.size)-w.limit {
+		return fmt.Errorf("%w: the reader claims position %#x while the writer is at %#x", ErrCorrupt, shared, uint64(pos))
+	}
+	w.limit = limit
+	if uint64(limit-pos) < need {
+		return ErrFull
+	}
+	return nil
+}
+
+func (w *Writer) publish(fields, length uint64) {
+	pos := w.Position()
+	next := pos + Position(length)
+	if ahead := w.slots.header(next); ahead.Load()>>stampShift == stamp(next) {
+		ahead.Store(0)
+	}
+	// Orders the payload and the cleared slot before the header.
+	w.slots.header(pos).Store(stamp(pos)<<stampShift | fields)
+	w.pos.Store(uint64(next))
+}
