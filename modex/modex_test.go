@@ -1,0 +1,156 @@
+package modex
+
+import (
+	"encoding/hex"
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var sample = Record{
+	Process: Process{Job: 0x0a0b0c0d, Rank: 3},
+	Domain:  7, Guest: ID{1}, Kernel: ID{2}, Region: ID{3}, Secret: Secret{4},
+	Host: "vm2", Hypervisor: "qemu",
+	Addrs: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1024"), netip.MustParseAddrPort("[::1]:1025")},
+}
+
+func pack(t testing.TB, r Record) []byte {
+	t.Helper()
+	b, err := r.Pack()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+// rewrite repacks the sample as another release might, with edit applied to
+// each value and extra fields at the end.
+func rewrite(t *testing.T, version uint16, edit func(kind, []byte) []byte, extra ...byte) []byte {
+	var fields []byte
+	for b := pack(t, sample)[recordHeader:]; len(b) > 0; {
+		end := fieldHeader + int(order.Uint16(b[2:]))
+		value := edit(kind(order.Uint16(b)), slices.Clone(b[fieldHeader:end]))
+		fields = append(order.AppendUint16(append(fields, b[:2]...), uint16(len(value))), value...)
+		b = b[end:]
+	}
+	fields = append(fields, extra...)
+	return append(order.AppendUint32(order.AppendUint16(nil, version), uint32(len(fields))), fields...)
+}
+
+func TestVersion1Bytes(t *testing.T) {
+	zeros := strings.Repeat("00", 15)
+	want := "0001" + "00000097" +
+		"00010008" + "0a0b0c0d00000003" +
+		"00020034" + "00000007" + "01" + zeros + "02" + zeros + "03" + zeros +
+		"00030020" + "04" + zeros + "00" + zeros +
+		"00040003" + "766d32" + "00050004" + "71656d75" +
+		"00060006" + "04007f000001" + "00070012" + "0401" + zeros + "01"
+	if got := hex.EncodeToString(pack(t, sample)); got != want {
+		t.Errorf("packed as\n%s, want\n%s", got, want)
+	}
+}
+
+func TestAnyNumberOfAddresses(t *testing.T) {
+	for _, n := range []int{0, 1, 40000} {
+		want := sample
+		want.Addrs = nil
+		for range n {
+			want.Addrs = append(want.Addrs, sample.Addrs...)
+		}
+		if got, err := Unpack(pack(t, want), "peer"); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%d addresses came back as %d, %v", 2*n, len(got.Addrs), err)
+		}
+	}
+}
+
+func TestFieldAddedOnOneSide(t *testing.T) {
+	for k, about := range kinds {
+		if about.size == 0 {
+			continue
+		}
+		for _, n := range []int{about.size - 4, about.size + 4} {
+			_, err := Unpack(rewrite(t, Version, func(at kind, value []byte) []byte {
+				if at == kind(k) {
+					return append(value, 0, 0, 0, 0)[:n]
+				}
+				return value
+			}), "rank 3 on vm2")
+			want := &SizeError{"rank 3 on vm2", about.name, int64(about.size), int64(n), Version}
+			if !reflect.DeepEqual(err, want) {
+				t.Errorf("%s of %d bytes: %v", about.name, n, err)
+			}
+		}
+	}
+	message := (&SizeError{"rank 3 on vm2", "the identity", 12, 8, 2}).Error()
+	for _, want := range []string{"rank 3 on vm2", "12 bytes expected, 8 received", "version is 2, ours is 1"} {
+		if !strings.Contains(message, want) {
+			t.Errorf("%q lacks %q", message, want)
+		}
+	}
+}
+
+func TestLaterVersionsFieldsAreSkipped(t *testing.T) {
+	b := rewrite(t, Version+1, func(k kind, value []byte) []byte {
+		if kinds[k].size != 0 {
+			return append(value, 9, 9, 9)
+		}
+		return value
+	}, 0, 99, 0, 2, 'h', 'i')
+	if got, err := Unpack(b, "peer"); err != nil || !reflect.DeepEqual(got, sample) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestEveryTruncationFails(t *testing.T) {
+	b := pack(t, sample)
+	for n := range len(b) {
+		var size *SizeError
+		if _, err := Unpack(b[:n], "peer"); !errors.As(err, &size) || size.Received != int64(n) {
+			t.Errorf("%d of %d bytes: %v", n, len(b), err)
+		}
+	}
+	if _, err := Unpack([]byte{0, 1, 0, 0, 0, 0}, "peer"); err == nil {
+		t.Error("accepted a record without fields")
+	}
+}
+
+func TestNeighbour(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		a, b Record
+		want bool
+	}{
+		{"one kernel", Record{Kernel: ID{1}}, Record{Kernel: ID{1}}, true},
+		{"one region", Record{Kernel: ID{1}, Region: ID{3}}, Record{Kernel: ID{2}, Region: ID{3}}, true},
+		{"equal domain IDs on two hosts", Record{Domain: 1, Region: ID{3}}, Record{Domain: 1, Region: ID{4}}, false},
+		{"no back ends", Record{}, Record{}, false},
+	} {
+		if c.a.Neighbour(c.b) != c.want || c.b.Neighbour(c.a) != c.want {
+			t.Errorf("%s: want %v", c.name, c.want)
+		}
+	}
+}
+
+func FuzzUnpack(f *testing.F) {
+	f.Add(pack(f, sample))
+	f.Add(pack(f, Record{}))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		// Mend the outer length, or nearly every input would stop there.
+		if b = slices.Clone(b); len(b) >= recordHeader {
+			order.PutUint32(b[2:], uint32(len(b)-recordHeader))
+		}
+		r, err := Unpack(b, "peer")
+		if size := new(SizeError); err != nil {
+			if !errors.As(err, &size) || size.Expected == size.Received {
+				t.Fatalf("error without two sizes: %v", err)
+			}
+			return
+		}
+		if again, err := Unpack(pack(t, r), "peer"); err != nil || !reflect.DeepEqual(again, r) {
+			t.Fatalf("%+v came back as %+v, %v", r, again, err)
+		}
+	})
+}

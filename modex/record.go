@@ -1,0 +1,59 @@
+// Package modex defines the address record that each process of a job
+// publishes, and that its peers read to find out whether and how to reach it.
+//
+// A packed record is not trusted: [Unpack] checks every length. It does hold a
+// secret, so whatever carries records must be private to the job.
+package modex
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// Version is the version of the records that this release writes.
+const Version = 1
+
+// A Process names one rank of one job.
+type Process struct {
+	Job, Rank uint32
+}
+
+// An ID names a kernel or a region. The zero ID means that there is none.
+type ID [16]byte
+
+// Same reports whether both IDs name something, and the same thing.
+func (id ID) Same(other ID) bool { return id == other && id != ID{} }
+
+// A Secret lets a caller prove that it has read a process's record.
+type Secret [32]byte
+
+// NoDomain is the Domain of a process whose guest has no domain ID.
+const NoDomain = 1<<32 - 1
+
+// A Record describes one process. Nothing in it proves that two processes can
+// share memory: domain IDs repeat across hosts, and clones share everything.
+type Record struct {
+	Process Process
+	// Domain is the guest's domain ID, or NoDomain.
+	Domain uint32
+	// Guest is the boot ID of the guest's kernel.
+	Guest ID
+	// Kernel names the processes with which this one can share private memory.
+	Kernel ID
+	// Region is the region that the process has open.
+	Region ID
+	Secret Secret
+	// Host is the guest's host name, and Hypervisor what it runs on.
+	Host, Hypervisor string
+	// Addrs are the IPv4 and IPv6 addresses at which the process listens.
+	Addrs []netip.AddrPort
+}
+
+// Name is what messages to people call the process.
+func (r Record) Name() string { return fmt.Sprintf("rank %d on %s", r.Process.Rank, r.Host) }
+
+// Neighbour reports whether the two records promise shared memory. Both
+// processes get the same answer.
+func (r Record) Neighbour(other Record) bool {
+	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region)
+}
