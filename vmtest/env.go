@@ -20,6 +20,11 @@ var mpiEnv = []string{
 	// /tmp will not do: it shows the host's session directories, and may even
 	// be the shared working directory.
 	"OMPI_MCA_orte_tmpdir_base=/dev/shm",
+	// Looking for GPUs and network adapters that no guest has would take a
+	// large part of each job's start-up under emulation.
+	"HWLOC_PLUGINS_PATH=/nonexistent",
+	"HWLOC_COMPONENTS=-linux:pci,-linux:io",
+	"OMPI_MCA_mtl=^ofi,psm,psm2",
 }
 
 // guestEnv is the environment of every command. Later settings win.

@@ -37,8 +37,8 @@ var kernelArgs = []string{
 	"panic=-1",       // with -no-reboot, a panic ends QEMU
 	"no_timer_check", // which fails on a busy host
 	"tsc=reliable",   // a busy host would also demote the only fast clock
-	"mitigations=off",
-	"cryptomgr.notests",
+	// The rest save time under emulation: about a third of the boot.
+	"mitigations=off", "rodata=off", "cryptomgr.notests", "acpi=noirq",
 }
 
 // A process is one run of QEMU.

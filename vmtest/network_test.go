@@ -1,0 +1,47 @@
+package vmtest
+
+import (
+	"testing"
+	"time"
+)
+
+func TestSwitch(t *testing.T) {
+	n, err := newNetwork(3)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer n.close()
+	for _, cable := range n.cables {
+		if err := cable.SetDeadline(time.Now().Add(30 * time.Second)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	send := func(from int, to macAddress, text string) {
+		t.Helper()
+		if _, err := n.cables[from].Write(append(to[:], text...)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expect := func(at int, text string) {
+		t.Helper()
+		buf := make([]byte, 100)
+		size, err := n.cables[at].Read(buf)
+		if err != nil || string(buf[len(macAddress{}):size]) != text {
+			t.Fatalf("guest %d got %q, %v; want %q", at, buf[:size], err, text)
+		}
+	}
+
+	send(0, macAt(1), "unicast")
+	send(0, macAddress{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, "broadcast")
+	expect(1, "unicast")
+	expect(1, "broadcast")
+	expect(2, "broadcast")
+	send(2, macAt(0), "no echo came first")
+	expect(0, "no echo came first")
+
+	for range 3 * queueLength {
+		send(0, macAt(2), "for a guest that has stopped reading")
+	}
+	send(0, macAt(1), "still flowing")
+	expect(1, "still flowing")
+}
