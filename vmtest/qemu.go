@@ -37,7 +37,7 @@ var kernelArgs = []string{
 	"panic=-1",       // with -no-reboot, a panic ends QEMU
 	"no_timer_check", // which fails on a busy host
 	"tsc=reliable",   // a busy host would also demote the only fast clock
-	// The rest save time under emulation: about a third of the boot.
+	// The rest shorten the boot under emulation.
 	"mitigations=off", "rodata=off", "cryptomgr.notests", "acpi=noirq",
 }
 
