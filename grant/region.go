@@ -48,6 +48,14 @@ func OpenRegion(path string) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	r, err := g.open(path)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (g *guest) open(path string) (*region, error) {
 	f, _, err := g.findRegion(path, true)
 	if err != nil {
 		return nil, err
