@@ -1,0 +1,44 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+)
+
+func (n *Node) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			// Out of descriptors, most likely. The caller waits in the backlog.
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		n.acceptors.Go(func() { n.answer(conn) })
+	}
+}
+
+// answer takes one call. A failure is the caller's to report: it may be a
+// stranger, or a peer that is trying several addresses.
+func (n *Node) answer(conn net.Conn) {
+	defer conn.Close()
+	g := &greeting{conn: conn}
+	stranger, cancel := context.WithTimeout(n.meeting, strangerTimeout)
+	defer cancel()
+	stop := interrupt(stranger, conn)
+	peer, err := g.answer(n.cfg.Self)
+	if !stop() || err != nil || peer.Process == n.cfg.Self.Process {
+		return
+	}
+
+	l := n.Link(peer)
+	if n.leads(peer) {
+		_ = l.choose(g)
+	} else if _, err := conn.Write([]byte{byte(choiceYours)}); err == nil {
+		defer interrupt(n.meeting, conn)()
+		_ = l.obey(g)
+	}
+}

@@ -1,0 +1,222 @@
+package link
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/xensock/xensock/modex"
+)
+
+// A connection begins:
+//
+//	dialer:    hello
+//	acceptor:  hello, proof
+//	dialer:    proof
+//	acceptor:  choice
+//	dialer:    choice, if the acceptor left it to the dialer
+//
+// A hello is magic, a big-endian 16-bit length and JSON. A proof is an HMAC of
+// both hellos under the acceptor's secret. The end that leads keeps the first
+// connection to get this far and drops the others, so one link results however
+// many connections the two ends open.
+const (
+	magic = "xensock\n"
+
+	oldestVersion = 1
+	newestVersion = 1
+
+	// strangerTimeout is how long a caller has to prove itself.
+	strangerTimeout = 10 * time.Second
+)
+
+type hello struct {
+	Oldest int    `json:"oldest"`
+	Newest int    `json:"newest"`
+	Nonce  string `json:"nonce"`
+	Record []byte `json:"record"` // without secret and addresses
+}
+
+type choice byte
+
+const (
+	choiceKeep  choice = 'k'
+	choiceDrop  choice = 'd' // another connection was kept
+	choiceEnded choice = 'e' // the link is over
+	choiceYours choice = 'y'
+)
+
+var errWrongProcess = errors.New("another process answers there")
+
+// A greeting is a handshake in progress.
+type greeting struct {
+	conn       net.Conn
+	transcript []byte
+}
+
+func (g *greeting) sendHello(self modex.Record) error {
+	self.Secret, self.Addrs = modex.Secret{}, nil
+	record, err := self.Pack()
+	if err != nil {
+		return err
+	}
+	body := encode(hello{oldestVersion, newestVersion, rand.Text(), record})
+	message := append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(body))), body...)
+	g.transcript = append(g.transcript, message...)
+	_, err = g.conn.Write(message)
+	return err
+}
+
+func (g *greeting) read(n int) ([]byte, error) {
+	b := make([]byte, n)
+	_, err := io.ReadFull(g.conn, b)
+	return b, err
+}
+
+func (g *greeting) recvHello() (h hello, err error) {
+	head, err := g.read(len(magic) + 2)
+	if err != nil {
+		return h, err
+	} else if string(head[:len(magic)]) != magic {
+		return h, errors.New("something other than xensock answers there")
+	}
+	body, err := g.read(int(binary.BigEndian.Uint16(head[len(magic):])))
+	if err != nil {
+		return h, err
+	}
+	g.transcript = append(append(g.transcript, head...), body...)
+	return h, json.Unmarshal(body, &h)
+}
+
+func (h hello) checkVersion() error {
+	if max(h.Oldest, oldestVersion) > min(h.Newest, newestVersion) {
+		return fmt.Errorf("it speaks link versions %d to %d, and we %d to %d: upgrade the older xensock", h.Oldest, h.Newest, oldestVersion, newestVersion)
+	}
+	return nil
+}
+
+func (g *greeting) proof(secret modex.Secret, role string) []byte {
+	mac := hmac.New(sha256.New, secret[:])
+	mac.Write([]byte(role))
+	mac.Write(g.transcript)
+	return mac.Sum(nil)
+}
+
+func (g *greeting) sendProof(secret modex.Secret, role string) error {
+	_, err := g.conn.Write(g.proof(secret, role))
+	return err
+}
+
+func (g *greeting) checkProof(secret modex.Secret, role string) error {
+	got, err := g.read(sha256.Size)
+	if err == nil && !hmac.Equal(got, g.proof(secret, role)) {
+		return errWrongProcess
+	}
+	return err
+}
+
+// call is the dialer's side of the proofs.
+func (g *greeting) call(self, peer modex.Record) error {
+	if err := g.sendHello(self); err != nil {
+		return err
+	}
+	h, err := g.recvHello()
+	if err != nil {
+		return err
+	}
+	if err := g.checkProof(peer.Secret, "acceptor"); err != nil {
+		return err
+	}
+	if err := h.checkVersion(); err != nil {
+		return err
+	}
+	return g.sendProof(peer.Secret, "dialer")
+}
+
+// answer is the acceptor's side of the proofs. It returns the caller's record.
+func (g *greeting) answer(self modex.Record) (modex.Record, error) {
+	h, err := g.recvHello()
+	if err != nil {
+		return modex.Record{}, err
+	}
+	if err := errors.Join(g.sendHello(self), g.sendProof(self.Secret, "acceptor"), h.checkVersion()); err != nil {
+		return modex.Record{}, err
+	}
+	if err := g.checkProof(self.Secret, "dialer"); err != nil {
+		return modex.Record{}, err
+	}
+	return modex.Unpack(h.Record, g.conn.RemoteAddr().String())
+}
+
+// choose is for the end that leads.
+func (l *Link) choose(g *greeting) error {
+	c := l.claim()
+	_, err := g.conn.Write([]byte{byte(c)})
+	if c == choiceKeep {
+		l.adopt(g.conn)
+	}
+	return err
+}
+
+// obey hears the other end's choice.
+func (l *Link) obey(g *greeting) error {
+	b, err := g.read(1)
+	if err != nil {
+		return err
+	}
+	switch choice(b[0]) {
+	case choiceKeep:
+		if l.claim() == choiceKeep {
+			l.adopt(g.conn)
+		}
+	case choiceYours:
+		if !l.node.leads(l.peer) {
+			return ErrProtocol
+		}
+		return l.choose(g)
+	case choiceDrop:
+	default:
+		return errors.New("it has closed its link to us")
+	}
+	return nil
+}
+
+// claim reserves the link for one connection.
+func (l *Link) claim() choice {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.alive.Err() != nil {
+		return choiceEnded
+	} else if l.claimed {
+		return choiceDrop
+	}
+	l.claimed = true
+	l.startLocked()
+	return choiceKeep
+}
+
+func (l *Link) adopt(conn net.Conn) {
+	c, err := newTCPChannel(conn)
+	if err != nil {
+		l.fail(err)
+		return
+	}
+	if wrap := l.node.cfg.wrapChannel; wrap != nil {
+		c = wrap(c)
+	}
+	l.attach(c)
+}
+
+// interrupt ends conn's reads when ctx ends, until the result is
+// called. The socket stays open, as it may have been chosen by then.
+func interrupt(ctx context.Context, conn net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })
+}

@@ -1,0 +1,220 @@
+// Package link joins two processes. It alone knows how they meet, and which
+// path their messages take: rings in shared pages, or the control channel.
+//
+// Messages arrive exactly once and in order, across every change of path, or
+// the link ends with an error. A caller is not trusted until it has proved that
+// it knows this process's secret; after that, nonsense on the channel or in the
+// pages still only ends that link.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/xensock/xensock/modex"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// MaxMessage is the length of the longest message.
+const MaxMessage = 16 << 20
+
+// A Path is the way that messages take.
+type Path uint8
+
+// The paths.
+const (
+	Pending Path = iota // none yet: senders wait
+	TCP
+	Shared
+	Closed
+)
+
+func (p Path) String() string { return [...]string{"pending", "tcp", "shm", "closed"}[p] }
+
+// ErrNotReady is the answer of TrySend and TryRecv where Send and Recv would wait.
+var ErrNotReady = errors.New("link is not ready")
+
+// The reasons for which a link ends. A damaged ring gives ringbuf.ErrCorrupt.
+var (
+	ErrClosed      = errors.New("closed")
+	ErrUnreachable = errors.New("cannot connect")
+	ErrPeerLost    = errors.New("the peer is gone")
+	ErrTimeout     = errors.New("the peer's guest does not answer")
+	ErrProtocol    = errors.New("the peer broke the protocol")
+	ErrNotShared   = errors.New("shared memory is required but not to be had")
+)
+
+// A Link is the connection to one peer. One goroutine may send while another
+// receives; everything else may be called from any.
+//
+//	dormant -> connecting -> Pending -> Shared <-> TCP
+//	                |           |         |         |
+//	                +-----------+---------+---------+--> Closed
+//
+// The first send or the peer's call ends dormancy. From then on one goroutine,
+// run, makes every change of path. It never waits for a sender or receiver that
+// is between calls.
+type Link struct {
+	node *Node
+	peer modex.Record
+	port *Port
+
+	attached           chan struct{} // closed once there is a channel
+	control            chan frame    // the peer's steps of a switch
+	requests           chan request
+	grow               chan struct{}
+	readable, writable chan struct{} // hints for Recv and Send
+	crowded            atomic.Bool   // the sending ring was found too small
+	done               chan struct{} // closed once everything is released
+
+	// alive ends, with the cause, when the link must.
+	alive context.Context
+	fail  context.CancelCauseFunc
+
+	receiver receiver // belongs to the receiving goroutine
+
+	// These belong to run.
+	want  want
+	rings *rings
+
+	mu       sync.Mutex
+	started  bool
+	claimed  bool // a connection has been chosen
+	wire     wire
+	inbox    inbox
+	in, out  Path
+	status   Status // without the current rings' counts
+	err      error  // why the link has ended
+	liveness *time.Timer
+	quiet    time.Duration
+}
+
+// Traffic counts bytes of messages.
+type Traffic struct {
+	Sent, Received uint64
+}
+
+// Status says which path a link is on, and why. It outlasts the link.
+type Status struct {
+	Path        Path
+	Why         string
+	RingSize    int // of the sending ring; 0 unless Path is Shared
+	Shared, TCP Traffic
+}
+
+func newLink(n *Node, peer modex.Record) *Link {
+	l := &Link{
+		node:     n,
+		peer:     peer,
+		port:     new(Port),
+		attached: make(chan struct{}),
+		control:  make(chan frame, maxStepsAhead),
+		requests: make(chan request),
+		grow:     make(chan struct{}, 1),
+		readable: make(chan struct{}, 1),
+		writable: make(chan struct{}, 1),
+		done:     make(chan struct{}),
+		status:   Status{Why: "not connected"},
+	}
+	l.alive, l.fail = context.WithCancelCause(context.Background())
+	return l
+}
+
+// Peer returns the peer's record. If the peer called first, it has no addresses
+// and no secret.
+func (l *Link) Peer() modex.Record { return l.peer }
+
+// Port returns what C needs to use the rings directly.
+func (l *Link) Port() *Port { return l.port }
+
+// Status reports the path and the traffic so far.
+func (l *Link) Status() Status {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.status
+	s.Shared.Sent += l.port.Writer.Bytes()
+	s.Shared.Received += l.port.Reader.Bytes()
+	return s
+}
+
+// Close ends the link in an orderly way: the peer receives all that was sent,
+// and then ErrClosed. If ctx ends first, the link is cut.
+func (l *Link) Close(ctx context.Context) error {
+	l.mu.Lock()
+	l.startLocked()
+	if !l.claimed {
+		l.fail(ErrClosed)
+	}
+	l.mu.Unlock()
+	if err := l.ask(ctx, wantClose); errors.Is(err, ErrClosed) {
+		return nil
+	} else if err != nil {
+		l.fail(errors.New("the close was given up"))
+		return err
+	}
+	return nil
+}
+
+// startLocked ends dormancy, and reports whether it was this call that did.
+func (l *Link) startLocked() bool {
+	if l.started {
+		return false
+	}
+	l.started = true
+	l.node.announce(l)
+	go l.run()
+	return true
+}
+
+// run is the link's own goroutine.
+func (l *Link) run() {
+	var cause error
+	select {
+	case <-l.attached:
+		// After an orderly close this is ErrClosed, even if the channel has ended too.
+		cause = l.manage()
+		l.fail(cause)
+	case <-l.alive.Done():
+		cause = context.Cause(l.alive)
+	}
+	l.release(cause)
+	close(l.done)
+}
+
+// release gives everything back. What the peer had sent stays to be received.
+func (l *Link) release(cause error) {
+	l.stopWriting()
+	l.stopReading()
+	var saved []byte
+	if l.rings != nil && !errors.Is(cause, ringbuf.ErrCorrupt) {
+		// An error here only cuts the list short, and the link fails anyway.
+		saved, _ = saveUnread(&l.port.Reader)
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.inbox.add(saved)
+	l.rings.close()
+	if l.liveness != nil {
+		l.liveness.Stop()
+	}
+	l.closeWire(cause)
+	l.setInPath(Closed)
+	l.out = Closed
+	l.err = l.wrap(cause)
+	l.notifyReceiver()
+	signal(l.writable)
+}
+
+func (l *Link) wrap(cause error) error { return fmt.Errorf("link to %s: %w", l.peer.Name(), cause) }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

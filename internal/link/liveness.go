@@ -1,0 +1,55 @@
+package link
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/xensock/xensock/ringbuf"
+)
+
+const maxTick = 5 * time.Second
+
+func (l *Link) tickInterval() time.Duration {
+	if timeout := l.node.cfg.PeerTimeout; timeout > 0 {
+		return min(timeout/8, maxTick)
+	}
+	return maxTick
+}
+
+func (l *Link) scheduleTick() { l.liveness = time.AfterFunc(l.tickInterval(), l.tick) }
+
+// tick gives the peer's kernel something to acknowledge, and ends the link if
+// that has been silent for too long.
+func (l *Link) tick() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wire.channel == nil {
+		return
+	}
+	// Silence counts only as fast as ticks come: time for which this guest was
+	// paused itself says nothing about the peer.
+	l.quiet = min(l.wire.channel.silence(), l.quiet+l.tickInterval())
+	if timeout := l.node.cfg.PeerTimeout; timeout > 0 && l.quiet >= timeout {
+		l.fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise peer_timeout to allow longer pauses)", ErrTimeout, timeout))
+		return
+	}
+	if len(l.wire.output) == 0 {
+		var written ringbuf.Position
+		if l.out == Shared {
+			written = l.port.Writer.Position()
+		}
+		l.sendNumber(framePing, uint64(written))
+	}
+	// A ring that could not grow may try again.
+	l.crowded.Store(false)
+	l.scheduleTick()
+}
+
+// checkRing compares the ring with the position in a ping. Without it, a ring
+// whose next header was overwritten would look empty for ever.
+func (l *Link) checkRing(written ringbuf.Position) error {
+	if l.in != Shared || l.inbox.holding {
+		return nil
+	}
+	return l.port.Reader.Check(written)
+}

@@ -1,0 +1,73 @@
+package link
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// A Port is the part of a link that C may use in place of TrySend and TryRecv;
+// port.h says how. Whatever is unusual, C leaves to those two. C wakes nobody,
+// so both ends of such a link must poll.
+type Port struct {
+	In     gate
+	Mail   atomic.Uint32 // TryRecv has something to do, although In is closed
+	Reader ringbuf.Reader
+	Out    gate
+	Writer ringbuf.Writer
+}
+
+// A gate guards one end of a ring. Its user passes at the cost of two stores,
+// and the link can take the ring away whenever the user is not inside.
+type gate struct {
+	open, busy atomic.Uint32
+}
+
+func (g *gate) enter() bool {
+	if g.open.Load() == 0 {
+		return false
+	}
+	g.busy.Store(1)
+	if g.open.Load() == 0 {
+		g.leave()
+		return false
+	}
+	return true
+}
+
+func (g *gate) leave() { g.busy.Store(0) }
+
+// drain waits for the user to leave a gate that has been closed.
+func (g *gate) drain() {
+	// C has no fence between marking the gate and looking whether it is open.
+	// This runs one on every thread: either C sees the gate closed, or we see
+	// its mark. It cannot fail once registered, and no gate opens before that.
+	_ = membarrier(membarrierPrivateExpedited)
+	for pause := time.Microsecond; g.busy.Load() != 0; pause = min(2*pause, 10*time.Millisecond) {
+		time.Sleep(pause)
+	}
+}
+
+const (
+	membarrierPrivateExpedited         = 1 << 3
+	membarrierRegisterPrivateExpedited = 1 << 4
+)
+
+var registerMembarrier = sync.OnceValue(func() error {
+	if err := membarrier(membarrierRegisterPrivateExpedited); err != nil {
+		return fmt.Errorf("the membarrier system call fails: %w (it needs Linux 4.14, and a seccomp filter that allows it)", err)
+	}
+	return nil
+})
+
+func membarrier(command uintptr) error {
+	if _, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, command, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,212 @@
+package link
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+const (
+	// MinRingSize is the smallest ring that a link uses.
+	MinRingSize = grant.PageSize
+	// firstRingSize is small so that cost follows the peers that are talking.
+	firstRingSize = 16 << 10
+)
+
+// Each end's offer is one page of state and then its sending ring.
+const (
+	proofSize    = 16 // a random value, at the start
+	writerOffset = 1 * ringbuf.StateSize
+	readerOffset = 2 * ringbuf.StateSize
+	ringOffset   = grant.PageSize
+)
+
+type identity struct {
+	Kind   grant.Kind     `json:"kind"`
+	Scope  [16]byte       `json:"scope"`
+	Domain grant.DomainID `json:"domain"`
+}
+
+// A proposal repeats the back ends in every round, as a guest may have moved.
+type proposal struct {
+	Want         want       `json:"want"`
+	Require      bool       `json:"require,omitempty"`
+	RingVersions []int      `json:"ring_versions"`
+	Backends     []identity `json:"backends"`
+	Lacks        string     `json:"lacks,omitempty"`
+}
+
+type offer struct {
+	Refusal string       `json:"refusal,omitempty"`
+	Size    int          `json:"size,omitempty"` // of the ring
+	Ticket  grant.Ticket `json:"ticket,omitempty"`
+	Proof   []byte       `json:"proof,omitempty"`
+}
+
+type verdict struct {
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// rings are the two offers of one round.
+type rings struct {
+	backend   grant.Backend
+	own, peer grant.Pages
+	in, out   ringbuf.Memory
+	size      int // of the sending ring
+	why       string
+}
+
+// close gives up this end's holds. A peer that is only paused keeps its own.
+func (r *rings) close() {
+	if r == nil {
+		return
+	}
+	for _, pages := range []grant.Pages{r.own, r.peer} {
+		if pages != nil {
+			pages.Close()
+		}
+	}
+}
+
+// trouble is why two ends have no rings.
+type trouble struct {
+	why  string
+	own  string // this end's part in it
+	ours bool   // this end is the one to tell the user
+}
+
+// blame joins the two ends' complaints, of which one may be empty.
+func (l *Link) blame(own, peer string) trouble {
+	var parts []string
+	if own != "" {
+		parts = append(parts, own)
+	}
+	if peer != "" && peer != own {
+		parts = append(parts, fmt.Sprintf("%s says: %s", l.peer.Name(), peer))
+	}
+	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.node.leads(l.peer))}
+}
+
+func (l *Link) propose() proposal {
+	cfg := &l.node.cfg
+	p := proposal{Want: l.want, Require: cfg.RequireShared, RingVersions: []int{ringbuf.Version}, Lacks: cfg.Lacks}
+	for _, backend := range cfg.Backends {
+		p.Backends = append(p.Backends, identity(backend.Identity()))
+	}
+	return p
+}
+
+// negotiate returns new rings, or the reason that there are none.
+func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
+	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
+		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
+		return nil, l.blame(why, why), nil
+	}
+	last := l.blame(mine.Lacks, theirs.Lacks)
+	if last.why == "" {
+		last.why = "the two share neither a kernel nor a region"
+		if len(mine.Backends) == 0 || len(theirs.Backends) == 0 {
+			last.why = "the backends parameter allows no shared memory"
+		}
+	}
+	for i, own := range mine.Backends {
+		j := slices.IndexFunc(theirs.Backends, func(peer identity) bool { return peer.Kind == own.Kind && peer.Scope == own.Scope })
+		if j < 0 {
+			continue
+		}
+		r := &rings{backend: l.node.cfg.Backends[i]}
+		var err error
+		if last, err = l.share(r, grant.Identity(theirs.Backends[j])); err == nil && last.why == "" {
+			return r, last, nil
+		}
+		if r.close(); err != nil {
+			return nil, last, err
+		}
+	}
+	return nil, last, nil
+}
+
+// share fills in r by way of one back end.
+func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
+	mine, err := l.makeOffer(r, peer)
+	if err != nil {
+		mine.Refusal = err.Error()
+	}
+	theirs, err := exchange(l, frameOffer, mine)
+	if err != nil || mine.Refusal != "" || theirs.Refusal != "" {
+		return l.blame(mine.Refusal, theirs.Refusal), err
+	}
+	var own verdict
+	if err := r.accept(peer, theirs); err != nil {
+		own.Refusal = err.Error()
+	}
+	other, err := exchange(l, frameVerdict, own)
+	return l.blame(own.Refusal, other.Refusal), err
+}
+
+// ringSize is the size of sending ring to try for.
+func (l *Link) ringSize(backend grant.Backend) int {
+	size := min(firstRingSize, l.node.cfg.RingSize)
+	if l.rings == nil {
+		return size
+	}
+	if !l.crowded.Load() {
+		return l.rings.size
+	}
+	// Growth leaves half of the pages to links that do not exist yet.
+	space := backend.Space()
+	for size = l.node.cfg.RingSize; size > l.rings.size && space.Free-int64(size) < space.Total/2; {
+		size /= 2
+	}
+	return size
+}
+
+func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
+	if err := registerMembarrier(); err != nil {
+		return offer{}, err
+	}
+	least := MinRingSize
+	if l.rings != nil {
+		least = l.rings.size
+	}
+	r.why = fmt.Sprintf("the two share pages through the %v back end", r.backend.Identity().Kind)
+	for r.size = l.ringSize(r.backend); ; r.size /= 2 {
+		pages, ticket, err := r.backend.Offer(peer, ringOffset+r.size)
+		if errors.Is(err, grant.ErrNoSpace) && r.size > least {
+			continue
+		} else if err != nil {
+			return offer{}, err
+		}
+		r.own = pages
+		proof := make([]byte, proofSize)
+		rand.Read(proof)
+		copy(pages.Bytes(), proof)
+		return offer{Size: r.size, Ticket: ticket, Proof: proof}, nil
+	}
+}
+
+// accept maps the peer's offer, and checks that it is the very pages meant.
+func (r *rings) accept(peer grant.Identity, o offer) error {
+	if err := ringbuf.CheckSize(o.Size); err != nil || o.Size < MinRingSize {
+		return fmt.Errorf("the peer offers a ring of %d bytes, which is no valid size", o.Size)
+	}
+	pages, err := r.backend.Map(peer, o.Ticket, ringOffset+o.Size)
+	if err != nil {
+		return fmt.Errorf("cannot map the peer's pages: %w", err)
+	}
+	r.peer = pages
+	own, other := r.own.Bytes(), pages.Bytes()
+	if !bytes.Equal(other[:proofSize], o.Proof) {
+		return fmt.Errorf("the %v back end's pages are not the peer's, so it is on another host (was the region or the guest copied?)", peer.Kind)
+	}
+	r.out = ringbuf.Memory{Data: own[ringOffset:], Writer: own[writerOffset:], Reader: other[readerOffset:]}
+	r.in = ringbuf.Memory{Data: other[ringOffset:], Writer: other[writerOffset:], Reader: own[readerOffset:]}
+	// This also publishes the reader's position, before the peer may look at it.
+	return errors.Join(new(ringbuf.Writer).Init(r.out), new(ringbuf.Reader).Init(r.in))
+}

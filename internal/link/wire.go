@@ -1,0 +1,184 @@
+package link
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// window is how many bytes of data frames may be unconsumed. The receiving end
+// always takes that much off the channel, so no control frame is ever stuck
+// behind data that a computing rank has not asked for.
+const window = 4 << 20
+
+// A wire is the framing on a link's channel. The link's mutex guards it, and
+// must be held for all methods in this file but attach and serve.
+type wire struct {
+	channel channel // nil before the link is attached and after it has ended
+	input   []byte  // the start of the next frame
+	output  []byte  // what the channel has not taken yet
+	credit  int     // what is left of the peer's window
+	mute    bool    // nothing more is to be sent
+	deaf    bool    // nothing more is to be read
+
+	// Room for the arguments of a write, so that they are not allocated.
+	header [frameHeader]byte
+	parts  [3][]byte
+}
+
+// attach gives a claimed link its channel.
+func (l *Link) attach(c channel) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.alive.Err() != nil {
+		c.close()
+		return
+	}
+	l.wire = wire{channel: c, credit: window, input: make([]byte, 0, 4096)}
+	l.watch()
+	l.scheduleTick()
+	close(l.attached)
+}
+
+func (l *Link) watch() {
+	if w := &l.wire; !w.deaf {
+		if err := l.node.poller.watch(w.channel.fd(), l, len(w.output) > 0); err != nil {
+			l.fail(err)
+		}
+	}
+}
+
+func (l *Link) sendControl(kind frameKind, body []byte) { l.sendFrame(kind, 0, 0, body, nil) }
+
+func (l *Link) sendNumber(kind frameKind, n uint64) {
+	l.sendControl(kind, binary.BigEndian.AppendUint64(nil, n))
+}
+
+// sendFrame never fails and never waits: it keeps what the channel does not take.
+func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte) {
+	w := &l.wire
+	if w.channel == nil || w.mute {
+		return
+	}
+	w.parts = [3][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
+	idle, written := len(w.output) == 0, 0
+	if idle {
+		written = w.write(w.parts[:])
+	}
+	for _, part := range w.parts {
+		skip := min(written, len(part))
+		w.output, written = append(w.output, part[skip:]...), written-skip
+	}
+	clear(w.parts[:])
+	if idle && len(w.output) > 0 {
+		l.watch()
+	}
+}
+
+// write leaves errors for reading to find, after all that the peer had sent.
+func (w *wire) write(parts [][]byte) int {
+	n, _ := w.channel.write(parts)
+	return n
+}
+
+// serve moves bytes in both directions, as far as that needs no waiting.
+func (l *Link) serve() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w := &l.wire
+	if w.channel == nil || w.deaf {
+		return
+	}
+	if len(w.output) > 0 {
+		w.parts[0] = w.output
+		if w.output = slices.Delete(w.output, 0, w.write(w.parts[:1])); len(w.output) == 0 {
+			l.watch()
+			signal(l.writable)
+		}
+	}
+	if err := l.readFrames(); err != nil {
+		w.deaf = true
+		l.node.poller.forget(w.channel.fd())
+		l.fail(err)
+	}
+}
+
+func (l *Link) readFrames() error {
+	w := &l.wire
+	n, err := w.channel.read(w.input[len(w.input):cap(w.input)])
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("%w: its process ended without closing the link", ErrPeerLost)
+	} else if err != nil {
+		return fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, err)
+	}
+	rest := w.input[:len(w.input)+n]
+	filled := len(rest) == cap(rest)
+	for len(rest) >= frameHeader {
+		length := frameLength(rest)
+		if length > frameHeader+maxFrameBody {
+			return fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, length)
+		} else if length > len(rest) {
+			break
+		}
+		if err := l.handle(rest[:length]); err != nil {
+			return err
+		}
+		rest = rest[length:]
+	}
+	// The buffer grows with the traffic, until it holds the longest frame.
+	if filled && cap(w.input) < frameHeader+maxFrameBody {
+		w.input = make([]byte, 0, 4*cap(w.input))
+	}
+	w.input = append(w.input[:0], rest...)
+	return nil
+}
+
+func (l *Link) handle(raw []byte) error {
+	switch f := parseFrame(raw); f.kind {
+	case frameData:
+		return l.takeData(raw)
+	case frameCredit, framePing:
+		if len(f.Payload) != 8 {
+			return fmt.Errorf("%w: a frame of kind %d with %d bytes", ErrProtocol, f.kind, len(f.Payload))
+		}
+		n := binary.BigEndian.Uint64(f.Payload)
+		if f.kind == framePing {
+			return l.checkRing(ringbuf.Position(n))
+		} else if n > uint64(window-l.wire.credit) {
+			return fmt.Errorf("%w: credit for %d bytes that were never sent", ErrProtocol, n)
+		}
+		l.wire.credit += int(n)
+		signal(l.writable)
+	case frameWake:
+		signal(l.readable)
+		signal(l.writable)
+	case frameAbort:
+		return fmt.Errorf("%w: it cut the link, saying %.500q", ErrPeerLost, f.Payload)
+	case frameProposal, frameOffer, frameVerdict, frameMarker:
+		l.inbox.holding = l.inbox.holding || f.kind == frameMarker
+		f.Payload = bytes.Clone(f.Payload)
+		select {
+		case l.control <- f:
+		default:
+			return fmt.Errorf("%w: it does not wait for answers", ErrProtocol)
+		}
+	default:
+		return fmt.Errorf("%w: a frame of unknown kind %d", ErrProtocol, f.kind)
+	}
+	return nil
+}
+
+// closeWire tells the peer the cause, if the channel takes it at once.
+func (l *Link) closeWire(cause error) {
+	if c := l.wire.channel; c != nil {
+		l.sendControl(frameAbort, []byte(cause.Error()))
+		l.node.poller.forget(c.fd())
+		c.close()
+		l.wire = wire{}
+	}
+}
