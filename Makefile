@@ -1,0 +1,89 @@
+# make            build everything into build/
+# make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm or tcg insists)
+# make test       all tests, guests included
+# make bench      the figures in docs/performance.md
+# make lint       golangci-lint, go vet, and the C compiler's warnings as errors
+# make install    honours PREFIX, DESTDIR and COMPONENTDIR
+# make generate   rewrite the C headers that are made from Go definitions
+
+GO      ?= go
+MPICC   ?= mpicc
+CFLAGS  ?= -O2 -g
+PREFIX  ?= /usr/local
+ACCEL   ?= auto
+BUILD   ?= build
+
+# Open MPI looks in its own directory, and in the user's. The first serves a
+# system-wide PREFIX, the second a PREFIX below $HOME.
+OMPI_INFO    ?= $(if $(findstring /,$(MPICC)),$(dir $(MPICC)))ompi_info
+SYSTEMDIR     = $(shell $(OMPI_INFO) --path pkglibdir --parsable | cut -d: -f3 | head -n 1)
+COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/components,$(SYSTEMDIR))
+
+COMMANDS  := $(patsubst cmd/%,$(BUILD)/bin/%,$(wildcard cmd/*))
+COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
+ARCHIVE   := $(BUILD)/obj/xensock_go.a
+ADAPTER   := $(wildcard btl/ompi/adapter/*.c)
+HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h internal/link/*.h ringbuf/*.h)
+GOSOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './build/*')
+
+# The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
+WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
+MPI_CFLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
+ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) $(MPI_CFLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
+
+.PHONY: all deps demo test bench lint install uninstall generate clean
+.DELETE_ON_ERROR:
+
+all: $(COMMANDS) $(COMPONENT)
+
+$(BUILD)/bin/%: $(GOSOURCES)
+	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/$*
+	@touch $@
+
+$(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h
+	CGO_ENABLED=1 $(GO) build -trimpath -tags netgo -buildmode=c-archive -o $@ ./btl/ompi
+	@touch $@
+
+# Go's threads outlive dlclose, hence nodelete.
+$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map
+	@command -v $(MPICC) >/dev/null || { echo "$(MPICC) not found: run scripts/install-deps, or set MPICC" >&2; exit 1; }
+	@mkdir -p $(@D)
+	$(ADAPTER_CC) -fPIC -fvisibility=hidden -shared -o $@ $(ADAPTER) $(ARCHIVE) $(LDFLAGS) -lopen-pal -pthread \
+		-Wl,-z,nodelete -Wl,--version-script=btl/ompi/adapter/exports.map
+
+deps:
+	@scripts/install-deps
+
+demo: deps
+	@$(MAKE) --no-print-directory all
+	@$(BUILD)/bin/xsvm run --accel $(ACCEL) -- scripts/demo
+
+# One package at a time: guests want the machine's cores to themselves.
+test: deps
+	@$(MAKE) --no-print-directory all
+	$(GO) test -race -count=1 -p 1 -timeout 40m -tags mpi,guests ./...
+
+bench: deps
+	@$(MAKE) --no-print-directory all
+	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
+
+lint: $(ARCHIVE)
+	golangci-lint run ./...
+	$(GO) vet -tags mpi,guests ./...
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
+	@mkdir -p $(BUILD)/obj
+	for c in $(ADAPTER) $$(find . -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
+
+install: all
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
+	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"
+	install -m 644 $(COMPONENT) "$(DESTDIR)$(COMPONENTDIR)"
+
+uninstall:
+	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") "$(DESTDIR)$(COMPONENTDIR)/$(notdir $(COMPONENT))"
+
+generate:
+	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link
+
+clean:
+	rm -rf $(BUILD)

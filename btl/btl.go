@@ -1,0 +1,145 @@
+// Package btl sets up one rank of a job: it reads the MCA parameters, opens the
+// back ends, listens, and says which module reaches which peer. Package
+// btl/ompi puts it under Open MPI.
+//
+// Any process that has read a rank's record is trusted as a peer of that rank.
+package btl
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/modex"
+)
+
+// A Module is one way in which xensock bids for a peer. Open MPI gives each
+// peer, for good, to the bidder with the highest exclusivity. Both modules use
+// the same links, which take shared memory wherever they can.
+type Module uint8
+
+const (
+	// SharedMemory bids high, for peers whose records promise shared memory.
+	SharedMemory Module = iota
+	// Anywhere bids below Open MPI's tcp, for all others.
+	Anywhere
+)
+
+// anywhereExclusivity is below the 100 of tcp, the lowest of Open MPI's own.
+const anywhereExclusivity = 50
+
+// Exclusivity is the module's bid.
+func (s Settings) Exclusivity(m Module) uint32 {
+	if m == Anywhere {
+		return min(anywhereExclusivity, s.exclusivity)
+	}
+	return s.exclusivity
+}
+
+// A Component is one rank's transport.
+type Component struct {
+	settings Settings
+	log      io.Writer
+	self     modex.Record
+	record   []byte
+	backends []grant.Backend
+	node     *link.Node
+}
+
+// Open starts to accept peers. Warnings and the report go to log. A back end
+// that cannot be opened is no error: links that miss it say so.
+func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) {
+	host, hostErr := os.Hostname()
+	boot, bootErr := machine.BootID()
+	if err := errors.Join(hostErr, bootErr); err != nil {
+		return nil, err
+	}
+	listeners, addrs, err := s.listen()
+	if err != nil {
+		return nil, fmt.Errorf("rank %d on %s: %w", process.Rank, host, err)
+	}
+	c := &Component{settings: s, log: log, self: modex.Record{
+		Process: process, Domain: modex.NoDomain, Guest: boot, Host: host, Hypervisor: machine.Hypervisor(), Addrs: addrs,
+	}}
+	rand.Read(c.self.Secret[:])
+	lacks := c.openBackends()
+	if c.record, err = c.self.Pack(); err == nil {
+		c.node, err = link.NewNode(link.Config{
+			Self: c.self, Listeners: listeners, Backends: c.backends, Lacks: lacks,
+			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.Say,
+		})
+	}
+	if err != nil {
+		closeAll(listeners)
+		closeAll(c.backends)
+		return nil, err
+	}
+	if s.flags&^flagSend != 0 && process.Rank == 0 {
+		c.Say("btl_xensock_flags allows put or get, which xensock does not do: all data goes by send")
+	}
+	return c, nil
+}
+
+// openBackends enters those that work in the record, and says what is wrong with the rest.
+func (c *Component) openBackends() string {
+	var lacks []string
+	for _, kind := range c.settings.backends {
+		open, scope := grant.OpenLocal, &c.self.Kernel
+		if kind == grant.Region {
+			open, scope = func() (grant.Backend, error) { return grant.OpenRegion(c.settings.region) }, &c.self.Region
+		}
+		backend, err := open()
+		if err != nil {
+			lacks = append(lacks, err.Error())
+			continue
+		}
+		c.backends = append(c.backends, backend)
+		id := backend.Identity()
+		if *scope = id.Scope; id.Domain != grant.NoDomain {
+			c.self.Domain = uint32(id.Domain)
+		}
+	}
+	return strings.Join(lacks, "; ")
+}
+
+// Record is what the rank publishes to its job.
+func (c *Component) Record() []byte { return c.record }
+
+// Module returns the module that bids for a peer. The peer comes to the same answer.
+func (c *Component) Module(peer modex.Record) Module {
+	if c.self.Neighbour(peer) {
+		return SharedMemory
+	}
+	return Anywhere
+}
+
+// Node returns the links. It is for the Open MPI adapter: its type is internal,
+// and may change.
+func (c *Component) Node() *link.Node { return c.node }
+
+// Say writes one line to the log, under the rank's name.
+func (c *Component) Say(line string) { fmt.Fprintf(c.log, "xensock: %s: %s\n", c.self.Name(), line) }
+
+// Close delivers what was sent, gives all pages back, and writes the report if
+// that was asked for. If ctx ends first, the remaining links are cut.
+func (c *Component) Close(ctx context.Context) error {
+	err := c.node.Close(ctx)
+	if c.settings.report {
+		c.report()
+	}
+	closeAll(c.backends)
+	return err
+}
+
+func closeAll[C io.Closer](list []C) {
+	for _, c := range list {
+		c.Close()
+	}
+}

@@ -1,0 +1,122 @@
+package btl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// A selector is an entry of if_include or if_exclude: a name or a network.
+type selector struct {
+	name    string
+	network netip.Prefix
+}
+
+func parseSelectors(list *[]selector, text string) error {
+	for _, word := range splitList(text) {
+		s := selector{name: word}
+		if addr, err := netip.ParseAddr(word); err == nil {
+			s.network = netip.PrefixFrom(addr, addr.BitLen())
+		} else if s.network, err = netip.ParsePrefix(word); err != nil && strings.Contains(word, "/") {
+			return fmt.Errorf("%q is not a network: use names and networks with commas, as in eth0,192.168.0.0/16", word)
+		}
+		*list = append(*list, s)
+	}
+	return nil
+}
+
+// An address is one address of one interface.
+type address struct {
+	device string
+	ip     netip.Addr
+}
+
+func (a address) String() string { return fmt.Sprintf("%s (%v)", a.device, a.ip) }
+
+func (a address) in(list []selector) bool {
+	return slices.ContainsFunc(list, func(s selector) bool { return s.name == a.device || s.network.Contains(a.ip) })
+}
+
+// machineAddresses leaves out IPv6's link-local ones, which are no use without
+// the caller's own name for the interface.
+func machineAddresses() ([]address, error) {
+	devices, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	var all []address
+	for _, device := range devices {
+		if device.Flags&net.FlagUp == 0 {
+			continue
+		}
+		addrs, err := device.Addrs()
+		if err != nil {
+			return nil, err
+		}
+		for _, addr := range addrs {
+			if p, err := netip.ParsePrefix(addr.String()); err == nil && (p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast()) {
+				all = append(all, address{device.Name, p.Addr()})
+			}
+		}
+	}
+	return all, nil
+}
+
+func (s Settings) choose(all []address) ([]netip.Addr, error) {
+	var chosen []netip.Addr
+	for _, a := range all {
+		if (len(s.ifInclude) == 0 || a.in(s.ifInclude)) && !a.in(s.ifExclude) && !slices.Contains(chosen, a.ip) {
+			chosen = append(chosen, a.ip)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no address to listen on: bring an interface up, or let %sif_include and if_exclude allow one of %v", Prefix, all)
+	}
+	return chosen, nil
+}
+
+// listen binds each chosen address by itself, so that nothing answers on the others.
+func (s Settings) listen() (listeners []net.Listener, addrs []netip.AddrPort, err error) {
+	all, err := machineAddresses()
+	if err != nil {
+		return nil, nil, err
+	}
+	chosen, err := s.choose(all)
+	for _, ip := range chosen {
+		var listener net.Listener
+		if listener, err = s.listenAt(ip); errors.Is(err, syscall.EADDRNOTAVAIL) {
+			continue // an IPv6 address that is still tentative
+		} else if err != nil {
+			closeAll(listeners)
+			return nil, nil, err
+		}
+		listeners = append(listeners, listener)
+		addrs = append(addrs, netip.AddrPortFrom(ip, uint16(listener.Addr().(*net.TCPAddr).Port)))
+	}
+	if len(listeners) == 0 {
+		return nil, nil, err
+	}
+	return listeners, addrs, nil
+}
+
+func (s Settings) listenAt(ip netip.Addr) (net.Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	last := uint32(math.MaxUint16)
+	if s.portRange != 0 {
+		last = min(last, s.portMin+s.portRange-1)
+	}
+	for port := s.portMin; port <= last; port++ {
+		listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, uint16(port)).String())
+		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
+			return listener, err
+		}
+	}
+	return nil, fmt.Errorf("no port from %d to %d is free on %v: raise %sport_range, or change port_min", s.portMin, last, ip, Prefix)
+}

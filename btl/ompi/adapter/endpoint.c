@@ -1,0 +1,125 @@
+/* Endpoints: made by add_procs, or when a peer calls first. */
+#include "xensock.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_progress.h"
+
+static opal_hash_table_t table; /* by process name */
+
+static uint64_t key(opal_process_name_t name)
+{
+    return (uint64_t) name.jobid << 32 | name.vpid;
+}
+
+void xs_endpoints_open(void)
+{
+    OBJ_CONSTRUCT(&table, opal_hash_table_t);
+    opal_hash_table_init(&table, 64);
+}
+
+void xs_endpoints_close(void)
+{
+    uint64_t name;
+    xs_endpoint *endpoint;
+    OPAL_HASH_TABLE_FOREACH(name, uint64, endpoint, &table) {
+        free(endpoint);
+    }
+    OBJ_DESTRUCT(&table);
+    xs.active = NULL;
+}
+
+/* Returns the one endpoint for a name, creating it if need be, and gives it the
+ * link of peer unless that is NULL. */
+static xs_endpoint *enter(opal_process_name_t name, const xs_peer *peer)
+{
+    void *found = NULL;
+    OPAL_THREAD_LOCK(&xs.lock);
+    if (opal_hash_table_get_value_uint64(&table, key(name), &found) != OPAL_SUCCESS) {
+        found = calloc(1, sizeof(xs_endpoint));
+        if (found == NULL || opal_hash_table_set_value_uint64(&table, key(name), found) != OPAL_SUCCESS) {
+            fputs("xensock: out of memory\n", stderr);
+            abort();
+        }
+    }
+    xs_endpoint *endpoint = found;
+    if (peer != NULL && endpoint->module == NULL) {
+        *endpoint = (xs_endpoint){
+            .port = peer->port, .module = &xs.modules[peer->module], .link = peer->link, .name = name};
+    }
+    OPAL_THREAD_UNLOCK(&xs.lock);
+    return endpoint;
+}
+
+static xs_endpoint *look_up(opal_proc_t *proc)
+{
+    void *found = NULL;
+    OPAL_THREAD_LOCK(&xs.lock);
+    opal_hash_table_get_value_uint64(&table, key(proc->proc_name), &found);
+    OPAL_THREAD_UNLOCK(&xs.lock);
+    if (found != NULL) {
+        return found;
+    }
+
+    /* A peer without a record is one that does not run xensock. */
+    int rc;
+    uint8_t *record = NULL;
+    size_t size = 0;
+    xs_peer peer = {0};
+    OPAL_MODEX_RECV(rc, &mca_btl_xensock_component.btl_version, &proc->proc_name, &record, &size);
+    bool known = rc == OPAL_SUCCESS &&
+                 xs_go_add_peer(record, size, proc->proc_name.vpid, opal_get_proc_hostname(proc), &peer);
+    free(record);
+    return enter(proc->proc_name, known ? &peer : NULL);
+}
+
+/* reachable is NULL when Open MPI adds one peer on first use. */
+int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
+                 opal_bitmap_t *reachable)
+{
+    for (size_t i = 0; i < count; i++) {
+        endpoints[i] = NULL;
+        if (key(procs[i]->proc_name) == key(OPAL_PROC_MY_NAME)) {
+            continue;
+        }
+        xs_endpoint *endpoint = look_up(procs[i]);
+        if (endpoint->module == btl) {
+            endpoints[i] = endpoint;
+            if (reachable != NULL) {
+                opal_bitmap_set_bit(reachable, (int) i);
+            }
+        }
+    }
+    return OPAL_SUCCESS;
+}
+
+int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints)
+{
+    return OPAL_SUCCESS;
+}
+
+void xs_activate_arrivals(void)
+{
+    for (xs_peer peer = {0}; xs_go_arrival(&peer);) {
+        xs_endpoint *endpoint = enter((opal_process_name_t){.jobid = peer.job, .vpid = peer.rank}, &peer);
+        endpoint->next_active = xs.active;
+        xs.active = endpoint;
+    }
+    /* Until a peer is added, Open MPI calls progress only one time in eight. */
+    opal_progress_register(xs_progress);
+}
+
+/* Open MPI 4.1 has no way to hand a BTL's error to the program. */
+void xs_fail(xs_endpoint *endpoint)
+{
+    /* If the peer crashed or called MPI_Abort, mpirun is about to end the job
+     * with that as the cause, which says more than ours. */
+    sleep(1);
+    if (xs.on_error != NULL) {
+        xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_FATAL, opal_proc_for_name(endpoint->name),
+                    "xensock: ending the job, as a link has failed");
+    }
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,99 @@
+/* Receiving, and the loop over all peers. */
+#include "xensock.h"
+
+#include <sched.h>
+
+/* The most messages taken from one peer before it is the next one's turn. */
+enum { BATCH = 32 };
+
+static inline void deliver(xs_endpoint *endpoint, uint8_t tag, const void *payload, size_t size)
+{
+    if (OPAL_UNLIKELY(xs.closing)) {
+        return;
+    }
+    if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || mca_btl_base_active_message_trigger[tag].cbfunc == NULL)) {
+        fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
+                "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
+        xs_fail(endpoint);
+    }
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
+    mca_btl_base_descriptor_t descriptor; /* callbacks read only these two fields */
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
+    handler->cbfunc(endpoint->module, tag, &descriptor, handler->cbdata);
+}
+
+/* For all but whole messages in a sound ring. */
+static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
+{
+    for (int count = 0; count < BATCH; count++) {
+        xs_incoming m = {0};
+        xs_status status = xs_go_recv(endpoint->link, &m);
+        if (status == XS_FAILED && !xs.closing) {
+            xs_fail(endpoint);
+        } else if (status != XS_DONE) {
+            return count;
+        }
+        deliver(endpoint, m.tag, m.payload, m.size);
+    }
+    xs_go_release(endpoint->link);
+    return BATCH;
+}
+
+static inline int receive(xs_endpoint *endpoint)
+{
+    struct xs_port *port = endpoint->port;
+    if (OPAL_UNLIKELY(!xs_gate_enter(&port->in))) {
+        return __atomic_load_n(&port->mail, __ATOMIC_RELAXED) ? receive_through_go(endpoint) : 0;
+    }
+    for (int count = 0; count < BATCH; count++) {
+        xs_record record;
+        xs_ring_result result = xs_reader_peek(&port->reader, &record);
+        if (result != XS_RING_OK || OPAL_UNLIKELY(record.flags != 0)) {
+            xs_gate_leave(&port->in);
+            return result == XS_RING_WAIT ? count : count + receive_through_go(endpoint);
+        }
+        deliver(endpoint, record.tag, record.payload, record.length);
+        xs_reader_advance(&port->reader, &record);
+    }
+    xs_gate_leave(&port->in);
+    return BATCH;
+}
+
+int xs_progress(void)
+{
+    /* Keeps out other threads, and a callback that calls progress. */
+    static volatile int32_t running;
+    if (OPAL_THREAD_SWAP_32(&running, 1) != 0) {
+        return 0;
+    }
+    if (OPAL_UNLIKELY(__atomic_load_n(&xs.signals->arrivals, __ATOMIC_RELAXED))) {
+        xs_activate_arrivals();
+    }
+    if (__atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED)) {
+        xs_go_poll();
+    }
+    int count = 0;
+    for (xs_endpoint *endpoint = xs.active; endpoint != NULL; endpoint = endpoint->next_active) {
+        count += receive(endpoint);
+        if (OPAL_UNLIKELY(__atomic_load_n(&endpoint->first, __ATOMIC_RELAXED) != NULL)) {
+            count += xs_flush(endpoint);
+        }
+    }
+    __atomic_store_n(&running, 0, __ATOMIC_RELEASE);
+    return count;
+}
+
+/* Sends whose requests were freed may still be queued at the end. What arrives
+ * meanwhile is dropped, so that two ranks cannot wait for each other's room. */
+void xs_finish_sends(void)
+{
+    for (bool queued = true; queued; sched_yield()) {
+        xs_progress();
+        queued = false;
+        for (xs_endpoint *endpoint = xs.active; endpoint != NULL; endpoint = endpoint->next_active) {
+            queued = queued || endpoint->first != NULL;
+        }
+    }
+}

@@ -1,0 +1,94 @@
+/* The Open MPI adapter. It implements the BTL interface, and writes and polls
+ * rings; for everything else it calls Go (../bridge.h).
+ *
+ * Under MPI_THREAD_MULTIPLE one thread at a time runs progress, and xs.lock
+ * guards sending and the endpoint table. No callback is made with it held. */
+#ifndef XENSOCK_H
+#define XENSOCK_H
+
+#include "opal_config.h"
+
+#include "opal/class/opal_free_list.h"
+#include "opal/class/opal_hash_table.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/threads/mutex.h"
+#include "opal/util/proc.h"
+
+#include "internal/link/port.h"
+#include "xensock_go.h"
+
+#if BTL_VERSION != 310
+#error "xensock needs the headers of Open MPI 4.1"
+#endif
+
+/* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
+ * is one, is the user's. */
+typedef struct xs_frag {
+    mca_btl_base_descriptor_t base;
+    mca_btl_base_segment_t segments[2];
+    opal_free_list_t *pool;
+    struct xs_frag *next; /* in the endpoint's queue */
+    xs_outgoing message;
+    _Alignas(16) unsigned char buffer[];
+} xs_frag;
+
+/* An endpoint lasts until the component closes, whatever del_procs says: the
+ * peer may still be sending. */
+typedef struct mca_btl_base_endpoint_t {
+    struct xs_port *port;
+    xs_frag *first, *last; /* sends that wait for room */
+    struct mca_btl_base_endpoint_t *next_active;
+    mca_btl_base_module_t *module; /* NULL if xensock cannot reach the peer */
+    uintptr_t link;
+    opal_process_name_t name;
+} xs_endpoint;
+
+extern struct xs_state {
+    xs_endpoint *active; /* those whose links have begun; progress owns the list */
+    struct xs_signals *signals;
+    opal_mutex_t lock;
+    mca_btl_base_module_t modules[XS_MODULES];
+    mca_btl_base_module_error_cb_fn_t on_error;
+    bool closing; /* the PML is gone, and takes no more callbacks */
+} xs;
+
+__attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
+
+/* guard.c */
+bool xs_built_for_this_open_mpi(void);
+bool xs_asked_for(void);
+int xs_check_pml(void);
+
+/* endpoint.c */
+void xs_endpoints_open(void);
+void xs_endpoints_close(void);
+void xs_activate_arrivals(void);
+void xs_fail(xs_endpoint *endpoint) __attribute__((noreturn, cold));
+int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
+                 opal_bitmap_t *reachable);
+int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
+
+/* frag.c */
+void xs_frags_open(const xs_settings *settings);
+void xs_frags_close(void);
+mca_btl_base_descriptor_t *xs_alloc(mca_btl_base_module_t *btl, xs_endpoint *endpoint, uint8_t order, size_t size,
+                                    uint32_t flags);
+int xs_free(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descriptor);
+mca_btl_base_descriptor_t *xs_prepare_src(mca_btl_base_module_t *btl, xs_endpoint *endpoint,
+                                          opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
+                                          uint32_t flags);
+size_t xs_pack(opal_convertor_t *convertor, void *to, size_t size);
+
+/* send.c */
+int xs_send(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor,
+            mca_btl_base_tag_t tag);
+int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
+             size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+             mca_btl_base_descriptor_t **descriptor);
+int xs_flush(xs_endpoint *endpoint);
+
+/* progress.c */
+int xs_progress(void);
+void xs_finish_sends(void);
+
+#endif

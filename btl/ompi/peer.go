@@ -1,0 +1,117 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/cgo"
+	"sync"
+	"unsafe"
+
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/modex"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// A peer is a link as C holds it.
+type peer struct {
+	link    *link.Link
+	handle  cgo.Handle
+	payload runtime.Pinner // holds the message that C is reading
+	told    sync.Once
+}
+
+var peers = struct {
+	sync.Mutex
+	byLink map[*link.Link]*peer
+}{byLink: map[*link.Link]*peer{}}
+
+func describe(l *link.Link) C.xs_peer {
+	peers.Lock()
+	defer peers.Unlock()
+	p := peers.byLink[l]
+	if p == nil {
+		p = &peer{link: l}
+		p.handle = cgo.NewHandle(p)
+		peers.byLink[l] = p
+		pinned.Pin(l.Port())
+	}
+	record := l.Peer()
+	return C.xs_peer{
+		link: C.uintptr_t(p.handle), port: unsafe.Pointer(l.Port()), module: modules[component.Module(record)],
+		job: C.uint32_t(record.Process.Job), rank: C.uint32_t(record.Process.Rank),
+	}
+}
+
+func lookUp(handle C.uintptr_t) *peer { return cgo.Handle(handle).Value().(*peer) }
+
+func bytes(p unsafe.Pointer, size C.size_t) []byte { return unsafe.Slice((*byte)(p), size) }
+
+func (p *peer) status(err error) C.xs_status {
+	switch {
+	case err == nil:
+		return C.XS_DONE
+	case errors.Is(err, link.ErrNotReady):
+		return C.XS_WAIT
+	case errors.Is(err, link.ErrClosed):
+		return C.XS_CLOSED
+	}
+	p.told.Do(func() { component.Say(err.Error()) })
+	return C.XS_FAILED
+}
+
+func (p *peer) release() {
+	p.payload.Unpin()
+	p.link.Release()
+}
+
+//export xs_go_add_peer
+func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, rank C.uint32_t, host *C.char, out *C.xs_peer) C.bool {
+	record, err := modex.Unpack(bytes(packed, size), fmt.Sprintf("rank %d on %s", rank, C.GoString(host)))
+	if err == nil {
+		*out = describe(component.Node().Link(record))
+	}
+	return succeeded(err)
+}
+
+//export xs_go_arrival
+func xs_go_arrival(out *C.xs_peer) C.bool {
+	l := component.Node().Arrival()
+	if l != nil {
+		*out = describe(l)
+	}
+	return l != nil
+}
+
+//export xs_go_poll
+func xs_go_poll() { component.Node().Poll() }
+
+//export xs_go_send
+func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing) C.xs_status {
+	p := lookUp(handle)
+	m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(out.sent)}
+	err := p.link.TrySend(&m)
+	out.sent = C.size_t(m.Sent)
+	return p.status(err)
+}
+
+// xs_go_recv releases the last message and returns the next.
+//
+//export xs_go_recv
+func xs_go_recv(handle C.uintptr_t, in *C.xs_incoming) C.xs_status {
+	p := lookUp(handle)
+	p.payload.Unpin()
+	m, err := p.link.TryRecv()
+	if err == nil {
+		payload := unsafe.Pointer(unsafe.SliceData(m.Payload))
+		p.payload.Pin(payload)
+		*in = C.xs_incoming{payload: payload, size: C.size_t(len(m.Payload)), tag: C.uint8_t(m.Tag)}
+	}
+	return p.status(err)
+}
+
+//export xs_go_release
+func xs_go_release(handle C.uintptr_t) { lookUp(handle).release() }

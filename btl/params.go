@@ -1,0 +1,124 @@
+package btl
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// Prefix goes before a parameter's name on Open MPI's command line.
+const Prefix = "btl_xensock_"
+
+// Settings are the parameters' checked values. They come from ParseSettings.
+type Settings struct {
+	// The limits on a message's pieces, which the layer above applies.
+	EagerLimit, RndvEagerLimit, MaxSendSize int
+
+	backends             []grant.Kind
+	region               string
+	ringSize             int
+	flags, exclusivity   uint32
+	ifInclude, ifExclude []selector
+	portMin, portRange   uint32
+	peerTimeout          time.Duration
+	requireShm, report   bool
+}
+
+// A Parameter is one MCA parameter.
+type Parameter struct {
+	Name, Default, Help string
+
+	set func(*Settings, string) error
+}
+
+// minFragment holds ob1's longest header and the longest basic datatype.
+const minFragment = 128
+
+var parameters = []Parameter{
+	{"backends", "local,region", "Ways to share memory, with commas: local (within one guest), region (between guests); or none, for TCP only",
+		func(s *Settings, v string) error { return parseBackends(&s.backends, v) }},
+	{"region", "", "File or device that holds the region; if empty, the guest's ivshmem device",
+		func(s *Settings, v string) error { s.region = v; return nil }},
+	{"ring_size", "256k", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",
+		func(s *Settings, v string) error { return parseRingSize(&s.ringSize, v) }},
+	{"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M",
+		func(s *Settings, v string) error { return parseSize(&s.EagerLimit, v, minFragment, link.MaxMessage) }},
+	{"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M",
+		func(s *Settings, v string) error { return parseSize(&s.RndvEagerLimit, v, 0, link.MaxMessage) }},
+	{"max_send_size", "32k", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M",
+		func(s *Settings, v string) error { return parseSize(&s.MaxSendSize, v, minFragment, link.MaxMessage) }},
+	{"flags", "1", "Operations allowed, as a sum or by name: send=1 (required), put=2, get=4; xensock uses only send",
+		func(s *Settings, v string) error { return parseFlags(&s.flags, v) }},
+	{"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50",
+		func(s *Settings, v string) error { return parseNumber(&s.exclusivity, v, math.MaxUint32) }},
+	{"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if empty, on all",
+		func(s *Settings, v string) error { return parseSelectors(&s.ifInclude, v) }},
+	{"if_exclude", "", "Do not listen on these interfaces or networks, with commas; not together with if_include",
+		func(s *Settings, v string) error { return parseSelectors(&s.ifExclude, v) }},
+	{"port_min", "0", "Lowest TCP port to listen on; 0 lets the kernel choose",
+		func(s *Settings, v string) error { return parseNumber(&s.portMin, v, math.MaxUint16) }},
+	{"port_range", "0", "Number of ports from port_min on, at least one for each rank in a guest; 0 is all up to 65535",
+		func(s *Settings, v string) error { return parseNumber(&s.portRange, v, math.MaxUint16) }},
+	{"peer_timeout", "120", "Seconds (or a time such as 5m) for which a peer's guest may be silent before the job is ended; 0 is for ever",
+		func(s *Settings, v string) error { return parseTimeout(&s.peerTimeout, v) }},
+	{"require_shm", "false", "End the job instead of using xensock's TCP path to a peer",
+		func(s *Settings, v string) error { return parseBool(&s.requireShm, v) }},
+	{"report", "false", "In MPI_Finalize, each rank prints its peers, their domain IDs, the path, why, and the bytes on each path",
+		func(s *Settings, v string) error { return parseBool(&s.report, v) }},
+}
+
+// Parameters lists all parameters.
+func Parameters() []Parameter { return slices.Clone(parameters) }
+
+// ParseSettings checks values, given by name without Prefix. A parameter that is
+// missing or empty has its default.
+func ParseSettings(values map[string]string) (Settings, error) {
+	var s Settings
+	var names []string
+	for _, p := range parameters {
+		names = append(names, p.Name)
+		value := strings.TrimSpace(values[p.Name])
+		if value == "" {
+			value = p.Default
+		}
+		if err := p.set(&s, value); err != nil {
+			return Settings{}, fmt.Errorf("%s%s: %w", Prefix, p.Name, err)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if !slices.Contains(names, name) {
+			return Settings{}, fmt.Errorf("%s%s: no such parameter; there are %s", Prefix, name, strings.Join(names, ", "))
+		}
+	}
+	switch {
+	case len(s.ifInclude) > 0 && len(s.ifExclude) > 0:
+		return Settings{}, errors.New(Prefix + "if_include and if_exclude are both set: set only one")
+	case s.portRange != 0 && s.portMin == 0:
+		return Settings{}, errors.New(Prefix + "port_range counts from port_min: set that too")
+	case s.requireShm && len(s.backends) == 0:
+		return Settings{}, errors.New(Prefix + "require_shm is set, but backends is none: change one")
+	}
+	return s, nil
+}
+
+func parseRingSize(size *int, text string) error {
+	if err := parseSize(size, text, link.MinRingSize, ringbuf.MaxSize); err != nil {
+		return err
+	}
+	if ringbuf.CheckSize(*size) != nil {
+		below := link.MinRingSize
+		for 2*below < *size {
+			below *= 2
+		}
+		return fmt.Errorf("%s is not a power of two: use %dk or %dk", text, below>>10, below>>9)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package btl
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/bytesize"
+)
+
+// Open MPI's numbers for a BTL's operations.
+const (
+	flagSend = 1 << iota
+	flagPut
+	flagGet
+)
+
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func parseSize(size *int, text string, least, most int64) error {
+	n, err := bytesize.Parse(text)
+	if err != nil {
+		return err
+	} else if n < least || n > most {
+		return fmt.Errorf("%s is out of range: use a size from %s to %s", text, bytesize.Format(least), bytesize.Format(most))
+	}
+	*size = int(n)
+	return nil
+}
+
+func parseNumber(number *uint32, text string, most uint64) error {
+	n, err := strconv.ParseUint(text, 10, 32)
+	if err != nil || n > most {
+		return fmt.Errorf("%q is not a whole number from 0 to %d", text, most)
+	}
+	*number = uint32(n)
+	return nil
+}
+
+// parseBool takes the words that Open MPI's own parameters take.
+func parseBool(b *bool, text string) error {
+	switch strings.ToLower(text) {
+	case "1", "t", "true", "y", "yes", "enabled":
+		*b = true
+	case "0", "f", "false", "n", "no", "disabled":
+		*b = false
+	default:
+		return fmt.Errorf("%q is neither true nor false: use 1, true or yes, or 0, false or no", text)
+	}
+	return nil
+}
+
+func parseTimeout(timeout *time.Duration, text string) error {
+	d, err := time.ParseDuration(text)
+	if strings.Trim(text, "0123456789.") == "" {
+		d, err = time.ParseDuration(text + "s")
+	}
+	if err != nil || d != 0 && d < time.Second {
+		return fmt.Errorf("%q is not a time of a second or more: use seconds (120), a time with a unit (90s, 5m), or 0 for no limit", text)
+	}
+	*timeout = d
+	return nil
+}
+
+func parseFlags(flags *uint32, text string) error {
+	names := map[string]uint64{"send": flagSend, "put": flagPut, "get": flagGet}
+	var sum uint64
+	for _, word := range splitList(strings.ToLower(text)) {
+		n, err := strconv.ParseUint(word, 0, 32)
+		if err != nil {
+			n = names[word]
+		}
+		if n == 0 || n > flagSend|flagPut|flagGet {
+			sum = 0
+			break
+		}
+		sum |= n
+	}
+	if sum&flagSend == 0 {
+		return fmt.Errorf("%q is not valid: use send (1), alone or with put (2) and get (4), by name with commas or as a sum: 1, 3, 5 or 7", text)
+	}
+	*flags = uint32(sum)
+	return nil
+}
+
+func parseBackends(kinds *[]grant.Kind, text string) error {
+	words := splitList(strings.ToLower(text))
+	if slices.Equal(words, []string{"none"}) {
+		return nil
+	}
+	for _, kind := range []grant.Kind{grant.Local, grant.Region} {
+		if slices.Contains(words, kind.String()) {
+			*kinds = append(*kinds, kind)
+			words = slices.DeleteFunc(words, func(word string) bool { return word == kind.String() })
+		}
+	}
+	if len(words) > 0 || len(*kinds) == 0 {
+		return fmt.Errorf("%q is not valid: use local, region, both with a comma, or none", text)
+	}
+	return nil
+}
