@@ -25,6 +25,7 @@ type Kind uint8
 const (
 	Local  Kind = 1 // a sealed memfd, between processes of one kernel
 	Region Kind = 2 // an allocator over memory that the hypervisor shares
+	Xen    Kind = 3 // grant tables, between two domains
 )
 
 func (k Kind) String() string {
@@ -33,6 +34,8 @@ func (k Kind) String() string {
 		return "local"
 	case Region:
 		return "region"
+	case Xen:
+		return "xen"
 	}
 	return fmt.Sprintf("back end %d", uint8(k))
 }
@@ -48,7 +51,8 @@ const NoDomain DomainID = 1<<32 - 1
 type Identity struct {
 	Kind Kind
 	// Scope names the memory that the back end reaches: one kernel, or one
-	// region. Sharing is worth a try only where Kind and Scope are equal.
+	// region. Sharing is worth a try only where Kind and Scope are equal. A Xen
+	// guest cannot tell which host it is on, so its Scope is zero.
 	Scope  [16]byte
 	Domain DomainID
 }
@@ -86,7 +90,34 @@ type Backend interface {
 	Close() error
 }
 
+// A Notifier is a Backend that carries events between the two ends as well.
+type Notifier interface {
+	// Join connects one offer to a peer with one from it. Call it only after the
+	// random value has proved the peer's pages: on another host, the same ticket
+	// may name a stranger's event channel. Both ends join, and may then Wake.
+	//
+	// gone is called once, from another goroutine, if the peer's process or guest
+	// dies with its pages open. A peer that closes them is not gone.
+	Join(own, peer Pages, gone func(error)) (Events, error)
+}
+
+// Events are the wake-ups between two ends. Close them before the pages.
+type Events interface {
+	// Wake makes the peer's current or next Wait return.
+	Wake()
+	// Wait sleeps until the peer has called Wake since the last Wait, or until
+	// Interrupt or Close. It may also return for no reason. It is for one
+	// goroutine at a time.
+	Wait()
+	// Interrupt makes this end's current or next Wait return.
+	Interrupt()
+	Close() error
+}
+
 var (
+	// ErrElsewhere means that a ticket names nothing here, as when the peer is on
+	// another host.
+	ErrElsewhere = errors.New("the peer is on another host")
 	// ErrNoSpace means that pages have run out. A smaller offer may succeed.
 	ErrNoSpace = errors.New("out of shared pages")
 	// ErrAbsent means that the machine has no device for a back end.
