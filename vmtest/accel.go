@@ -72,6 +72,7 @@ func chooseAccel(ctx context.Context, cfg Config, img *image, cacheDir string) (
 		trial := cfg
 		trial.Guests, trial.Hosts, trial.CPUs, trial.Memory = 1, 1, 1, minMemory
 		trial.ExtraDevices, trial.Accel, trial.BootTimeout = nil, KVM, trialTimeout
+		trial.Hypervisor = QEMU // dom0's initramfs suits a plain guest too
 		c := &Cluster{cfg: trial, image: img}
 		defer c.closeMachines()
 		return c.start(ctx)

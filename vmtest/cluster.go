@@ -1,10 +1,11 @@
-// Package vmtest boots real QEMU guests that share memory, for tests and for
-// the xsvm command.
+// Package vmtest boots real QEMU or Xen guests that share memory, for tests and
+// for the xsvm command.
 //
 // Guests see the host's files at the same paths, so they run the host's own
 // programs with no disk image. They are joined by a private network, and those
-// on one simulated host share an ivshmem device. None of it needs root or the
-// host's network. It is no sandbox: a guest can read whatever its user can.
+// on one simulated host share an ivshmem device or a Xen hypervisor. None of it
+// needs root or the host's network. It is no sandbox: a guest can read whatever
+// its user can.
 //
 // Everything that a cluster is made of is a file descriptor or a child that
 // dies with its parent, so even a killed process leaves nothing behind.
@@ -17,6 +18,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -32,7 +34,8 @@ type Cluster struct {
 
 	cfg     Config // resolved, and Accel is not Auto
 	image   *image
-	regions []*os.File // by host
+	regions []*os.File // by host, for QEMU
+	dom0s   []*Guest   // by host, for Xen
 	network *network
 	closing sync.Once
 }
@@ -40,7 +43,7 @@ type Cluster struct {
 // Boot starts the guests and waits until each can run commands. ctx limits only
 // the boot; the guests then run until Close.
 //
-// The first call on a machine downloads a kernel, and tries KVM.
+// The first call on a machine downloads a kernel and perhaps Xen, and tries KVM.
 func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
 	if runtime.GOARCH != "amd64" {
 		return nil, fmt.Errorf("guests are x86-64 and run the host's own programs, so they need an x86-64 host, not %s", runtime.GOARCH)
@@ -65,6 +68,9 @@ func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
 	how := "KVM"
 	if cfg.Accel == TCG {
 		how = "emulation (tcg)"
+	}
+	if cfg.Hypervisor == Xen {
+		how = "Xen on " + how
 	}
 	cfg.progress("booting %s with %s", layout(cfg), how)
 	began := time.Now()
@@ -93,27 +99,45 @@ func layout(cfg Config) string {
 
 // start makes the machines and boots them. Even if it fails, they need closing.
 func (c *Cluster) start(ctx context.Context) (err error) {
-	for range c.cfg.Hosts {
-		region, err := memoryFile("xsvm-region")
-		if err != nil {
-			return err
-		}
-		c.regions = append(c.regions, region)
-		if err := region.Truncate(c.cfg.RegionSize); err != nil {
+	for host := range c.cfg.Hosts {
+		if c.cfg.Hypervisor == Xen {
+			c.dom0s = append(c.dom0s, newDom0(c, host))
+		} else if err := c.addRegion(); err != nil {
 			return err
 		}
 	}
-	if c.network, err = newNetwork(c.cfg.Guests); err != nil {
+	var cables []int
+	for i := range c.cfg.Guests {
+		g := newGuest(c, i)
+		c.Guests, cables = append(c.Guests, g), append(cables, g.cable)
+	}
+	if c.network, err = newNetwork(cables); err != nil {
 		return err
 	}
-	for i := range c.cfg.Guests {
-		c.Guests = append(c.Guests, newGuest(c, i))
+	if err := bootAll(ctx, c.dom0s); err != nil {
+		return err
 	}
+	if len(c.dom0s) > 0 {
+		c.cfg.progress("Xen is up; creating the guests")
+	}
+	return bootAll(ctx, c.Guests)
+}
 
+func (c *Cluster) addRegion() error {
+	region, err := memoryFile("xsvm-region")
+	if err != nil {
+		return err
+	}
+	c.regions = append(c.regions, region)
+	return region.Truncate(c.cfg.RegionSize)
+}
+
+// bootAll boots guests side by side, and gives up on all when one fails.
+func bootAll(ctx context.Context, guests []*Guest) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var wg sync.WaitGroup
-	for _, g := range c.Guests {
+	for _, g := range guests {
 		wg.Go(func() {
 			if err := g.boot(ctx); err != nil {
 				fail(err)
@@ -130,8 +154,14 @@ func (c *Cluster) Accel() Accel { return c.cfg.Accel }
 // RegionPath returns a path by which this user's processes on the real host can
 // open the region of a simulated host, counting from 0, until Close. The region
 // is all zeros at first. It is a file in memory that no directory holds, so the
-// path can be opened but not resolved, renamed or removed.
-func (c *Cluster) RegionPath(host int) string { return procPath(c.regions[host]) }
+// path can be opened but not resolved, renamed or removed. Xen hosts have no
+// region, and their path is empty.
+func (c *Cluster) RegionPath(host int) string {
+	if c.cfg.Hypervisor == Xen {
+		return ""
+	}
+	return procPath(c.regions[host])
+}
 
 // Close kills the guests and frees all that they used. Commands that are still
 // running fail with ErrGuestDown. Close may be called more than once.
@@ -143,7 +173,8 @@ func (c *Cluster) Close() {
 }
 
 func (c *Cluster) closeMachines() {
-	for _, g := range c.Guests {
+	// A host takes its domains with it, far sooner than xl would destroy them.
+	for _, g := range slices.Concat(c.dom0s, c.Guests) {
 		g.retire()
 	}
 	if c.network != nil {

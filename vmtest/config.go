@@ -36,6 +36,12 @@ const (
 
 // Config describes a cluster. The zero value is two guests on one host.
 type Config struct {
+	// Hypervisor is what the guests run on.
+	Hypervisor Hypervisor
+	// GuestType is the type of every guest. It is for Xen only.
+	GuestType GuestType
+	// XenArgs are added to Xen's command line, and override what is there.
+	XenArgs []string
 	// Guests is the number of guests, which are called vm1, vm2 and so on.
 	Guests int
 	// Hosts is the number of simulated hosts. Guests fill them in blocks:
@@ -45,10 +51,11 @@ type Config struct {
 	CPUs   int
 	Memory int64
 	// RegionSize is the size in bytes of each host's region, a power of two.
+	// Xen guests have no region.
 	RegionSize int64
 	// ExtraDevices are files to attach to every guest as further ivshmem
 	// devices, in order, at lower PCI addresses than the region. The size of
-	// each must be a power of two.
+	// each must be a power of two. They are for QEMU only.
 	ExtraDevices []string
 	// Accel chooses between KVM and emulation.
 	Accel Accel
@@ -106,6 +113,14 @@ func (c Config) checkShape() error {
 		return fmt.Errorf("%d extra devices do not fit on the PCI bus: attach at most %d", len(c.ExtraDevices), maxExtraDevices)
 	case c.Accel > TCG:
 		return fmt.Errorf("unknown accelerator %v: use Auto, KVM or TCG", c.Accel)
+	case c.Hypervisor > Xen:
+		return fmt.Errorf("unknown hypervisor %v: use QEMU or Xen", c.Hypervisor)
+	case c.GuestType > PVH:
+		return fmt.Errorf("unknown guest type %v: use PV or PVH", c.GuestType)
+	case c.Hypervisor != Xen && (c.GuestType != PV || len(c.XenArgs) > 0):
+		return errors.New("only Xen takes a guest type or a command line: choose it as the hypervisor")
+	case c.Hypervisor == Xen && len(c.ExtraDevices) > 0:
+		return errors.New("ivshmem devices cannot be attached to Xen guests: choose QEMU as the hypervisor")
 	}
 	if err := checkDeviceSize(c.RegionSize); err != nil {
 		return fmt.Errorf("region size: %w", err)
@@ -184,6 +199,22 @@ func (c Config) hostOf(guest int) int {
 		return guest / (size + 1)
 	}
 	return (guest - larger) / size
+}
+
+// guestsOn counts the guests of a host.
+func (c Config) guestsOn(host int) int {
+	if host < c.Guests%c.Hosts {
+		return c.Guests/c.Hosts + 1
+	}
+	return c.Guests / c.Hosts
+}
+
+// placeOf numbers the guests of each host from 0.
+func (c Config) placeOf(guest int) int {
+	for host := range c.hostOf(guest) {
+		guest -= c.guestsOn(host)
+	}
+	return guest
 }
 
 func (c Config) progress(format string, args ...any) {

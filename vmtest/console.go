@@ -22,6 +22,12 @@ func (c *console) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (c *console) replace(text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.text = []byte(text)
+}
+
 func (c *console) String() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()

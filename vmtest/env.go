@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/vmtest/internal/xen"
 )
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -43,6 +44,26 @@ func guestEnv(cfg Config) []string {
 		env = append(env, "OMPI_MCA_mca_base_component_path="+components+":SYSTEM_DEFAULT")
 	}
 	return append(env, cfg.Env...)
+}
+
+// xenEnv is added to guestEnv in a Xen domain.
+func xenEnv(role wire.Role, x xen.Xen, env []string) []string {
+	value := func(name string) string {
+		for _, setting := range slices.Backward(env) {
+			if v, ok := strings.CutPrefix(setting, name+"="); ok {
+				return v
+			}
+		}
+		return ""
+	}
+	if role == wire.DomU {
+		return []string{"PATH=" + value("PATH") + ":" + x.Tools}
+	}
+	return []string{
+		// These come first, in case the host has another version of Xen.
+		"PATH=" + x.Tools + ":" + value("PATH"),
+		"LD_LIBRARY_PATH=" + strings.TrimSuffix(x.Libraries+":"+value("LD_LIBRARY_PATH"), ":"),
+	}
 }
 
 // guestPath adds the system directories because commands run as root.

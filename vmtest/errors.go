@@ -30,14 +30,19 @@ type BootError struct {
 	Guest   string
 	Err     error
 	Console string // as from Guest.Console
+	// HostConsole is the console of Xen and dom0, if this is a Xen guest.
+	HostConsole string
 }
 
 func (e *BootError) Error() string {
-	text := strings.TrimSpace(e.Console)
-	if text == "" {
-		return fmt.Sprintf("%s did not boot: %v; its console is empty", e.Guest, e.Err)
+	text := fmt.Sprintf("%s did not boot: %v; its console is empty", e.Guest, e.Err)
+	if console := strings.TrimSpace(e.Console); console != "" {
+		text = fmt.Sprintf("%s did not boot: %v; its console follows\n%s", e.Guest, e.Err, console)
 	}
-	return fmt.Sprintf("%s did not boot: %v; its console follows\n%s", e.Guest, e.Err, text)
+	if console := strings.TrimSpace(e.HostConsole); console != "" {
+		text += "\nThe console of its host follows\n" + console
+	}
+	return text
 }
 
 func (e *BootError) Unwrap() error { return e.Err }

@@ -16,7 +16,8 @@ import (
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
-// Guest is one virtual machine. Its fields do not change.
+// Guest is one virtual machine. Its fields do not change, except for Domain
+// during Restart.
 //
 //	booting ---> running <--Pause, Resume--> paused
 //	   ^            |                          |
@@ -26,30 +27,43 @@ import (
 type Guest struct {
 	// Name is the guest's host name, by which all guests can reach it.
 	Name string
-	// UUID is what the guest reads in /sys/class/dmi/id/product_uuid.
+	// UUID is what the guest reads in /sys/class/dmi/id/product_uuid, or under
+	// Xen in /sys/hypervisor/uuid.
 	UUID string
 	// Host is the guest's simulated host, counting from 0.
 	Host int
+	// Domain is the guest's Xen domain ID, counting from 1 on each host. It is
+	// 0 under QEMU.
+	Domain uint16
 	// IPv4 and IPv6 are the addresses of eth0.
 	IPv4, IPv6 netip.Addr
 
 	cluster *Cluster
-	index   int
+	role    wire.Role
+	index   int // in Cluster.Guests, unless this is a dom0
+	node    wire.Node
+	cable   int // in the network
 	console console
+	created chan struct{} // closed once a Xen guest has had its first domain
 
 	mu      sync.Mutex
-	process *process       // the latest, which may have exited
-	session *yamux.Session // with process's agent; nil until that has booted
+	machine machine        // the latest, which may have exited
+	session *yamux.Session // with machine's agent; nil until that has booted
 	retired bool
 }
 
 func newGuest(c *Cluster, index int) *Guest {
 	node := nodeAt(index)
-	return &Guest{
+	g := &Guest{
 		Name: node.Name, UUID: newUUID(), Host: c.cfg.hostOf(index),
 		IPv4: node.IPv4.Addr(), IPv6: node.IPv6.Addr(),
-		cluster: c, index: index,
+		cluster: c, index: index, node: node, cable: index,
 	}
+	if c.cfg.Hypervisor == Xen {
+		g.role, g.Domain, g.cable = wire.DomU, uint16(c.cfg.placeOf(index)+1), g.Host
+		g.created = make(chan struct{})
+	}
+	return g
 }
 
 func newUUID() string {
@@ -61,104 +75,137 @@ func newUUID() string {
 }
 
 func (g *Guest) boot(ctx context.Context) error {
-	p, err := g.launch()
+	m, err := g.newMachine()
 	if err != nil {
 		return err
 	}
-	cfg := g.cluster.cfg
-	setup := wire.Setup{Self: nodeAt(g.index), Dir: cfg.Dir, Modules: g.cluster.image.kernel.Modules, Env: guestEnv(cfg)}
-	for i := range cfg.Guests {
-		setup.Nodes = append(setup.Nodes, nodeAt(i))
-	}
-
-	limited, cancel := context.WithTimeout(ctx, cfg.BootTimeout)
+	timeout := g.cluster.cfg.BootTimeout
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	spare := context.AfterFunc(limited, p.kill)
-	session, err := wire.Connect(p.agent, setup)
+	spare := context.AfterFunc(limited, m.kill)
+	var session *yamux.Session
+	line, err := m.powerOn(limited)
+	if err == nil {
+		session, err = wire.Connect(line, g.setup())
+	}
 	spared := spare()
 	if err == nil && spared {
+		// This notices a Xen guest that crashes while it runs no command.
+		go func() {
+			<-session.CloseChan()
+			m.kill()
+		}()
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.process == p {
+		if g.machine == m {
 			g.session = session
 		}
 		return nil
 	}
 
-	p.kill() // which also completes the console
+	m.kill() // which also completes the console
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case !spared:
-		err = fmt.Errorf("%w after %v", errNoAnswer, cfg.BootTimeout)
+		err = fmt.Errorf("%w after %v", errNoAnswer, timeout)
 	case errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.ECONNRESET):
-		err = errors.New("QEMU exited")
+		err = errors.New("it stopped")
 	}
-	return &BootError{Guest: g.Name, Err: err, Console: g.Console()}
+	failure := &BootError{Guest: g.Name, Err: err, Console: g.Console()}
+	if g.role == wire.DomU {
+		failure.HostConsole = g.cluster.Dom0(g.Host).Console()
+	}
+	return failure
 }
 
-func (g *Guest) launch() (*process, error) {
+func (g *Guest) setup() wire.Setup {
+	cfg, img := g.cluster.cfg, g.cluster.image
+	setup := wire.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg)}
+	if g.role != wire.QEMUGuest {
+		setup.Env = append(setup.Env, xenEnv(g.role, img.xen, setup.Env)...)
+	}
+	for i := range cfg.Guests {
+		setup.Nodes = append(setup.Nodes, nodeAt(i))
+	}
+	return setup
+}
+
+func (g *Guest) newMachine() (machine, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.retired {
 		return nil, fmt.Errorf("%s: %w for good: the cluster is closed", g.Name, ErrGuestDown)
 	}
-	if g.process != nil && g.process.alive() {
+	if g.machine != nil && g.machine.alive() {
 		return nil, fmt.Errorf("%s is still running: call Kill before Restart", g.Name)
+	}
+	if g.role == wire.DomU {
+		g.machine, g.session = newDomain(g), nil
+		return g.machine, nil
 	}
 	p, err := startQEMU(g, &g.console)
 	if err != nil {
 		return nil, fmt.Errorf("starting QEMU for %s: %w", g.Name, err)
 	}
-	g.process, g.session = p, nil
+	g.machine, g.session = p, nil
 	return p, nil
 }
 
 // up returns the parts of a guest that is running or paused.
-func (g *Guest) up() (*process, *yamux.Session, error) {
+func (g *Guest) up() (machine, *yamux.Session, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.session == nil || !g.process.alive() {
+	if g.session == nil || !g.machine.alive() {
 		return nil, nil, fmt.Errorf("%s: %w", g.Name, ErrGuestDown)
 	}
-	return g.process, g.session, nil
+	return g.machine, g.session, nil
 }
 
-// Kill pulls the plug, with SIGKILL, and returns once QEMU is gone. Nothing in
-// the guest gets to clean up, and other guests are not told.
+// Kill pulls the plug, with SIGKILL to QEMU or with xl destroy, and returns once
+// that is done. Nothing in the guest gets to clean up, and other guests are not
+// told.
 func (g *Guest) Kill() {
 	g.mu.Lock()
-	p := g.process
+	m := g.machine
 	g.mu.Unlock()
-	if p != nil {
-		p.kill()
+	if m != nil {
+		m.kill()
 	}
 }
 
 // Restart boots a guest that is down, with the same UUID, addresses and region.
-// Its private files are gone, and its kernel has a new boot ID.
+// Its private files are gone, its kernel has a new boot ID, and under Xen it is
+// a new domain with the host's next ID.
 func (g *Guest) Restart(ctx context.Context) error { return g.boot(ctx) }
 
-// Pause stops the guest's CPUs and clocks. Its commands wait until Resume.
-func (g *Guest) Pause() error { return g.control("stop") }
+// Pause stops the guest's CPUs, and under QEMU its clocks too. Under Xen it is
+// xl pause. The guest's commands wait until Resume.
+func (g *Guest) Pause() error { return g.control(machine.pause) }
 
 // Resume undoes Pause.
-func (g *Guest) Resume() error { return g.control("cont") }
+func (g *Guest) Resume() error { return g.control(machine.resume) }
 
-func (g *Guest) control(command string) error {
-	p, _, err := g.up()
+func (g *Guest) control(action func(machine) error) error {
+	m, _, err := g.up()
 	if err != nil {
 		return err
 	}
-	if err := p.monitor.execute(command); err != nil {
-		return fmt.Errorf("%s: QEMU's monitor: %w", g.Name, err)
+	if err := action(m); err != nil {
+		return fmt.Errorf("%s: %w", g.Name, err)
 	}
 	return nil
 }
 
-// Console returns the latest output of the guest's serial port and of QEMU
-// itself, across restarts. The kernel prints only errors there.
-func (g *Guest) Console() string { return g.console.String() }
+// Console returns the latest output of the guest's console, and of its QEMU if
+// it has its own, across restarts. The kernel prints only errors there. A Xen
+// guest's console is kept in dom0, so ask for it before Close.
+func (g *Guest) Console() string {
+	if g.role == wire.DomU {
+		g.fetchConsole()
+	}
+	return g.console.String()
+}
 
 func (g *Guest) retire() {
 	g.mu.Lock()

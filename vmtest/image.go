@@ -1,13 +1,13 @@
 package vmtest
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"debug/elf"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -15,22 +15,34 @@ import (
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/tool"
 	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/vmtest/internal/xen"
 )
 
 var (
 	qemuTool    = tool.Tool{Name: "qemu-system-x86_64", Package: "qemu-system-x86"}
 	busyboxTool = tool.Tool{Name: "busybox", Package: "busybox-static"}
 
-	bootModules = []string{"virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "overlay"}
+	virtioModules = []string{"virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio"}
+	grantModules  = []string{"xen_evtchn", "xen_gntdev", "xen_gntalloc"}
+	fileModules   = []string{"9p", "overlay"}
+
+	bootModules = map[wire.Role][]string{
+		wire.QEMUGuest: slices.Concat(virtioModules, fileModules),
+		wire.Dom0:      slices.Concat(virtioModules, fileModules, grantModules, []string{"xenfs", "xen_netback", "bridge"}),
+		wire.DomU:      slices.Concat([]string{"xen_netfront", "9pnet_xen"}, fileModules, grantModules),
+	}
 )
+
+// domUInitramfs is the file in dom0's wire.RunDir that its guests boot from.
+const domUInitramfs = "initramfs"
 
 // initScript does only what must happen before the host's programs can run, and
 // leaves the rest to the agent. A shell stays as process 1 to reap orphans. If
-// either script ends, the kernel panics and QEMU exits.
+// either script ends, the kernel panics and the machine stops.
 const initScript = `#!/busybox sh
 set -e
 for module in %s; do /busybox insmod /$module.ko; done
-/busybox mount -t 9p -o ro,cache=loose,` + wire.MountOptions + ` ` + rootTag + ` /host
+/busybox mount -t 9p -o ro,cache=loose,%s ` + rootTag + ` /host
 /busybox mount -t devtmpfs devtmpfs /host/dev
 /busybox mount -t tmpfs -o mode=755 tmpfs /host/run
 /busybox cp -a /agent /host` + wire.RunDir + `
@@ -40,14 +52,17 @@ exec /busybox switch_root /host /bin/sh -c '` + wire.RunDir + `/xsvm agent; exit
 
 // An image is what every guest of a cluster boots from.
 type image struct {
-	qemu      string
-	kernel    kernel.Kernel
-	initramfs *os.File
+	qemu       string
+	kernel     kernel.Kernel
+	kernelFile *os.File
+	initramfs  *os.File // for QEMU's own kernel, which is dom0's under Xen
+	xen        xen.Xen  // zero unless that is the hypervisor
 }
 
 func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) {
-	qemu, err := qemuTool.Path()
-	if err != nil {
+	var img image
+	var err error
+	if img.qemu, err = qemuTool.Path(); err != nil {
 		return nil, err
 	}
 	busybox, err := readBusybox()
@@ -59,40 +74,61 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 	if err != nil {
 		return nil, err
 	}
-	k, err := kernel.Find(ctx, cacheDir, cfg.progress)
-	if err != nil {
+	if img.kernel, err = kernel.Find(ctx, cacheDir, cfg.progress); err != nil {
 		return nil, err
 	}
-	modules, err := k.Load(ctx, bootModules...)
-	if err != nil {
-		return nil, err
-	}
-
-	entries := []cpioEntry{
+	files := []cpioEntry{
 		{"host", unix.S_IFDIR | 0o755, nil},
 		{"agent", unix.S_IFDIR | 0o755, nil},
 		{"agent/xsvm", unix.S_IFREG | 0o755, agent},
 		{"busybox", unix.S_IFREG | 0o755, busybox},
 	}
-	var names []string
-	for _, m := range modules {
-		names = append(names, m.Name)
-		entries = append(entries, cpioEntry{m.Name + ".ko", unix.S_IFREG | 0o644, m.Data})
+	role := wire.QEMUGuest
+	if cfg.Hypervisor == Xen {
+		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
+			return nil, err
+		}
+		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, files)
+		if err != nil {
+			return nil, err
+		}
+		role, files = wire.Dom0, append(files, cpioEntry{"agent/" + domUInitramfs, unix.S_IFREG | 0o644, inner})
 	}
-	entries = append(entries, cpioEntry{"init", unix.S_IFREG | 0o755, fmt.Appendf(nil, initScript, strings.Join(names, " "))})
-
-	initramfs, err := memoryFile("xsvm-initramfs")
+	archive, err := buildInitramfs(ctx, img.kernel, role, files)
 	if err != nil {
 		return nil, err
 	}
-	if err := writeCPIO(bufio.NewWriter(initramfs), entries); err != nil {
-		initramfs.Close()
-		return nil, fmt.Errorf("writing the initramfs: %w", err)
+
+	if img.initramfs, err = memoryFile("xsvm-initramfs"); err != nil {
+		return nil, err
 	}
-	return &image{qemu: qemu, kernel: k, initramfs: initramfs}, nil
+	if _, err = img.initramfs.Write(archive); err == nil {
+		img.kernelFile, err = os.Open(img.kernel.Image)
+	}
+	if err != nil {
+		img.initramfs.Close()
+		return nil, err
+	}
+	return &img, nil
 }
 
-func (img *image) close() { img.initramfs.Close() }
+func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
+
+// buildInitramfs adds the modules and the init script of a role to files.
+func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, files []cpioEntry) ([]byte, error) {
+	modules, err := k.Load(ctx, bootModules[role]...)
+	if err != nil {
+		return nil, err
+	}
+	files = slices.Clone(files)
+	var names []string
+	for _, m := range modules {
+		names = append(names, m.Name)
+		files = append(files, cpioEntry{m.Name + ".ko", unix.S_IFREG | 0o644, m.Data})
+	}
+	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions())
+	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
+}
 
 func readBusybox() ([]byte, error) {
 	path, err := busyboxTool.Path()
@@ -121,8 +157,9 @@ type cpioEntry struct {
 	data []byte
 }
 
-// writeCPIO writes and flushes an archive in the kernel's "newc" format.
-func writeCPIO(w *bufio.Writer, entries []cpioEntry) error {
+// cpio makes an archive in the kernel's "newc" format.
+func cpio(entries []cpioEntry) []byte {
+	w := new(bytes.Buffer)
 	const headerSize = 110
 	padding := func(n int) string { return "\x00\x00\x00"[:-n&3] }
 	for i, e := range append(entries, cpioEntry{name: "TRAILER!!!"}) {
@@ -135,5 +172,5 @@ func writeCPIO(w *bufio.Writer, entries []cpioEntry) error {
 		}
 		fmt.Fprintf(w, "%s%s%s%s", name, padding(headerSize+len(name)), e.data, padding(len(e.data)))
 	}
-	return w.Flush()
+	return w.Bytes()
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,9 @@ func (m macAddress) String() string { return net.HardwareAddr(m[:]).String() }
 
 func macAt(index int) macAddress { return macAddress{0x52, 0x54, 0, 0x77, 0, byte(index + 1)} }
 
+// bridgeMAC belongs to every Xen host, none of which sends frames of its own.
+var bridgeMAC = macAddress{0x52, 0x54, 0, 0x77, 1, 0}
+
 func nodeAt(index int) wire.Node {
 	return wire.Node{
 		Name: fmt.Sprintf("vm%d", index+1),
@@ -35,12 +39,13 @@ func nodeAt(index int) wire.Node {
 
 // A network carries Ethernet frames between guests, one to a datagram.
 type network struct {
-	// cables are the sockets that QEMU gets, by guest. They stay open here too,
-	// so that a guest that is restarted can be plugged in again.
+	// cables are the sockets that QEMU gets, one each. They stay open here too,
+	// so that one that is restarted can be plugged in again.
 	cables []*os.File
 
 	// The switch, if there is one.
-	ports   map[macAddress]*port
+	ports   []*port
+	routes  map[macAddress]*port
 	closed  chan struct{}
 	running sync.WaitGroup
 }
@@ -50,10 +55,12 @@ type port struct {
 	queue  chan []byte
 }
 
-func newNetwork(guests int) (*network, error) {
-	n := &network{ports: make(map[macAddress]*port), closed: make(chan struct{})}
-	// Two guests need no switch, and one would handicap TCP in benchmarks.
-	if guests == 2 {
+// newNetwork takes the cable that each guest is behind, counting from 0.
+func newNetwork(cableOf []int) (*network, error) {
+	n := &network{routes: make(map[macAddress]*port), closed: make(chan struct{})}
+	cables := slices.Max(cableOf) + 1
+	// Two cables need no switch, and one would handicap TCP in benchmarks.
+	if cables == 2 {
 		a, b, err := socketPair(unix.SOCK_DGRAM)
 		if err != nil {
 			return nil, err
@@ -61,14 +68,17 @@ func newNetwork(guests int) (*network, error) {
 		n.cables = []*os.File{a, b}
 		return n, nil
 	}
-	for i := range guests {
+	for range cables {
 		cable, socket, err := socketPair(unix.SOCK_DGRAM)
 		if err != nil {
 			n.close()
 			return nil, err
 		}
 		n.cables = append(n.cables, cable)
-		n.ports[macAt(i)] = &port{socket: socket, queue: make(chan []byte, queueLength)}
+		n.ports = append(n.ports, &port{socket: socket, queue: make(chan []byte, queueLength)})
+	}
+	for guest, cable := range cableOf {
+		n.routes[macAt(guest)] = n.ports[cable]
 	}
 	for _, p := range n.ports {
 		n.running.Go(func() { n.receive(p) })
@@ -88,8 +98,11 @@ func (n *network) receive(from *port) {
 			continue
 		}
 		frame := bytes.Clone(buf[:size])
-		if to, known := n.ports[macAddress(frame)]; known {
-			to.offer(frame)
+		if to, known := n.routes[macAddress(frame)]; known {
+			// A Xen host sends out frames for a guest of its own that is down.
+			if to != from {
+				to.offer(frame)
+			}
 			continue
 		}
 		for _, to := range n.ports {

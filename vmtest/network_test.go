@@ -6,7 +6,7 @@ import (
 )
 
 func TestSwitch(t *testing.T) {
-	n, err := newNetwork(3)
+	n, err := newNetwork([]int{0, 1, 2})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -37,7 +37,7 @@ func (g *Guest) Run(ctx context.Context, cmd Cmd) error {
 	if len(cmd.Args) == 0 {
 		return fmt.Errorf("%s: no command to run: Cmd.Args is empty", g.Name)
 	}
-	p, session, err := g.up()
+	m, session, err := g.up()
 	if err != nil {
 		return err
 	}
@@ -47,9 +47,9 @@ func (g *Guest) Run(ctx context.Context, cmd Cmd) error {
 		wire.Stdio{In: cmd.Stdin, Out: cmd.Stdout, Err: cmd.Stderr})
 	switch {
 	case errors.Is(err, wire.ErrLost):
-		// QEMU is on its way out. Once it is gone, the console is complete and
-		// Restart is possible.
-		p.kill()
+		// The machine is on its way out. Once it is gone, the console is complete
+		// and Restart is possible.
+		m.kill()
 		return fmt.Errorf("%s: %s: %w", g.Name, cmd.Args[0], ErrGuestDown)
 	case err != nil:
 		return fmt.Errorf("%s: %s: %w", g.Name, cmd.Args[0], err)

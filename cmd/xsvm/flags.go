@@ -51,3 +51,25 @@ func (f *accelFlag) Set(s string) error {
 	*f = accelFlag(accel)
 	return err
 }
+
+type hypervisorFlag vmtest.Hypervisor
+
+func (f *hypervisorFlag) Type() string   { return "qemu|xen" }
+func (f *hypervisorFlag) String() string { return vmtest.Hypervisor(*f).String() }
+
+func (f *hypervisorFlag) Set(s string) error {
+	hypervisor, err := vmtest.ParseHypervisor(s)
+	*f = hypervisorFlag(hypervisor)
+	return err
+}
+
+type guestTypeFlag vmtest.GuestType
+
+func (f *guestTypeFlag) Type() string   { return "pv|pvh" }
+func (f *guestTypeFlag) String() string { return vmtest.GuestType(*f).String() }
+
+func (f *guestTypeFlag) Set(s string) error {
+	guestType, err := vmtest.ParseGuestType(s)
+	*f = guestTypeFlag(guestType)
+	return err
+}

@@ -1,4 +1,5 @@
-// Command xsvm boots QEMU guests that share memory, and runs a command in them.
+// Command xsvm boots QEMU or Xen guests that share memory, and runs a command
+// in them.
 package main
 
 import (
@@ -31,7 +32,7 @@ func main() {
 func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "xsvm",
-		Short:         "Boot QEMU guests that share memory, and run a command in them",
+		Short:         "Boot QEMU or Xen guests that share memory, and run a command in them",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

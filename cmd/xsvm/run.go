@@ -24,13 +24,18 @@ func runCommand() *cobra.Command {
 		Long: `Boot guests vm1, vm2 and so on, run COMMAND in vm1 as root, and remove them.
 
 Guests see this machine's files read-only, and share the current directory
-read-write. Those on one simulated host share an ivshmem region. COMMAND's
-input, output and exit status pass through; xsvm's own failures give 125.`,
+read-write. Those on one simulated host share an ivshmem region, or are domains
+of one Xen. COMMAND's input, output and exit status pass through; xsvm's own
+failures give 125.`,
 		Example: `  xsvm run -- mpirun --host vm1,vm2 --mca btl xensock,self ./app
+  xsvm run --hypervisor xen -- mpirun --host vm1,vm2 ./app
   xsvm run --guests 3 --hosts 2 -- xsvm-rsh vm3 ip address`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New(`no command to run: give one after "--", as in "xsvm run -- hostname"`)
+			}
+			if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed("region-size") {
+				return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --region-size")
 			}
 			if !quiet {
 				cfg.Progress = cmd.ErrOrStderr()
@@ -40,8 +45,11 @@ input, output and exit status pass through; xsvm's own failures give 125.`,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // flags after COMMAND are its own
+	flags.Var((*hypervisorFlag)(&cfg.Hypervisor), "hypervisor", "what the guests run on")
+	flags.Var((*guestTypeFlag)(&cfg.GuestType), "guest-type", "type of the Xen guests")
+	flags.StringArrayVar(&cfg.XenArgs, "xen-arg", nil, "add `OPTION` to Xen's command line (repeatable)")
 	flags.Var((*countFlag)(&cfg.Guests), "guests", "number of guests")
-	flags.Var((*countFlag)(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region")
+	flags.Var((*countFlag)(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region or Xen")
 	flags.Var((*countFlag)(&cfg.CPUs), "cpus", "CPUs in each guest")
 	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
@@ -75,8 +83,10 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 	if exit, ok := errors.AsType[*vmtest.ExitError](err); ok {
 		return exitStatus(exit.Status)
 	}
-	if text := strings.TrimSpace(vm1.Console()); errors.Is(err, vmtest.ErrGuestDown) && text != "" {
-		return fmt.Errorf("%w; its console follows\n%s", err, text)
+	if errors.Is(err, vmtest.ErrGuestDown) {
+		if text := strings.TrimSpace(vm1.Console()); text != "" {
+			return fmt.Errorf("%w; its console follows\n%s", err, text)
+		}
 	}
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
@@ -30,6 +29,12 @@ func Run() error {
 		if err := setUp(s); err != nil {
 			return err
 		}
+		if s.Role == wire.Dom0 {
+			return setUpDom0(s)
+		}
+		if err := setUpNetwork(s.Self); err != nil {
+			return err
+		}
 		peers, err := net.Listen("tcp4", net.JoinHostPort(s.Self.IPv4.Addr().String(), rshPort))
 		if err != nil {
 			return err
@@ -44,25 +49,15 @@ func Run() error {
 	return <-failed
 }
 
-// openPort opens the guest's only virtio serial port, which appears a moment
-// after its driver is loaded.
-func openPort() (*os.File, error) {
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if ports, _ := filepath.Glob("/dev/vport*"); len(ports) > 0 {
-			return os.OpenFile(ports[0], os.O_RDWR, 0)
-		}
-	}
-	return nil, errors.New("no virtio serial port appeared: the kernel needs virtio_console")
-}
-
+// setUp does what every role needs.
 func setUp(s wire.Setup) error {
-	if err := mountAll(s.Dir); err != nil {
+	if err := mountAll(s.Role, s.Dir); err != nil {
 		return err
 	}
 	if err := installTools(s.Modules); err != nil {
 		return err
 	}
-	if err := setUpNetwork(s.Self, s.Nodes); err != nil {
+	if err := setUpNames(s.Self, s.Nodes); err != nil {
 		return err
 	}
 	// Commands inherit the agent's environment and directory.

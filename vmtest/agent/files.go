@@ -13,14 +13,14 @@ import (
 
 // mountAll completes what the initramfs began, which is the host's root with
 // /dev and /run on top.
-func mountAll(workDir string) error {
+func mountAll(role wire.Role, workDir string) error {
 	for _, m := range []struct{ kind, dir, options string }{
 		{"proc", "/proc", ""},
 		{"sysfs", "/sys", ""},
 		{"devpts", "/dev/pts", "ptmxmode=0666"},
 		{"tmpfs", "/dev/shm", "mode=1777"},
 	} {
-		if err := mount(m.kind, m.dir, m.kind, m.options); err != nil {
+		if err := mount(m.kind, m.dir, m.kind, 0, m.options); err != nil {
 			return err
 		}
 	}
@@ -40,9 +40,15 @@ func mountAll(workDir string) error {
 	if err := overlay("/tmp", 0o777|fs.ModeSticky); err != nil {
 		return err
 	}
+	// Xen's tools keep their state there. This must not cover the working directory.
+	if role == wire.Dom0 {
+		if err := overlay("/var", 0o755); err != nil {
+			return err
+		}
+	}
 	// With cache=mmap every read and write goes to the host, as with no cache,
 	// but programs load with read-ahead and files can be mapped for writing.
-	return mount(wire.WorkTag, workDir, "9p", wire.MountOptions+",cache=mmap")
+	return mount(wire.WorkTag, workDir, "9p", 0, role.MountOptions()+",cache=mmap")
 }
 
 // overlay makes dir writable for this guest alone, with the host's files still
@@ -58,15 +64,15 @@ func overlay(dir string, mode fs.FileMode) error {
 	if err := os.Chmod(upper, mode); err != nil {
 		return err
 	}
-	return mount("overlay", dir, "overlay", fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", dir, upper, work))
+	return mount("overlay", dir, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", dir, upper, work))
 }
 
-func mount(source, dir, kind, options string) error {
+func mount(source, dir, kind string, flags uintptr, options string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if err := unix.Mount(source, dir, kind, 0, options); err != nil {
-		return fmt.Errorf("mounting %s on %s: %w", kind, dir, err)
+	if err := unix.Mount(source, dir, kind, flags, options); err != nil {
+		return fmt.Errorf("mounting %s on %s: %w", source, dir, err)
 	}
 	return nil
 }

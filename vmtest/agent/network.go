@@ -10,7 +10,7 @@ import (
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
-func setUpNetwork(self wire.Node, nodes []wire.Node) error {
+func setUpNames(self wire.Node, nodes []wire.Node) error {
 	if err := unix.Sethostname([]byte(self.Name)); err != nil {
 		return fmt.Errorf("setting the host name: %w", err)
 	}
@@ -29,14 +29,22 @@ func setUpNetwork(self wire.Node, nodes []wire.Node) error {
 			return err
 		}
 	}
+	return nil
+}
 
+func setUpNetwork(self wire.Node) error {
 	// Without nodad, the IPv6 address would be unusable for the first seconds.
-	ip := exec.Command("ip", "-batch", "-")
-	ip.Stdin = strings.NewReader(fmt.Sprintf(`link set lo up
+	return configureLinks(fmt.Sprintf(`link set lo up
 address add %s broadcast + dev eth0
 address add %s dev eth0 nodad
 link set eth0 up
 `, self.IPv4, self.IPv6))
+}
+
+// configureLinks runs commands of ip, one to a line.
+func configureLinks(commands string) error {
+	ip := exec.Command("ip", "-batch", "-")
+	ip.Stdin = strings.NewReader(commands)
 	if out, err := ip.CombinedOutput(); err != nil {
 		return fmt.Errorf("configuring eth0 with ip, from the iproute2 package: %w\n%s", err, out)
 	}

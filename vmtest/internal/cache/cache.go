@@ -53,3 +53,37 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 		}
 	}
 }
+
+// Fill makes the directory dir unless it exists, so that it appears whole or
+// not at all. build gets two empty directories: scratch, which is thrown away,
+// and ready, which becomes dir.
+func Fill(ctx context.Context, dir string, build func(scratch, ready string) error) error {
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	}
+	unlock, err := Lock(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	}
+
+	// The name is fixed, so that this clears up after a run that was killed.
+	partial := dir + ".partial"
+	if err := os.RemoveAll(partial); err != nil {
+		return err
+	}
+	defer os.RemoveAll(partial)
+	scratch, ready := filepath.Join(partial, "scratch"), filepath.Join(partial, "ready")
+	for _, d := range []string{scratch, ready} {
+		if err := os.MkdirAll(d, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := build(scratch, ready); err != nil {
+		return err
+	}
+	return os.Rename(ready, dir)
+}

@@ -26,7 +26,8 @@ type Request struct {
 //	                    <-    stdout, stderr
 //	                    <-    exit
 //
-// A stream that ends early counts as a stop.
+// A stream that ends early counts as a stop. A stream that begins with tunnel
+// instead of start carries plain bytes from then on.
 type kind uint8
 
 const (
@@ -38,6 +39,7 @@ const (
 	kindStdout
 	kindStderr
 	kindExit
+	kindTunnel
 )
 
 type message struct {
@@ -45,6 +47,7 @@ type message struct {
 	Request Request // kindStart
 	Data    []byte  // kindStdin, kindStdout, kindStderr
 	Status  int     // kindExit
+	Socket  string  // kindTunnel
 }
 
 const (

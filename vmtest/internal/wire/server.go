@@ -21,7 +21,7 @@ const (
 	statusNotFound  = 127
 )
 
-// Serve runs one command for each connection, until l fails.
+// Serve runs one command or tunnel for each connection, until l fails.
 func Serve(l net.Listener) error {
 	for {
 		conn, err := l.Accept()
@@ -36,6 +36,10 @@ func serve(conn io.ReadWriteCloser) {
 	defer conn.Close()
 	ch := newChannel(conn)
 	start, err := ch.receive()
+	if err == nil && start.Kind == kindTunnel {
+		serveTunnel(conn, start.Socket)
+		return
+	}
 	if err != nil || start.Kind != kindStart || len(start.Request.Args) == 0 {
 		return
 	}

@@ -3,8 +3,8 @@
 //
 // The host and an agent share one byte stream. The agent sends a greeting, and
 // from then on the stream is multiplexed: the first substream carries a Setup
-// and its answer, and each later one carries a command. Between guests, a TCP
-// connection carries one command.
+// and its answer, and each later one carries a command or a tunnel. Between
+// guests, a TCP connection carries one command.
 package wire
 
 import (
@@ -19,7 +19,7 @@ import (
 )
 
 // greeting changes whenever the protocol does.
-const greeting = "xsvm agent 1\n"
+const greeting = "xsvm agent 2\n"
 
 // Names that the host gives to QEMU or writes into the initramfs, and that the
 // agent then looks for.
@@ -32,9 +32,37 @@ const (
 	ToolDir = RunDir + "/bin"
 	// RshPath is the program that stands in for ssh.
 	RshPath = ToolDir + "/xsvm-rsh"
-	// MountOptions suit every 9p mount. The size is the most that virtio allows.
-	MountOptions = "trans=virtio,version=9p2000.L,msize=512000"
 )
+
+// Paths in dom0, which the agent prepares and the host names to xl.
+const (
+	// RootExport and WorkExport are what dom0 serves to its guests.
+	RootExport = RunDir + "/export/root"
+	WorkExport = RunDir + "/export/work"
+	// VIFScript plugs a guest's network interface into the bridge.
+	VIFScript = RunDir + "/vif"
+	// LogDir holds the guests' consoles.
+	LogDir = "/var/log/xen"
+)
+
+// Role is the kind of machine that an agent runs in.
+type Role uint8
+
+// The roles.
+const (
+	QEMUGuest Role = iota
+	Dom0           // the control domain of a Xen host
+	DomU           // a Xen guest
+)
+
+// MountOptions suit every 9p mount. The size is the most that virtio allows.
+func (r Role) MountOptions() string {
+	transport := "virtio"
+	if r == DomU {
+		transport = "xen"
+	}
+	return "trans=" + transport + ",version=9p2000.L,msize=512000"
+}
 
 // Node is one guest's place on the network.
 type Node struct {
@@ -44,7 +72,8 @@ type Node struct {
 
 // Setup tells a guest that has just booted what to be.
 type Setup struct {
-	Self    Node
+	Role    Role
+	Self    Node     // with no addresses in dom0
 	Nodes   []Node   // every guest, Self included
 	Dir     string   // where to mount WorkTag
 	Modules string   // the kernel's module tree

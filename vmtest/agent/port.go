@@ -1,0 +1,43 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// xenPorts are the consoles that a Xen guest may have besides the kernel's. The
+// last one that it has is the agent's.
+var xenPorts = []string{"/dev/hvc1", "/dev/hvc2"}
+
+// openPort opens the line to the host, which appears a moment after its driver
+// is loaded: the only virtio serial port, or else a Xen console.
+func openPort() (*os.File, error) {
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if ports, _ := filepath.Glob("/dev/vport*"); len(ports) > 0 {
+			return os.OpenFile(ports[0], os.O_RDWR, 0)
+		}
+		for _, path := range slices.Backward(xenPorts) {
+			// The node is there even when no console is behind it.
+			if port, err := os.OpenFile(path, os.O_RDWR|unix.O_NOCTTY, 0); err == nil {
+				return port, makeRaw(port)
+			}
+		}
+	}
+	return nil, errors.New("no port to the host appeared: the kernel needs virtio_console, or in a Xen guest CONFIG_HVC_XEN_FRONTEND")
+}
+
+// makeRaw stops a terminal from echoing and translating bytes.
+func makeRaw(terminal *os.File) error {
+	raw := unix.Termios{Cflag: unix.CS8 | unix.CREAD | unix.CLOCAL | unix.B38400}
+	raw.Cc[unix.VMIN] = 1
+	if err := unix.IoctlSetTermios(int(terminal.Fd()), unix.TCSETS, &raw); err != nil {
+		return fmt.Errorf("making %s raw: %w", terminal.Name(), err)
+	}
+	return nil
+}

@@ -1,0 +1,32 @@
+package wire
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+)
+
+// Tunnel asks the agent behind conn to join it to a Unix socket on the agent's
+// side. That is how the host reaches a Xen guest, through dom0.
+//
+// The socket's end must speak first, because the agent may read ahead while it
+// takes the request. If the socket is missing, conn just ends.
+func Tunnel(conn io.ReadWriter, socket string) error {
+	return newChannel(conn).send(message{Kind: kindTunnel, Socket: socket})
+}
+
+// serveTunnel returns when the socket's end hangs up, or conn's does.
+func serveTunnel(conn io.ReadWriter, path string) {
+	socket, err := net.Dial("unix", path)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "xsvm: tunnel:", err)
+		return
+	}
+	defer socket.Close()
+	go func() {
+		defer socket.Close()
+		_, _ = io.Copy(socket, conn)
+	}()
+	_, _ = io.Copy(conn, socket)
+}

@@ -1,0 +1,68 @@
+package vmtest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/vmtest/internal/wire"
+)
+
+const (
+	// dom0CPUs lets dom0 build and serve two guests at once.
+	dom0CPUs   = 2
+	dom0Memory = 768 << 20
+	// xenMemory is for Xen itself, and domainOverhead for each guest's page
+	// tables, grant table and so on.
+	xenMemory      = 128 << 20
+	domainOverhead = 32 << 20
+	// maxHostCPUs bounds the threads of one QEMU. Beyond it, guests share CPUs.
+	maxHostCPUs = 32
+)
+
+var xenArgs = []string{
+	"console=com1", "com1=115200", "loglvl=warning",
+	"no_timer_check", // which fails on a busy host
+	fmt.Sprintf("dom0_mem=%dM,max:%[1]dM", dom0Memory>>20),
+	fmt.Sprintf("dom0_max_vcpus=%d", dom0CPUs), "dom0_vcpus_pin",
+	// The rest save time under emulation.
+	"bootscrub=off", "spec-ctrl=no", "xpti=no", "pv-l1tf=no", "smep=no", "smap=no", "no-real-mode", "edd=off",
+}
+
+var (
+	xenKernelArgs = slices.Concat(kernelArgs, []string{"console=hvc0"})
+	dom0Args      = slices.Concat(xenKernelArgs, []string{"ipv6.disable=1"})
+)
+
+// newDom0 makes the control domain of a host. Its machine is the host's QEMU.
+func newDom0(c *Cluster, host int) *Guest {
+	name := fmt.Sprintf("host%d", host)
+	return &Guest{Name: name, UUID: newUUID(), Host: host, cluster: c, role: wire.Dom0, node: wire.Node{Name: name}, cable: host}
+}
+
+// Dom0 returns the control domain of a simulated host, counting from 0, or nil
+// unless the hypervisor is Xen. It sees the same files as the guests, has xl and
+// xenstore-* on its PATH, and has no address. Its Console includes Xen's, and
+// killing or pausing it does the same to the whole host.
+func (c *Cluster) Dom0(host int) *Guest {
+	if c.cfg.Hypervisor != Xen {
+		return nil
+	}
+	return c.dom0s[host]
+}
+
+// hostCPUs is the number of CPUs of a Xen host.
+func (c Config) hostCPUs(host int) int { return min(dom0CPUs+c.guestsOn(host)*c.CPUs, maxHostCPUs) }
+
+// xenHostArgs are the arguments that make a QEMU boot Xen.
+func xenHostArgs(dom0 *Guest) qemuArgs {
+	cfg := dom0.cluster.cfg
+	var args qemuArgs
+	args.add("-smp", "%d,sockets=1,cores=%[1]d,threads=1", cfg.hostCPUs(dom0.Host))
+	args.add("-m", "%dB", xenMemory+dom0Memory+int64(cfg.guestsOn(dom0.Host))*(cfg.Memory+domainOverhead))
+	args.add("-kernel", "%s", dom0.cluster.image.xen.Hypervisor)
+	args.add("-append", "%s", strings.Join(slices.Concat(xenArgs, cfg.XenArgs), " "))
+	// These are multiboot modules, whose paths end at the first space.
+	args.add("-initrd", "/proc/self/fd/%d %s,/proc/self/fd/%d", kernelFD, escapeOption(strings.Join(dom0Args, " ")), initramfsFD)
+	return args
+}
