@@ -54,8 +54,11 @@ func (s *Store) Close() error {
 	return err
 }
 
+// Homes is the parent of every domain's directory. Only dom0 may list it.
+const Homes = "/local/domain"
+
 // Home returns the directory of a domain, which goes when the domain does.
-func Home(d Domain) string { return fmt.Sprintf("/local/domain/%d", d) }
+func Home(d Domain) string { return fmt.Sprintf("%s/%d", Homes, d) }
 
 // Self returns this domain's ID.
 func (s *Store) Self() (Domain, error) {

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/xen"
+)
+
+var validHostID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)
+
+func xenHostID() *cobra.Command {
+	var id string
+	cmd := &cobra.Command{
+		Use:   "host-id [--set VALUE] [DOMAIN...]",
+		Short: "Tell guests which host they are on, or print that in a guest",
+		Long: `In dom0, give a host ID to the domains named, by name or number, or to all that
+are running. In a guest, print the ID that it was given.
+
+Guests with the same host ID prefer xensock to other networks. A guest can read
+its ID but not change it, and loses it when it reboots or leaves the host.`,
+		Example: "  xsctl xen host-id\n  xsctl xen host-id --set rack4-node2 vm1 vm2",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			set := cmd.Flags().Changed("set")
+			if set && !validHostID.MatchString(id) {
+				return fmt.Errorf("--set: %q is no host ID: use 1 to 64 letters, digits and . _ : -", id)
+			}
+			if !xen.Present() {
+				return errors.New("this machine is not a Xen domain (run this in dom0, or in a guest)")
+			}
+			store, err := xen.OpenStore()
+			if err != nil {
+				return err
+			}
+			defer store.Close()
+			self, err := store.Self()
+			switch {
+			case err != nil:
+				return err
+			case self != 0 && (set || len(args) > 0):
+				return fmt.Errorf("only dom0 can set a host ID, and this is domain %d", self)
+			case self != 0:
+				return printHostID(cmd, store, self)
+			case !set:
+				if id, err = defaultHostID(); err != nil {
+					return err
+				}
+			}
+			return setHostID(cmd, store, id, args)
+		},
+	}
+	cmd.Flags().StringVar(&id, "set", "", "the ID to give (default: a hash of this host's UUID and machine ID)")
+	return cmd
+}
+
+func printHostID(cmd *cobra.Command, store *xen.Store, self xen.Domain) error {
+	id, err := store.HostID()
+	if err != nil {
+		return err
+	}
+	if id == "" {
+		return fmt.Errorf("this guest has no host ID (in dom0, run: xsctl xen host-id %d)", self)
+	}
+	cmd.Println(id)
+	return nil
+}
+
+// defaultHostID uses both sources, because cloned hosts share a machine ID and
+// cheap boards a UUID. The hash keeps them from the guests.
+func defaultHostID() (string, error) {
+	uuid, hasUUID := machine.UUID()
+	text, _ := os.ReadFile("/etc/machine-id")
+	machineID := strings.TrimSpace(string(text))
+	if !hasUUID && machineID == "" {
+		return "", errors.New("this host has neither a UUID nor /etc/machine-id (choose an ID with --set)")
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "xensock host ID %x %s", uuid, machineID))
+	return fmt.Sprintf("%x", sum[:16]), nil
+}
+
+func setHostID(cmd *cobra.Command, store *xen.Store, id string, wanted []string) error {
+	running, err := runningDomains(store)
+	if err != nil {
+		return err
+	}
+	chosen, err := chooseDomains(running, wanted)
+	if err != nil {
+		return err
+	}
+	for _, d := range chosen {
+		if err := store.SetHostID(d.id, id); err != nil {
+			return err
+		}
+		cmd.Printf("Domain %d (%s) has host ID %s.\n", d.id, d.name, id)
+	}
+	return nil
+}
+
+type xenDomain struct {
+	id   xen.Domain
+	name string
+}
+
+func runningDomains(store *xen.Store) ([]xenDomain, error) {
+	numbers, err := store.List(xen.Homes)
+	if err != nil {
+		return nil, err
+	}
+	var running []xenDomain
+	for _, number := range numbers {
+		id, err := xen.ParseDomain(number)
+		if err != nil {
+			continue
+		}
+		// A directory with no name is what is left of a domain that has gone.
+		switch name, err := store.Read(xen.Home(id) + "/name"); {
+		case err == nil:
+			running = append(running, xenDomain{id, name})
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		}
+	}
+	slices.SortFunc(running, func(a, b xenDomain) int { return int(a.id) - int(b.id) })
+	return running, nil
+}
+
+// chooseDomains takes a number for an ID before it takes it for a name, as xl does.
+func chooseDomains(running []xenDomain, wanted []string) ([]xenDomain, error) {
+	if len(wanted) == 0 {
+		return running, nil
+	}
+	var chosen []xenDomain
+	for _, word := range wanted {
+		i := slices.IndexFunc(running, func(d xenDomain) bool { return strconv.Itoa(int(d.id)) == word })
+		if i < 0 {
+			i = slices.IndexFunc(running, func(d xenDomain) bool { return d.name == word })
+		}
+		if i < 0 {
+			return nil, fmt.Errorf("no domain %q is running, so nothing was set (xl list shows those that are)", word)
+		}
+		chosen = append(chosen, running[i])
+	}
+	return chosen, nil
+}
