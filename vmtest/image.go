@@ -5,6 +5,7 @@ import (
 	"context"
 	"debug/elf"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/vmtest/internal/kernel"
+	"github.com/xensock/xensock/vmtest/internal/preload"
 	"github.com/xensock/xensock/vmtest/internal/tool"
 	"github.com/xensock/xensock/vmtest/internal/wire"
 	"github.com/xensock/xensock/vmtest/internal/xen"
@@ -43,6 +45,11 @@ const initScript = `#!/busybox sh
 set -e
 for module in %s; do /busybox insmod /$module.ko; done
 /busybox mount -t 9p -o ro,cache=loose,%s ` + rootTag + ` /host
+if [ -d /preload ]; then
+	/busybox mount -t overlay -o ro,lowerdir=/preload:/host overlay /host
+	# switch_root empties the initramfs, but spares what is under a mount.
+	/busybox mount -t tmpfs tmpfs /preload
+fi
 /busybox mount -t devtmpfs devtmpfs /host/dev
 /busybox mount -t tmpfs -o mode=755 tmpfs /host/run
 /busybox cp -a /agent /host` + wire.RunDir + `
@@ -88,7 +95,7 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
-		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, files)
+		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, slices.Concat(files, preloaded()))
 		if err != nil {
 			return nil, err
 		}
@@ -128,6 +135,17 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, files 
 	}
 	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions())
 	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
+}
+
+// preloaded is a layer for the top of a Xen guest's root. Each of that guest's
+// file operations takes milliseconds, because it goes through a program in dom0.
+func preloaded() []cpioEntry {
+	kinds := map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}
+	entries := []cpioEntry{{"preload", unix.S_IFDIR | 0o755, nil}}
+	for _, f := range preload.Collect(preload.Startup) {
+		entries = append(entries, cpioEntry{"preload" + f.Path, kinds[f.Mode.Type()] | uint32(f.Mode.Perm()), f.Data})
+	}
+	return entries
 }
 
 func readBusybox() ([]byte, error) {

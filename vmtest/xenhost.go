@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// dom0CPUs lets dom0 build and serve two guests at once.
-	dom0CPUs   = 2
+	// dom0CPUs is 1 because emulated CPUs spin while they wait for each other,
+	// which on a busy machine makes a boot several times as long.
+	dom0CPUs   = 1
 	dom0Memory = 768 << 20
 	// xenMemory is for Xen itself, and domainOverhead for each guest's page
 	// tables, grant table and so on.

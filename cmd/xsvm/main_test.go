@@ -8,19 +8,22 @@ import (
 
 func TestMistakesNameTheirCure(t *testing.T) {
 	for args, want := range map[string]string{
-		"run":                          `give one after "--"`,
-		"run --guests 0 -- true":       "1 or more",
-		"run --cpus many -- true":      "whole number",
-		"run --hosts 3 -- true":        "at least as many guests as hosts",
-		"run --memory 512 -- true":     "512 B of memory: give it at least 256 MiB",
-		"run --memory 0 -- true":       "above zero",
-		"run --memory lots -- true":    "64KiB",
-		"run --region-size 3M -- true": "use 2 MiB or 4 MiB",
-		"run --accel hvf -- true":      "use auto, kvm or tcg",
-		"run --gests 3 -- true":        `see "xsvm run --help"`,
-		"rum":                          "Did you mean",
-		"agent":                        `use "xsvm run"`,
-		"rsh vm2 true":                 "only inside a guest",
+		"run":                                           `give one after "--"`,
+		"run --guests 0 -- true":                        "1 or more",
+		"run --cpus many -- true":                       "whole number",
+		"run --hosts 3 -- true":                         "at least as many guests as hosts",
+		"run --memory 512 -- true":                      "512 B of memory: give it at least 256 MiB",
+		"run --memory 0 -- true":                        "above zero",
+		"run --memory lots -- true":                     "64KiB",
+		"run --region-size 3M -- true":                  "use 2 MiB or 4 MiB",
+		"run --accel hvf -- true":                       "use auto, kvm or tcg",
+		"run --gests 3 -- true":                         `see "xsvm run --help"`,
+		"run --hypervisor kvm -- true":                  "use qemu or xen",
+		"run --guest-type hvm -- true":                  "use pv or pvh",
+		"run --hypervisor xen --region-size 1M -- true": "leave out --region-size",
+		"rum":          "Did you mean",
+		"agent":        `use "xsvm run"`,
+		"rsh vm2 true": "only inside a guest",
 	} {
 		var stdout, stderr strings.Builder
 		status := execute(strings.Fields(args), nil, &stdout, &stderr)
