@@ -98,7 +98,7 @@ func hasMagic(path string) bool {
 	if err != nil {
 		return false
 	}
-	defer f.close() //nolint:errcheck // nothing was written
+	defer f.close()
 	var magic uint64
 	err = f.guard(func() (err error) {
 		magic, err = f.peek()
