@@ -28,7 +28,8 @@ GOSOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -pa
 
 # The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
 WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
-MPI_CFLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
+# Their lock-free lists need the 16-byte compare-and-swap, as in Open MPI's own build.
+MPI_CFLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs)) $(if $(filter x86_64,$(shell uname -m)),-mcx16)
 ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) $(MPI_CFLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
 
 .PHONY: all deps demo test bench lint install uninstall generate clean
@@ -45,11 +46,11 @@ $(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h
 	@touch $@
 
 # Go's threads outlive dlclose, hence nodelete.
-$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map
+$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map Makefile
 	@command -v $(MPICC) >/dev/null || { echo "$(MPICC) not found: run scripts/install-deps, or set MPICC" >&2; exit 1; }
 	@mkdir -p $(@D)
 	$(ADAPTER_CC) -fPIC -fvisibility=hidden -shared -o $@ $(ADAPTER) $(ARCHIVE) $(LDFLAGS) -lopen-pal -pthread \
-		-Wl,-z,nodelete -Wl,--version-script=btl/ompi/adapter/exports.map
+		-Wl,-z,defs -Wl,-z,nodelete -Wl,--version-script=btl/ompi/adapter/exports.map
 
 deps:
 	@scripts/install-deps

@@ -59,7 +59,13 @@ func (p *peer) status(err error) C.xs_status {
 	case errors.Is(err, link.ErrClosed):
 		return C.XS_CLOSED
 	}
-	p.told.Do(func() { component.Say(err.Error()) })
+	p.told.Do(func() {
+		component.Say(err.Error())
+		if errors.Is(err, link.ErrTimeout) {
+			// Open MPI 4.1 has no timeout of its own for this, and no call that forces an exit.
+			component.Say("the ranks end now, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set net.ipv4.tcp_retries2=4 where it runs)")
+		}
+	})
 	return C.XS_FAILED
 }
 

@@ -71,6 +71,10 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 	defer cluster.Close()
 
 	vm1 := cluster.Guests[0]
+	// Otherwise mpirun would wait 15 minutes for a guest that has died.
+	if out, err := vm1.Output(ctx, "sh", "-c", "echo 4 > /proc/sys/net/ipv4/tcp_retries2"); err != nil {
+		return fmt.Errorf("setting up vm1: %w: %s", err, out)
+	}
 	err = vm1.Run(ctx, vmtest.Cmd{Args: args, Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()})
 	if exit, ok := errors.AsType[*vmtest.ExitError](err); ok {
 		return exitStatus(exit.Status)

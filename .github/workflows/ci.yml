@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    # The guests boot Debian's kernel and run the container's own Open MPI.
+    container:
+      image: golang:1.26-bookworm
+      options: --device /dev/kvm --shm-size 2g --init
+    env:
+      # The checkout belongs to another user than the container's.
+      GOFLAGS: -buildvcs=false
+    steps:
+      - uses: actions/checkout@v4
+      - name: Check that guests boot under KVM
+        run: |
+          make deps all
+          build/bin/xsvm run --accel kvm -- true
+      - run: .ci/run

@@ -1,0 +1,101 @@
+//go:build mpi && guests
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/xensock/xensock/vmtest"
+)
+
+// A cluster is guests whose jobs start in vm1.
+type cluster struct {
+	*vmtest.Cluster
+	launcher
+	dir string // the working directory, which all guests share with the test
+}
+
+func boot(t *testing.T, cfg vmtest.Config) cluster {
+	cfg.Dir, cfg.BinDir = t.TempDir(), filepath.Join(root, "build", "bin")
+	// There are more ranks than the machine has cores, which Open MPI cannot know.
+	nap := filepath.Join(t.TempDir(), "nap.so")
+	check(t, exec.Command("cc", "-O2", "-shared", "-fPIC", "-o", nap, "testdata/nap.c").Run())
+	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1")
+	booted, err := vmtest.Boot(t.Context(), cfg)
+	check(t, err)
+	t.Cleanup(booted.Close)
+	return cluster{booted, func(ctx context.Context, output io.Writer, args []string) error {
+		return booted.Guests[0].Run(ctx, vmtest.Cmd{Args: append([]string{"mpirun", "-x", "LD_PRELOAD=" + nap}, args...), Stdout: output, Stderr: output})
+	}, cfg.Dir}
+}
+
+func shell(t *testing.T, g *vmtest.Guest, script string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), hang)
+	defer cancel()
+	out, err := g.Output(ctx, "sh", "-ec", script)
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return out
+}
+
+// networkBytes is what the guests have sent over the network.
+func networkBytes(t *testing.T, guests ...*vmtest.Guest) (total int64) {
+	for _, g := range guests {
+		var n int64
+		must(fmt.Sscan(shell(t, g, "cat /sys/class/net/eth0/statistics/tx_bytes"), &n))
+		total += n
+	}
+	return total
+}
+
+// offNetwork sends over 100 MiB between vm1 and vm2, and tells by the kernels'
+// own counters whether under 1% of it went over the network.
+func (c cluster) offNetwork(t *testing.T, options string) bool {
+	const each = 13 << 20
+	const payload = 2 * 4 * each
+	before := networkBytes(t, c.Guests[:2]...)
+	c.start(t, "--host vm1,vm2", options, traffic, "all", strings.Repeat(fmt.Sprint(each, " "), 4)).passes()
+	onNetwork := networkBytes(t, c.Guests[:2]...) - before
+	t.Logf("%d bytes of payload, %d on the network", payload, onNetwork)
+	return onNetwork < payload/100
+}
+
+// netpipe has NetPIPE check every byte, at sizes up to 1 MiB.
+func (c cluster) netpipe(t *testing.T, via string) {
+	j := c.start(t, "--host vm1,vm2 NPopenmpi -i -n 5 -u 1048576 -o np.out").succeeds().routes(0, via).routes(1, via)
+	if n := strings.Count(j.output(), "Integrity check passed"); n < 30 || strings.Contains(j.output(), "failed") {
+		j.fatalf("%d sizes passed", n)
+	}
+}
+
+// hpcc runs the HPC Challenge on four ranks, and reads its verdicts.
+func (c cluster) hpcc(t *testing.T, hosts string) *job {
+	results := filepath.Join(c.dir, "hpccoutf.txt")
+	check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
+	j := c.start(t, "-n 4 --host", hosts, "hpcc").succeeds()
+	out := string(must(os.ReadFile(results)))
+	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=200", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
+		if !strings.Contains(out, "\n"+line+"\n") {
+			j.fatalf("HPCC's results lack %s:\n%s", line, out)
+		}
+	}
+	if regexp.MustCompile(`FAILED|[1-9]\d* tests completed and failed`).MatchString(out) {
+		j.fatalf("HPCC reports a failure:\n%s", out)
+	}
+	return j
+}
+
+// limitMpirunsWait does what docs/mpi.md advises for the machine that runs mpirun.
+func (c cluster) limitMpirunsWait(t *testing.T) {
+	shell(t, c.Guests[0], "echo 4 > /proc/sys/net/ipv4/tcp_retries2")
+}

@@ -1,0 +1,4 @@
+// Package e2e tests the component under stock mpirun: on this machine with the
+// build tag "mpi", and in real guests with "mpi,guests". The tests use what
+// make has built; "make test" runs them all.
+package e2e

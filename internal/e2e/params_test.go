@@ -1,0 +1,115 @@
+//go:build mpi
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/xensock/xensock/btl"
+)
+
+func ompiInfo(t *testing.T, env ...string) string {
+	cmd := exec.Command("ompi_info", "--param", "btl", "xensock", "--parsable")
+	cmd.Env = append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("ompi_info: %v\n%s", err, out)
+	}
+	return string(out)
+}
+
+func TestEveryParameterHasHelp(t *testing.T) {
+	out := ompiInfo(t, "OMPI_MCA_mca_base_component_path="+componentDir()+":SYSTEM_DEFAULT")
+	for _, p := range btl.Parameters() {
+		if !strings.Contains(out, btl.Prefix+p.Name+":help:"+p.Help) {
+			t.Errorf("no help for %s in:\n%s", p.Name, out)
+		}
+	}
+}
+
+func TestEagerLimitIsObeyed(t *testing.T) {
+	// The limit includes ob1's longest header, of 56 bytes.
+	here.start(t, "-n 2 eager_limit=2KiB", traffic, "eager 1992 1993").passes("eager\nwaits\n")
+	here.start(t, "-n 2 eager_limit=64K", traffic, "eager 65480 65481").passes("eager\nwaits\n")
+}
+
+func TestFragmentLimitsAreObeyed(t *testing.T) {
+	// Each fragment adds a header of 32 bytes, so the bytes sent tell how many there were.
+	const size, header = 100000, 32
+	for _, c := range []struct{ first, later int }{{0, 128}, {20000, 128}, {20000, 4096}} {
+		j := here.start(t, fmt.Sprintf("-n 2 rndv_eager_limit=%d max_send_size=%d", c.first, c.later), traffic, "one", fmt.Sprint(size)).passes()
+		room := c.later - header
+		fragments := 1 + (size-c.first+room-1)/room
+		if got := j.reports()[[2]int{0, 1}].shmSent; got != int64(size+header*fragments) {
+			j.fatalf("%+v: %d bytes were sent, which is not %d fragments", c, got, fragments)
+		}
+	}
+}
+
+func TestRingSizeIsObeyed(t *testing.T) {
+	for _, size := range []int64{4 << 10, 64 << 10} {
+		j := here.start(t, fmt.Sprint("-n 2 ring_size=", size), traffic, "one 100000000").passes()
+		if got := j.reports()[[2]int{0, 1}].ring; got != size {
+			j.fatalf("a ring of %d bytes, want %d", got, size)
+		}
+	}
+}
+
+func TestFlags(t *testing.T) {
+	here.start(t, "-n 2 flags=send,put,get", traffic, "one 1000000").passes("all data goes by send").routes(0, viaLocal)
+}
+
+func TestPortsAreObeyed(t *testing.T) {
+	// The first port of the range is taken.
+	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer taken.Close()
+	port := taken.Addr().(*net.TCPAddr).Port
+	where := fmt.Sprint("-n 2 if_include=127.0.0.1/32 port_min=", port)
+	here.start(t, where, "port_range=1", traffic, "one 1").fails(hang, fmt.Sprintf("no port from %d to %d is free", port, port), "port_range")
+
+	stop := filepath.Join(t.TempDir(), "stop")
+	j := here.start(t, where, "port_range=20", traffic, "until", stop)
+	pids := j.ready()
+	sockets := string(must(exec.Command("ss", "-Hltnp").Output()))
+	for _, pid := range pids {
+		var host string
+		var got int
+		found := regexp.MustCompile(fmt.Sprintf(`(?m)(\S+):(\d+) .*pid=%d,`, pid)).FindAllStringSubmatch(sockets, -1)
+		if len(found) == 1 {
+			must(fmt.Sscan(found[0][1]+" "+found[0][2], &host, &got))
+		}
+		if host != "127.0.0.1" || got <= port || got >= port+20 {
+			t.Errorf("process %d listens at %q; want only 127.0.0.1, above %d", pid, found, port)
+		}
+	}
+	check(t, os.WriteFile(stop, nil, 0o600))
+	j.passes()
+}
+
+func TestBadValueEndsTheJob(t *testing.T) {
+	// Even where another BTL could have carried it.
+	here.start(t, "-n 2 --mca btl default ring_size=3M", traffic, "one 1").fails(hang, "btl_xensock_ring_size", "2048k or 4096k")
+	here.start(t, "-n 2 if_include=nosuch0", traffic, "one 1").fails(hang, "no address to listen on", "lo (127.0.0.1)")
+}
+
+func TestExclusivity(t *testing.T) {
+	for name, c := range map[string]struct{ options, via string }{
+		"below vader":            {"--mca btl xensock,vader,self", viaOther},
+		"below vader by default": {"--mca btl default", viaOther},
+		"above tcp":              {"--mca btl xensock,tcp,self", viaLocal},
+		"below tcp if not near":  {"--mca btl xensock,tcp,self backends=none", viaOther},
+		"raised above vader":     {"--mca btl xensock,vader,self exclusivity=70000", viaLocal},
+		"lowered below tcp":      {"--mca btl xensock,tcp,self exclusivity=10", viaOther},
+	} {
+		t.Run(name, func(t *testing.T) {
+			here.start(t, "-n 2", c.options, traffic, "all 1 1000000").passes().routes(0, c.via).routes(1, c.via)
+		})
+	}
+}

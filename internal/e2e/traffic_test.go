@@ -1,0 +1,99 @@
+//go:build mpi
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/xensock/xensock/internal/mpijob"
+)
+
+// here runs ranks on this machine.
+var here = withComponents(componentDir)
+
+func withComponents(dir func() string) launcher {
+	return func(ctx context.Context, output io.Writer, args []string) error {
+		cmd := mpijob.Local(ctx, dir(), append([]string{"--oversubscribe"}, args...)...)
+		cmd.Stdout, cmd.Stderr = output, output
+		return cmd.Run()
+	}
+}
+
+func regionFile(t *testing.T, size int64) string {
+	path := filepath.Join(t.TempDir(), "region")
+	check(t, os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
+	return path
+}
+
+func over(region string) string { return "backends=region region=" + region }
+
+// onEveryRoute gives a test the parameters that lead to each route.
+func onEveryRoute(t *testing.T, test func(t *testing.T, parameters, via string)) {
+	t.Run(viaLocal, func(t *testing.T) { test(t, "backends=local", viaLocal) })
+	t.Run(viaRegion, func(t *testing.T) { test(t, over(regionFile(t, 16<<20)), viaRegion) })
+	t.Run(viaTCP, func(t *testing.T) { test(t, "backends=none", viaTCP) })
+}
+
+func TestEverySizeNearEachLimit(t *testing.T) {
+	for name, c := range map[string]struct{ parameters, limits string }{
+		// ob1's inline limit; the pools; half and all of the first and the grown ring; one, two and four fragments.
+		"defaults":                   {"", "64 256 4096 8192 16384 32768 65536 131072 262144"},
+		"fragments above the ring":   {"ring_size=4k eager_limit=8k rndv_eager_limit=3k max_send_size=12k", "1024 2048 3072 4096 8192 15360 27648"},
+		"smallest fragments":         {"eager_limit=128 rndv_eager_limit=0 max_send_size=128", "128 200 272 4096"},
+		"fragments above TCP frames": {"ring_size=64k eager_limit=512k rndv_eager_limit=512k max_send_size=256k", "32768 262144 524288"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEveryRoute(t, func(t *testing.T, parameters, via string) {
+				here.start(t, "-n 2", parameters, c.parameters, traffic, "near", c.limits).passes().routes(0, via).routes(1, via)
+			})
+		})
+	}
+}
+
+func TestDatatypes(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		here.start(t, "-n 2", parameters, traffic, "types").passes().routes(0, via)
+	})
+	here.start(t, "-n 2 ring_size=4k eager_limit=128 max_send_size=128", traffic, "types").passes().routes(0, viaLocal)
+}
+
+func TestMessageOver4GiB(t *testing.T) {
+	j := here.start(t, "-n 2", over(regionFile(t, 16<<20)), traffic, "huge").passes().routes(0, viaRegion)
+	if sent := j.reports()[[2]int{0, 1}].shmSent; sent < 1<<32 {
+		j.fatalf("only %d bytes were sent", sent)
+	}
+}
+
+func TestAllToAll(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		here.start(t, "-n 5", parameters, traffic, "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
+	})
+}
+
+func TestThreads(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		here.start(t, "-n 2 --bind-to none --mca mpi_yield_when_idle 1", parameters, traffic, "threads").passes().routes(0, via)
+	})
+}
+
+func TestFullRingToASleepingRank(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		here.start(t, "-n 3", parameters, traffic, "sleeper", filepath.Join(t.TempDir(), "wake")).passes().routes(0, via, via)
+	})
+}
+
+func TestFinalizeAtOnce(t *testing.T) {
+	// Without Open MPI's barrier in MPI_Finalize, the sender really does close first.
+	for _, async := range []int{0, 1} {
+		t.Run(fmt.Sprint("async ", async), func(t *testing.T) {
+			onEveryRoute(t, func(t *testing.T, parameters, via string) {
+				here.start(t, "-n 2 --mca async_mpi_finalize", fmt.Sprint(async), parameters, traffic, "hasty").passes().routes(0, via)
+			})
+		})
+	}
+}
