@@ -62,7 +62,7 @@ const (
 	allocGref       = request(unsafe.Sizeof(allocArg{})<<16 | 'G'<<8 | 5)
 	deallocGref     = request(unsafe.Sizeof(rangeArg{})<<16 | 'G'<<8 | 6)
 	setUnmapNotify  = request(unsafe.Sizeof(notifyArg{})<<16 | 'G'<<8 | 7)
-	mapGrantRef     = request(unsafe.Sizeof(mapArg{})<<16 | 'G'<<8 | 0)
+	mapGrantRef     = request(unsafe.Sizeof(mapArg{})<<16 | 'G'<<8)
 	unmapGrantRef   = request(unsafe.Sizeof(rangeArg{})<<16 | 'G'<<8 | 1)
 	grantCopy       = request(unsafe.Sizeof(copyArg{})<<16 | 'G'<<8 | 8)
 	bindInterdomain = request(unsafe.Sizeof(bindArg{})<<16 | 'E'<<8 | 1)
