@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
@@ -85,28 +84,6 @@ func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) 
 		c.Say("btl_xensock_flags allows put or get, which xensock does not do: all data goes by send")
 	}
 	return c, nil
-}
-
-// openBackends enters those that work in the record, and says what is wrong with the rest.
-func (c *Component) openBackends() string {
-	var lacks []string
-	for _, kind := range c.settings.backends {
-		open, scope := grant.OpenLocal, &c.self.Kernel
-		if kind == grant.Region {
-			open, scope = func() (grant.Backend, error) { return grant.OpenRegion(c.settings.region) }, &c.self.Region
-		}
-		backend, err := open()
-		if err != nil {
-			lacks = append(lacks, err.Error())
-			continue
-		}
-		c.backends = append(c.backends, backend)
-		id := backend.Identity()
-		if *scope = id.Scope; id.Domain != grant.NoDomain {
-			c.self.Domain = uint32(id.Domain)
-		}
-	}
-	return strings.Join(lacks, "; ")
 }
 
 // Record is what the rank publishes to its job.

@@ -23,7 +23,7 @@ type Settings struct {
 	EagerLimit, RndvEagerLimit, MaxSendSize int
 
 	backends             []grant.Kind
-	region               string
+	region, hostID       string
 	ringSize             int
 	flags, exclusivity   uint32
 	ifInclude, ifExclude []selector
@@ -43,10 +43,12 @@ type Parameter struct {
 const minFragment = 128
 
 var parameters = []Parameter{
-	{"backends", "local,region", "Ways to share memory, with commas: local (within one guest), region (between guests); or none, for TCP only",
+	{"backends", "local,region,xen", "Ways to share memory, with commas: local (within one guest), region (between QEMU guests), xen (between Xen guests); or none, for TCP only",
 		func(s *Settings, v string) error { return parseBackends(&s.backends, v) }},
 	{"region", "", "File or device that holds the region; if empty, the guest's ivshmem device",
 		func(s *Settings, v string) error { s.region = v; return nil }},
+	{"host_id", "", "Name of this Xen host; xensock outbids other BTLs for peers with the same one. If empty, what \"xsctl xen host-id\" has set in dom0",
+		func(s *Settings, v string) error { return parseName(&s.hostID, v) }},
 	{"ring_size", "256k", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",
 		func(s *Settings, v string) error { return parseRingSize(&s.ringSize, v) }},
 	{"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M",

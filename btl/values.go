@@ -42,6 +42,14 @@ func parseNumber(number *uint32, text string, most uint64) error {
 	return nil
 }
 
+func parseName(name *string, text string) error {
+	if len(text) > 255 {
+		return fmt.Errorf("a name of %d bytes is too long: use at most 255", len(text))
+	}
+	*name = text
+	return nil
+}
+
 // parseBool takes the words that Open MPI's own parameters take.
 func parseBool(b *bool, text string) error {
 	switch strings.ToLower(text) {
@@ -93,14 +101,14 @@ func parseBackends(kinds *[]grant.Kind, text string) error {
 	if slices.Equal(words, []string{"none"}) {
 		return nil
 	}
-	for _, kind := range []grant.Kind{grant.Local, grant.Region} {
+	for _, kind := range []grant.Kind{grant.Local, grant.Region, grant.Xen} {
 		if slices.Contains(words, kind.String()) {
 			*kinds = append(*kinds, kind)
 			words = slices.DeleteFunc(words, func(word string) bool { return word == kind.String() })
 		}
 	}
 	if len(words) > 0 || len(*kinds) == 0 {
-		return fmt.Errorf("%q is not valid: use local, region, both with a comma, or none", text)
+		return fmt.Errorf("%q is not valid: use local, region, xen, several with commas, or none", text)
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func TestVersion1Bytes(t *testing.T) {
 func TestAnyNumberOfAddresses(t *testing.T) {
 	for _, n := range []int{0, 1, 40000} {
 		want := sample
-		want.Addrs = nil
+		want.Addrs, want.HostID = nil, "rack 4"
 		for range n {
 			want.Addrs = append(want.Addrs, sample.Addrs...)
 		}
@@ -126,6 +126,8 @@ func TestNeighbour(t *testing.T) {
 		{"one kernel", Record{Kernel: ID{1}}, Record{Kernel: ID{1}}, true},
 		{"one region", Record{Kernel: ID{1}, Region: ID{3}}, Record{Kernel: ID{2}, Region: ID{3}}, true},
 		{"equal domain IDs on two hosts", Record{Domain: 1, Region: ID{3}}, Record{Domain: 1, Region: ID{4}}, false},
+		{"one Xen host", Record{Domain: 1, HostID: "a"}, Record{Domain: 2, HostID: "a"}, true},
+		{"two Xen hosts", Record{HostID: "a"}, Record{HostID: "b"}, false},
 		{"no back ends", Record{}, Record{}, false},
 	} {
 		if c.a.Neighbour(c.b) != c.want || c.b.Neighbour(c.a) != c.want {

@@ -31,6 +31,7 @@ const (
 	kindHypervisor
 	kindIPv4 // once for each address
 	kindIPv6
+	kindHostID // only if there is one
 )
 
 // kinds describes the fields of this version. A size of 0 means any.
@@ -46,6 +47,7 @@ var kinds = [...]struct {
 	kindHypervisor: {"the hypervisor", 0, false},
 	kindIPv4:       {"an IPv4 address", 6, false},
 	kindIPv6:       {"an IPv6 address", 18, false},
+	kindHostID:     {"the host ID", 0, false},
 }
 
 var order = binary.BigEndian
@@ -53,7 +55,7 @@ var order = binary.BigEndian
 // Pack returns the record's bytes. Address zones are dropped: they mean nothing
 // to another machine.
 func (r Record) Pack() ([]byte, error) {
-	if n := max(len(r.Host), len(r.Hypervisor)); n > math.MaxUint16 {
+	if n := max(len(r.Host), len(r.Hypervisor), len(r.HostID)); n > math.MaxUint16 {
 		return nil, fmt.Errorf("a name of %d bytes does not fit an address record, which takes %d", n, math.MaxUint16)
 	}
 	b := make([]byte, recordHeader)
@@ -66,6 +68,9 @@ func (r Record) Pack() ([]byte, error) {
 	add(kindSecret, r.Secret[:])
 	add(kindHost, []byte(r.Host))
 	add(kindHypervisor, []byte(r.Hypervisor))
+	if r.HostID != "" {
+		add(kindHostID, []byte(r.HostID))
+	}
 	for _, addr := range r.Addrs {
 		k := kindIPv6
 		if !addr.IsValid() {
@@ -153,6 +158,8 @@ func (r *Record) set(k kind, value []byte) {
 		r.Host = string(value)
 	case kindHypervisor:
 		r.Hypervisor = string(value)
+	case kindHostID:
+		r.HostID = string(value)
 	case kindIPv4:
 		r.Addrs = append(r.Addrs, netip.AddrPortFrom(netip.AddrFrom4([4]byte(value[2:])), order.Uint16(value)))
 	case kindIPv6:

@@ -45,6 +45,9 @@ type Record struct {
 	Secret Secret
 	// Host is the guest's host name, and Hypervisor what it runs on.
 	Host, Hypervisor string
+	// HostID is what an administrator calls the Xen host, if anything: a Xen guest
+	// cannot find out by itself which one it is on.
+	HostID string
 	// Addrs are the IPv4 and IPv6 addresses at which the process listens.
 	Addrs []netip.AddrPort
 }
@@ -55,5 +58,5 @@ func (r Record) Name() string { return fmt.Sprintf("rank %d on %s", r.Process.Ra
 // Neighbour reports whether the two records promise shared memory. Both
 // processes get the same answer.
 func (r Record) Neighbour(other Record) bool {
-	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region)
+	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region) || r.HostID != "" && r.HostID == other.HostID
 }

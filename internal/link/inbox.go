@@ -56,7 +56,7 @@ func (l *Link) repay(consumed int) {
 
 func (l *Link) notifyReceiver() {
 	l.port.Mail.Store(1)
-	signal(l.readable)
+	l.hintReceiver()
 }
 
 // saveUnread empties a ring that nobody else is reading. It stops after one

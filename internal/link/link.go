@@ -62,14 +62,14 @@ type Link struct {
 	node *Node
 	peer modex.Record
 	port *Port
+	sleeper
 
-	attached           chan struct{} // closed once there is a channel
-	control            chan frame    // the peer's steps of a switch
-	requests           chan request
-	grow               chan struct{}
-	readable, writable chan struct{} // hints for Recv and Send
-	crowded            atomic.Bool   // the sending ring was found too small
-	done               chan struct{} // closed once everything is released
+	attached chan struct{} // closed once there is a channel
+	control  chan frame    // the peer's steps of a switch
+	requests chan request
+	grow     chan struct{}
+	crowded  atomic.Bool   // the sending ring was found too small
+	done     chan struct{} // closed once everything is released
 
 	// alive ends, with the cause, when the link must.
 	alive context.Context
@@ -115,11 +115,10 @@ func newLink(n *Node, peer modex.Record) *Link {
 		control:  make(chan frame, maxStepsAhead),
 		requests: make(chan request),
 		grow:     make(chan struct{}, 1),
-		readable: make(chan struct{}, 1),
-		writable: make(chan struct{}, 1),
 		done:     make(chan struct{}),
 		status:   Status{Why: "not connected"},
 	}
+	l.init()
 	l.alive, l.fail = context.WithCancelCause(context.Background())
 	return l
 }
@@ -198,6 +197,7 @@ func (l *Link) release(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.inbox.add(saved)
+	l.listenTo(nil)
 	l.rings.close()
 	if l.liveness != nil {
 		l.liveness.Stop()
@@ -207,14 +207,7 @@ func (l *Link) release(cause error) {
 	l.out = Closed
 	l.err = l.wrap(cause)
 	l.notifyReceiver()
-	signal(l.writable)
+	l.hintSender()
 }
 
 func (l *Link) wrap(cause error) error { return fmt.Errorf("link to %s: %w", l.peer.Name(), cause) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

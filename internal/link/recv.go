@@ -55,7 +55,7 @@ func (l *Link) TryRecv() (Incoming, error) {
 
 // Recv returns the next message, sleeping where it must.
 func (l *Link) Recv(ctx context.Context) (m Incoming, err error) {
-	err = await(ctx, l.readable, &l.port.In, l.port.Reader.RequestWake, func() (err error) {
+	err = l.await(ctx, l.readable, l.writable, &l.port.In, l.port.Reader.RequestWake, func() (err error) {
 		m, err = l.TryRecv()
 		return err
 	})

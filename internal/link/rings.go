@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -19,7 +20,8 @@ const (
 	firstRingSize = 16 << 10
 )
 
-// Each end's offer is one page of state and then its sending ring.
+// Each end's offer is one page of state and then its sending ring. The end of
+// that page is left to the back end.
 const (
 	proofSize    = 16 // a random value, at the start
 	writerOffset = 1 * ringbuf.StateSize
@@ -51,12 +53,15 @@ type offer struct {
 
 type verdict struct {
 	Refusal string `json:"refusal,omitempty"`
+	// Elsewhere means that the cause is only that the ends are on two hosts.
+	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
 // rings are the two offers of one round.
 type rings struct {
 	backend   grant.Backend
 	own, peer grant.Pages
+	events    grant.Events // nil if the back end has none
 	in, out   ringbuf.Memory
 	size      int // of the sending ring
 	why       string
@@ -67,9 +72,9 @@ func (r *rings) close() {
 	if r == nil {
 		return
 	}
-	for _, pages := range []grant.Pages{r.own, r.peer} {
-		if pages != nil {
-			pages.Close()
+	for _, part := range []io.Closer{r.events, r.own, r.peer} {
+		if part != nil {
+			part.Close()
 		}
 	}
 }
@@ -143,12 +148,18 @@ func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
 		return l.blame(mine.Refusal, theirs.Refusal), err
 	}
 	var own verdict
-	if err := r.accept(peer, theirs); err != nil {
-		own.Refusal = err.Error()
+	if err := r.accept(peer, theirs, l.peerDied); err != nil {
+		own = verdict{err.Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
 	other, err := exchange(l, frameVerdict, own)
+	// Without a scope, trying was the only way to find that out, and is no trouble.
+	if (own.Elsewhere || other.Elsewhere) && peer.Scope == [16]byte{} {
+		return trouble{why: grant.ErrElsewhere.Error()}, err
+	}
 	return l.blame(own.Refusal, other.Refusal), err
 }
+
+func (l *Link) peerDied(how error) { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, how)) }
 
 // ringSize is the size of sending ring to try for.
 func (l *Link) ringSize(backend grant.Backend) int {
@@ -192,7 +203,7 @@ func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
 }
 
 // accept maps the peer's offer, and checks that it is the very pages meant.
-func (r *rings) accept(peer grant.Identity, o offer) error {
+func (r *rings) accept(peer grant.Identity, o offer, gone func(error)) error {
 	if err := ringbuf.CheckSize(o.Size); err != nil || o.Size < MinRingSize {
 		return fmt.Errorf("the peer offers a ring of %d bytes, which is no valid size", o.Size)
 	}
@@ -203,10 +214,16 @@ func (r *rings) accept(peer grant.Identity, o offer) error {
 	r.peer = pages
 	own, other := r.own.Bytes(), pages.Bytes()
 	if !bytes.Equal(other[:proofSize], o.Proof) {
-		return fmt.Errorf("the %v back end's pages are not the peer's, so it is on another host (was the region or the guest copied?)", peer.Kind)
+		return fmt.Errorf("%w: the %v back end's pages are not the peer's (was the region or the guest copied?)", grant.ErrElsewhere, peer.Kind)
 	}
 	r.out = ringbuf.Memory{Data: own[ringOffset:], Writer: own[writerOffset:], Reader: other[readerOffset:]}
 	r.in = ringbuf.Memory{Data: other[ringOffset:], Writer: other[writerOffset:], Reader: own[readerOffset:]}
 	// This also publishes the reader's position, before the peer may look at it.
-	return errors.Join(new(ringbuf.Writer).Init(r.out), new(ringbuf.Reader).Init(r.in))
+	if err := errors.Join(new(ringbuf.Writer).Init(r.out), new(ringbuf.Reader).Init(r.in)); err != nil {
+		return err
+	}
+	if notifier, ok := r.backend.(grant.Notifier); ok {
+		r.events, err = notifier.Join(r.own, r.peer, gone)
+	}
+	return err
 }

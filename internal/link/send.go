@@ -57,29 +57,7 @@ func (l *Link) TrySend(m *Outgoing) error {
 
 // Send sends m, sleeping where it must. If ctx ends first, m.Sent tells how far it got.
 func (l *Link) Send(ctx context.Context, m *Outgoing) error {
-	return await(ctx, l.writable, &l.port.Out, l.port.Writer.RequestWake, func() error { return l.TrySend(m) })
-}
-
-// await repeats try until it is ready. Before sleeping it asks the ring's other
-// end for a wake-up, and looks again.
-func await(ctx context.Context, hint <-chan struct{}, g *gate, requestWake func(), try func() error) error {
-	for {
-		if err := try(); !errors.Is(err, ErrNotReady) {
-			return err
-		}
-		if g.enter() {
-			requestWake()
-			g.leave()
-			if err := try(); !errors.Is(err, ErrNotReady) {
-				return err
-			}
-		}
-		select {
-		case <-hint:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	return l.await(ctx, l.writable, l.readable, &l.port.Out, l.port.Writer.RequestWake, func() error { return l.TrySend(m) })
 }
 
 // writeRing starts inside the gate, and leaves it.
@@ -133,10 +111,4 @@ func (l *Link) writeChannel(m *Outgoing) error {
 			return nil
 		}
 	}
-}
-
-func (l *Link) wakePeer() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sendControl(frameWake, nil)
 }

@@ -175,7 +175,7 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	if to != Closed {
 		l.status.Path, l.status.Why, l.status.RingSize = to, why, w.Size()
 	}
-	signal(l.writable)
+	l.listenTo(next)
 }
 
 func (l *Link) stopReading() {

@@ -98,7 +98,7 @@ func (l *Link) serve() {
 		w.parts[0] = w.output
 		if w.output = slices.Delete(w.output, 0, w.write(w.parts[:1])); len(w.output) == 0 {
 			l.watch()
-			signal(l.writable)
+			l.hintSender()
 		}
 	}
 	if err := l.readFrames(); err != nil {
@@ -153,10 +153,10 @@ func (l *Link) handle(raw []byte) error {
 			return fmt.Errorf("%w: credit for %d bytes that were never sent", ErrProtocol, n)
 		}
 		l.wire.credit += int(n)
-		signal(l.writable)
+		l.hintSender()
 	case frameWake:
-		signal(l.readable)
-		signal(l.writable)
+		l.hintReceiver()
+		l.hintSender()
 	case frameAbort:
 		return fmt.Errorf("%w: it cut the link, saying %.500q", ErrPeerLost, f.Payload)
 	case frameProposal, frameOffer, frameVerdict, frameMarker:
