@@ -11,8 +11,11 @@ import (
 const (
 	// dom0CPUs is 1 because emulated CPUs spin while they wait for each other,
 	// which on a busy machine makes a boot several times as long.
-	dom0CPUs   = 1
-	dom0Memory = 768 << 20
+	dom0CPUs = 1
+	// dom0 boots more slowly with more memory, so it gets only a base amount,
+	// and some for each guest's back ends.
+	dom0BaseMemory = 384 << 20
+	backendMemory  = 48 << 20
 	// xenMemory is for Xen itself, and domainOverhead for each guest's page
 	// tables, grant table and so on.
 	xenMemory      = 128 << 20
@@ -24,7 +27,6 @@ const (
 var xenArgs = []string{
 	"console=com1", "com1=115200", "loglvl=warning",
 	"no_timer_check", // which fails on a busy host
-	fmt.Sprintf("dom0_mem=%dM,max:%[1]dM", dom0Memory>>20),
 	fmt.Sprintf("dom0_max_vcpus=%d", dom0CPUs), "dom0_vcpus_pin",
 	// The rest save time under emulation.
 	"bootscrub=off", "spec-ctrl=no", "xpti=no", "pv-l1tf=no", "smep=no", "smap=no", "no-real-mode", "edd=off",
@@ -58,11 +60,13 @@ func (c Config) hostCPUs(host int) int { return min(dom0CPUs+c.guestsOn(host)*c.
 // xenHostArgs are the arguments that make a QEMU boot Xen.
 func xenHostArgs(dom0 *Guest) qemuArgs {
 	cfg := dom0.cluster.cfg
+	guests := int64(cfg.guestsOn(dom0.Host))
+	dom0Memory := dom0BaseMemory + guests*backendMemory
 	var args qemuArgs
 	args.add("-smp", "%d,sockets=1,cores=%[1]d,threads=1", cfg.hostCPUs(dom0.Host))
-	args.add("-m", "%dB", xenMemory+dom0Memory+int64(cfg.guestsOn(dom0.Host))*(cfg.Memory+domainOverhead))
+	args.add("-m", "%dB", xenMemory+dom0Memory+guests*(cfg.Memory+domainOverhead))
 	args.add("-kernel", "%s", dom0.cluster.image.xen.Hypervisor)
-	args.add("-append", "%s", strings.Join(slices.Concat(xenArgs, cfg.XenArgs), " "))
+	args.add("-append", "dom0_mem=%dM,max:%[1]dM %s", dom0Memory>>20, strings.Join(slices.Concat(xenArgs, cfg.XenArgs), " "))
 	// These are multiboot modules, whose paths end at the first space.
 	args.add("-initrd", "/proc/self/fd/%d %s,/proc/self/fd/%d", kernelFD, escapeOption(strings.Join(dom0Args, " ")), initramfsFD)
 	return args
