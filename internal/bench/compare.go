@@ -5,63 +5,73 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
-
-	"github.com/xensock/xensock/internal/bytesize"
 )
+
+// A contender runs once, and returns lines of "sample KEY FLOOR TIME FLOOR".
+// The floors are 0 where there is no page for a bare flag.
+type contender func() (string, error)
+
+// A row is one thing measured: the time for a message of some size.
+type row struct {
+	key, label string
+	size       int
+}
 
 // A comparison times xensock beside a peer, and the peer beside itself, which
 // shows how far the method can be trusted.
 type comparison struct {
 	title         string
 	peerName      string
-	xensock, peer []string // mpirun's options
-	sizes         []int
+	xensock, peer contender
+	rows          []row
 	rounds        int
-	// run starts pingpong, and returns its output.
-	run func(options []string) (string, error)
 }
 
 func (c comparison) print() error {
-	contenders := [][]string{c.xensock, c.peer, c.peer}
-	samples := map[int][]sample{}
+	contenders := []contender{c.xensock, c.peer, c.peer}
+	samples := map[string][]sample{}
 	for round := range c.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", round+1, c.rounds, c.title)
 		for turn := range contenders {
 			s := sample{contender: (round + turn) % len(contenders)}
-			out, err := c.run(contenders[s.contender])
+			out, err := contenders[s.contender]()
 			if err != nil {
-				return fmt.Errorf("mpirun %s: %w\n%s", strings.Join(contenders[s.contender], " "), err, out)
+				return fmt.Errorf("%w\n%s", err, out)
 			}
 			for line := range strings.Lines(out) {
-				var size int
-				if _, err := fmt.Sscanf(line, "sample %d %f %f %f", &size, &s.before, &s.time, &s.after); err == nil {
-					samples[size] = append(samples[size], s)
+				var key string
+				if _, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.before, &s.time, &s.after); err == nil {
+					samples[key] = append(samples[key], s)
 				}
 			}
 		}
 	}
 
-	fmt.Printf("\n%s: MPI ping-pong, one way, medians\n", c.title)
+	fmt.Printf("\n%s. Medians, one way; the ratios are of times.\n", c.title)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "size\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\t\n", c.peerName)
-	for _, size := range c.sizes {
-		found := levels(samples[size], len(contenders))
+	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\t\n", c.peerName)
+	for _, r := range c.rows {
+		found := levels(samples[r.key], len(contenders))
 		if len(found) == 0 {
-			fmt.Fprintf(table, "%s\ttoo unsteady: run again on an idle machine\t\n", bytesize.Format(int64(size)))
+			fmt.Fprintf(table, "%s\ttoo unsteady: run again on an idle machine\t\n", r.label)
 		}
 		for _, l := range found {
+			floor := "-"
+			if l.floor > 0 {
+				floor = fmt.Sprintf("%.0f ns", l.floor)
+			}
 			own, peer, again := l.median[0], l.median[1], l.median[2]
-			fmt.Fprintf(table, "%s\t%.0f ns\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t\n", bytesize.Format(int64(size)), l.floor, l.least,
-				figure(size, own), figure(size, peer), own/peer, peer/own, again/peer)
+			fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t\n", r.label, floor, l.least,
+				r.figure(own), r.figure(peer), own/peer, peer/own, again/peer)
 		}
 	}
 	return table.Flush()
 }
 
 // figure is a latency for short messages, and a bandwidth for long ones.
-func figure(size int, ns float64) string {
-	if size < 64<<10 {
+func (r row) figure(ns float64) string {
+	if r.size < 64<<10 {
 		return fmt.Sprintf("%.3f µs", ns/1000)
 	}
-	return fmt.Sprintf("%.0f MB/s", float64(size)/ns*1000)
+	return fmt.Sprintf("%.0f MB/s", float64(r.size)/ns*1000)
 }

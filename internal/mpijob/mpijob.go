@@ -1,5 +1,5 @@
-// Package mpijob builds MPI programs and mpirun command lines for the tests and
-// the benchmark.
+// Package mpijob builds the programs and mpirun command lines that the tests and
+// the benchmark share.
 package mpijob
 
 import (
@@ -16,6 +16,16 @@ import (
 func Compile(source, program string) error {
 	if out, err := exec.Command("mpicc", "-O2", "-pthread", "-o", program, source).CombinedOutput(); err != nil {
 		return fmt.Errorf("mpicc %s: %w (run scripts/install-deps)\n%s", source, err, out)
+	}
+	return nil
+}
+
+// BuildLinkPeer builds the command linkpeer, for use in guests.
+func BuildLinkPeer(program string) error {
+	cmd := exec.Command("go", "build", "-o", program, "github.com/xensock/xensock/internal/bench/linkpeer")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("building linkpeer: %w\n%s", err, out)
 	}
 	return nil
 }

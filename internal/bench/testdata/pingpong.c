@@ -1,6 +1,7 @@
 /* pingpong FLAGS OFFSET SAMPLES SIZE...: short samples of MPI ping-pong between
  * two ranks. Before and after each, the ranks bounce a bare flag in the page at
  * OFFSET of the file FLAGS, which tells how far apart their cores are just then.
+ * FLAGS may be "-" where the ranks have no such file in common; the floor is then 0.
  * Rank 0 prints a line a sample: size, then floor, time and floor, one way, in ns. */
 #include <fcntl.h>
 #include <mpi.h>
@@ -32,6 +33,9 @@ static double flag_time(int trips)
 
 static double floor_time(void)
 {
+    if (flags == NULL) {
+        return 0;
+    }
     flag_time(10);
     return flag_time(1000);
 }
@@ -69,12 +73,14 @@ int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    flags = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), atol(argv[2]));
-    if (flags == MAP_FAILED) {
-        perror(argv[1]);
-        MPI_Abort(MPI_COMM_WORLD, 1);
+    if (strcmp(argv[1], "-") != 0) {
+        flags = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), atol(argv[2]));
+        if (flags == MAP_FAILED) {
+            perror(argv[1]);
+            MPI_Abort(MPI_COMM_WORLD, 1);
+        }
+        flags[rank * 32] = 0;
     }
-    flags[rank * 32] = 0;
     MPI_Barrier(MPI_COMM_WORLD);
 
     int samples = atoi(argv[3]);
