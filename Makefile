@@ -8,6 +8,7 @@
 
 GO      ?= go
 MPICC   ?= mpicc
+OBJCOPY ?= objcopy
 CFLAGS  ?= -O2 -g
 PREFIX  ?= /usr/local
 ACCEL   ?= auto
@@ -41,9 +42,10 @@ $(BUILD)/bin/%: $(GOSOURCES)
 	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/$*
 	@touch $@
 
-$(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h
+# The adapter's runtime.c says why Go's constructor is moved.
+$(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h Makefile
 	CGO_ENABLED=1 $(GO) build -trimpath -tags netgo -buildmode=c-archive -o $@ ./btl/ompi
-	@touch $@
+	$(OBJCOPY) --rename-section .init_array=xs_go_constructors $@
 
 # Go's threads outlive dlclose, hence nodelete.
 $(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map Makefile
@@ -76,6 +78,7 @@ lint: $(ARCHIVE)
 	for c in $(ADAPTER) $$(find . -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
 
 install: all
+	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
 	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"
 	install -m 644 $(COMPONENT) "$(DESTDIR)$(COMPONENTDIR)"

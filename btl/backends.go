@@ -30,7 +30,8 @@ func (c *Component) openBackends() string {
 	if len(faults) == 0 && !betweenGuests && absent != nil {
 		return absent.Error()
 	}
-	return strings.Join(faults, "; ")
+	c.faults = strings.Join(faults, "; ")
+	return c.faults
 }
 
 func (c *Component) openBackend(kind grant.Kind) (backend grant.Backend, err error) {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
@@ -36,7 +37,8 @@ const anywhereExclusivity = 50
 
 // Exclusivity is the module's bid.
 func (s Settings) Exclusivity(m Module) uint32 {
-	if m == Anywhere {
+	// With require_shm, leaving a peer to another BTL would be a fallback too.
+	if m == Anywhere && !s.requireShm {
 		return min(anywhereExclusivity, s.exclusivity)
 	}
 	return s.exclusivity
@@ -49,7 +51,9 @@ type Component struct {
 	self     modex.Record
 	record   []byte
 	backends []grant.Backend
+	faults   string // what is wrong with back ends that are there but do not work
 	node     *link.Node
+	warned   sync.Once
 }
 
 // Open starts to accept peers. Warnings and the report go to log. A back end
@@ -72,7 +76,7 @@ func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) 
 	if c.record, err = c.self.Pack(); err == nil {
 		c.node, err = link.NewNode(link.Config{
 			Self: c.self, Listeners: listeners, Backends: c.backends, Lacks: lacks,
-			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.Say,
+			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.warn,
 		})
 	}
 	if err != nil {
@@ -96,6 +100,16 @@ func (c *Component) Module(peer modex.Record) Module {
 	}
 	return Anywhere
 }
+
+// Outbid notes that another BTL has got a peer. If that may be for a fault in a
+// back end, the user is told, as no link will do so.
+func (c *Component) Outbid(peer modex.Record) {
+	if c.faults != "" && c.Module(peer) == Anywhere {
+		c.warn(fmt.Sprintf("leaving %s to another BTL: %s", peer.Name(), c.faults))
+	}
+}
+
+func (c *Component) warn(line string) { c.warned.Do(func() { c.Say(line) }) }
 
 // Node returns the links. It is for the Open MPI adapter: its type is internal,
 // and may change.

@@ -71,7 +71,7 @@ var parameters = []Parameter{
 		func(s *Settings, v string) error { return parseNumber(&s.portRange, v, math.MaxUint16) }},
 	{"peer_timeout", "120", "Seconds (or a time such as 5m) for which a peer's guest may be silent before the job is ended; 0 is for ever",
 		func(s *Settings, v string) error { return parseTimeout(&s.peerTimeout, v) }},
-	{"require_shm", "false", "End the job instead of using xensock's TCP path to a peer",
+	{"require_shm", "false", "End the job instead of reaching a peer by TCP or another network BTL",
 		func(s *Settings, v string) error { return parseBool(&s.requireShm, v) }},
 	{"report", "false", "In MPI_Finalize, each rank prints its peers, their domain IDs, the path, why, and the bytes on each path",
 		func(s *Settings, v string) error { return parseBool(&s.report, v) }},

@@ -118,6 +118,8 @@ var (
 	// ErrElsewhere means that a ticket names nothing here, as when the peer is on
 	// another host.
 	ErrElsewhere = errors.New("the peer is on another host")
+	// ErrGuestGone is what gone hears when it was not only the process that ended.
+	ErrGuestGone = errors.New("the peer's guest was destroyed or has left this host")
 	// ErrNoSpace means that pages have run out. A smaller offer may succeed.
 	ErrNoSpace = errors.New("out of shared pages")
 	// ErrAbsent means that the machine has no device for a back end.

@@ -139,7 +139,7 @@ func (e *xenEvents) checkGuest(present bool) {
 	// says so before it stops listing it, hence the order.
 	replaced := present && e.own.backend.withdrawn(e.peer.entry)
 	if life := xenLife(lifeWord(e.peer).Load()); !present && life != xenLeft || replaced && life == xenAlive {
-		e.report(fmt.Errorf("the peer's guest, domain %d, was destroyed or has left this host", e.own.reader))
+		e.report(explain(ErrGuestGone, "the peer's guest, domain %d, was destroyed or has left this host", e.own.reader))
 	}
 }
 

@@ -38,6 +38,16 @@ func succeeded(err error) C.bool {
 	return err == nil
 }
 
+// xs_go_started returns once the runtime is up, as every export waits for that.
+//
+//export xs_go_started
+func xs_go_started() {
+	// The rank's thread keeps a P between its calls, so with only one, as on a
+	// pinned rank, links would wait for the runtime to take it back. More than
+	// two would only add threads.
+	runtime.GOMAXPROCS(2)
+}
+
 //export xs_go_parameter
 func xs_go_parameter(index C.size_t, out *C.xs_parameter) C.bool {
 	all := btl.Parameters()
@@ -71,10 +81,6 @@ var modules = map[btl.Module]C.xs_module{btl.SharedMemory: C.XS_SHARED_MEMORY, b
 
 //export xs_go_open
 func xs_go_open(job, rank C.uint32_t, out *C.xs_opened) C.bool {
-	// The rank's thread keeps a P between its calls, so with only one, as on a
-	// pinned rank, links would wait for the runtime to take it back. More than
-	// two would only add threads.
-	runtime.GOMAXPROCS(2)
 	var err error
 	if component, err = btl.Open(modex.Process{Job: uint32(job), Rank: uint32(rank)}, settings, os.Stderr); err == nil {
 		signals, record := component.Node().Signals(), component.Record()

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
@@ -61,7 +62,7 @@ func (p *peer) status(err error) C.xs_status {
 	}
 	p.told.Do(func() {
 		component.Say(err.Error())
-		if errors.Is(err, link.ErrTimeout) {
+		if errors.Is(err, link.ErrTimeout) || errors.Is(err, grant.ErrGuestGone) {
 			// Open MPI 4.1 has no timeout of its own for this, and no call that forces an exit.
 			component.Say("the ranks end now, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set net.ipv4.tcp_retries2=4 where it runs)")
 		}
@@ -81,6 +82,13 @@ func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, rank C.uint32_t, host 
 		*out = describe(component.Node().Link(record))
 	}
 	return succeeded(err)
+}
+
+//export xs_go_del_peer
+func xs_go_del_peer(handle C.uintptr_t) {
+	if l := lookUp(handle).link; l.Status().Path == link.Pending {
+		component.Outbid(l.Peer())
+	}
 }
 
 //export xs_go_arrival

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -26,14 +25,12 @@ type cluster struct {
 func boot(t *testing.T, cfg vmtest.Config) cluster {
 	cfg.Dir, cfg.BinDir = t.TempDir(), filepath.Join(root, "build", "bin")
 	// There are more ranks than the machine has cores, which Open MPI cannot know.
-	nap := filepath.Join(t.TempDir(), "nap.so")
-	check(t, exec.Command("cc", "-O2", "-shared", "-fPIC", "-o", nap, "testdata/nap.c").Run())
 	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1")
 	booted, err := vmtest.Boot(t.Context(), cfg)
 	check(t, err)
 	t.Cleanup(booted.Close)
 	return cluster{booted, func(ctx context.Context, output io.Writer, args []string) error {
-		return booted.Guests[0].Run(ctx, vmtest.Cmd{Args: append([]string{"mpirun", "-x", "LD_PRELOAD=" + nap}, args...), Stdout: output, Stderr: output})
+		return booted.Guests[0].Run(ctx, vmtest.Cmd{Args: append([]string{"mpirun"}, args...), Stdout: output, Stderr: output})
 	}, cfg.Dir}
 }
 
@@ -84,7 +81,7 @@ func (c cluster) hpcc(t *testing.T, hosts string) *job {
 	check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
 	j := c.start(t, "-n 4 --host", hosts, "hpcc").succeeds()
 	out := string(must(os.ReadFile(results)))
-	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=200", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
+	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=64", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
 		if !strings.Contains(out, "\n"+line+"\n") {
 			j.fatalf("HPCC's results lack %s:\n%s", line, out)
 		}

@@ -38,6 +38,13 @@ func TestBadRegionMeansTCPAndOneLine(t *testing.T) {
 	}
 }
 
+func TestBadRegionIsNoSecretBesideTCP(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "absent")
+	const both = "-n 2 --mca btl xensock,tcp,self"
+	here.start(t, both, over(path), traffic, "all 1").passes("to another BTL: region "+path).routes(0, viaOther)
+	here.start(t, both, "require_shm=1", over(path), traffic, "one 1").fails(hang, "shared memory is required", path)
+}
+
 func TestNearlyFullRegionMeansSmallerRings(t *testing.T) {
 	j := here.start(t, "-n 2", over(hog(t, regionFile(t, 1<<20), 7)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
 	if r := j.reports(); min(r[[2]int{0, 1}].ring, r[[2]int{1, 0}].ring) >= 16<<10 {

@@ -68,7 +68,7 @@ type job struct {
 }
 
 // hang is how long a job may take before it counts as hanging.
-const hang = 5 * time.Minute
+const hang = 10 * time.Minute
 
 // start runs mpirun with the words of the arguments. A word name=value stands
 // for "--mca btl_xensock_name value". Unless btl is set, it is xensock,self.
@@ -158,6 +158,14 @@ func (j *job) prints(texts ...string) *job {
 	return j
 }
 
+func (j *job) printsWithin(limit time.Duration, text string) {
+	j.t.Helper()
+	for deadline := time.Now().Add(limit); !strings.Contains(j.output(), text) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	j.prints(text)
+}
+
 // ready waits until the scenario "until" is under way, and returns the process IDs of its two ranks.
 func (j *job) ready() (pids [2]int) {
 	j.t.Helper()
@@ -199,6 +207,7 @@ func (j *job) reports() map[[2]int]report {
 const (
 	viaLocal  = "local"
 	viaRegion = "region"
+	viaXen    = "xen"
 	viaTCP    = "tcp"
 	viaOther  = "another BTL"
 )

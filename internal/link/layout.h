@@ -19,14 +19,16 @@ struct xs_port {
     uint32_t mail;
     struct xs_reader reader;
     struct xs_gate out;
+    uint32_t may_grow;
     struct xs_writer writer;
 };
 _Static_assert(offsetof(struct xs_port, in) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_port, mail) == 8, "as in Go");
 _Static_assert(offsetof(struct xs_port, reader) == 16, "as in Go");
 _Static_assert(offsetof(struct xs_port, out) == 96, "as in Go");
-_Static_assert(offsetof(struct xs_port, writer) == 104, "as in Go");
-_Static_assert(sizeof(struct xs_port) == 192, "as in Go");
+_Static_assert(offsetof(struct xs_port, may_grow) == 104, "as in Go");
+_Static_assert(offsetof(struct xs_port, writer) == 112, "as in Go");
+_Static_assert(sizeof(struct xs_port) == 200, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;

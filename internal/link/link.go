@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/modex"
@@ -68,7 +67,6 @@ type Link struct {
 	control  chan frame    // the peer's steps of a switch
 	requests chan request
 	grow     chan struct{}
-	crowded  atomic.Bool   // the sending ring was found too small
 	done     chan struct{} // closed once everything is released
 
 	// alive ends, with the cause, when the link must.

@@ -41,7 +41,7 @@ func (l *Link) tick() {
 		l.sendNumber(framePing, uint64(written))
 	}
 	// A ring that could not grow may try again.
-	l.crowded.Store(false)
+	l.allowGrowth()
 	l.scheduleTick()
 }
 

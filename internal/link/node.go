@@ -31,7 +31,7 @@ type Config struct {
 	PeerTimeout time.Duration
 	// RequireShared makes a link fail where it would fall back to TCP.
 	RequireShared bool
-	// Warn is told the first time that trouble at this end puts a link on TCP.
+	// Warn is told when trouble at this end puts a link on TCP.
 	Warn func(line string)
 
 	// wrapChannel lets tests inject faults.
@@ -49,7 +49,6 @@ type Node struct {
 	cfg     Config
 	signals *Signals
 	poller  *poller
-	warned  sync.Once
 
 	// meeting lasts while the node takes new links.
 	meeting     context.Context

@@ -19,7 +19,10 @@ type Port struct {
 	Mail   atomic.Uint32 // TryRecv has something to do, although In is closed
 	Reader ringbuf.Reader
 	Out    gate
-	Writer ringbuf.Writer
+	// MayGrow is 1 while TrySend should hear that the ring is full. It is 0 once
+	// it has, or when the ring has its full size.
+	MayGrow atomic.Uint32
+	Writer  ringbuf.Writer
 }
 
 // A gate guards one end of a ring. Its user passes at the cost of two stores,

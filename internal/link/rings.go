@@ -161,13 +161,22 @@ func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
 
 func (l *Link) peerDied(how error) { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, how)) }
 
+// allowGrowth needs the link's mutex.
+func (l *Link) allowGrowth() {
+	var may uint32
+	if l.port.Writer.Size() < l.node.cfg.RingSize {
+		may = 1
+	}
+	l.port.MayGrow.Store(may)
+}
+
 // ringSize is the size of sending ring to try for.
 func (l *Link) ringSize(backend grant.Backend) int {
 	size := min(firstRingSize, l.node.cfg.RingSize)
 	if l.rings == nil {
 		return size
 	}
-	if !l.crowded.Load() {
+	if l.port.MayGrow.Load() == 1 {
 		return l.rings.size
 	}
 	// Growth leaves half of the pages to links that do not exist yet.

@@ -80,7 +80,7 @@ func (l *Link) writeRing(m *Outgoing) error {
 		}
 	}
 	full := errors.Is(err, ringbuf.ErrFull)
-	if (split || full) && w.Size() < l.node.cfg.RingSize && l.crowded.CompareAndSwap(false, true) {
+	if (split || full) && l.port.MayGrow.CompareAndSwap(1, 0) {
 		signal(l.grow)
 	}
 	wake := w.WakeWanted()

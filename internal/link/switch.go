@@ -125,7 +125,7 @@ func (l *Link) upgrade(mine, theirs proposal) error {
 		return fmt.Errorf("%w: %s", ErrNotShared, trouble.why)
 	}
 	if warn := l.node.cfg.Warn; trouble.ours && warn != nil {
-		l.node.warned.Do(func() { warn(fmt.Sprintf("using TCP to %s: %s", l.peer.Name(), trouble.own)) })
+		warn(fmt.Sprintf("using TCP to %s: %s", l.peer.Name(), trouble.own))
 	}
 	return l.move(TCP, nil, trouble.why)
 }
@@ -165,7 +165,10 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	*w = ringbuf.Writer{}
 	if next != nil {
 		_ = w.Init(next.out) // negotiate has checked the memory
-		l.crowded.Store(l.crowded.Load() && l.rings != nil && next.size <= l.rings.size)
+		// Otherwise growth has been asked for, and is either due or was refused.
+		if l.rings == nil || next.size > l.rings.size {
+			l.allowGrowth()
+		}
 		l.port.Out.open.Store(1)
 	}
 	// Nothing follows the last marker, so neither end closes a socket with unread

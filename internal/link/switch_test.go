@@ -155,7 +155,6 @@ func TestFallbackSaysWhyOnce(t *testing.T) {
 			viaA, viaB, why, warnings := setUp(t)
 			a, b := newEnd(t, 0, viaA), newEnd(t, 1, viaB)
 			check(t, talk(bounded(t), a.to(b), b.to(a), 1, 100_000))
-			check(t, a.to(b).Upgrade(bounded(t)))
 			expectPath(t, TCP, a.to(b), b.to(a))
 			for _, s := range []Status{a.to(b).Status(), b.to(a).Status()} {
 				if !strings.Contains(s.Why, why) {

@@ -17,11 +17,11 @@ static size_t parameter_count;
 
 static int register_parameters(void)
 {
-    if (!xs_built_for_this_open_mpi()) {
+    if (!xs_built_for_this_open_mpi() || !xs_start_go()) {
         return OPAL_ERR_NOT_AVAILABLE;
     }
     xs_parameter p;
-    for (parameter_count = 0; parameter_count < MAX_PARAMETERS && xs_go_parameter(parameter_count, &p);
+    for (parameter_count = 0; parameter_count < MAX_PARAMETERS && GO(xs_go_parameter(parameter_count, &p));
          parameter_count++) {
         values[parameter_count] = p.fallback; /* Open MPI puts a copy in its place */
         int index = mca_base_component_var_register(&mca_btl_xensock_component.btl_version, p.name, p.help,
@@ -54,7 +54,7 @@ static int finalize(mca_btl_base_module_t *btl)
     xs_finish_sends();
     opal_progress_unregister(xs_progress);
     opal_progress_unregister(xs_check_pml);
-    xs_go_close();
+    GO(xs_go_close());
     xs_endpoints_close();
     xs_frags_close();
     OBJ_DESTRUCT(&xs.lock);
@@ -64,7 +64,7 @@ static int finalize(mca_btl_base_module_t *btl)
 static bool start(void)
 {
     xs_opened opened = {0};
-    if (!xs_go_open(OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, &opened)) {
+    if (!GO(xs_go_open(OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, &opened))) {
         return false;
     }
     xs.signals = opened.signals;
@@ -73,7 +73,7 @@ static bool start(void)
     free(opened.record);
     if (rc != OPAL_SUCCESS) {
         fprintf(stderr, "xensock: Open MPI did not take this rank's address record: %s\n", opal_strerror(rc));
-        xs_go_close();
+        GO(xs_go_close());
     }
     return rc == OPAL_SUCCESS;
 }
@@ -82,11 +82,11 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
 {
     *count = 0;
     for (size_t i = 0; i < parameter_count; i++) {
-        xs_go_set(i, values[i]);
+        GO(xs_go_set(i, values[i]));
     }
     /* Going on without xensock would hide a mistyped limit behind another BTL. */
     xs_settings settings = {0};
-    if (!xs_go_configure(&settings)) {
+    if (!GO(xs_go_configure(&settings))) {
         exit(EXIT_FAILURE);
     }
     mca_btl_base_module_t **modules = calloc(XS_MODULES, sizeof *modules);

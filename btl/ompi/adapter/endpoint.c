@@ -70,7 +70,7 @@ static xs_endpoint *look_up(opal_proc_t *proc)
     xs_peer peer = {0};
     OPAL_MODEX_RECV(rc, &mca_btl_xensock_component.btl_version, &proc->proc_name, &record, &size);
     bool known = rc == OPAL_SUCCESS &&
-                 xs_go_add_peer(record, size, proc->proc_name.vpid, opal_get_proc_hostname(proc), &peer);
+                 GO(xs_go_add_peer(record, size, proc->proc_name.vpid, opal_get_proc_hostname(proc), &peer));
     free(record);
     return enter(proc->proc_name, known ? &peer : NULL);
 }
@@ -95,14 +95,18 @@ int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
     return OPAL_SUCCESS;
 }
 
+/* Open MPI calls this at the end, and at once for a peer that it gives to another BTL. */
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints)
 {
+    for (size_t i = 0; i < count; i++) {
+        GO(xs_go_del_peer(endpoints[i]->link));
+    }
     return OPAL_SUCCESS;
 }
 
 void xs_activate_arrivals(void)
 {
-    for (xs_peer peer = {0}; xs_go_arrival(&peer);) {
+    for (xs_peer peer = {0}; GO(xs_go_arrival(&peer));) {
         xs_endpoint *endpoint = enter((opal_process_name_t){.jobid = peer.job, .vpid = peer.rank}, &peer);
         endpoint->next_active = xs.active;
         xs.active = endpoint;

@@ -29,7 +29,7 @@ static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
 {
     for (int count = 0; count < BATCH; count++) {
         xs_incoming m = {0};
-        xs_status status = xs_go_recv(endpoint->link, &m);
+        xs_status status = GO(xs_go_recv(endpoint->link, &m));
         if (status == XS_FAILED && !xs.closing) {
             xs_fail(endpoint);
         } else if (status != XS_DONE) {
@@ -37,28 +37,28 @@ static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
         }
         deliver(endpoint, m.tag, m.payload, m.size);
     }
-    xs_go_release(endpoint->link);
+    GO(xs_go_release(endpoint->link));
     return BATCH;
 }
 
 static inline int receive(xs_endpoint *endpoint)
 {
-    struct xs_port *port = endpoint->port;
-    if (OPAL_UNLIKELY(!xs_gate_enter(&port->in))) {
-        return __atomic_load_n(&port->mail, __ATOMIC_RELAXED) ? receive_through_go(endpoint) : 0;
-    }
     for (int count = 0; count < BATCH; count++) {
         xs_record record;
-        xs_ring_result result = xs_reader_peek(&port->reader, &record);
-        if (result != XS_RING_OK || OPAL_UNLIKELY(record.flags != 0)) {
-            xs_gate_leave(&port->in);
-            return result == XS_RING_WAIT ? count : count + receive_through_go(endpoint);
+        xs_port_result result = xs_port_peek(endpoint->port, &record);
+        if (result != XS_PORT_OK) {
+            return result == XS_PORT_WAIT ? count : count + receive_through_go(endpoint);
         }
         deliver(endpoint, record.tag, record.payload, record.length);
-        xs_reader_advance(&port->reader, &record);
+        xs_port_advance(endpoint->port, &record);
     }
-    xs_gate_leave(&port->in);
     return BATCH;
+}
+
+/* Apart, so that its signal mask is not on the stack of the ring's path. */
+static __attribute__((noinline)) void poll_sockets(void)
+{
+    GO(xs_go_poll());
 }
 
 int xs_progress(void)
@@ -72,7 +72,7 @@ int xs_progress(void)
         xs_activate_arrivals();
     }
     if (__atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED)) {
-        xs_go_poll();
+        poll_sockets();
     }
     int count = 0;
     for (xs_endpoint *endpoint = xs.active; endpoint != NULL; endpoint = endpoint->next_active) {

@@ -4,37 +4,19 @@
 
 #include <string.h>
 
-/* Returns room for a whole message, inside the gate, or NULL if this is a case for Go. */
-static inline unsigned char *reserve(struct xs_port *port, size_t size)
-{
-    void *room;
-    if (OPAL_UNLIKELY(!xs_gate_enter(&port->out))) {
-        return NULL;
-    }
-    if (OPAL_UNLIKELY(xs_writer_reserve(&port->writer, size, &room) != XS_RING_OK)) {
-        xs_gate_leave(&port->out);
-        return NULL;
-    }
-    return room;
-}
-
-static inline void commit(struct xs_port *port, uint8_t tag, size_t size)
-{
-    xs_writer_commit(&port->writer, tag, 0, size);
-    xs_gate_leave(&port->out);
-}
-
 static xs_status try_send(xs_endpoint *endpoint, xs_outgoing *m)
 {
-    unsigned char *room = m->sent == 0 ? reserve(endpoint->port, m->head_size + m->body_size) : NULL;
-    if (room == NULL) {
-        return xs_go_send(endpoint->link, m);
+    void *room = NULL;
+    size_t size = m->head_size + m->body_size;
+    xs_port_result result = m->sent == 0 ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_CALL_GO;
+    if (result != XS_PORT_OK) {
+        return result == XS_PORT_WAIT ? XS_WAIT : GO(xs_go_send(endpoint->link, m));
     }
     memcpy(room, m->head, m->head_size);
     if (m->body_size > 0) {
-        memcpy(room + m->head_size, m->body, m->body_size);
+        memcpy((char *) room + m->head_size, m->body, m->body_size);
     }
-    commit(endpoint->port, m->tag, m->head_size + m->body_size);
+    xs_port_commit(endpoint->port, m->tag, size);
     return XS_DONE;
 }
 
@@ -86,23 +68,24 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
              mca_btl_base_descriptor_t **descriptor)
 {
     size_t size = header_size + payload_size;
+    void *room = NULL;
     OPAL_THREAD_LOCK(&xs.lock);
-    unsigned char *room = endpoint->first == NULL ? reserve(endpoint->port, size) : NULL;
-    if (OPAL_LIKELY(room != NULL)) {
+    bool fits = endpoint->first == NULL && xs_port_reserve(endpoint->port, size, &room) == XS_PORT_OK;
+    if (OPAL_LIKELY(fits)) {
         memcpy(room, header, header_size);
         /* Without a payload, the convertor may not have been initialised. */
         if (payload_size > 0 && opal_convertor_need_buffers(convertor)) {
-            xs_pack(convertor, room + header_size, payload_size);
+            xs_pack(convertor, (char *) room + header_size, payload_size);
         } else if (payload_size > 0) {
             void *payload;
             opal_convertor_get_current_pointer(convertor, &payload);
-            memcpy(room + header_size, payload, payload_size);
+            memcpy((char *) room + header_size, payload, payload_size);
         }
-        commit(endpoint->port, tag, size);
+        xs_port_commit(endpoint->port, tag, size);
     }
     OPAL_THREAD_UNLOCK(&xs.lock);
 
-    if (OPAL_LIKELY(room != NULL)) {
+    if (OPAL_LIKELY(fits)) {
         return OPAL_SUCCESS;
     }
     /* ob1 fills this in and calls xs_send. It would not ask for one itself. */

@@ -8,6 +8,8 @@
 
 #include "opal_config.h"
 
+#include <signal.h>
+
 #include "opal/class/opal_free_list.h"
 #include "opal/class/opal_hash_table.h"
 #include "opal/mca/btl/btl.h"
@@ -53,6 +55,23 @@ extern struct xs_state {
 } xs;
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
+
+/* runtime.c */
+bool xs_start_go(void);
+sigset_t xs_block_signals(void);
+
+static inline void xs_restore_signals(const sigset_t *mask)
+{
+    pthread_sigmask(SIG_SETMASK, mask, NULL);
+}
+
+/* Every call into Go goes through this. A signal handler of the program's would
+ * otherwise run on a goroutine's stack of a few KiB, and overrun it. */
+#define GO(call)                                                                                                      \
+    ({                                                                                                                \
+        __attribute__((cleanup(xs_restore_signals))) const sigset_t mask_ = xs_block_signals();                       \
+        call;                                                                                                         \
+    })
 
 /* guard.c */
 bool xs_built_for_this_open_mpi(void);

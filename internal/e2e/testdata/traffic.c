@@ -1,5 +1,7 @@
 /* traffic SCENARIO [ARGUMENT...]: jobs that must deliver every byte. */
 #include <pthread.h>
+#include <signal.h>
+#include <sys/time.h>
 
 #include "check.h"
 
@@ -206,6 +208,40 @@ static void threads(char **args)
     }
 }
 
+static volatile sig_atomic_t alarms;
+
+static void greedy_handler(int number)
+{
+    volatile char stack[64 << 10];
+    for (size_t i = 0; i < sizeof stack; i += 8) {
+        stack[i] = 0x55;
+    }
+    alarms++;
+}
+
+/* signals: a handler that needs much stack runs all the time. */
+static void signals(char **args)
+{
+    signal(SIGALRM, greedy_handler);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
+    for (int more = 1; more;) {
+        swap(1 - rank, 1 - rank, 5000, 0);
+        more = alarms < 1500;
+        MPI_Bcast(&more, 1, MPI_INT, 0, WORLD);
+    }
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+}
+
+/* crash [STATUS]: rank 1 calls MPI_Abort with the status, or else faults. */
+static void crash(char **args)
+{
+    swap(1 - rank, 1 - rank, 1, 0);
+    if (rank == 1) {
+        MPI_Abort(WORLD, *(volatile char *) args[0] - '0');
+    }
+    swap(1, 1, 1, 0);
+}
+
 /* until FILE: ranks 0 and 1 print their process IDs, and talk until FILE exists. */
 static void until(char **args)
 {
@@ -223,7 +259,8 @@ int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {
         {"all", all},         {"near", near},   {"types", types},     {"huge", huge},   {"one", one}, {"eager", eager},
-        {"sleeper", sleeper}, {"hasty", hasty}, {"threads", threads}, {"until", until}, {NULL, NULL},
+        {"sleeper", sleeper}, {"hasty", hasty}, {"threads", threads}, {"until", until},
+        {"signals", signals}, {"crash", crash}, {NULL, NULL},
     };
     int threaded = argc > 1 && strcmp(argv[1], "threads") == 0;
     return run_scenario(argc, argv, scenarios, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
