@@ -1,5 +1,6 @@
 # make            build everything into build/
 # make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm or tcg insists)
+# make demo-xen   the same between two Xen guests
 # make test       all tests, guests included
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
@@ -33,7 +34,7 @@ WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
 MPI_CFLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs)) $(if $(filter x86_64,$(shell uname -m)),-mcx16)
 ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) $(MPI_CFLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
 
-.PHONY: all deps demo test bench lint install uninstall generate clean
+.PHONY: all deps demo demo-xen test bench lint install uninstall generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -57,9 +58,9 @@ $(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map Make
 deps:
 	@scripts/install-deps
 
-demo: deps
+demo demo-xen: deps
 	@$(MAKE) --no-print-directory all
-	@$(BUILD)/bin/xsvm run --accel $(ACCEL) -- scripts/demo
+	@$(BUILD)/bin/xsvm run --accel $(ACCEL) --hypervisor $(if $(filter demo-xen,$@),xen,qemu) -- scripts/demo
 
 # One package at a time: guests want the machine's cores to themselves.
 test: deps

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,12 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 	sa, sb := a.Status(), b.Status()
 	if sa.TCP.Sent == 0 || sa.Shared.Sent == 0 || sa.TCP.Sent != sb.TCP.Received || sa.Shared.Sent != sb.Shared.Received {
 		t.Errorf("both paths should have been used, and the counts agree: %+v, %+v", sa, sb)
+	}
+}
+
+func TestSwitchesUnderC(t *testing.T) {
+	if out, err := exec.CommandContext(bounded(t), "go", "run", "./testdata/cport").CombinedOutput(); err != nil || string(out) != "ok\n" {
+		t.Errorf("%v\n%s", err, out)
 	}
 }
 
