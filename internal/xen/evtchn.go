@@ -80,7 +80,8 @@ func (c *Channel) WaitAtMost(limit time.Duration) (bool, error) {
 		return false, err
 	}
 	fds := [1]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}}
-	if n, err := unix.Poll(fds[:], int(limit.Milliseconds())); n <= 0 {
+	timeout := unix.NsecToTimespec(limit.Nanoseconds())
+	if n, err := unix.Ppoll(fds[:], &timeout, nil); n <= 0 {
 		return false, err
 	}
 	return true, c.Wait()
@@ -107,8 +108,8 @@ func (c *Channel) AddBell(self Domain) (Port, error) {
 	}
 	bell := Port(r)
 	if _, err := ioctl(c.fd, bindInterdomain, &bindArg{domain, bell}); err != nil {
-		_, undo := ioctl(c.fd, unbindPort, &bell)
-		return 0, errors.Join(err, undo)
+		_, _ = ioctl(c.fd, unbindPort, &bell) // failing that, Close returns it
+		return 0, err
 	}
 	return bell, nil
 }
