@@ -32,7 +32,8 @@ func bootXen(t *testing.T) *vmtest.Cluster {
 	}
 	cluster, err := vmtest.Boot(t.Context(), vmtest.Config{
 		Hypervisor: vmtest.Xen, Guests: 3, Memory: 512 << 20, Dir: dir, BinDir: "../build/bin",
-		XenArgs: []string{"conring_size=4M"}, // for a dump of the grant tables
+		XenArgs:     []string{"conring_size=4M"}, // for a dump of the grant tables
+		BootTimeout: 6 * time.Minute,
 	})
 	check(t, err)
 	t.Cleanup(cluster.Close)
