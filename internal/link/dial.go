@@ -34,7 +34,7 @@ func (l *Link) connectLocked() {
 func (l *Link) dial() {
 	ctx, cancel := l.node.patience(l.alive)
 	defer cancel()
-	addrs := candidates(l.node.cfg.Self, l.peer)
+	addrs := candidates(l.node.cfg.Self, *l.callee.Load())
 	results := make(chan error, len(addrs))
 	var failures []string
 	for next := 0; len(failures) < len(addrs); {
@@ -53,7 +53,7 @@ func (l *Link) dial() {
 		}
 	}
 	if len(addrs) == 0 {
-		failures = []string{fmt.Sprintf("it listens only at %v, which lead to this machine", l.peer.Addrs)}
+		failures = []string{fmt.Sprintf("it listens only at %v, which lead to this machine", l.callee.Load().Addrs)}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -97,7 +97,7 @@ func (l *Link) dialOnce(ctx context.Context, addr netip.AddrPort) error {
 	defer conn.Close()
 	defer interrupt(ctx, conn)()
 	g := &greeting{conn: conn}
-	if err := g.call(l.node.cfg.Self, l.peer); err != nil {
+	if err := g.call(l.node.cfg.Self, *l.callee.Load()); err != nil {
 		return err
 	}
 	return l.obey(g)

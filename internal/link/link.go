@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/modex"
@@ -60,7 +61,9 @@ var (
 type Link struct {
 	node *Node
 	peer modex.Record
-	port *Port
+	// callee is the peer's record, with its addresses and secret once they are known.
+	callee atomic.Pointer[modex.Record]
+	port   *Port
 	sleeper
 
 	attached chan struct{} // closed once there is a channel
@@ -117,6 +120,7 @@ func newLink(n *Node, peer modex.Record) *Link {
 		status:   Status{Why: "not connected"},
 	}
 	l.init()
+	l.callee.Store(&peer)
 	l.alive, l.fail = context.WithCancelCause(context.Background())
 	return l
 }

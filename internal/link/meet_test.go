@@ -39,6 +39,15 @@ func TestEitherEndMayCallAPeerThatNeverHeardOfIt(t *testing.T) {
 	}
 }
 
+func TestDialWhileThePeersCallIsHalfDone(t *testing.T) {
+	caller, called := newEnd(t, 0, local), newEnd(t, 1, local)
+	g := &greeting{conn: must(net.Dial("tcp", called.cfg.Self.Addrs[0].String()))}
+	defer g.conn.Close()
+	// By now the called end has made a link, and waits for the caller's choice.
+	check(t, g.call(caller.cfg.Self, called.cfg.Self), second(g.read(1)))
+	check(t, sendAll(bounded(t), called.to(caller), []int{9}), recvAll(bounded(t), caller.to(called), []int{9}))
+}
+
 // impostors returns addresses at which a peer is not, and what each gives.
 func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
 	closed, silent, web := listen(), listen(), listen()

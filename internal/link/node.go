@@ -88,6 +88,10 @@ func (n *Node) Link(peer modex.Record) *Link {
 		l = newLink(n, peer)
 		n.links[peer.Process] = l
 	}
+	// A call from the peer may have made the link, without saying how to call back.
+	if len(peer.Addrs) > 0 {
+		l.callee.Store(&peer)
+	}
 	return l
 }
 
