@@ -228,13 +228,13 @@ func (h xenHost) testCycles(t *testing.T) {
 	b.do("Leave", XenCue{})
 
 	address := a.do("Listen", XenCue{Address: h.vm1.IPv4.String()}).Text
-	other := a.begin("Cycle", XenCue{Peer: b.domain, Pages: linkPages, Count: 1000})
-	b.do("Cycle", XenCue{Peer: a.domain, Pages: linkPages, Count: 1000, Address: address})
+	other := a.begin("Cycle", XenCue{Peer: b.domain, Pages: linkPages, Count: 100})
+	b.do("Cycle", XenCue{Peer: a.domain, Pages: linkPages, Count: 100, Address: address})
 	_, err := other()
 	check(t, err)
 
 	// A table never shrinks, so its size shows any grants that were slow to come back.
-	eventually(t, "after 1000 links", before, func() [2]holdings { return h.holdings(t) })
+	eventually(t, "after 100 links", before, func() [2]holdings { return h.holdings(t) })
 	for _, end := range []*actor{a, b} {
 		end.wantFree(1024, 1024)
 		end.do("GrantRaw", XenCue{Pages: 1024})

@@ -110,7 +110,7 @@ func (e end) answer(count int, use func(*link.Link) error) error {
 	for ; count > 0 && err == nil; count-- {
 		l := node.Arrival()
 		for deadline := time.Now().Add(time.Minute); l == nil; l = node.Arrival() {
-			if time.Sleep(time.Millisecond); time.Now().After(deadline) {
+			if time.Sleep(20 * time.Millisecond); time.Now().After(deadline) {
 				return errors.New("nobody has called for a minute")
 			}
 		}
