@@ -3,6 +3,9 @@ package xen
 import (
 	"errors"
 	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,9 +20,12 @@ type Channel struct {
 	Port Port
 
 	fd     int
-	masked []byte  // the ports that the last read returned, in buf
-	buf    [8]byte // Port and a bell's
+	unread bool               // Wait has reported an event that is still in the descriptor
+	masked []byte             // the ports that the last read returned, in buf
+	buf    [2 * portSize]byte // Port and a bell's
 }
+
+const portSize = 4
 
 // CheckChannels returns the error that opening the evtchn device gives.
 func CheckChannels() error {
@@ -59,23 +65,51 @@ func openChannel[T uint32 | bindArg](req request, arg *T) (*Channel, error) {
 // Signal sends an event to the other end.
 func (c *Channel) Signal() { notify(c.fd, c.Port) }
 
-// Wait blocks its thread until an event comes, in two system calls. Unmasking
-// is left to the next Wait, so that it does not delay the caller's answer.
+// holding is set while some Wait of this process holds on to its P.
+var holding atomic.Bool
+
+// holdLimit only matters if the runtime's preemption, after 10 ms, does not work.
+const holdLimit = 20 * time.Millisecond
+
+// Wait blocks its thread until an event comes. It may return for no reason.
+//
+// A short sleep is kept from Go's scheduler, like a short computation: the
+// threads that it would wake to take over the P double the time to an answer.
+// For the same reason, reading and unmasking the port are left to the next Wait.
 func (c *Channel) Wait() error {
+	if c.unread {
+		// More than the one event that was reported may have come since.
+		if err := c.read(readReady); err != nil || len(c.masked) > portSize {
+			return err
+		}
+	}
 	if err := c.unmask(); err != nil {
 		return err
 	}
-	n, err := unix.Read(c.fd, c.buf[:])
-	if err != nil {
-		return err
+	if procs() > 1 && holding.CompareAndSwap(false, true) {
+		c.unread = pollHolding(c.fd, holdLimit)
+		if holding.Store(false); c.unread {
+			return nil
+		}
 	}
-	c.masked = c.buf[:n]
-	return nil
+	return c.read(unix.Read)
 }
 
-// WaitAtMost is Wait with a limit, which costs a third system call. It reports
+var procs = sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) })
+
+func (c *Channel) read(read func(int, []byte) (int, error)) error {
+	c.unread = false
+	n, err := read(c.fd, c.buf[:])
+	c.masked = c.buf[:max(n, 0)]
+	return err
+}
+
+// WaitAtMost is Wait with a limit. It reports
 // whether an event came.
 func (c *Channel) WaitAtMost(limit time.Duration) (bool, error) {
+	if c.unread {
+		return true, c.read(readReady)
+	}
 	if err := c.unmask(); err != nil {
 		return false, err
 	}
@@ -84,7 +118,7 @@ func (c *Channel) WaitAtMost(limit time.Duration) (bool, error) {
 	if n, err := unix.Ppoll(fds[:], &timeout, nil); n <= 0 {
 		return false, err
 	}
-	return true, c.Wait()
+	return true, c.read(readReady)
 }
 
 func (c *Channel) unmask() error {

@@ -1,6 +1,7 @@
 package xen
 
 import (
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -93,6 +94,23 @@ func notify(fd int, port Port) {
 func unmask(fd int, ports []byte) unix.Errno {
 	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(ports))), uintptr(len(ports)))
 	return errno
+}
+
+// readReady reads a descriptor that is known to be readable.
+func readReady(fd int, p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+// pollHolding waits for fd to be readable without telling Go's scheduler. Any
+// signal ends it, that of preemption or of the garbage collector included.
+func pollHolding(fd int, limit time.Duration) bool {
+	poll, timeout := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.NsecToTimespec(limit.Nanoseconds())
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	return errno == 0 && n == 1
 }
 
 // newAllocArg returns an argument that has room for count refs, and those refs.
