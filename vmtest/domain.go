@@ -55,7 +55,8 @@ func (d *domain) config() []string {
 		fmt.Sprintf(`cpus = [%s]`, strings.Join(cpus, ", ")),
 		fmt.Sprintf(`kernel = %q`, img.kernel.Image),
 		fmt.Sprintf(`ramdisk = %q`, wire.RunDir+"/"+domUInitramfs),
-		fmt.Sprintf(`cmdline = %q`, strings.Join(xenKernelArgs, " ")),
+		fmt.Sprintf(`cmdline = %q`, strings.Join(domUArgs, " ")),
+		`tsc_mode = "native"`,
 		fmt.Sprintf(`vif = ["mac=%s,script=%s"]`, macAt(g.index), wire.VIFScript),
 		fmt.Sprintf(`p9 = [`+share+`, `+share+`]`, rootTag, wire.RootExport, wire.WorkTag, wire.WorkExport),
 		// Xen 4.17's xl numbers channels from 0, and then drops the first for

@@ -35,6 +35,9 @@ var xenArgs = []string{
 var (
 	xenKernelArgs = slices.Concat(kernelArgs, []string{"console=hvc0"})
 	dom0Args      = slices.Concat(xenKernelArgs, []string{"ipv6.disable=1"})
+	// With Xen's own clock on an emulated CPU, every look at the time is a system
+	// call, and Open MPI looks in its progress loop.
+	domUArgs = slices.Concat(xenKernelArgs, []string{"clocksource=tsc", "tsc=reliable"})
 )
 
 // newDom0 makes the control domain of a host. Its machine is the host's QEMU.
