@@ -125,7 +125,17 @@ func (c *Component) Close(ctx context.Context) error {
 	if c.settings.report {
 		c.report()
 	}
-	closeAll(c.backends)
+	// A link that was cut may still be reading its rings.
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		<-c.node.Released()
+		closeAll(c.backends)
+	}()
+	select {
+	case <-closed:
+	case <-ctx.Done():
+	}
 	return err
 }
 

@@ -72,6 +72,10 @@ type Link struct {
 	grow     chan struct{}
 	done     chan struct{} // closed once everything is released
 
+	// stunted is set while the last offers could not be mapped. Growth is then not
+	// tried again and again: Xen is slow to take back grants that end that way.
+	stunted atomic.Bool
+
 	// alive ends, with the cause, when the link must.
 	alive context.Context
 	fail  context.CancelCauseFunc

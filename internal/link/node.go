@@ -20,7 +20,7 @@ type Config struct {
 	Self modex.Record
 	// Listeners accept calls at Self.Addrs. The node closes them.
 	Listeners []net.Listener
-	// Backends are in order of kind. The caller closes them, after the node.
+	// Backends are in order of kind. The caller closes them, after Released.
 	Backends []grant.Backend
 	// Lacks says why a back end that was asked for is not among them.
 	Lacks string
@@ -143,6 +143,19 @@ func (n *Node) Close(ctx context.Context) error {
 	closing.Wait()
 	n.poller.close()
 	return errors.Join(errs...)
+}
+
+// Released is closed once no link uses the back ends. That is so when Close
+// returns, unless its ctx had ended. Call it after Close.
+func (n *Node) Released() <-chan struct{} {
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		for _, l := range n.Links() {
+			<-l.done
+		}
+	}()
+	return released
 }
 
 // leads reports whether this end decides what only one of the two may.

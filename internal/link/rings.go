@@ -152,6 +152,7 @@ func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
 		own = verdict{err.Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
 	other, err := exchange(l, frameVerdict, own)
+	l.stunted.Store(own.Refusal != "" || other.Refusal != "")
 	// Without a scope, trying was the only way to find that out, and is no trouble.
 	if (own.Elsewhere || other.Elsewhere) && peer.Scope == [16]byte{} {
 		return trouble{why: grant.ErrElsewhere.Error()}, err
@@ -164,7 +165,7 @@ func (l *Link) peerDied(how error) { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, ho
 // allowGrowth needs the link's mutex.
 func (l *Link) allowGrowth() {
 	var may uint32
-	if l.port.Writer.Size() < l.node.cfg.RingSize {
+	if l.port.Writer.Size() < l.node.cfg.RingSize && !l.stunted.Load() {
 		may = 1
 	}
 	l.port.MayGrow.Store(may)
@@ -179,13 +180,15 @@ func (l *Link) ringSize(backend grant.Backend) int {
 	if l.port.MayGrow.Load() == 1 {
 		return l.rings.size
 	}
-	// Growth leaves half of the pages to links that do not exist yet.
 	space := backend.Space()
-	for size = l.node.cfg.RingSize; size > l.rings.size && space.Free-int64(size) < space.Total/2; {
+	for size = l.node.cfg.RingSize; size > l.rings.size && !leavesHalf(space, size); {
 		size /= 2
 	}
 	return size
 }
+
+// leavesHalf is the rule for growth, for the sake of links that do not exist yet.
+func leavesHalf(space grant.Space, size int) bool { return space.Free-int64(size) >= space.Total/2 }
 
 func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
 	if err := registerMembarrier(); err != nil {
@@ -202,6 +205,11 @@ func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
 			continue
 		} else if err != nil {
 			return offer{}, err
+		}
+		// Other links may have grown since ringSize looked.
+		if l.rings != nil && r.size > least && !leavesHalf(r.backend.Space(), 0) {
+			pages.Close()
+			continue
 		}
 		r.own = pages
 		proof := make([]byte, proofSize)

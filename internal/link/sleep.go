@@ -50,9 +50,11 @@ func (s *sleeper) listenTo(r *rings) {
 // sleep returns after a hint on own or a wake-up, or for no reason.
 func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 	if events := s.events.Load(); events != nil && s.listening.TryLock() {
-		// The wake-up may be meant for the other, which must also take over the listening.
-		defer signal(other)
-		defer s.listening.Unlock()
+		defer func() {
+			signal(other) // the wake-up may be meant for it, and it may be about to listen
+			s.listening.Unlock()
+			signal(other) // or it may have lost the race to, and must now take over
+		}()
 		select {
 		case <-own:
 			return ctx.Err()

@@ -163,6 +163,8 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	l.sendControl(frameMarker, encode(marker{w.Position()}))
 	l.status.Shared.Sent += w.Bytes()
 	*w = ringbuf.Writer{}
+	// Before the gate opens, so that the new ring's first wake-up takes its channel.
+	l.listenTo(next)
 	if next != nil {
 		_ = w.Init(next.out) // negotiate has checked the memory
 		// Otherwise growth has been asked for, and is either due or was refused.
@@ -178,7 +180,7 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	if to != Closed {
 		l.status.Path, l.status.Why, l.status.RingSize = to, why, w.Size()
 	}
-	l.listenTo(next)
+	l.hintSender()
 }
 
 func (l *Link) stopReading() {
