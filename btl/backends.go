@@ -5,20 +5,20 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/modex"
 )
 
 // openBackends enters those that work in the record, and says what is wrong with the rest.
 func (c *Component) openBackends() string {
 	var faults []string
 	var absent error
-	betweenGuests := false
 	for _, kind := range c.settings.backends {
 		backend, err := c.openBackend(kind)
 		switch {
 		case err == nil:
 			c.backends = append(c.backends, backend)
 			if domain := backend.Identity().Domain; domain != grant.NoDomain {
-				c.self.Domain, betweenGuests = uint32(domain), true
+				c.self.Domain = uint32(domain)
 			}
 		case !errors.Is(err, grant.ErrAbsent):
 			faults = append(faults, err.Error())
@@ -26,8 +26,9 @@ func (c *Component) openBackends() string {
 			absent = err
 		}
 	}
-	// A guest has a region or Xen, and the lack of the other is no news.
-	if len(faults) == 0 && !betweenGuests && absent != nil {
+	// A guest has a region or Xen, and the lack of the other is no news. Either
+	// gives it a domain ID.
+	if len(faults) == 0 && c.self.Domain == modex.NoDomain && absent != nil {
 		return absent.Error()
 	}
 	c.faults = strings.Join(faults, "; ")

@@ -3,9 +3,6 @@
 
 #include <sched.h>
 
-/* The most messages taken from one peer before it is the next one's turn. */
-enum { BATCH = 32 };
-
 static inline void deliver(xs_endpoint *endpoint, uint8_t tag, const void *payload, size_t size)
 {
     if (OPAL_UNLIKELY(xs.closing)) {
@@ -27,7 +24,7 @@ static inline void deliver(xs_endpoint *endpoint, uint8_t tag, const void *paylo
 /* For all but whole messages in a sound ring. */
 static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
 {
-    for (int count = 0; count < BATCH; count++) {
+    for (int count = 0; count < XS_BATCH; count++) {
         xs_incoming m = {0};
         xs_status status = GO(xs_go_recv(endpoint->link, &m));
         if (status == XS_FAILED && !xs.closing) {
@@ -38,12 +35,12 @@ static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
         deliver(endpoint, m.tag, m.payload, m.size);
     }
     GO(xs_go_release(endpoint->link));
-    return BATCH;
+    return XS_BATCH;
 }
 
 static inline int receive(xs_endpoint *endpoint)
 {
-    for (int count = 0; count < BATCH; count++) {
+    for (int count = 0; count < XS_BATCH; count++) {
         xs_record record;
         xs_port_result result = xs_port_peek(endpoint->port, &record);
         if (result != XS_PORT_OK) {
@@ -52,7 +49,7 @@ static inline int receive(xs_endpoint *endpoint)
         deliver(endpoint, record.tag, record.payload, record.length);
         xs_port_advance(endpoint->port, &record);
     }
-    return BATCH;
+    return XS_BATCH;
 }
 
 /* Apart, so that its signal mask is not on the stack of the ring's path. */

@@ -100,7 +100,7 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
 int xs_flush(xs_endpoint *endpoint)
 {
     int count = 0;
-    for (; count < 32; count++) {
+    for (; count < XS_BATCH; count++) {
         OPAL_THREAD_LOCK(&xs.lock);
         xs_frag *frag = endpoint->first;
         xs_status status = frag != NULL ? try_send(endpoint, &frag->message) : XS_WAIT;

@@ -23,6 +23,9 @@
 #error "xensock needs the headers of Open MPI 4.1"
 #endif
 
+/* The most messages taken from one peer, or sent to it, before it is the next one's turn. */
+enum { XS_BATCH = 32 };
+
 /* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
  * is one, is the user's. */
 typedef struct xs_frag {
