@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/xensock/xensock/internal/samefloor"
 )
 
 // A contender runs once, and returns lines of "sample KEY FLOOR TIME FLOOR".
@@ -29,18 +31,18 @@ type comparison struct {
 
 func (c comparison) print() error {
 	contenders := []contender{c.xensock, c.peer, c.peer}
-	samples := map[string][]sample{}
+	samples := map[string][]samefloor.Sample{}
 	for round := range c.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", round+1, c.rounds, c.title)
 		for turn := range contenders {
-			s := sample{contender: (round + turn) % len(contenders)}
-			out, err := contenders[s.contender]()
+			s := samefloor.Sample{Contender: (round + turn) % len(contenders)}
+			out, err := contenders[s.Contender]()
 			if err != nil {
 				return fmt.Errorf("%w\n%s", err, out)
 			}
 			for line := range strings.Lines(out) {
 				var key string
-				if _, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.before, &s.time, &s.after); err == nil {
+				if _, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.Before, &s.Time, &s.After); err == nil {
 					samples[key] = append(samples[key], s)
 				}
 			}
@@ -51,17 +53,17 @@ func (c comparison) print() error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\t\n", c.peerName)
 	for _, r := range c.rows {
-		found := levels(samples[r.key], len(contenders))
+		found := samefloor.Levels(samples[r.key], len(contenders))
 		if len(found) == 0 {
 			fmt.Fprintf(table, "%s\ttoo unsteady: run again on an idle machine\t\n", r.label)
 		}
 		for _, l := range found {
 			floor := "-"
-			if l.floor > 0 {
-				floor = fmt.Sprintf("%.0f ns", l.floor)
+			if l.Floor > 0 {
+				floor = fmt.Sprintf("%.0f ns", l.Floor)
 			}
-			own, peer, again := l.median[0], l.median[1], l.median[2]
-			fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t\n", r.label, floor, l.least,
+			own, peer, again := l.Median[0], l.Median[1], l.Median[2]
+			fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t\n", r.label, floor, l.Least,
 				r.figure(own), r.figure(peer), own/peer, peer/own, again/peer)
 		}
 	}
