@@ -35,7 +35,7 @@ func (n *Node) answer(conn net.Conn) {
 	}
 
 	l := n.Link(peer)
-	if n.leads(peer) {
+	if l.leads {
 		_ = l.choose(g)
 	} else if _, err := conn.Write([]byte{byte(choiceYours)}); err == nil {
 		defer interrupt(n.meeting, conn)()

@@ -34,7 +34,7 @@ func (l *Link) connectLocked() {
 func (l *Link) dial() {
 	ctx, cancel := l.node.patience(l.alive)
 	defer cancel()
-	addrs := candidates(l.node.cfg.Self, *l.callee.Load())
+	addrs := candidates(l.cfg.Self, *l.callee.Load())
 	results := make(chan error, len(addrs))
 	var failures []string
 	for next := 0; len(failures) < len(addrs); {
@@ -84,7 +84,7 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 		select {
 		case <-time.After(stagger):
 		case <-ctx.Done():
-			return fmt.Errorf("no answer within peer_timeout, %v", l.node.cfg.PeerTimeout)
+			return fmt.Errorf("no answer within peer_timeout, %v", l.cfg.PeerTimeout)
 		}
 	}
 }
@@ -97,7 +97,7 @@ func (l *Link) dialOnce(ctx context.Context, addr netip.AddrPort) error {
 	defer conn.Close()
 	defer interrupt(ctx, conn)()
 	g := &greeting{conn: conn}
-	if err := g.call(l.node.cfg.Self, *l.callee.Load()); err != nil {
+	if err := g.call(l.cfg.Self, *l.callee.Load()); err != nil {
 		return err
 	}
 	return l.obey(g)

@@ -18,7 +18,7 @@ func cut(l *Link) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.wire.mute = true
-	_ = unix.Shutdown(l.wire.channel.fd(), unix.SHUT_WR)
+	_ = unix.Shutdown(int(l.wire.channel.(polledChannel).socket), unix.SHUT_WR)
 }
 
 func TestDeathComesAfterWhatWasSent(t *testing.T) {
@@ -46,15 +46,15 @@ func TestDeathEndsABlockedSend(t *testing.T) {
 
 // A pausable channel can act like one to a guest that has stopped.
 type pausable struct {
-	channel
+	Channel
 	since *atomic.Pointer[time.Time]
 }
 
-func (p pausable) silence() time.Duration {
+func (p pausable) Silence() time.Duration {
 	if since := p.since.Load(); since != nil {
 		return time.Since(*since)
 	}
-	return p.channel.silence()
+	return p.Channel.Silence()
 }
 
 func TestSilence(t *testing.T) {
@@ -73,7 +73,7 @@ func TestSilence(t *testing.T) {
 			var since atomic.Pointer[time.Time]
 			a, b := pair(t, local, func(cfg *Config) {
 				cfg.PeerTimeout = c.timeout
-				cfg.wrapChannel = func(c channel) channel { return pausable{c, &since} }
+				cfg.wrapChannel = func(c Channel) Channel { return pausable{c, &since} }
 			})
 			check(t, talk(bounded(t), a, b, 1))
 			if c.paused {

@@ -178,7 +178,7 @@ func (l *Link) obey(g *greeting) error {
 			l.adopt(g.conn)
 		}
 	case choiceYours:
-		if !l.node.leads(l.peer) {
+		if !l.leads {
 			return ErrProtocol
 		}
 		return l.choose(g)
@@ -204,12 +204,12 @@ func (l *Link) claim() choice {
 }
 
 func (l *Link) adopt(conn net.Conn) {
-	c, err := newTCPChannel(conn)
+	c, err := newPolledChannel(conn, l.node.poller)
 	if err != nil {
 		l.fail(err)
 		return
 	}
-	if wrap := l.node.cfg.wrapChannel; wrap != nil {
+	if wrap := l.cfg.wrapChannel; wrap != nil {
 		c = wrap(c)
 	}
 	l.attach(c)

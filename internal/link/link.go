@@ -59,11 +59,17 @@ var (
 // run, makes every change of path. It never waits for a sender or receiver that
 // is between calls.
 type Link struct {
+	cfg   *Config
+	name  string // of the peer
+	leads bool   // this end decides what only one of the two may
+
+	// These three are zero in the link of a Stream.
 	node *Node
 	peer modex.Record
 	// callee is the peer's record, with its addresses and secret once they are known.
 	callee atomic.Pointer[modex.Record]
-	port   *Port
+
+	port *Port
 	sleeper
 
 	attached chan struct{} // closed once there is a channel
@@ -111,10 +117,11 @@ type Status struct {
 	Shared, TCP Traffic
 }
 
-func newLink(n *Node, peer modex.Record) *Link {
+func newLink(cfg *Config, name string, leads bool) *Link {
 	l := &Link{
-		node:     n,
-		peer:     peer,
+		cfg:      cfg,
+		name:     name,
+		leads:    leads,
 		port:     new(Port),
 		attached: make(chan struct{}),
 		control:  make(chan frame, maxStepsAhead),
@@ -123,8 +130,7 @@ func newLink(n *Node, peer modex.Record) *Link {
 		done:     make(chan struct{}),
 		status:   Status{Why: "not connected"},
 	}
-	l.init()
-	l.callee.Store(&peer)
+	l.init(cfg.Spin)
 	l.alive, l.fail = context.WithCancelCause(context.Background())
 	return l
 }
@@ -216,4 +222,4 @@ func (l *Link) release(cause error) {
 	l.hintSender()
 }
 
-func (l *Link) wrap(cause error) error { return fmt.Errorf("link to %s: %w", l.peer.Name(), cause) }
+func (l *Link) wrap(cause error) error { return fmt.Errorf("link to %s: %w", l.name, cause) }

@@ -10,7 +10,7 @@ import (
 const maxTick = 5 * time.Second
 
 func (l *Link) tickInterval() time.Duration {
-	if timeout := l.node.cfg.PeerTimeout; timeout > 0 {
+	if timeout := l.cfg.PeerTimeout; timeout > 0 {
 		return min(timeout/8, maxTick)
 	}
 	return maxTick
@@ -28,8 +28,8 @@ func (l *Link) tick() {
 	}
 	// Silence counts only as fast as ticks come: time for which this guest was
 	// paused itself says nothing about the peer.
-	l.quiet = min(l.wire.channel.silence(), l.quiet+l.tickInterval())
-	if timeout := l.node.cfg.PeerTimeout; timeout > 0 && l.quiet >= timeout {
+	l.quiet = min(l.wire.channel.Silence(), l.quiet+l.tickInterval())
+	if timeout := l.cfg.PeerTimeout; timeout > 0 && l.quiet >= timeout {
 		l.fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise peer_timeout to allow longer pauses)", ErrTimeout, timeout))
 		return
 	}

@@ -31,11 +31,13 @@ type Config struct {
 	PeerTimeout time.Duration
 	// RequireShared makes a link fail where it would fall back to TCP.
 	RequireShared bool
+	// Spin makes Send and Recv poll briefly before they sleep.
+	Spin bool
 	// Warn is told when trouble at this end puts a link on TCP.
 	Warn func(line string)
 
 	// wrapChannel lets tests inject faults.
-	wrapChannel func(channel) channel
+	wrapChannel func(Channel) Channel
 }
 
 // Signals tell a polling caller, C included, when the node is worth a call.
@@ -85,7 +87,9 @@ func (n *Node) Link(peer modex.Record) *Link {
 	defer n.mu.Unlock()
 	l := n.links[peer.Process]
 	if l == nil {
-		l = newLink(n, peer)
+		l = newLink(&n.cfg, peer.Name(), compare(n.cfg.Self.Process, peer.Process) < 0)
+		l.node, l.peer = n, peer
+		l.callee.Store(&peer)
 		n.links[peer.Process] = l
 	}
 	// A call from the peer may have made the link, without saying how to call back.
@@ -157,9 +161,6 @@ func (n *Node) Released() <-chan struct{} {
 	}()
 	return released
 }
-
-// leads reports whether this end decides what only one of the two may.
-func (n *Node) leads(peer modex.Record) bool { return compare(n.cfg.Self.Process, peer.Process) < 0 }
 
 // patience bounds a wait for a peer that is known to be one.
 func (n *Node) patience(ctx context.Context) (context.Context, context.CancelFunc) {

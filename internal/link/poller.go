@@ -2,6 +2,7 @@ package link
 
 import (
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,7 @@ type poller struct {
 	events  [64]unix.EpollEvent
 
 	mu     sync.Mutex
-	links  map[int]*Link
+	ready  map[int]func()
 	closed bool
 }
 
@@ -39,7 +40,7 @@ func newPoller() (*poller, error) {
 		unix.Close(epoll)
 		return nil, fmt.Errorf("eventfd: %w", err)
 	}
-	p := &poller{epoll: epoll, stop: stop, done: make(chan struct{}), links: map[int]*Link{}}
+	p := &poller{epoll: epoll, stop: stop, done: make(chan struct{}), ready: map[int]func(){}}
 	go p.run()
 	return p, nil
 }
@@ -70,23 +71,23 @@ func (p *poller) serve() {
 	n, _ := unix.EpollWait(p.epoll, p.events[:], 0)
 	for _, event := range p.events[:max(n, 0)] {
 		p.mu.Lock()
-		l := p.links[int(event.Fd)]
+		ready := p.ready[int(event.Fd)]
 		p.mu.Unlock()
-		if l != nil {
-			l.serve()
+		if ready != nil {
+			ready()
 		}
 	}
 }
 
-// watch has l served while fd is readable, or, if asked, writable.
-func (p *poller) watch(fd int, l *Link, writable bool) error {
+// watch has ready called while fd is readable, or, if asked, writable.
+func (p *poller) watch(fd int, ready func(), writable bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return ErrClosed
 	}
 	op, event := unix.EPOLL_CTL_MOD, unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}
-	if p.links[fd] == nil {
+	if p.ready[fd] == nil {
 		op = unix.EPOLL_CTL_ADD
 	}
 	if writable {
@@ -95,16 +96,16 @@ func (p *poller) watch(fd int, l *Link, writable bool) error {
 	if err := unix.EpollCtl(p.epoll, op, fd, &event); err != nil {
 		return fmt.Errorf("epoll_ctl: %w", err)
 	}
-	p.links[fd] = l
+	p.ready[fd] = ready
 	return nil
 }
 
 func (p *poller) forget(fd int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.closed && p.links[fd] != nil {
+	if !p.closed && p.ready[fd] != nil {
 		_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_DEL, fd, nil)
-		delete(p.links, fd)
+		delete(p.ready, fd)
 	}
 }
 
@@ -123,4 +124,36 @@ func (p *poller) close() {
 	unix.Close(p.epoll)
 	unix.Close(p.stop)
 	p.epoll = -1
+}
+
+// A polledChannel is a socket that a poller watches.
+type polledChannel struct {
+	socket
+	poller *poller
+}
+
+// newPolledChannel takes over the socket of conn, which the caller still closes.
+func newPolledChannel(conn net.Conn, p *poller) (Channel, error) {
+	original, _, err := socketOf(conn)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%w (raise \"ulimit -n\": each peer takes a descriptor)", err)
+	}
+	return polledChannel{socket(fd), p}, nil
+}
+
+func (c polledChannel) Watch(ready func(), writable bool) error {
+	if ready == nil {
+		c.poller.forget(int(c.socket))
+		return nil
+	}
+	return c.poller.watch(int(c.socket), ready, writable)
+}
+
+func (c polledChannel) Close() {
+	c.poller.forget(int(c.socket))
+	unix.Close(int(c.socket))
 }

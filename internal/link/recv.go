@@ -55,10 +55,12 @@ func (l *Link) TryRecv() (Incoming, error) {
 
 // Recv returns the next message, sleeping where it must.
 func (l *Link) Recv(ctx context.Context) (m Incoming, err error) {
-	err = l.await(ctx, l.readable, l.writable, &l.port.In, l.port.Reader.RequestWake, func() (err error) {
+	if ended := l.awaitRecord(ctx, func() bool {
 		m, err = l.TryRecv()
-		return err
-	})
+		return !errors.Is(err, ErrNotReady)
+	}); ended != nil {
+		return m, ended
+	}
 	return m, err
 }
 

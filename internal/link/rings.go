@@ -93,13 +93,13 @@ func (l *Link) blame(own, peer string) trouble {
 		parts = append(parts, own)
 	}
 	if peer != "" && peer != own {
-		parts = append(parts, fmt.Sprintf("%s says: %s", l.peer.Name(), peer))
+		parts = append(parts, fmt.Sprintf("%s says: %s", l.name, peer))
 	}
-	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.node.leads(l.peer))}
+	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.leads)}
 }
 
 func (l *Link) propose() proposal {
-	cfg := &l.node.cfg
+	cfg := l.cfg
 	p := proposal{Want: l.want, Require: cfg.RequireShared, RingVersions: []int{ringbuf.Version}, Lacks: cfg.Lacks}
 	for _, backend := range cfg.Backends {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
@@ -125,7 +125,7 @@ func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: l.node.cfg.Backends[i]}
+		r := &rings{backend: l.cfg.Backends[i]}
 		var err error
 		if last, err = l.share(r, grant.Identity(theirs.Backends[j])); err == nil && last.why == "" {
 			return r, last, nil
@@ -165,7 +165,7 @@ func (l *Link) peerDied(how error) { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, ho
 // allowGrowth needs the link's mutex.
 func (l *Link) allowGrowth() {
 	var may uint32
-	if l.port.Writer.Size() < l.node.cfg.RingSize && !l.stunted.Load() {
+	if l.port.Writer.Size() < l.cfg.RingSize && !l.stunted.Load() {
 		may = 1
 	}
 	l.port.MayGrow.Store(may)
@@ -173,7 +173,7 @@ func (l *Link) allowGrowth() {
 
 // ringSize is the size of sending ring to try for.
 func (l *Link) ringSize(backend grant.Backend) int {
-	size := min(firstRingSize, l.node.cfg.RingSize)
+	size := min(firstRingSize, l.cfg.RingSize)
 	if l.rings == nil {
 		return size
 	}
@@ -181,7 +181,7 @@ func (l *Link) ringSize(backend grant.Backend) int {
 		return l.rings.size
 	}
 	space := backend.Space()
-	for size = l.node.cfg.RingSize; size > l.rings.size && !leavesHalf(space, size); {
+	for size = l.cfg.RingSize; size > l.rings.size && !leavesHalf(space, size); {
 		size /= 2
 	}
 	return size

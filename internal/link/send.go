@@ -56,8 +56,14 @@ func (l *Link) TrySend(m *Outgoing) error {
 }
 
 // Send sends m, sleeping where it must. If ctx ends first, m.Sent tells how far it got.
-func (l *Link) Send(ctx context.Context, m *Outgoing) error {
-	return l.await(ctx, l.writable, l.readable, &l.port.Out, l.port.Writer.RequestWake, func() error { return l.TrySend(m) })
+func (l *Link) Send(ctx context.Context, m *Outgoing) (err error) {
+	if ended := l.awaitRoom(ctx, func() bool {
+		err = l.TrySend(m)
+		return !errors.Is(err, ErrNotReady)
+	}); ended != nil {
+		return ended
+	}
+	return err
 }
 
 // writeRing starts inside the gate, and leaves it.

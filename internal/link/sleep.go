@@ -2,9 +2,9 @@ package link
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/xensock/xensock/grant"
 )
@@ -12,7 +12,8 @@ import (
 // A sleeper is where Send and Recv wait. The peer wakes them through the rings'
 // event channel if the back end has one, and else through the control channel.
 type sleeper struct {
-	readable, writable chan struct{} // hints to look again
+	reading, writing waiter
+	spin             bool
 	// events are those of the sending ring. A wake-up that goes astray during a
 	// switch is made up for, as each step of one is a hint.
 	events atomic.Pointer[grant.Events]
@@ -20,8 +21,14 @@ type sleeper struct {
 	listening sync.Mutex
 }
 
-func (s *sleeper) init() {
-	s.readable, s.writable = make(chan struct{}, 1), make(chan struct{}, 1)
+// A waiter is the receiver's or the sender's part of a sleeper.
+type waiter struct {
+	hints   chan struct{} // to look again
+	spinner Spinner
+}
+
+func (s *sleeper) init(spin bool) {
+	s.reading.hints, s.writing.hints, s.spin = make(chan struct{}, 1), make(chan struct{}, 1), spin
 }
 
 func (s *sleeper) hint(c chan<- struct{}) {
@@ -31,8 +38,8 @@ func (s *sleeper) hint(c chan<- struct{}) {
 	}
 }
 
-func (s *sleeper) hintReceiver() { s.hint(s.readable) }
-func (s *sleeper) hintSender()   { s.hint(s.writable) }
+func (s *sleeper) hintReceiver() { s.hint(s.reading.hints) }
+func (s *sleeper) hintSender()   { s.hint(s.writing.hints) }
 
 // listenTo changes the event channel to that of r, if r is rings and has one.
 func (s *sleeper) listenTo(r *rings) {
@@ -73,34 +80,47 @@ func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 	return ctx.Err()
 }
 
-// await repeats try until it is ready. Before sleeping it asks the ring's other
-// end for a wake-up, and looks again.
-func (s *sleeper) await(ctx context.Context, own, other chan struct{}, g *gate, requestWake func(), try func() error) error {
+// awaitRecord repeats try, which looks for a record, until it succeeds.
+func (l *Link) awaitRecord(ctx context.Context, try func() bool) error {
+	return l.await(ctx, &l.reading, &l.writing, &l.port.In, l.port.Reader.RequestWake, try)
+}
+
+// awaitRoom repeats try, which looks for room to send, until it succeeds.
+func (l *Link) awaitRoom(ctx context.Context, try func() bool) error {
+	return l.await(ctx, &l.writing, &l.reading, &l.port.Out, l.port.Writer.RequestWake, try)
+}
+
+// await asks the ring's other end for a wake-up before it sleeps, and looks again.
+func (s *sleeper) await(ctx context.Context, own, other *waiter, g *gate, requestWake func(), try func() bool) error {
+	if try() || s.spin && g.open.Load() == 1 && own.spinner.Spin(try) {
+		return nil
+	}
 	for {
-		if err := try(); !errors.Is(err, ErrNotReady) {
-			return err
-		}
 		if g.enter() {
 			requestWake()
 			g.leave()
-			if err := try(); !errors.Is(err, ErrNotReady) {
-				return err
+			if try() {
+				return nil
 			}
 		}
-		if err := s.sleep(ctx, own, other); err != nil {
+		if err := s.sleep(ctx, own.hints, other.hints); err != nil || try() {
 			return err
 		}
 	}
 }
 
 func (l *Link) wakePeer() {
+	start := time.Now()
 	if events := l.events.Load(); events != nil {
 		(*events).Wake()
+		noteWake(time.Since(start))
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.sendControl(frameWake, nil)
+	if l.sendFrame(frameWake, 0, 0, nil, nil) && l.wire.channel.Lag() == 0 {
+		noteWake(time.Since(start))
+	}
 }
 
 func signal(c chan<- struct{}) {

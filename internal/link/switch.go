@@ -124,8 +124,8 @@ func (l *Link) upgrade(mine, theirs proposal) error {
 	case mine.Require || theirs.Require:
 		return fmt.Errorf("%w: %s", ErrNotShared, trouble.why)
 	}
-	if warn := l.node.cfg.Warn; trouble.ours && warn != nil {
-		warn(fmt.Sprintf("using TCP to %s: %s", l.peer.Name(), trouble.own))
+	if warn := l.cfg.Warn; trouble.ours && warn != nil {
+		warn(fmt.Sprintf("using TCP to %s: %s", l.name, trouble.own))
 	}
 	return l.move(TCP, nil, trouble.why)
 }
@@ -232,10 +232,10 @@ func (l *Link) followMarker(to Path, next *rings) error {
 }
 
 func (l *Link) setInPath(to Path) {
-	if l.in == TCP {
+	if l.node != nil && l.in == TCP {
 		l.node.signals.Sockets.Add(^uint32(0))
 	}
-	if l.in = to; to == TCP {
+	if l.in = to; l.node != nil && to == TCP {
 		l.node.signals.Sockets.Add(1)
 	}
 }

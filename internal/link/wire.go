@@ -19,7 +19,7 @@ const window = 4 << 20
 // A wire is the framing on a link's channel. The link's mutex guards it, and
 // must be held for all methods in this file but attach and serve.
 type wire struct {
-	channel channel // nil before the link is attached and after it has ended
+	channel Channel // nil before the link is attached and after it has ended
 	input   []byte  // the start of the next frame
 	output  []byte  // what the channel has not taken yet
 	credit  int     // what is left of the peer's window
@@ -32,11 +32,11 @@ type wire struct {
 }
 
 // attach gives a claimed link its channel.
-func (l *Link) attach(c channel) {
+func (l *Link) attach(c Channel) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.alive.Err() != nil {
-		c.close()
+		c.Close()
 		return
 	}
 	l.wire = wire{channel: c, credit: window, input: make([]byte, 0, 4096)}
@@ -47,7 +47,7 @@ func (l *Link) attach(c channel) {
 
 func (l *Link) watch() {
 	if w := &l.wire; !w.deaf {
-		if err := l.node.poller.watch(w.channel.fd(), l, len(w.output) > 0); err != nil {
+		if err := w.channel.Watch(l.serve, len(w.output) > 0); err != nil {
 			l.fail(err)
 		}
 	}
@@ -60,10 +60,11 @@ func (l *Link) sendNumber(kind frameKind, n uint64) {
 }
 
 // sendFrame never fails and never waits: it keeps what the channel does not take.
-func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte) {
+// It reports whether the frame has gone already.
+func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte) bool {
 	w := &l.wire
 	if w.channel == nil || w.mute {
-		return
+		return false
 	}
 	w.parts = [3][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
 	idle, written := len(w.output) == 0, 0
@@ -78,11 +79,12 @@ func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, h
 	if idle && len(w.output) > 0 {
 		l.watch()
 	}
+	return len(w.output) == 0
 }
 
 // write leaves errors for reading to find, after all that the peer had sent.
 func (w *wire) write(parts [][]byte) int {
-	n, _ := w.channel.write(parts)
+	n, _ := w.channel.Write(parts)
 	return n
 }
 
@@ -103,14 +105,14 @@ func (l *Link) serve() {
 	}
 	if err := l.readFrames(); err != nil {
 		w.deaf = true
-		l.node.poller.forget(w.channel.fd())
+		_ = w.channel.Watch(nil, false)
 		l.fail(err)
 	}
 }
 
 func (l *Link) readFrames() error {
 	w := &l.wire
-	n, err := w.channel.read(w.input[len(w.input):cap(w.input)])
+	n, err := w.channel.Read(w.input[len(w.input):cap(w.input)])
 	if errors.Is(err, io.EOF) {
 		return fmt.Errorf("%w: its process ended without closing the link", ErrPeerLost)
 	} else if err != nil {
@@ -177,8 +179,7 @@ func (l *Link) handle(raw []byte) error {
 func (l *Link) closeWire(cause error) {
 	if c := l.wire.channel; c != nil {
 		l.sendControl(frameAbort, []byte(cause.Error()))
-		l.node.poller.forget(c.fd())
-		c.close()
+		c.Close()
 		l.wire = wire{}
 	}
 }

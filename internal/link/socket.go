@@ -1,0 +1,76 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A socket is a non-blocking TCP socket: all of a Channel but the waiting.
+type socket int
+
+// socketOf prepares the socket of conn, which still owns it.
+func socketOf(conn net.Conn) (socket, syscall.RawConn, error) {
+	c, ok := conn.(syscall.Conn)
+	if !ok {
+		return 0, nil, fmt.Errorf("%T is not a socket", conn)
+	}
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, nil, err
+	}
+	var fd int
+	if err := raw.Control(func(original uintptr) { fd = int(original) }); err != nil {
+		return 0, nil, err
+	}
+	// The link decides when a silent peer is dead, not the kernel.
+	err = errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, math.MaxInt32))
+	if err != nil {
+		return 0, nil, fmt.Errorf("setsockopt: %w", err)
+	}
+	return socket(fd), raw, nil
+}
+
+func (s socket) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(s), p)
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return unlessBlocked(n, err)
+}
+
+func (s socket) Write(parts [][]byte) (int, error) {
+	return unlessBlocked(unix.SendmsgBuffers(int(s), parts, nil, nil, unix.MSG_NOSIGNAL))
+}
+
+func unlessBlocked(n int, err error) (int, error) {
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+		return 0, nil
+	}
+	return max(n, 0), err
+}
+
+// Silence counts the kernel's acknowledgements as signs of life, so a process
+// that is stopped in a debugger is not taken for a dead guest.
+func (s socket) Silence() time.Duration {
+	info, err := unix.GetsockoptTCPInfo(int(s), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return math.MaxInt64
+	}
+	// A stopped process's window closes, and is then probed ever more rarely.
+	// Only probes that go unanswered mean anything.
+	if info.Unacked == 0 && info.Notsent_bytes > 0 && info.Probes < 2 {
+		return 0
+	}
+	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond
+}
+
+func (socket) Lag() time.Duration { return 0 }
