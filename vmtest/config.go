@@ -57,6 +57,9 @@ type Config struct {
 	// devices, in order, at lower PCI addresses than the region. The size of
 	// each must be a power of two. They are for QEMU only.
 	ExtraDevices []string
+	// NoNetwork gives the guests no network adapter, and so no address but
+	// loopback's. xsvm-rsh does not work then.
+	NoNetwork bool
 	// Accel chooses between KVM and emulation.
 	Accel Accel
 	// Dir is shared read-write with all guests, and commands start in it. The

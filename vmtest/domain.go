@@ -45,6 +45,10 @@ func (d *domain) config() []string {
 		nth := cfg.placeOf(g.index)*cfg.CPUs + i
 		cpus = append(cpus, fmt.Sprintf(`"%d"`, dom0CPUs+nth%(cfg.hostCPUs(g.Host)-dom0CPUs)))
 	}
+	vif := fmt.Sprintf(`"mac=%s,script=%s"`, macAt(g.index), wire.VIFScript)
+	if cfg.NoNetwork {
+		vif = ""
+	}
 	const share = `"tag=%s,path=%s,security_model=none"`
 	return []string{
 		fmt.Sprintf(`name = %q`, g.Name),
@@ -57,7 +61,7 @@ func (d *domain) config() []string {
 		fmt.Sprintf(`ramdisk = %q`, wire.RunDir+"/"+domUInitramfs),
 		fmt.Sprintf(`cmdline = %q`, strings.Join(domUArgs, " ")),
 		`tsc_mode = "native"`,
-		fmt.Sprintf(`vif = ["mac=%s,script=%s"]`, macAt(g.index), wire.VIFScript),
+		fmt.Sprintf(`vif = [%s]`, vif),
 		fmt.Sprintf(`p9 = [`+share+`, `+share+`]`, rootTag, wire.RootExport, wire.WorkTag, wire.WorkExport),
 		// Xen 4.17's xl numbers channels from 0, and then drops the first for
 		// clashing with the kernel's console.

@@ -35,7 +35,7 @@ type Guest struct {
 	// Domain is the guest's Xen domain ID, counting from 1 on each host. It is
 	// 0 under QEMU.
 	Domain uint16
-	// IPv4 and IPv6 are the addresses of eth0.
+	// IPv4 and IPv6 are the addresses of eth0, and zero with NoNetwork.
 	IPv4, IPv6 netip.Addr
 
 	cluster *Cluster
@@ -54,6 +54,9 @@ type Guest struct {
 
 func newGuest(c *Cluster, index int) *Guest {
 	node := nodeAt(index)
+	if c.cfg.NoNetwork {
+		node = wire.Node{Name: node.Name}
+	}
 	g := &Guest{
 		Name: node.Name, UUID: newUUID(), Host: c.cfg.hostOf(index),
 		IPv4: node.IPv4.Addr(), IPv6: node.IPv6.Addr(),
@@ -125,8 +128,10 @@ func (g *Guest) setup() wire.Setup {
 	if g.role != wire.QEMUGuest {
 		setup.Env = append(setup.Env, xenEnv(g.role, img.xen, setup.Env)...)
 	}
-	for i := range cfg.Guests {
-		setup.Nodes = append(setup.Nodes, nodeAt(i))
+	if !cfg.NoNetwork {
+		for i := range cfg.Guests {
+			setup.Nodes = append(setup.Nodes, nodeAt(i))
+		}
 	}
 	return setup
 }

@@ -152,8 +152,10 @@ func argsFor(g *Guest) (qemuArgs, error) {
 	if g.role == wire.Dom0 {
 		mac = bridgeMAC
 	}
-	args.add("-netdev", "dgram,id=net,local.type=fd,local.str=%d", cableFD)
-	args.add("-device", "virtio-net-pci,netdev=net,mac=%s,romfile=", mac)
+	if !cfg.NoNetwork {
+		args.add("-netdev", "dgram,id=net,local.type=fd,local.str=%d", cableFD)
+		args.add("-device", "virtio-net-pci,netdev=net,mac=%s,romfile=", mac)
+	}
 
 	const share = "local,mount_tag=%s,path=%s,security_model=none,multidevs=remap"
 	args.add("-virtfs", share+",readonly=on", rootTag, "/")

@@ -61,6 +61,13 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 	}
 }
 
+func TestNoNetwork(t *testing.T) {
+	out, err := xsvm(t, "run", "--quiet", "--guests", "1", "--no-network", "--", "sh", "-c", "ls /sys/class/net; ! xsvm-rsh vm1 true 2>&1").CombinedOutput()
+	if links, complaint, _ := strings.Cut(string(out), "\n"); err != nil || links != "lo" || !strings.Contains(complaint, "leave out --no-network") {
+		t.Errorf("got %v and %q, want only lo, and a refusal from xsvm-rsh", err, out)
+	}
+}
+
 func TestUnprivilegedUser(t *testing.T) {
 	cmd := xsvm(t, "run", "--quiet", "--", "sh", "-c", "xsvm-rsh vm2 'id -u > made; modprobe dummy'")
 	uid := uint32(os.Getuid())

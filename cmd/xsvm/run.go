@@ -54,6 +54,7 @@ failures give 125.`,
 	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
 	flags.Var((*accelFlag)(&cfg.Accel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
+	flags.BoolVar(&cfg.NoNetwork, "no-network", false, "give the guests no network adapter")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print no progress")
 	return cmd
 }

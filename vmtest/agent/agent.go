@@ -32,6 +32,9 @@ func Run() error {
 		if s.Role == wire.Dom0 {
 			return setUpDom0(s)
 		}
+		if !s.Networked() {
+			return configureLinks("link set lo up\n")
+		}
 		if err := setUpNetwork(s.Self); err != nil {
 			return err
 		}

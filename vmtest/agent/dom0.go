@@ -49,11 +49,13 @@ func setUpDom0(s wire.Setup) error {
 		return err
 	}
 	// dom0 takes no address, so it sends the guests nothing.
-	err := configureLinks(`link set lo up
-link add ` + bridge + ` up type bridge mcast_snooping 0
+	links := "link set lo up\n"
+	if s.Networked() {
+		links += `link add ` + bridge + ` up type bridge mcast_snooping 0
 link set eth0 master ` + bridge + ` up
-`)
-	if err != nil {
+`
+	}
+	if err := configureLinks(links); err != nil {
 		return err
 	}
 	for _, args := range [][]string{

@@ -16,6 +16,9 @@ func setUpNames(self wire.Node, nodes []wire.Node) error {
 	}
 	var hosts strings.Builder
 	hosts.WriteString("127.0.0.1 localhost\n::1 localhost\n")
+	if len(nodes) == 0 {
+		fmt.Fprintf(&hosts, "127.0.1.1 %s\n", self.Name)
+	}
 	for _, n := range nodes {
 		fmt.Fprintf(&hosts, "%s %s\n%s %[2]s\n", n.IPv4.Addr(), n.Name, n.IPv6.Addr())
 	}
@@ -46,7 +49,7 @@ func configureLinks(commands string) error {
 	ip := exec.Command("ip", "-batch", "-")
 	ip.Stdin = strings.NewReader(commands)
 	if out, err := ip.CombinedOutput(); err != nil {
-		return fmt.Errorf("configuring eth0 with ip, from the iproute2 package: %w\n%s", err, out)
+		return fmt.Errorf("configuring the network with ip, from the iproute2 package: %w\n%s", err, out)
 	}
 	return nil
 }

@@ -27,6 +27,9 @@ func Rsh(ctx context.Context, args []string) (int, error) {
 	if len(args) < 2 {
 		return 0, errors.New("usage: xsvm-rsh GUEST COMMAND")
 	}
+	if _, err := os.Stat("/sys/class/net/eth0"); err != nil {
+		return 0, errors.New("this guest has no network to reach the others by: leave out --no-network")
+	}
 	user, err := currentUser()
 	if err != nil {
 		return 0, err

@@ -73,12 +73,15 @@ type Node struct {
 // Setup tells a guest that has just booted what to be.
 type Setup struct {
 	Role    Role
-	Self    Node     // with no addresses in dom0
-	Nodes   []Node   // every guest, Self included
+	Self    Node     // with no addresses in dom0, or without a network
+	Nodes   []Node   // every guest, Self included; none without a network
 	Dir     string   // where to mount WorkTag
 	Modules string   // the kernel's module tree
 	Env     []string // every command's environment
 }
+
+// Networked reports whether the machine has an eth0.
+func (s Setup) Networked() bool { return len(s.Nodes) > 0 }
 
 type setupResult struct{ Err string }
 
