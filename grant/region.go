@@ -21,10 +21,11 @@ type region struct {
 	home   guestSlot
 	self   processSlot
 
-	mu     sync.Mutex // also keeps the mapping from going away
-	open   map[*regionPages]struct{}
-	closed bool
-	broken error // why there will be no more offers
+	mu      sync.Mutex // also keeps the mapping from going away
+	open    map[*regionPages]struct{}
+	closed  bool
+	broken  error  // why there will be no more offers
+	endLife func() // nil until Enrol
 }
 
 type regionPages struct {
@@ -141,12 +142,8 @@ func (r *region) Offer(peer Identity, size int) (Pages, Ticket, error) {
 		return nil, nil, err
 	}
 	var p *regionPages
-	err := r.use(func() error {
-		e, err := r.claim(size / PageSize)
-		if err != nil {
-			return err
-		}
-		p, err = r.hold(e, owner)
+	err := r.use(func() (err error) {
+		p, err = r.offer(size / PageSize)
 		return err
 	})
 	if err != nil {
@@ -155,6 +152,15 @@ func (r *region) Offer(peer Identity, size int) (Pages, Ticket, error) {
 	ticket := binary.LittleEndian.AppendUint32(nil, uint32(p.extent.first))
 	ticket = binary.LittleEndian.AppendUint32(ticket, p.extent.generation)
 	return p, append(ticket, r.tables.id[:]...), nil
+}
+
+// offer needs r.mu.
+func (r *region) offer(pages int) (*regionPages, error) {
+	e, err := r.claim(pages)
+	if err != nil {
+		return nil, err
+	}
+	return r.hold(e, owner)
 }
 
 func (r *region) claim(pages int) (extent, error) {
@@ -253,6 +259,10 @@ func (r *region) Close() error {
 		return nil
 	}
 	r.closed = true
+	// The kernel must be done with the slot before the next tenant gets it.
+	if r.endLife != nil {
+		r.endLife()
+	}
 	var failure error
 	for p := range r.open {
 		if err := r.release(p); err != nil {

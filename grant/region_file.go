@@ -206,7 +206,11 @@ func (f *regionFile) allZero() (bool, error) {
 // lock sets or clears, without waiting, the lock that stands for a process's
 // life. It reports false if somebody else's lock is in the way.
 func (f *regionFile) lock(p processID, kind int16) (bool, error) {
-	lock := unix.Flock_t{Type: kind, Start: int64(processAt(p)) * wordSize, Len: 1}
+	return f.lockByte(int64(processAt(p))*wordSize, kind)
+}
+
+func (f *regionFile) lockByte(offset int64, kind int16) (bool, error) {
+	lock := unix.Flock_t{Type: kind, Start: offset, Len: 1}
 	switch err := unix.FcntlFlock(uintptr(f.fd), unix.F_OFD_SETLK, &lock); {
 	case err == nil:
 		return true, nil

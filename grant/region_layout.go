@@ -189,3 +189,40 @@ const tallyStale tallyWord = 1 << 15
 func (w tallyWord) used() int               { return int(w & (tallyStale - 1)) }
 func (w tallyWord) outdated() tallyWord     { return (w>>16+1)<<16 | tallyStale }
 func (w tallyWord) counted(n int) tallyWord { return w>>16<<16 | tallyWord(n) }
+
+// What follows lets guests with no network meet. It was added in words that were
+// reserved, so a release that does not know it can share the region, and only a
+// process that listens or dials touches it.
+const (
+	// signsOffset is the word of a process's slot that holds a robust futex in its
+	// low half, and a bell in its high half. Both are left over from an earlier
+	// tenant until the process enrols.
+	signsOffset wordIndex = 1
+
+	// The header ends in a table of mailboxes, each a pageName.
+	mailboxesAt  wordIndex = 128
+	maxMailboxes           = pageWords - mailboxesAt
+
+	// The words of a mailbox: its mailboxPort, and a pageName for each slot.
+	mailboxPortAt  = 0
+	mailboxSlotsAt = 1
+)
+
+// A pageName is an offer of one page. From the lowest bit: the page (31), a one,
+// generation (32). The page table says whether the offer is still open.
+type pageName uint64
+
+const (
+	pageNamed pageName = 1 << 31
+	// slotStarved fills a slot for which the listener could get no page.
+	slotStarved = ^pageName(0)
+)
+
+func (e extent) name() pageName   { return pageName(e.generation)<<32 | pageNamed | pageName(e.first) }
+func (n pageName) extent() extent { return extent{int(n & (pageNamed - 1)), 1, uint32(n >> 32)} }
+
+// mailboxPort is "port", the version of the meeting (16 bits) and the port (16).
+func mailboxPort(port uint16) uint64 { return uint64(port)<<48 | 1<<32 | 0x74726f70 }
+
+// portLock is the byte of the file that a port's listener locks.
+func portLock(port uint16) int64 { return maxRegionSize + int64(port) }
