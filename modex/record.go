@@ -1,8 +1,10 @@
 // Package modex defines the address record that each process of a job
 // publishes, and that its peers read to find out whether and how to reach it.
+// Where no MPI library carries the records, a [Meeting] does.
 //
 // A packed record is not trusted: [Unpack] checks every length. It does hold a
-// secret, so whatever carries records must be private to the job.
+// secret, so whatever carries records must be private to the job. A Meeting
+// trusts those who prove the job's key, and nobody else.
 package modex
 
 import (

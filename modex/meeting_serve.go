@@ -1,0 +1,221 @@
+package modex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// maxStrangers is how many callers beyond the job's size may have yet to
+	// prove themselves. One more drops the oldest.
+	maxStrangers = 128
+	// newsInterval is how soon the waiting ranks hear who is still missing.
+	newsInterval = 100 * time.Millisecond
+)
+
+// A server is rank 0's side of a meeting.
+type server struct {
+	Meeting
+	// open ends when all have come or rank 0 gives up, and lasts when the
+	// last answers may take no longer.
+	open, lasts context.Context
+	end         context.CancelFunc
+
+	mu        sync.Mutex
+	cards     [][]byte
+	present   int
+	strangers []net.Conn
+	refused   error // why the last caller of this job was turned away
+}
+
+// Serve waits until all other ranks have called, or ctx ends. It returns all
+// cards, in order of rank, and closes the listeners. A caller that is refused
+// does not end the meeting.
+func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte, error) {
+	var all sync.WaitGroup
+	hangUp := func() {
+		for _, listener := range listeners {
+			listener.Close()
+		}
+		all.Wait()
+	}
+	if err := m.check(); err != nil || m.Size == 1 {
+		if hangUp(); err != nil {
+			return nil, err
+		}
+		return [][]byte{m.Card}, nil
+	}
+	s := &server{Meeting: m, cards: make([][]byte, m.Size), present: 1}
+	s.cards[0] = m.Card
+	s.open, s.end = context.WithCancel(ctx)
+	defer s.end()
+	var cut context.CancelFunc
+	s.lasts, cut = context.WithCancel(context.Background())
+	defer cut()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cut) })()
+
+	for _, listener := range listeners {
+		all.Go(func() {
+			for s.open.Err() == nil {
+				if conn, err := listener.Accept(); err == nil {
+					s.note(conn)
+					all.Go(func() { s.answer(conn) })
+				} else {
+					s.refuse(err)
+					sleep(s.open, headStart)
+				}
+			}
+		})
+	}
+	<-s.open.Done()
+	hangUp()
+	if s.present < s.Size {
+		return nil, fmt.Errorf("%s: %w", s.failure(), context.Cause(ctx))
+	}
+	return s.cards, nil
+}
+
+func (s *server) note(stranger net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.strangers = append(s.strangers, stranger); len(s.strangers) > s.Size+maxStrangers {
+		s.strangers[0].Close()
+		s.strangers = s.strangers[1:]
+	}
+}
+
+func (s *server) refuse(why error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open.Err() == nil {
+		s.refused = why
+	}
+}
+
+// hear returns the request of a caller that has the key.
+func (s *server) hear(conn net.Conn) (c *sealed, r request, err error) {
+	defer context.AfterFunc(s.open, func() { conn.Close() })()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.strangers = slices.DeleteFunc(s.strangers, func(other net.Conn) bool { return other == conn })
+	}()
+	_ = conn.SetDeadline(time.Now().Add(strangerTimeout))
+	own := s.greeting()
+	if err := own.write(conn); err != nil {
+		return nil, r, err
+	}
+	theirs, err := readGreeting(conn)
+	if err != nil {
+		return nil, r, err
+	}
+	c = s.seal(conn, own, theirs, true)
+	if err = c.receive(&r, maxRequest); errors.Is(err, errKey) {
+		s.refuse(fmt.Errorf("%v: %w", conn.RemoteAddr(), err))
+		c.refuseKey()
+	}
+	return c, r, errors.Join(err, conn.SetDeadline(time.Time{}))
+}
+
+func (s *server) answer(conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(s.lasts, func() { conn.Close() })()
+	c, r, err := s.hear(conn)
+	if err != nil {
+		return
+	}
+	if err := s.admit(r); err != nil {
+		s.refuse(fmt.Errorf("%v: %w", conn.RemoteAddr(), err))
+		_ = c.send(answer{Refusal: err.Error()})
+		return
+	}
+	// A caller has no more to say, so a read ends only when it has gone.
+	there, gone := context.WithCancel(s.open)
+	go func() {
+		defer gone()
+		_, _ = conn.Read(make([]byte, 1))
+	}()
+	for told := ""; there.Err() == nil; sleep(there, newsInterval) {
+		if news := s.missing(); news != told && news != "" {
+			told, _ = news, c.send(answer{Missing: news})
+		}
+	}
+	if cards := s.leave(r.Rank); cards != nil {
+		_ = c.send(answer{Cards: cards})
+	} else {
+		_ = c.send(answer{Refusal: "it has given up: " + s.failure()})
+	}
+}
+
+func (s *server) admit(r request) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := (Meeting{Rank: r.Rank, Size: r.Size, Card: r.Card}).check(); err != nil {
+		return err
+	}
+	switch {
+	case s.open.Err() != nil:
+		return errors.New("the meeting is over")
+	case r.Size != s.Size:
+		return fmt.Errorf("rank %d counts %d ranks, and rank 0 counts %d: give all the same size", r.Rank, r.Size, s.Size)
+	case s.cards[r.Rank] != nil:
+		return fmt.Errorf("there is a rank %d already: give each process a rank of its own", r.Rank)
+	}
+	s.cards[r.Rank] = r.Card
+	if s.present++; s.present == s.Size {
+		s.end()
+	}
+	return nil
+}
+
+// leave returns all cards if all ranks have come. While the meeting is open, it
+// frees the rank's place.
+func (s *server) leave(rank int) [][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.present == s.Size {
+		return s.cards
+	} else if s.open.Err() == nil {
+		s.cards[rank] = nil
+		s.present--
+	}
+	return nil
+}
+
+func (s *server) missing() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var ranks []string
+	for rank := 0; rank < s.Size && len(ranks) < 16; rank++ {
+		if s.cards[rank] == nil {
+			ranks = append(ranks, strconv.Itoa(rank))
+		}
+	}
+	list := strings.Join(ranks, ", ")
+	switch n := s.Size - s.present; {
+	case n == 0:
+		return ""
+	case n == 1:
+		return "rank " + list + " is missing"
+	case n > len(ranks):
+		list += fmt.Sprintf(" and %d more", n-len(ranks))
+	}
+	return "ranks " + list + " are missing"
+}
+
+func (s *server) failure() string {
+	text := s.missing()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.refused != nil {
+		text += fmt.Sprintf(" (a call was refused: %v)", s.refused)
+	}
+	return text
+}
