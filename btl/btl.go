@@ -1,8 +1,15 @@
-// Package btl sets up one rank of a job: it reads the MCA parameters, opens the
-// back ends, listens, and says which module reaches which peer. Package
-// btl/ompi puts it under Open MPI.
+// Package btl carries messages between the ranks of a job, through shared memory
+// where two ranks can share it and through TCP elsewhere.
 //
-// Any process that has read a rank's record is trusted as a peer of that rank.
+// A Go program calls [Join], and uses the [Rank] that it returns to send,
+// receive, put and get. Launching, matching and collectives are left to MPI.
+// [Open], [Component] and [Settings] are the part that package btl/ompi puts
+// under Open MPI: parameters, back ends, listeners and bids.
+//
+// Any process that has read a rank's record is trusted as a peer of that rank,
+// and Join gives the records to whoever proves the job's key. A peer can touch
+// only the buffers whose keys it knows, and nonsense from it ends only its own
+// link. Messages are not encrypted.
 package btl
 
 import (
@@ -59,6 +66,10 @@ type Component struct {
 // Open starts to accept peers. Warnings and the report go to log. A back end
 // that cannot be opened is no error: links that miss it say so.
 func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) {
+	return open(process, s, log, func(*link.Config) {})
+}
+
+func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Config)) (*Component, error) {
 	host, hostErr := os.Hostname()
 	boot, bootErr := machine.BootID()
 	if err := errors.Join(hostErr, bootErr); err != nil {
@@ -74,10 +85,12 @@ func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) 
 	rand.Read(c.self.Secret[:])
 	lacks := c.openBackends()
 	if c.record, err = c.self.Pack(); err == nil {
-		c.node, err = link.NewNode(link.Config{
+		cfg := link.Config{
 			Self: c.self, Listeners: listeners, Backends: c.backends, Lacks: lacks,
 			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.warn,
-		})
+		}
+		adjust(&cfg)
+		c.node, err = link.NewNode(cfg)
 	}
 	if err != nil {
 		closeAll(listeners)
@@ -123,7 +136,7 @@ func (c *Component) Say(line string) { fmt.Fprintf(c.log, "xensock: %s: %s\n", c
 func (c *Component) Close(ctx context.Context) error {
 	err := c.node.Close(ctx)
 	if c.settings.report {
-		c.report()
+		c.report(c.peers())
 	}
 	// A link that was cut may still be reading its rings.
 	closed := make(chan struct{})

@@ -88,6 +88,13 @@ func (s Settings) listen() (listeners []net.Listener, addrs []netip.AddrPort, er
 		return nil, nil, err
 	}
 	chosen, err := s.choose(all)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.listenOn(chosen)
+}
+
+func (s Settings) listenOn(chosen []netip.Addr) (listeners []net.Listener, addrs []netip.AddrPort, err error) {
 	for _, ip := range chosen {
 		var listener net.Listener
 		if listener, err = s.listenAt(ip); errors.Is(err, syscall.EADDRNOTAVAIL) {
@@ -105,18 +112,24 @@ func (s Settings) listen() (listeners []net.Listener, addrs []netip.AddrPort, er
 	return listeners, addrs, nil
 }
 
+var errNoPort = errors.New("no port")
+
+func (s Settings) lastPort() uint32 {
+	if s.portRange == 0 {
+		return math.MaxUint16
+	}
+	return min(math.MaxUint16, s.portMin+s.portRange-1)
+}
+
 func (s Settings) listenAt(ip netip.Addr) (net.Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	last := uint32(math.MaxUint16)
-	if s.portRange != 0 {
-		last = min(last, s.portMin+s.portRange-1)
-	}
+	last := s.lastPort()
 	for port := s.portMin; port <= last; port++ {
 		listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, uint16(port)).String())
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
 			return listener, err
 		}
 	}
-	return nil, fmt.Errorf("no port from %d to %d is free on %v: raise %sport_range, or change port_min", s.portMin, last, ip, Prefix)
+	return nil, fmt.Errorf("%w from %d to %d is free on %v: raise %sport_range, or change port_min", errNoPort, s.portMin, last, ip, Prefix)
 }

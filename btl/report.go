@@ -1,33 +1,34 @@
 package btl
 
-import (
-	"fmt"
-
-	"github.com/xensock/xensock/internal/link"
-	"github.com/xensock/xensock/modex"
-)
+import "fmt"
 
 // report writes a line for each peer that the rank has talked to.
-func (c *Component) report() {
+func (c *Component) report(peers []Peer) {
 	talked := false
-	for _, l := range c.node.Links() {
-		s := l.Status()
-		if s.Path == link.Pending {
+	for _, p := range peers {
+		if p.Path != PathShared && p.Path != PathTCP {
 			continue
 		}
 		talked = true
-		c.Say(fmt.Sprintf("peer %s: domains=%s,%s path=%v ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
-			l.Peer().Name(), domain(c.self), domain(l.Peer()), s.Path, s.RingSize,
-			s.Shared.Sent, s.Shared.Received, s.TCP.Sent, s.TCP.Received, s.Why))
+		c.Say(fmt.Sprintf("peer rank %d on %s: domains=%s,%s path=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
+			p.Rank, p.Host, domain(c.self.Domain), domain(p.Domain), p.Path, p.RingSize,
+			p.Shared.Sent, p.Shared.Received, p.TCP.Sent, p.TCP.Received, p.Why))
 	}
 	if !talked {
 		c.Say("no peers: nothing was sent, or other BTLs carried it")
 	}
 }
 
-func domain(r modex.Record) string {
-	if r.Domain == modex.NoDomain {
+func (c *Component) peers() (peers []Peer) {
+	for _, l := range c.node.Links() {
+		peers = append(peers, describe(l.Peer(), l))
+	}
+	return peers
+}
+
+func domain(id uint32) string {
+	if id == NoDomain {
 		return "none"
 	}
-	return fmt.Sprint(r.Domain)
+	return fmt.Sprint(id)
 }

@@ -1,0 +1,146 @@
+package btl
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/xensock/xensock/internal/courier"
+	"github.com/xensock/xensock/internal/link"
+)
+
+// A Rank is one process of a job, as [Join] returns it. It is safe for
+// concurrent use. It connects to a peer when either of the two first names the other.
+//
+// When a call returns, even because its context has ended, the rank no longer
+// uses the buffer.
+type Rank struct {
+	rank      int
+	members   []member
+	component *Component
+	courier   *courier.Courier
+	report    bool
+
+	stopAnswering func()
+	closing       sync.Once
+	closeErr      error
+}
+
+// A Tag is the sender's label on a message. Nothing is matched by it.
+type Tag uint32
+
+// A Message describes what Recv has found.
+type Message struct {
+	From int
+	Tag  Tag
+	Size int
+}
+
+// Any makes Recv take the next message of whichever peer has one.
+const Any = courier.Any
+
+// A PeerError says that a peer has died, has closed or cannot be reached. It is
+// final for that peer, and others are not affected.
+type PeerError struct {
+	Rank int
+	Host string
+	Err  error
+}
+
+func (e *PeerError) Error() string { return fmt.Sprintf("rank %d on %s: %v", e.Rank, e.Host, e.Err) }
+func (e *PeerError) Unwrap() error { return e.Err }
+
+var (
+	// ErrClosed means that this rank was closed or, in a PeerError, the peer.
+	ErrClosed = link.ErrClosed
+	// ErrUnreachable, in a PeerError, means that there never was a way to the peer.
+	ErrUnreachable = link.ErrUnreachable
+	// ErrKey means that the target of a put or get has no buffer with that key.
+	ErrKey = courier.ErrKey
+	// ErrBounds means that a put or get does not fit the target's buffer.
+	ErrBounds = courier.ErrBounds
+)
+
+// Rank is this process's number, from 0.
+func (r *Rank) Rank() int { return r.rank }
+
+// Size is the number of ranks in the job.
+func (r *Rank) Size() int { return len(r.members) }
+
+// Send sends a message of any length. Those to one peer arrive once each, in
+// order. Above eager_limit, or when the peer has 1 MiB of messages waiting, Send
+// waits for the peer to receive. If it returns an error, the message does not arrive.
+func (r *Rank) Send(ctx context.Context, to int, tag Tag, data []byte) error {
+	return r.courier.Send(ctx, to, uint32(tag), data)
+}
+
+// StartSend is Send without the waiting. The message goes whether or not Wait is
+// called, but data must stay unchanged until Wait or Close has returned.
+func (r *Rank) StartSend(to int, tag Tag, data []byte) Request {
+	op, err := r.courier.StartSend(to, uint32(tag), data)
+	return Request{r.courier, op, err}
+}
+
+// A Request is a send that has been started. The zero Request is complete.
+type Request struct {
+	courier *courier.Courier
+	op      *courier.Op
+	err     error
+}
+
+// Wait returns what Send would have. If ctx ends first, the send is cancelled.
+func (q Request) Wait(ctx context.Context) error {
+	if q.op == nil {
+		return q.err
+	}
+	return q.courier.Wait(ctx, q.op)
+}
+
+// Recv receives the next message from a rank, or from [Any], into buf. If buf is
+// too short, it describes the message and returns an [io.ErrShortBuffer]. Then,
+// as when ctx ends, the message stays for the next Recv.
+//
+// Recv from Any returns a PeerError once for each connected peer that dies, and
+// every time when no other rank is left.
+func (r *Rank) Recv(ctx context.Context, from int, buf []byte) (Message, error) {
+	m, err := r.courier.Recv(ctx, from, buf)
+	return Message{m.From, Tag(m.Tag), m.Size}, err
+}
+
+// A Key names a registered buffer. It is random, and can be sent in a message.
+type Key [16]byte
+
+// Register lets the peers that learn the key put into buf and get from it,
+// whatever this process is doing.
+func (r *Rank) Register(buf []byte) Key { return Key(r.courier.Register(buf)) }
+
+// Deregister returns once nothing will touch the buffer again. Puts and gets that
+// are under way fail with ErrKey.
+func (r *Rank) Deregister(key Key) { r.courier.Deregister(courier.Key(key)) }
+
+// Put writes data at an offset in a rank's buffer, and returns when it is there.
+// If ctx ends first, any part of it may still arrive.
+func (r *Rank) Put(ctx context.Context, to int, key Key, offset int, data []byte) error {
+	return r.courier.Put(ctx, to, courier.Key(key), offset, data)
+}
+
+// Get fills buf from an offset in a rank's buffer.
+func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byte) error {
+	return r.courier.Get(ctx, from, courier.Key(key), offset, buf)
+}
+
+// Close delivers what was sent or started, ends all other calls with ErrClosed,
+// and gives all pages back. If ctx ends first, the remaining links are cut. The
+// error names the peers that may not have got all that was sent to them.
+func (r *Rank) Close(ctx context.Context) error {
+	r.closing.Do(func() {
+		r.closeErr = r.courier.Close(ctx)
+		r.stopAnswering()
+		// The courier has reported on the links that matter.
+		_ = r.component.Close(ctx)
+		if r.report {
+			r.component.report(r.Peers())
+		}
+	})
+	return r.closeErr
+}

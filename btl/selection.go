@@ -1,0 +1,108 @@
+package btl
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/internal/courier"
+	"github.com/xensock/xensock/modex"
+)
+
+// A ModuleName is a word of the btl setting.
+type ModuleName string
+
+// The modules of a Rank.
+const (
+	ModuleXensock ModuleName = "xensock" // shared memory where that works, and TCP elsewhere
+	ModuleTCP     ModuleName = "tcp"     // shares no pages
+	ModuleSelf    ModuleName = "self"    // from a rank to itself
+)
+
+const tcpExclusivity = 100
+
+// openMPIsOwn may be in a site's btl setting, which is not meant for us alone.
+var openMPIsOwn = []string{"vader", "sm", "smcuda", "openib", "ofi", "uct", "usnic", "ugni", "portals4"}
+
+// A selection is the modules that may be used.
+type selection []ModuleName
+
+// parseSelection follows Open MPI: a list, or ^ and a list of those to leave
+// out, where unknown names do no harm.
+func parseSelection(text string) (selection, error) {
+	list, exclude := strings.CutPrefix(strings.TrimSpace(text), "^")
+	words := splitList(list)
+	if strings.Contains(list, "^") {
+		return nil, fmt.Errorf("btl: %q has a ^ that is not at the start: list either the modules to use, or after one ^ those not to", text)
+	}
+	all := selection{ModuleXensock, ModuleTCP, ModuleSelf}
+	for _, word := range words {
+		if !exclude && !slices.Contains(all, ModuleName(word)) && !slices.Contains(openMPIsOwn, word) {
+			return nil, fmt.Errorf("btl: there is no module %q; there are %v", word, all)
+		}
+	}
+	chosen := slices.DeleteFunc(all, func(m ModuleName) bool { return len(words) > 0 && slices.Contains(words, string(m)) == exclude })
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("btl: %q leaves no module: use xensock,self or tcp,self", text)
+	}
+	return chosen, nil
+}
+
+func (s selection) String() string {
+	var words []string
+	for _, m := range s {
+		words = append(words, string(m))
+	}
+	return strings.Join(words, ",")
+}
+
+// A card is what a rank hands in at the rendezvous. Any two give both their
+// ranks the same module.
+type card struct {
+	Record      []byte    `json:"record"`
+	Versions    []int     `json:"versions"` // of the frames
+	Modules     selection `json:"modules"`
+	Exclusivity uint32    `json:"exclusivity"`
+	RequireShm  bool      `json:"require_shm,omitempty"`
+	Xen         bool      `json:"xen,omitempty"`
+}
+
+// A member is a rank of the job, as this one sees it.
+type member struct {
+	card
+	record modex.Record
+	module ModuleName
+	why    string // empty if the link is the one to say
+}
+
+// choose returns the module that takes own's messages to peer, if any.
+func (own member) choose(peer member) (ModuleName, string) {
+	both := func(m ModuleName) bool { return slices.Contains(own.Modules, m) && slices.Contains(peer.Modules, m) }
+	if own.record.Process == peer.record.Process {
+		if both(ModuleSelf) {
+			return ModuleSelf, "it is this rank"
+		}
+		return "", fmt.Sprintf("it is this rank, and btl is %v: add self", own.Modules)
+	}
+	required := own.RequireShm || peer.RequireShm
+	// Only a try tells whether two Xen guests share a host, and it costs no other
+	// network its peer, as it might under Open MPI.
+	near := own.record.Neighbour(peer.record) || own.Xen && peer.Xen
+	bid := min(own.Exclusivity, peer.Exclusivity)
+	selections := fmt.Sprintf("btl allows %v here and %v there", own.Modules, peer.Modules)
+	switch {
+	case !slices.Contains(peer.Versions, courier.Version):
+		return "", fmt.Sprintf("it speaks message versions %v, and we %d: install the same xensock release on both", peer.Versions, courier.Version)
+	case both(ModuleXensock) && (required || !both(ModuleTCP) || near && bid >= tcpExclusivity):
+		return ModuleXensock, ""
+	case required:
+		return "", "require_shm is set, but " + selections + ": add xensock"
+	case !both(ModuleTCP):
+		return "", selections + ": give both xensock, or both tcp"
+	case !both(ModuleXensock):
+		return ModuleTCP, selections
+	case near:
+		return ModuleTCP, fmt.Sprintf("tcp's exclusivity of %d is above xensock's %d", tcpExclusivity, bid)
+	}
+	return ModuleTCP, "the two have no kernel, region or Xen back end in common"
+}
