@@ -92,16 +92,22 @@ func joinAll(t testing.TB, all ...Config) []*Rank {
 	var steps []func() error
 	for i, cfg := range all {
 		steps = append(steps, func() (err error) {
-			if ranks[i], err = Join(bounded(t), cfg); err == nil {
-				t.Cleanup(func() {
-					if ctx := bounded(t); ranks[i].Close(ctx) != nil && ctx.Err() != nil {
-						t.Errorf("rank %d hangs in Close", i)
-					}
-				})
-			}
+			ranks[i], err = Join(bounded(t), cfg)
 			return err
 		})
 	}
+	t.Cleanup(func() {
+		ctx := bounded(t)
+		var closing sync.WaitGroup
+		for _, r := range ranks {
+			if r != nil {
+				closing.Go(func() { _ = r.Close(ctx) })
+			}
+		}
+		if closing.Wait(); ctx.Err() != nil {
+			t.Error("Close hangs")
+		}
+	})
 	check(t, together(steps...))
 	return ranks
 }
