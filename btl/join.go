@@ -51,7 +51,7 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rank{rank: job.Rank, report: o.report, stopAnswering: func() {}}
+	r := &Rank{rank: job.Rank, report: o.report}
 	// The rank reports by itself, and flags are for Open MPI.
 	o.report, o.flags = false, flagSend
 	called := make(chan struct{}, 1)
@@ -61,12 +61,16 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.stopPolling, err = r.component.node.WaitInGo(); err != nil {
+		return nil, errors.Join(err, r.component.Close(ctx))
+	}
 	cards, err := o.meet(ctx, job, cfg.Listener, r.card(o))
 	if err == nil {
 		err = r.readCards(cards)
 	}
 	if err != nil {
 		_ = r.component.Close(ctx)
+		r.stopPolling()
 		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.self.Name(), err)
 	}
 	r.courier = courier.New(courier.Config{

@@ -21,9 +21,9 @@ type Rank struct {
 	courier   *courier.Courier
 	report    bool
 
-	stopAnswering func()
-	closing       sync.Once
-	closeErr      error
+	stopAnswering, stopPolling func()
+	closing                    sync.Once
+	closeErr                   error
 }
 
 // A Tag is the sender's label on a message. Nothing is matched by it.
@@ -138,6 +138,7 @@ func (r *Rank) Close(ctx context.Context) error {
 		r.stopAnswering()
 		// The courier has reported on the links that matter.
 		_ = r.component.Close(ctx)
+		r.stopPolling()
 		if r.report {
 			r.component.report(r.Peers())
 		}
