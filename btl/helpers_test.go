@@ -3,9 +3,9 @@ package btl
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"path/filepath"
 	"strings"
@@ -142,7 +142,7 @@ func expectPath(t testing.TB, r *Rank, peer int, path Path) {
 
 var noise = sync.OnceValue(func() []byte {
 	b := make([]byte, link.MaxMessage+1<<20)
-	rand.Read(b)
+	must(rand.NewChaCha8([32]byte{}).Read(b)) // the same in child processes
 	return b
 })
 

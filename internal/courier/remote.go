@@ -1,6 +1,7 @@
 package courier
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -81,11 +82,7 @@ func (p *peer) accessing() bool {
 
 func (p *peer) emitAccess(force bool) bool {
 	o := p.accesses[0]
-	id, kind, piece := o.id, kindGet, []byte(nil)
-	if id == 0 {
-		p.lastID++
-		id = p.lastID
-	}
+	id, kind, piece := cmp.Or(o.id, p.lastID+1), kindGet, []byte(nil)
 	if o.kind == opPut {
 		kind, piece = kindPut, p.nextPiece(o.buf[o.moved:])
 	}
@@ -93,7 +90,7 @@ func (p *peer) emitAccess(force bool) bool {
 	if !p.emit(kind, head, piece, force) {
 		return false
 	}
-	o.id, o.moved = id, o.moved+len(piece)
+	o.id, o.moved, p.lastID = id, o.moved+len(piece), max(p.lastID, id)
 	return true
 }
 

@@ -107,7 +107,7 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 	return true
 }
 
-// step does what can be done for o without waiting, and lets others in.
+// step does what can be done for o without waiting.
 func (c *Courier) step(o *Op) (moved bool) {
 	if moved = c.poll(o); moved && !o.done {
 		c.breathe()
@@ -115,6 +115,7 @@ func (c *Courier) step(o *Op) (moved bool) {
 	return moved
 }
 
+// breathe lets other goroutines in.
 func (c *Courier) breathe() {
 	c.mu.Unlock()
 	c.mu.Lock()
@@ -205,6 +206,11 @@ func (p *peer) serve() {
 }
 
 func (p *peer) pause(timeout <-chan time.Time) {
+	// An old kick would end a stand-by, and keep the callers from ever reading.
+	select {
+	case <-p.kick:
+	default:
+	}
 	p.c.mu.Unlock()
 	defer p.c.mu.Lock()
 	select {

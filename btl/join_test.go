@@ -1,0 +1,200 @@
+package btl
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/modex"
+)
+
+func TestSelection(t *testing.T) {
+	for text, want := range map[string]string{
+		"": "xensock,tcp,self", "self, xensock": "xensock,self", "^tcp": "xensock,self", "^xensock,self": "tcp",
+		"^openib,nosuch": "xensock,tcp,self", "self,vader,tcp": "tcp,self",
+	} {
+		if got, err := parseSelection(text); err != nil || got.String() != want {
+			t.Errorf("%q: got %v, %v", text, got, err)
+		}
+	}
+	for text, cure := range map[string]string{"xensok,self": "no module \"xensok\"", "self,^tcp": "at the start", "vader": "xensock,self", "^xensock,tcp,self": "no module"} {
+		_, err := parseSelection(text)
+		expect(t, err, nil, cure)
+	}
+}
+
+func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
+	var m MCA
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.Var(&m, "set", "")
+	rest := must(m.Cut(strings.Fields("-mca btl ^tcp --set btl_xensock_key=a=b --mca btl_xensock_report=1 x -- --mca")))
+	if check(t, flags.Parse(rest)); !slices.Equal(flags.Args(), []string{"x", "--", "--mca"}) || m.String() != "btl=^tcp btl_xensock_report=1" {
+		t.Errorf("got %v and %q", m, flags.Args())
+	}
+	o := must(Config{MCA: m}.options([]string{"OMPI_MCA_btl=tcp", "OMPI_MCA_btl_xensock_ring_size=8k", "OMPI_MCA_btl_tcp_links=2", "OMPI_MCA_pml=ob1", "btl_xensock_x=1"}))
+	if o.selection.String() != "xensock,self" || o.ringSize != 8<<10 || o.key != "a=b" || !o.report {
+		t.Errorf("got %+v", o)
+	}
+
+	_, err := m.Cut([]string{"--mca", "btl"})
+	expect(t, err, nil, "a name and a value")
+	_, err = Config{}.options([]string{"OMPI_MCA_btl_xensock_ringsize=8k"})
+	expect(t, err, nil, "btl_xensock_ringsize: no such parameter")
+	_, err = Config{MCA: MCA{"blt": "tcp"}}.options(nil)
+	expect(t, err, nil, "blt: no such parameter")
+	_, err = Config{MCA: mca("btl=tcp;require_shm=1")}.options(nil)
+	expect(t, err, nil, "require_shm", "leaves out xensock")
+}
+
+func TestBothEndsChooseOneModule(t *testing.T) {
+	for _, c := range []struct {
+		a, b   string
+		module ModuleName
+		path   Path
+		why    string
+	}{
+		{"", "", ModuleXensock, PathShared, "local back end"},
+		{"btl=xensock", "", ModuleXensock, PathShared, "local back end"},
+		{"btl=^tcp;backends=none", "backends=none", ModuleXensock, PathTCP, "backends"},
+		{"backends=none", "", ModuleTCP, PathTCP, "in common"},
+		{"btl=tcp,self", "", ModuleTCP, PathTCP, "btl allows"},
+		{"exclusivity=10", "", ModuleTCP, PathTCP, "exclusivity"},
+		{"exclusivity=10", "require_shm=1", ModuleXensock, PathShared, "local back end"},
+		{"btl=tcp,self", "btl=xensock,self", "", PathNone, "give both"},
+		{"btl=tcp,self", "require_shm=1", "", PathNone, "require_shm"},
+	} {
+		t.Run(c.a+" and "+c.b, func(t *testing.T) {
+			ranks, ctx := joinAll(t, configs(c.a, c.b)...), bounded(t)
+			if c.module != "" {
+				check(t, talk(ctx, ranks[0], ranks[1], 1, 100000))
+			}
+			for rank, r := range ranks {
+				peer := 1 - rank
+				if p := r.Peers()[peer]; p.Module != c.module || !strings.Contains(p.Why, c.why) {
+					t.Errorf("rank %d: %+v", rank, p)
+				}
+				if expectPath(t, r, peer, c.path); c.module == "" {
+					for _, err := range []error{sendAll(ctx, r, peer, 1), recvAll(ctx, r, peer, 1), recvAll(ctx, r, Any, 1)} {
+						expect(t, err, ErrUnreachable, fmt.Sprint("rank ", peer), c.why)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestXenGuestsTryForSharedMemory(t *testing.T) {
+	a := member{card: card{Versions: []int{1}, Modules: must(parseSelection("")), Exclusivity: 65535, Xen: true}}
+	b := a
+	b.record.Process = modex.Process{Rank: 1}
+	if module, why := a.choose(b); module != ModuleXensock {
+		t.Errorf("got %q: %s", module, why)
+	}
+	b.Versions = []int{2}
+	if module, why := a.choose(b); module != "" || !strings.Contains(why, "same xensock release") {
+		t.Errorf("another version: got %q: %s", module, why)
+	}
+}
+
+func TestTheTCPModuleOffersNoPages(t *testing.T) {
+	a, b := pair(t, "exclusivity=10;backends=region;region="+newRegion(t))
+	space := func() grant.Space { return a.component.backends[0].Space() }
+	before := space()
+	if check(t, talk(bounded(t), a, b, 1, 100000)); space() != before {
+		t.Errorf("the region had %+v, and has %+v", before, space())
+	}
+	expectPath(t, a, 1, PathTCP)
+	if a, _ = pair(t, "btl=tcp,self"); len(a.component.backends) > 0 {
+		t.Error("a back end is open")
+	}
+}
+
+func TestWithoutSelf(t *testing.T) {
+	a, b := pair(t, "btl=xensock")
+	expect(t, sendAll(bounded(t), a, 0, 1), ErrUnreachable, "add self")
+	check(t, sendAll(bounded(t), b, 0, 1), recvAll(bounded(t), a, Any, 1))
+}
+
+func TestReportNamesOnlyThePeersThatWereUsed(t *testing.T) {
+	var log strings.Builder
+	all := configs("report=1;flags=7", "", "")
+	all[0].Log = &log
+	ranks, ctx := joinAll(t, all...), bounded(t)
+	check(t, talk(ctx, ranks[0], ranks[2], 100), ranks[0].Close(ctx))
+	if text := log.String(); strings.Count(text, "\n") != 1 || !strings.Contains(text, "peer rank 2 on ") || !strings.Contains(text, "path=shm") {
+		t.Errorf("the report is %q", text)
+	}
+	if peers := ranks[0].Peers(); peers[1].Path != PathNone || peers[1].Module != ModuleXensock || peers[2].Shared.Sent < 100 {
+		t.Errorf("got %+v", peers)
+	}
+}
+
+func TestJoinSaysWhatIsWrong(t *testing.T) {
+	for cure, cfg := range map[string]Config{
+		"neither mpirun nor srun": {},
+		"no rendezvous address":   {Rank: 1, Size: 2},
+		"no rank 2":               {Rank: 2, Size: 2, Rendezvous: "127.0.0.1:1"},
+		"no port from 1":          {Size: 2, Rendezvous: ":0"},
+		"rank 0 is missing":       {Rank: 1, Size: 2, Rendezvous: "localhost:1"},
+		"ranks 1, 2 are missing":  {Size: 3, Listener: must(net.Listen("tcp", "127.0.0.1:0"))},
+	} {
+		cfg.MCA = mca("")
+		_, err := Join(within(t, 100*time.Millisecond), cfg)
+		expect(t, err, nil, cure)
+	}
+	all := configs("peer_timeout=1", "")
+	_, err := Join(context.Background(), all[0])
+	expect(t, err, context.DeadlineExceeded, "rank 1 is missing", "peer_timeout")
+}
+
+func TestRendezvousObeysTheInterfaces(t *testing.T) {
+	// Loopback has only the one address, so this rules all others out.
+	o := must(Config{MCA: mca("")}.options(nil))
+	v := must(o.venue(launch.Job{}))
+	listeners := must(o.listenFor(v))
+	defer closeAll(listeners)
+	for _, l := range listeners {
+		if addr := l.Addr().(*net.TCPAddr); !addr.IP.IsLoopback() {
+			t.Errorf("listening at %v", addr)
+		}
+	}
+	check(t, o.mayCall(listeners[0].Addr().String(), v.own))
+	expect(t, o.mayCall(listeners[0].Addr().String(), nil), nil, "if_include")
+}
+
+func TestJobsThatWantOnePortBothMeet(t *testing.T) {
+	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	free.Close()
+	o := must(Config{MCA: mca(fmt.Sprint("port_range=8;port_min=", free.Addr().(*net.TCPAddr).Port-7))}.options(nil))
+	var steps []func() error
+	for _, name := range []string{"a", "b"} {
+		for rank := range 2 {
+			steps = append(steps, func() error {
+				time.Sleep(time.Duration(rank) * 50 * time.Millisecond)
+				cards, err := o.meet(bounded(t), launch.Job{Name: name, Rank: rank, Size: 2, OneHost: true}, nil, []byte(name))
+				if err == nil && string(cards[1-rank]) != name {
+					return fmt.Errorf("job %s got %q", name, cards)
+				}
+				return err
+			})
+		}
+	}
+	check(t, together(steps...))
+}
+
+func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
+	docs := string(must(os.ReadFile("../docs/parameters.md")))
+	for _, name := range []string{rendezvousName, keyName} {
+		if !strings.Contains(docs, "| `"+name+"` |") {
+			t.Errorf("no row for %s", name)
+		}
+	}
+}

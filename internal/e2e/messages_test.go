@@ -1,0 +1,63 @@
+//go:build mpi
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// messageJobs runs testdata/messages, whose ranks are Go programs.
+type messageJobs struct {
+	launcher
+	dir string
+}
+
+func buildMessages(t *testing.T, launch launcher, dir string) messageJobs {
+	cmd := exec.Command("go", "build", "-o", dir, "./testdata/messages")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	// mpirun ends a job when one of its own children fails.
+	check(t, os.WriteFile(filepath.Join(dir, "mortal"), []byte("#!/bin/sh\n"+dir+"/messages kill\nexit 0\n"), 0o755))
+	return messageJobs{launch, dir}
+}
+
+func (m messageJobs) run(t *testing.T, options string) *job {
+	return m.start(t, options, filepath.Join(m.dir, "messages"))
+}
+
+func (j *job) ranksPass(n int) *job {
+	j.t.Helper()
+	for rank := range n {
+		j.succeeds(fmt.Sprintf("rank %d passed\n", rank))
+	}
+	return j
+}
+
+// checkMessages has a cluster run Go ranks on the hosts, with no further
+// argument, and kills the last. The routes are those from rank 0.
+func checkMessages(t *testing.T, launch launcher, dir, hosts string, routes ...string) {
+	m := buildMessages(t, launch, dir)
+	m.start(t, hosts, filepath.Join(dir, "mortal")).ranksPass(len(routes)).routes(0, routes...).
+		prints(fmt.Sprintf("rank %d on ", len(routes)), "the peer is gone")
+}
+
+func TestGoRanks(t *testing.T) {
+	m := buildMessages(t, here, t.TempDir())
+	t.Run("two jobs at once", func(t *testing.T) {
+		first, second := m.run(t, "-n 3"), m.run(t, "-n 2 backends=region region="+regionFile(t, 4<<20))
+		first.ranksPass(3).routes(0, viaLocal, viaLocal)
+		second.ranksPass(2).routes(0, viaRegion)
+	})
+	t.Run("tcp,self", func(t *testing.T) { m.run(t, "-n 2 --mca btl tcp,self").ranksPass(2).routes(0, viaTCP) })
+	t.Run("a wrong key", func(t *testing.T) {
+		program := filepath.Join(m.dir, "messages")
+		m.run(t, "-n 1 "+program+" : -n 1 env OMPI_MCA_orte_precondition_transports=0-0").fails(hang, "different keys")
+	})
+	t.Run("a killed rank", func(t *testing.T) { checkMessages(t, here, m.dir, "-n 3", viaLocal, viaLocal) })
+}
