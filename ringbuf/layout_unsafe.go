@@ -19,6 +19,7 @@ import (
 const (
 	slotSize   = 64
 	headerSize = 8
+	firstLine  = slotSize - headerSize // bytes of payload beside the header
 
 	lengthMask = 1<<24 - 1
 	tagShift   = 24
@@ -62,6 +63,15 @@ func (s slots) header(p Position) *atomic.Uint64 {
 // payload is the n bytes after the header at p. The caller checks that they fit.
 func (s slots) payload(p Position, n uint64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(s.header(p)), headerSize)), n)
+}
+
+// copyFirstLine moves firstLine bytes with no call, which a longer array would take.
+func copyFirstLine(to, from []byte) {
+	t, f := (*[firstLine]byte)(to), (*[firstLine]byte)(from)
+	*(*[16]byte)(t[0:]) = [16]byte(f[0:])
+	*(*[16]byte)(t[16:]) = [16]byte(f[16:])
+	*(*[16]byte)(t[32:]) = [16]byte(f[32:])
+	*(*[8]byte)(t[48:]) = [8]byte(f[48:])
 }
 
 func word(state []byte, offset int) *atomic.Uint64 {

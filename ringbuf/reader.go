@@ -3,6 +3,8 @@ package ringbuf
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/xensock/xensock/internal/release"
 )
 
 // A Reader is the reading end of a ring, for one goroutine at a time. Only
@@ -40,6 +42,36 @@ func (r *Reader) Position() Position { return Position(r.pos.Load()) }
 // Bytes is the payload consumed so far.
 func (r *Reader) Bytes() uint64 { return r.bytes.Load() }
 
+// Take is a short cut for Peek, copy and Advance, which looks up to the given
+// number of times. It reports false, having done nothing, unless the next record
+// has the tag, no flags, and exactly the length of p.
+func (r *Reader) Take(tag Tag, p []byte, times int) bool {
+	pos, n := r.Position(), uint64(len(p))
+	if span(n) > min(r.slots.tail(pos), r.slots.size/2) {
+		return false
+	}
+	header, payload, next := r.slots.header(pos), r.slots.payload(pos, n), pos+Position(span(n))
+	want := stamp(pos)<<stampShift | uint64(tag)<<tagShift | n
+	// Polling a record's second cache line too brings it in with the first, not after it.
+	second := header
+	if n > firstLine {
+		second = r.slots.header(pos + slotSize)
+	}
+	for range times {
+		second.Load()
+		if got := header.Load(); got == want {
+			copy(p, payload)
+			r.peeked = -1
+			release.Store64(&r.bytes, r.bytes.Load()+n)
+			r.moveTo(next)
+			return true
+		} else if (got^want)>>stampShift == 0 {
+			break
+		}
+	}
+	return false
+}
+
 // Peek returns the next record, whose payload stays in the ring until Advance.
 func (r *Reader) Peek() (Record, error) {
 	for {
@@ -69,12 +101,12 @@ func (r *Reader) Advance() {
 	}
 	n := uint64(r.peeked)
 	r.peeked = -1
-	r.bytes.Add(n)
+	release.Store64(&r.bytes, r.bytes.Load()+n)
 	r.moveTo(r.Position() + Position(span(n)))
 }
 
 func (r *Reader) moveTo(pos Position) {
-	r.pos.Store(uint64(pos))
+	release.Store64(&r.pos, uint64(pos))
 	// Orders the last read of the payload before the writer's reuse of it.
 	r.published.Store(uint64(pos) | positionSet)
 }

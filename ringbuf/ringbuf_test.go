@@ -237,3 +237,33 @@ func FuzzReader(f *testing.F) {
 		t.Fatal("read more records than the ring holds")
 	})
 }
+
+// The short cuts must mix with the long ways, lap after lap.
+func TestPutAndTake(t *testing.T) {
+	const size = 1024
+	w, r, _ := newRing(t, size, Position(1<<64-2*size))
+	puts, takes := 0, 0
+	for i := range 3000 {
+		want, before := pattern(i, size), w.Position()
+		if rand.N(4) > 0 && w.Put(want.Tag, want.Payload) {
+			puts++
+		} else if w.Position() != before || write(w, want.Tag, want.Payload) != nil {
+			t.Fatalf("record %d could not be written", i)
+		}
+		got := make([]byte, len(want.Payload))
+		if r.Take(want.Tag+1, got, 2) || r.Take(want.Tag, append(got, 0), 2) {
+			t.Fatalf("record %d was taken for another", i)
+		} else if rand.N(4) > 0 && r.Take(want.Tag, got, 1) {
+			takes++
+		} else if record, err := r.Peek(); err == nil && record.Tag == want.Tag {
+			got = bytes.Clone(record.Payload)
+			r.Advance()
+		}
+		if !bytes.Equal(got, want.Payload) || r.Take(want.Tag, got, 2) || r.Position() != w.Position() || r.Bytes() != w.Bytes() {
+			t.Fatalf("record %d went wrong", i)
+		}
+	}
+	if big := make([]byte, MaxPayload(size)+1); puts < 500 || takes < 500 || w.Put(0, big) || r.Take(0, big, 1) {
+		t.Errorf("%d puts and %d takes, or one that was too large", puts, takes)
+	}
+}

@@ -3,6 +3,8 @@ package ringbuf
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/xensock/xensock/internal/release"
 )
 
 // A Writer is the writing end of a ring, for one goroutine at a time. Only
@@ -68,7 +70,29 @@ func (w *Writer) Commit(tag Tag, flags Flags, n int) {
 	}
 	w.reserved = -1
 	w.publish(uint64(flags)<<flagsShift|uint64(tag)<<tagShift|uint64(n), span(uint64(n)))
-	w.bytes.Add(uint64(n))
+	release.Store64(&w.bytes, w.bytes.Load()+uint64(n))
+}
+
+// Put is a short cut for Reserve, copy and Commit with no flags. It reports false,
+// having done nothing, wherever those would have more to do.
+func (w *Writer) Put(tag Tag, p []byte) bool {
+	pos, n := w.Position(), uint64(len(p))
+	if span(n) > min(w.slots.tail(pos), w.slots.size/2, uint64(w.limit-pos)) {
+		return false
+	}
+	w.reserved = -1
+	next, room := pos+Position(span(n)), w.slots.payload(pos, n)
+	w.clearStale(next)
+	// The first cache line comes last, in one go: the reader keeps taking it away.
+	if n > firstLine {
+		copy(room[firstLine:], p[firstLine:])
+		copyFirstLine(room, p)
+	} else {
+		copy(room, p)
+	}
+	w.seal(pos, next, uint64(tag)<<tagShift|n)
+	release.Store64(&w.bytes, w.bytes.Load()+n)
+	return true
 }
 
 // room reads the reader's position only when the ring seems full, so that its
@@ -93,10 +117,19 @@ func (w *Writer) room(need uint64) error {
 func (w *Writer) publish(fields, length uint64) {
 	pos := w.Position()
 	next := pos + Position(length)
-	if ahead := w.slots.header(next); ahead.Load()>>stampShift == stamp(next) {
+	w.clearStale(next)
+	w.seal(pos, next, fields)
+}
+
+// clearStale keeps old payload at p from passing for a header.
+func (w *Writer) clearStale(p Position) {
+	if ahead := w.slots.header(p); ahead.Load()>>stampShift == stamp(p) {
 		ahead.Store(0)
 	}
+}
+
+func (w *Writer) seal(pos, next Position, fields uint64) {
 	// Orders the payload and the cleared slot before the header.
 	w.slots.header(pos).Store(stamp(pos)<<stampShift | fields)
-	w.pos.Store(uint64(next))
+	release.Store64(&w.pos, uint64(next))
 }

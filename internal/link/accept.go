@@ -36,9 +36,9 @@ func (n *Node) answer(conn net.Conn) {
 
 	l := n.Link(peer)
 	if l.leads {
-		_ = l.choose(g)
+		_ = l.choose(conn)
 	} else if _, err := conn.Write([]byte{byte(choiceYours)}); err == nil {
 		defer interrupt(n.meeting, conn)()
-		_ = l.obey(g)
+		_ = l.obey(conn)
 	}
 }

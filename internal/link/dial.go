@@ -32,7 +32,7 @@ func (l *Link) connectLocked() {
 
 // dial tries the peer's addresses until the link has a channel from either end.
 func (l *Link) dial() {
-	ctx, cancel := l.node.patience(l.alive)
+	ctx, cancel := l.cfg.patience(l.alive)
 	defer cancel()
 	addrs := candidates(l.cfg.Self, *l.callee.Load())
 	results := make(chan error, len(addrs))
@@ -100,7 +100,7 @@ func (l *Link) dialOnce(ctx context.Context, addr netip.AddrPort) error {
 	if err := g.call(l.cfg.Self, *l.callee.Load()); err != nil {
 		return err
 	}
-	return l.obey(g)
+	return l.obey(conn)
 }
 
 // candidates orders the peer's addresses, the likeliest first. In another guest,

@@ -27,6 +27,8 @@ const (
 	frameOffer
 	frameVerdict
 	frameMarker
+
+	frameEnd // 8 bytes: a Stream ends after so many bytes
 )
 
 type frame struct {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/xensock/xensock/modex"
@@ -38,10 +39,17 @@ const (
 	strangerTimeout = 10 * time.Second
 )
 
-type hello struct {
+// An opening begins every hello.
+type opening struct {
 	Oldest int    `json:"oldest"`
 	Newest int    `json:"newest"`
 	Nonce  string `json:"nonce"`
+}
+
+func newOpening() opening { return opening{oldestVersion, newestVersion, rand.Text()} }
+
+type hello struct {
+	opening
 	Record []byte `json:"record"` // without secret and addresses
 }
 
@@ -54,11 +62,14 @@ const (
 	choiceYours choice = 'y'
 )
 
+// ErrStranger means that the other end of a connection does not speak this protocol.
+var ErrStranger = errors.New("something other than xensock answers there")
+
 var errWrongProcess = errors.New("another process answers there")
 
 // A greeting is a handshake in progress.
 type greeting struct {
-	conn       net.Conn
+	conn       io.ReadWriter
 	transcript []byte
 }
 
@@ -68,10 +79,14 @@ func (g *greeting) sendHello(self modex.Record) error {
 	if err != nil {
 		return err
 	}
-	body := encode(hello{oldestVersion, newestVersion, rand.Text(), record})
+	return g.send(hello{newOpening(), record})
+}
+
+func (g *greeting) send(v any) error {
+	body := encode(v)
 	message := append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(body))), body...)
 	g.transcript = append(g.transcript, message...)
-	_, err = g.conn.Write(message)
+	_, err := g.conn.Write(message)
 	return err
 }
 
@@ -81,22 +96,30 @@ func (g *greeting) read(n int) ([]byte, error) {
 	return b, err
 }
 
-func (g *greeting) recvHello() (h hello, err error) {
-	head, err := g.read(len(magic) + 2)
-	if err != nil {
-		return h, err
-	} else if string(head[:len(magic)]) != magic {
-		return h, errors.New("something other than xensock answers there")
+// recv gives up at the first wrong byte: a stranger may have no more to say.
+func (g *greeting) recv(v any) error {
+	head := make([]byte, len(magic)+2)
+	for have := 0; have < len(head); {
+		n, err := g.conn.Read(head[have:])
+		have += n
+		if !strings.HasPrefix(magic, string(head[:min(have, len(magic))])) {
+			return ErrStranger
+		} else if err != nil {
+			return err
+		}
 	}
 	body, err := g.read(int(binary.BigEndian.Uint16(head[len(magic):])))
 	if err != nil {
-		return h, err
+		return err
 	}
 	g.transcript = append(append(g.transcript, head...), body...)
-	return h, json.Unmarshal(body, &h)
+	if err := json.Unmarshal(body, v); err != nil {
+		return fmt.Errorf("%w: %w", ErrStranger, err)
+	}
+	return nil
 }
 
-func (h hello) checkVersion() error {
+func (h opening) checkVersion() error {
 	if max(h.Oldest, oldestVersion) > min(h.Newest, newestVersion) {
 		return fmt.Errorf("it speaks link versions %d to %d, and we %d to %d: upgrade the older xensock", h.Oldest, h.Newest, oldestVersion, newestVersion)
 	}
@@ -128,8 +151,8 @@ func (g *greeting) call(self, peer modex.Record) error {
 	if err := g.sendHello(self); err != nil {
 		return err
 	}
-	h, err := g.recvHello()
-	if err != nil {
+	var h hello
+	if err := g.recv(&h); err != nil {
 		return err
 	}
 	if err := g.checkProof(peer.Secret, "acceptor"); err != nil {
@@ -143,8 +166,8 @@ func (g *greeting) call(self, peer modex.Record) error {
 
 // answer is the acceptor's side of the proofs. It returns the caller's record.
 func (g *greeting) answer(self modex.Record) (modex.Record, error) {
-	h, err := g.recvHello()
-	if err != nil {
+	var h hello
+	if err := g.recv(&h); err != nil {
 		return modex.Record{}, err
 	}
 	if err := errors.Join(g.sendHello(self), g.sendProof(self.Secret, "acceptor"), h.checkVersion()); err != nil {
@@ -153,35 +176,35 @@ func (g *greeting) answer(self modex.Record) (modex.Record, error) {
 	if err := g.checkProof(self.Secret, "dialer"); err != nil {
 		return modex.Record{}, err
 	}
-	return modex.Unpack(h.Record, g.conn.RemoteAddr().String())
+	return modex.Unpack(h.Record, "the caller")
 }
 
 // choose is for the end that leads.
-func (l *Link) choose(g *greeting) error {
+func (l *Link) choose(conn net.Conn) error {
 	c := l.claim()
-	_, err := g.conn.Write([]byte{byte(c)})
+	_, err := conn.Write([]byte{byte(c)})
 	if c == choiceKeep {
-		l.adopt(g.conn)
+		l.adopt(conn)
 	}
 	return err
 }
 
 // obey hears the other end's choice.
-func (l *Link) obey(g *greeting) error {
-	b, err := g.read(1)
-	if err != nil {
+func (l *Link) obey(conn net.Conn) error {
+	var b [1]byte
+	if _, err := io.ReadFull(conn, b[:]); err != nil {
 		return err
 	}
 	switch choice(b[0]) {
 	case choiceKeep:
 		if l.claim() == choiceKeep {
-			l.adopt(g.conn)
+			l.adopt(conn)
 		}
 	case choiceYours:
 		if !l.leads {
 			return ErrProtocol
 		}
-		return l.choose(g)
+		return l.choose(conn)
 	case choiceDrop:
 	default:
 		return errors.New("it has closed its link to us")

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -73,6 +74,7 @@ type Link struct {
 	sleeper
 
 	attached chan struct{} // closed once there is a channel
+	settled  chan struct{} // closed once there is a path
 	control  chan frame    // the peer's steps of a switch
 	requests chan request
 	grow     chan struct{}
@@ -85,6 +87,9 @@ type Link struct {
 	// alive ends, with the cause, when the link must.
 	alive context.Context
 	fail  context.CancelCauseFunc
+
+	// end is the length of the peer's Stream, once it has told.
+	end atomic.Pointer[uint64]
 
 	receiver receiver // belongs to the receiving goroutine
 
@@ -115,6 +120,8 @@ type Status struct {
 	Why         string
 	RingSize    int // of the sending ring; 0 unless Path is Shared
 	Shared, TCP Traffic
+	// Via is the peer's identity in the back end of the latest rings, if any.
+	Via grant.Identity
 }
 
 func newLink(cfg *Config, name string, leads bool) *Link {
@@ -124,6 +131,7 @@ func newLink(cfg *Config, name string, leads bool) *Link {
 		leads:    leads,
 		port:     new(Port),
 		attached: make(chan struct{}),
+		settled:  make(chan struct{}),
 		control:  make(chan frame, maxStepsAhead),
 		requests: make(chan request),
 		grow:     make(chan struct{}, 1),

@@ -7,13 +7,18 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
-const maxTick = 5 * time.Second
+// Streams tick less often than ranks' links, as they idle in thousands.
+const maxTick, maxStreamTick = 5 * time.Second, 15 * time.Second
 
 func (l *Link) tickInterval() time.Duration {
-	if timeout := l.cfg.PeerTimeout; timeout > 0 {
-		return min(timeout/8, maxTick)
+	longest := maxTick
+	if l.node == nil {
+		longest = maxStreamTick
 	}
-	return maxTick
+	if timeout := l.cfg.PeerTimeout; timeout > 0 {
+		return min(timeout/8, longest)
+	}
+	return longest
 }
 
 func (l *Link) scheduleTick() { l.liveness = time.AfterFunc(l.tickInterval(), l.tick) }

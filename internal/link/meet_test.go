@@ -41,8 +41,9 @@ func TestEitherEndMayCallAPeerThatNeverHeardOfIt(t *testing.T) {
 
 func TestDialWhileThePeersCallIsHalfDone(t *testing.T) {
 	caller, called := newEnd(t, 0, local), newEnd(t, 1, local)
-	g := &greeting{conn: must(net.Dial("tcp", called.cfg.Self.Addrs[0].String()))}
-	defer g.conn.Close()
+	conn := must(net.Dial("tcp", called.cfg.Self.Addrs[0].String()))
+	defer conn.Close()
+	g := &greeting{conn: conn}
 	// By now the called end has made a link, and waits for the caller's choice.
 	check(t, g.call(caller.cfg.Self, called.cfg.Self), second(g.read(1)))
 	check(t, sendAll(bounded(t), called.to(caller), []int{9}), recvAll(bounded(t), caller.to(called), []int{9}))
@@ -111,10 +112,10 @@ func TestStrangersGetNothing(t *testing.T) {
 		"nonsense": func(g *greeting) error { _, err := g.conn.Write(noise[:len(magic)+2]); return err },
 		"bad JSON": func(g *greeting) error { _, err := io.WriteString(g.conn, magic+"\x00\x01{"); return err },
 		"wrong secret": func(g *greeting) error {
-			return errors.Join(g.sendHello(a.cfg.Self), second(g.recvHello()), g.sendProof(modex.Secret{}, "dialer"))
+			return errors.Join(g.sendHello(a.cfg.Self), g.recv(new(hello)), g.sendProof(modex.Secret{}, "dialer"))
 		},
 		"the acceptor's own proof": func(g *greeting) error {
-			check(t, g.sendHello(a.cfg.Self), second(g.recvHello()))
+			check(t, g.sendHello(a.cfg.Self), g.recv(new(hello)))
 			return second(g.conn.Write(must(g.read(32))))
 		},
 	} {
@@ -129,10 +130,10 @@ func TestStrangersGetNothing(t *testing.T) {
 func second[T any](_ T, err error) error { return err }
 
 func TestVersions(t *testing.T) {
-	if err := (hello{Oldest: 1, Newest: 7}).checkVersion(); err != nil {
+	if err := (opening{Oldest: 1, Newest: 7}).checkVersion(); err != nil {
 		t.Errorf("a later release that still speaks ours: %v", err)
 	}
-	if err := (hello{Oldest: 2, Newest: 7}).checkVersion(); err == nil || !strings.Contains(err.Error(), "2 to 7") {
+	if err := (opening{Oldest: 2, Newest: 7}).checkVersion(); err == nil || !strings.Contains(err.Error(), "2 to 7") {
 		t.Errorf("one that does not: %v", err)
 	}
 	a, _ := pair(t, local)

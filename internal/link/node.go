@@ -36,6 +36,8 @@ type Config struct {
 	// Warn is told when trouble at this end puts a link on TCP.
 	Warn func(line string)
 
+	// admit, if set, has a say before each offer.
+	admit func(peer grant.Identity) error
 	// wrapChannel lets tests inject faults.
 	wrapChannel func(Channel) Channel
 }
@@ -163,11 +165,11 @@ func (n *Node) Released() <-chan struct{} {
 }
 
 // patience bounds a wait for a peer that is known to be one.
-func (n *Node) patience(ctx context.Context) (context.Context, context.CancelFunc) {
-	if n.cfg.PeerTimeout == 0 {
+func (c *Config) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.PeerTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, n.cfg.PeerTimeout)
+	return context.WithTimeout(ctx, c.PeerTimeout)
 }
 
 func compare(a, b modex.Process) int {

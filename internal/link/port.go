@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/release"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -35,7 +36,7 @@ func (g *gate) enter() bool {
 	if g.open.Load() == 0 {
 		return false
 	}
-	g.busy.Store(1)
+	release.Store32(&g.busy, 1)
 	if g.open.Load() == 0 {
 		g.leave()
 		return false
@@ -43,12 +44,12 @@ func (g *gate) enter() bool {
 	return true
 }
 
-func (g *gate) leave() { g.busy.Store(0) }
+func (g *gate) leave() { release.Store32(&g.busy, 0) }
 
 // drain waits for the user to leave a gate that has been closed.
 func (g *gate) drain() {
-	// C has no fence between marking the gate and looking whether it is open.
-	// This runs one on every thread: either C sees the gate closed, or we see
+	// The user has no fence between marking the gate and looking whether it is open.
+	// This runs one on every thread: either it sees the gate closed, or we see
 	// its mark. It cannot fail once registered, and no gate opens before that.
 	_ = membarrier(membarrierPrivateExpedited)
 	for pause := time.Microsecond; g.busy.Load() != 0; pause = min(2*pause, 10*time.Millisecond) {

@@ -19,6 +19,7 @@ type Incoming struct {
 // receiver is the state of the one goroutine that receives.
 type receiver struct {
 	inRing  bool   // the last record is still in the ring, and the gate entered
+	inBatch bool   // or it is still at the cursor
 	batch   []byte // frames taken from the inbox
 	cursor  int
 	earned  int    // bytes of data frames in batch[:cursor]
@@ -66,11 +67,29 @@ func (l *Link) Recv(ctx context.Context) (m Incoming, err error) {
 
 // Release ends the use of the message last received.
 func (l *Link) Release() {
-	if l.receiver.inRing {
-		l.receiver.inRing = false
+	switch r := &l.receiver; {
+	case r.inRing:
+		r.inRing = false
 		l.port.Reader.Advance()
 		l.leaveRing()
+	case r.inBatch:
+		r.inBatch = false
+		next := r.batch[r.cursor:]
+		r.cursor += frameLength(next)
+		if frameKind(next[0]) == frameData {
+			r.earned += frameLength(next)
+		}
 	}
+}
+
+// putBack ends the use of the last record, and leaves it to be the next one too.
+// It stays so across a switch.
+func (l *Link) putBack() {
+	r := &l.receiver
+	if r.inRing {
+		l.port.In.leave()
+	}
+	r.inRing, r.inBatch = false, false
 }
 
 func (l *Link) leaveRing() {
@@ -91,10 +110,7 @@ func (l *Link) nextRecord() (ringbuf.Record, error) {
 	for {
 		if r.cursor < len(r.batch) {
 			f := parseFrame(r.batch[r.cursor:])
-			r.cursor += frameHeader + len(f.Payload)
-			if f.kind == frameData {
-				r.earned += frameHeader + len(f.Payload)
-			}
+			r.inBatch = true
 			return f.Record, nil
 		}
 		if l.port.In.enter() {

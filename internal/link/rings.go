@@ -18,6 +18,8 @@ const (
 	MinRingSize = grant.PageSize
 	// firstRingSize is small so that cost follows the peers that are talking.
 	firstRingSize = 16 << 10
+	// A Stream's ring grows by this factor at a time, as a server may have thousands.
+	streamGrowth = 8
 )
 
 // Each end's offer is one page of state and then its sending ring. The end of
@@ -60,6 +62,7 @@ type verdict struct {
 // rings are the two offers of one round.
 type rings struct {
 	backend   grant.Backend
+	via       grant.Identity // the peer's
 	own, peer grant.Pages
 	events    grant.Events // nil if the back end has none
 	in, out   ringbuf.Memory
@@ -125,9 +128,9 @@ func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: l.cfg.Backends[i]}
+		r := &rings{backend: l.cfg.Backends[i], via: grant.Identity(theirs.Backends[j])}
 		var err error
-		if last, err = l.share(r, grant.Identity(theirs.Backends[j])); err == nil && last.why == "" {
+		if last, err = l.share(r); err == nil && last.why == "" {
 			return r, last, nil
 		}
 		if r.close(); err != nil {
@@ -138,8 +141,8 @@ func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
 }
 
 // share fills in r by way of one back end.
-func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
-	mine, err := l.makeOffer(r, peer)
+func (l *Link) share(r *rings) (trouble, error) {
+	mine, err := l.makeOffer(r)
 	if err != nil {
 		mine.Refusal = err.Error()
 	}
@@ -148,13 +151,13 @@ func (l *Link) share(r *rings, peer grant.Identity) (trouble, error) {
 		return l.blame(mine.Refusal, theirs.Refusal), err
 	}
 	var own verdict
-	if err := r.accept(peer, theirs, l.peerDied); err != nil {
+	if err := r.accept(theirs, l.peerDied); err != nil {
 		own = verdict{err.Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
 	other, err := exchange(l, frameVerdict, own)
 	l.stunted.Store(own.Refusal != "" || other.Refusal != "")
 	// Without a scope, trying was the only way to find that out, and is no trouble.
-	if (own.Elsewhere || other.Elsewhere) && peer.Scope == [16]byte{} {
+	if (own.Elsewhere || other.Elsewhere) && r.via.Scope == [16]byte{} {
 		return trouble{why: grant.ErrElsewhere.Error()}, err
 	}
 	return l.blame(own.Refusal, other.Refusal), err
@@ -181,7 +184,10 @@ func (l *Link) ringSize(backend grant.Backend) int {
 		return l.rings.size
 	}
 	space := backend.Space()
-	for size = l.cfg.RingSize; size > l.rings.size && !leavesHalf(space, size); {
+	if size = l.cfg.RingSize; l.node == nil {
+		size = min(size, streamGrowth*l.rings.size)
+	}
+	for size > l.rings.size && !leavesHalf(space, size) {
 		size /= 2
 	}
 	return size
@@ -190,7 +196,12 @@ func (l *Link) ringSize(backend grant.Backend) int {
 // leavesHalf is the rule for growth, for the sake of links that do not exist yet.
 func leavesHalf(space grant.Space, size int) bool { return space.Free-int64(size) >= space.Total/2 }
 
-func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
+func (l *Link) makeOffer(r *rings) (offer, error) {
+	if admit := l.cfg.admit; admit != nil {
+		if err := admit(r.via); err != nil {
+			return offer{}, err
+		}
+	}
 	if err := registerMembarrier(); err != nil {
 		return offer{}, err
 	}
@@ -200,7 +211,7 @@ func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
 	}
 	r.why = fmt.Sprintf("the two share pages through the %v back end", r.backend.Identity().Kind)
 	for r.size = l.ringSize(r.backend); ; r.size /= 2 {
-		pages, ticket, err := r.backend.Offer(peer, ringOffset+r.size)
+		pages, ticket, err := r.backend.Offer(r.via, ringOffset+r.size)
 		if errors.Is(err, grant.ErrNoSpace) && r.size > least {
 			continue
 		} else if err != nil {
@@ -220,18 +231,18 @@ func (l *Link) makeOffer(r *rings, peer grant.Identity) (offer, error) {
 }
 
 // accept maps the peer's offer, and checks that it is the very pages meant.
-func (r *rings) accept(peer grant.Identity, o offer, gone func(error)) error {
+func (r *rings) accept(o offer, gone func(error)) error {
 	if err := ringbuf.CheckSize(o.Size); err != nil || o.Size < MinRingSize {
 		return fmt.Errorf("the peer offers a ring of %d bytes, which is no valid size", o.Size)
 	}
-	pages, err := r.backend.Map(peer, o.Ticket, ringOffset+o.Size)
+	pages, err := r.backend.Map(r.via, o.Ticket, ringOffset+o.Size)
 	if err != nil {
 		return fmt.Errorf("cannot map the peer's pages: %w", err)
 	}
 	r.peer = pages
 	own, other := r.own.Bytes(), pages.Bytes()
 	if !bytes.Equal(other[:proofSize], o.Proof) {
-		return fmt.Errorf("%w: the %v back end's pages are not the peer's (was the region or the guest copied?)", grant.ErrElsewhere, peer.Kind)
+		return fmt.Errorf("%w: the %v back end's pages are not the peer's (was the region or the guest copied?)", grant.ErrElsewhere, r.via.Kind)
 	}
 	r.out = ringbuf.Memory{Data: own[ringOffset:], Writer: own[writerOffset:], Reader: other[readerOffset:]}
 	r.in = ringbuf.Memory{Data: other[ringOffset:], Writer: other[writerOffset:], Reader: own[readerOffset:]}

@@ -40,6 +40,10 @@ func (l *Link) TrySend(m *Outgoing) error {
 	if l.port.Out.enter() {
 		return l.writeRing(m)
 	}
+	return l.sendOffRing(m)
+}
+
+func (l *Link) sendOffRing(m *Outgoing) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch l.out {
@@ -70,10 +74,10 @@ func (l *Link) Send(ctx context.Context, m *Outgoing) (err error) {
 func (l *Link) writeRing(m *Outgoing) error {
 	w := &l.port.Writer
 	limit := ringbuf.MaxPayload(w.Size())
-	split := m.length() > limit
-	if split {
+	if m.length() > limit {
 		// Short pieces let the reader copy one while the next is written.
 		limit /= 2
+		l.askToGrow()
 	}
 	var err error
 	for more := true; more && err == nil; {
@@ -85,11 +89,22 @@ func (l *Link) writeRing(m *Outgoing) error {
 			m.Sent, more = m.Sent+len(room), flags&ringbuf.More != 0
 		}
 	}
-	full := errors.Is(err, ringbuf.ErrFull)
-	if (split || full) && l.port.MayGrow.CompareAndSwap(1, 0) {
+	return l.leaveWriting(err)
+}
+
+func (l *Link) askToGrow() {
+	if l.port.MayGrow.Load() == 1 && l.port.MayGrow.CompareAndSwap(1, 0) {
 		signal(l.grow)
 	}
-	wake := w.WakeWanted()
+}
+
+// leaveWriting leaves the gate, given the ring's last error.
+func (l *Link) leaveWriting(err error) error {
+	full := err != nil && errors.Is(err, ringbuf.ErrFull)
+	if full {
+		l.askToGrow()
+	}
+	wake := l.port.Writer.WakeWanted()
 	l.port.Out.leave()
 	if wake {
 		l.wakePeer()

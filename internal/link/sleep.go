@@ -17,7 +17,9 @@ type sleeper struct {
 	// events are those of the sending ring. A wake-up that goes astray during a
 	// switch is made up for, as each step of one is a hint.
 	events atomic.Pointer[grant.Events]
-	// listening is held by the one of the two that waits on events.
+	// channel is the control channel, if a sleeper can serve that itself.
+	channel *parkedChannel
+	// listening is held by the one of the two that waits on either.
 	listening sync.Mutex
 }
 
@@ -36,6 +38,24 @@ func (s *sleeper) hint(c chan<- struct{}) {
 	if events := s.events.Load(); events != nil {
 		(*events).Interrupt()
 	}
+	if s.channel != nil {
+		s.channel.Interrupt()
+	}
+}
+
+// A bell is what a sleeper can wait on, beside hints.
+type bell interface {
+	Wait()
+	Interrupt()
+}
+
+func (s *sleeper) bell() bell {
+	if events := s.events.Load(); events != nil {
+		return *events
+	} else if s.channel != nil {
+		return s.channel
+	}
+	return nil
 }
 
 func (s *sleeper) hintReceiver() { s.hint(s.reading.hints) }
@@ -56,7 +76,7 @@ func (s *sleeper) listenTo(r *rings) {
 
 // sleep returns after a hint on own or a wake-up, or for no reason.
 func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
-	if events := s.events.Load(); events != nil && s.listening.TryLock() {
+	if bell := s.bell(); bell != nil && s.listening.TryLock() {
 		defer func() {
 			signal(other) // the wake-up may be meant for it, and it may be about to listen
 			s.listening.Unlock()
@@ -68,9 +88,9 @@ func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 		default:
 		}
 		if ctx.Done() != nil {
-			defer context.AfterFunc(ctx, (*events).Interrupt)()
+			defer context.AfterFunc(ctx, bell.Interrupt)()
 		}
-		(*events).Wait()
+		bell.Wait()
 		return ctx.Err()
 	}
 	select {

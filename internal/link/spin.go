@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -15,15 +17,18 @@ const (
 
 	// pollsPerLook is how many polls go between two looks at the clock.
 	pollsPerLook = 64
-	// selfish is how long to spin before yielding, where other goroutines have
-	// other threads to run on. A yield would wake one of those.
-	selfish = 20 * time.Microsecond
+	// After a 16th of its time a spin yields the core, which the peer may need. If
+	// it did, later spins yield at once, but for one in recheck.
+	coreShare, recheck = 16, 32
+	// A yield as long as Linux's shortest turn for a busy thread has gone to a third
+	// party. So will the next ones, whereas a sleeper is let back in at once.
+	longYield, shyness = 700 * time.Microsecond, 100 * time.Millisecond
+	// After a quarter it yields to other goroutines, which wakes another thread.
+	// With one P there is no such thread, and it yields to them at once.
+	threadShare = 4
 
 	// After n failures in a row, the next 2^(n-1) - 1 waits do not spin.
 	maxFailures = 10
-	// With one P, Go looks at the network only when nothing can run. So one wait
-	// in this many goes to sleep regardless.
-	fairness = 4096
 )
 
 // cheapestWake is the shortest time that this process has taken to wake a peer.
@@ -40,9 +45,11 @@ func noteWake(took time.Duration) {
 // Spinner is for one goroutine at a time, and its zero value is ready.
 type Spinner struct {
 	least    time.Duration // the least time for a spin, if above minSpin
+	shyUntil time.Time     // no yielding of the core before then
 	failures uint8
 	rest     uint16 // waits to sit out
-	spins    uint16
+	spins    uint8
+	crowded  bool // the last spin paid only once it had yielded the core
 	alone    bool // GOMAXPROCS was 1 when last seen
 }
 
@@ -52,10 +59,8 @@ func (s *Spinner) Spin(ready func() bool) bool {
 		s.rest--
 		return false
 	}
-	if s.spins++; s.spins%fairness == 1 {
+	if s.spins++; s.spins == 1 {
 		s.alone = runtime.GOMAXPROCS(0) == 1
-	} else if s.spins%fairness == 0 && s.alone {
-		return false
 	}
 	if s.poll(ready) {
 		s.failures = 0
@@ -66,22 +71,48 @@ func (s *Spinner) Spin(ready func() bool) bool {
 	return false
 }
 
+// firstPolls is how often to look at a ring, in the tightest of loops, before Spin.
+func (s *Spinner) firstPolls() int {
+	if s.rest > 0 || s.crowded {
+		return 1
+	}
+	return 2048
+}
+
 func (s *Spinner) poll(ready func() bool) bool {
+	crowded, yielded := s.crowded && s.spins%recheck != 0, false
 	var start time.Time
+	var shy bool
 	for {
 		for range pollsPerLook {
 			if ready() {
+				s.crowded = yielded
 				return true
+			} else if crowded {
+				break
 			}
 		}
 		if start.IsZero() {
 			start = time.Now()
+			shy = start.Before(s.shyUntil)
 		}
+		limit := min(max(minSpin, s.least, spinPerWake*time.Duration(cheapestWake.Load())), maxSpin)
 		spent := time.Since(start)
-		if spent > min(max(minSpin, s.least, spinPerWake*time.Duration(cheapestWake.Load())), maxSpin) {
+		if spent > limit {
 			return false
-		} else if s.alone || spent > selfish {
+		} else if s.alone || spent > limit/threadShare {
 			runtime.Gosched()
 		}
+		if yielded = !shy && (crowded || spent > limit/coreShare); yielded && !yieldCore(limit) {
+			s.crowded, s.shyUntil = false, time.Now().Add(shyness)
+			return false
+		}
 	}
+}
+
+// yieldCore reports whether the core came back within the limit.
+func yieldCore(limit time.Duration) bool {
+	start := time.Now()
+	_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	return time.Since(start) < max(limit, longYield)
 }

@@ -70,6 +70,9 @@ func (l *Link) ask(ctx context.Context, w want) error {
 // manage holds rounds until the link ends, and returns the cause.
 func (l *Link) manage() error {
 	err := l.round(nil)
+	if err == nil {
+		close(l.settled)
+	}
 	for err == nil {
 		select {
 		case step := <-l.control:
@@ -172,6 +175,7 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 			l.allowGrowth()
 		}
 		l.port.Out.open.Store(1)
+		l.status.Via = next.via
 	}
 	// Nothing follows the last marker, so neither end closes a socket with unread
 	// bytes in it, which would reset the connection under the other.
@@ -274,7 +278,9 @@ func (l *Link) sendStep(kind frameKind, step any) {
 // recvStep decodes the peer's next step, which is f unless that is nil.
 func (l *Link) recvStep(kind frameKind, f *frame, step any) error {
 	if f == nil {
-		f = new(frame)
+		if f = new(frame); l.channel != nil {
+			l.channel.Attend()
+		}
 		select {
 		case *f = <-l.control:
 		case <-l.alive.Done():

@@ -144,18 +144,11 @@ func (l *Link) handle(raw []byte) error {
 	switch f := parseFrame(raw); f.kind {
 	case frameData:
 		return l.takeData(raw)
-	case frameCredit, framePing:
+	case frameCredit, framePing, frameEnd:
 		if len(f.Payload) != 8 {
 			return fmt.Errorf("%w: a frame of kind %d with %d bytes", ErrProtocol, f.kind, len(f.Payload))
 		}
-		n := binary.BigEndian.Uint64(f.Payload)
-		if f.kind == framePing {
-			return l.checkRing(ringbuf.Position(n))
-		} else if n > uint64(window-l.wire.credit) {
-			return fmt.Errorf("%w: credit for %d bytes that were never sent", ErrProtocol, n)
-		}
-		l.wire.credit += int(n)
-		l.hintSender()
+		return l.takeNumber(f.kind, binary.BigEndian.Uint64(f.Payload))
 	case frameWake:
 		l.hintReceiver()
 		l.hintSender()
@@ -171,6 +164,24 @@ func (l *Link) handle(raw []byte) error {
 		}
 	default:
 		return fmt.Errorf("%w: a frame of unknown kind %d", ErrProtocol, f.kind)
+	}
+	return nil
+}
+
+func (l *Link) takeNumber(kind frameKind, n uint64) error {
+	switch {
+	case kind == framePing:
+		return l.checkRing(ringbuf.Position(n))
+	case kind == frameEnd:
+		if l.node != nil || !l.end.CompareAndSwap(nil, new(n)) {
+			return fmt.Errorf("%w: an end where there is no stream to end", ErrProtocol)
+		}
+		l.hintReceiver()
+	case n > uint64(window-l.wire.credit):
+		return fmt.Errorf("%w: credit for %d bytes that were never sent", ErrProtocol, n)
+	default:
+		l.wire.credit += int(n)
+		l.hintSender()
 	}
 	return nil
 }

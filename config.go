@@ -1,0 +1,102 @@
+package xensock
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// What the zero fields of a Config stand for.
+const (
+	DefaultRingSize         = 1 << 20
+	DefaultHandshakeTimeout = 5 * time.Second
+	DefaultPeerTimeout      = 2 * time.Minute
+)
+
+// Config is the options that either end may set. The zero value takes any peer,
+// by the fastest path there is.
+type Config struct {
+	// RequireShared makes a connection fail where it would start on TCP.
+	RequireShared bool
+	// Domains, unless empty, are the guests of this host that the peer may be in.
+	// It implies RequireShared. Only Xen proves a domain ID: see Status.
+	Domains []grant.DomainID
+	// Key, unless empty, is a secret that the peer must have too. It is not sent.
+	Key []byte
+
+	// Backends are the ways to share memory that may be used. Empty means all.
+	Backends []grant.Kind
+	// TCPOnly allows none of them.
+	TCPOnly bool
+	// Region is the file or device that holds the region. The default is the
+	// guest's ivshmem device.
+	Region string
+	// RingSize is the size to which this end's sending ring grows when it is busy:
+	// a power of two from 4 KiB to 16 MiB.
+	RingSize int
+
+	// HandshakeTimeout is how long the other end has to make a connection ready.
+	HandshakeTimeout time.Duration
+	// PeerTimeout is how long the peer's guest may be silent, as a paused one is,
+	// before the connection fails: a second or more. If negative, for ever.
+	PeerTimeout time.Duration
+}
+
+// resolve returns a checked copy, with the defaults filled in.
+func (c Config) resolve() (Config, error) {
+	c.RingSize = cmp.Or(c.RingSize, DefaultRingSize)
+	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, DefaultHandshakeTimeout)
+	c.PeerTimeout = cmp.Or(c.PeerTimeout, DefaultPeerTimeout)
+	c.Domains, c.Key = slices.Clone(c.Domains), bytes.Clone(c.Key)
+	switch {
+	case c.RingSize < link.MinRingSize || ringbuf.CheckSize(c.RingSize) != nil:
+		return c, fmt.Errorf("RingSize is %d: use a power of two from %d to %d", c.RingSize, link.MinRingSize, ringbuf.MaxSize)
+	case c.HandshakeTimeout < 0:
+		return c, fmt.Errorf("HandshakeTimeout is %v: use a positive time, or 0 for %v", c.HandshakeTimeout, DefaultHandshakeTimeout)
+	case c.PeerTimeout > 0 && c.PeerTimeout < time.Second:
+		return c, fmt.Errorf("PeerTimeout is %v: use a second or more, or a negative time for no limit", c.PeerTimeout)
+	case c.TCPOnly && (c.RequireShared || len(c.Domains) > 0 || len(c.Backends) > 0):
+		return c, errors.New("TCPOnly is set, but RequireShared, Domains or Backends asks for shared memory: drop one")
+	case slices.ContainsFunc(c.Backends, func(k grant.Kind) bool { return !slices.Contains(backends.All, k) }):
+		return c, fmt.Errorf("Backends holds %v: use grant.Local, grant.Region or grant.Xen", c.Backends) //nolint:staticcheck // a field's name
+	}
+	asked := c.Backends
+	c.Backends = slices.DeleteFunc(slices.Clone(backends.All), func(k grant.Kind) bool {
+		return c.TCPOnly || len(asked) > 0 && !slices.Contains(asked, k)
+	})
+	return c, nil
+}
+
+// terms are what one end brings to a handshake.
+type terms struct {
+	link.StreamConfig
+	// numbering is the back end that gives this guest its domain ID, or nil.
+	numbering grant.Backend
+}
+
+// borrow opens the back ends that a resolved Config allows.
+func (c Config) borrow(network string) (*terms, error) {
+	set, giveBack := backends.Borrow(c.Backends, c.Region)
+	t := &terms{numbering: set.Numbering, StreamConfig: link.StreamConfig{
+		Config: link.Config{Backends: set.List, Lacks: set.Lacks, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
+		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: giveBack,
+	}}
+	if c.TCPOnly {
+		t.Lacks = "TCPOnly is set"
+	}
+	if t.numbering == nil && (network == vmNetwork || len(c.Domains) > 0) {
+		giveBack()
+		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Lacks, "Backends allows neither"))
+	} else if network == vmNetwork {
+		t.RequireShared = true // there is no TCP to fall back on
+	}
+	return t, nil
+}

@@ -1,0 +1,133 @@
+package xensock
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/xensock/xensock/internal/link"
+)
+
+// MinRoom is how many bytes WriteInPlace can always give in one piece.
+const MinRoom = link.MinRoom
+
+// linger is how long Close waits for the peer.
+const linger = 5 * time.Second
+
+// A Conn is one end of a connection. It is a [net.Conn], and safe for concurrent
+// use. Its errors are io.EOF or a [*net.OpError] that wraps, as TCP's would:
+//
+//	net.ErrClosed           this end was closed
+//	os.ErrDeadlineExceeded  a deadline has passed
+//	syscall.EPIPE           a write after CloseWrite, or after the peer's Close
+//	syscall.ECONNRESET      the peer died, or broke the protocol
+//	syscall.ETIMEDOUT       the peer's guest was silent for PeerTimeout
+//
+// Reads return all that the peer wrote before they return its end or its death.
+type Conn struct {
+	stream        *link.Stream
+	local, remote net.Addr
+	cleanup       runtime.Cleanup
+}
+
+func newConn(stream *link.Stream, local, remote net.Addr) *Conn {
+	c := &Conn{stream: stream, local: local, remote: remote}
+	c.cleanup = runtime.AddCleanup(c, func(s *link.Stream) { s.Close() }, stream)
+	return c
+}
+
+// Read waits for a byte, and returns as many as have arrived.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.stream.Read(p)
+	return n, c.result("read", err)
+}
+
+// Write returns once p has been copied. Concurrent writes do not interleave.
+func (c *Conn) Write(p []byte) (int, error) {
+	n, err := c.stream.Write(p)
+	return n, c.result("write", err)
+}
+
+// ReadInPlace is Read with no copy. It waits for a byte, and calls use once with
+// some of what has arrived. use returns how many of those bytes it is done with;
+// the rest come again.
+//
+// data is read-only, and gone when use returns. A peer that is not trusted can
+// change it meanwhile. use may write to c, but not read from it or close it.
+func (c *Conn) ReadInPlace(use func(data []byte) int) (int, error) {
+	n, err := c.stream.ReadInPlace(use)
+	return n, c.result("read", err)
+}
+
+// WriteInPlace is Write with no copy. It waits for room, and calls fill once with
+// size bytes of it, or fewer if size is above MinRoom. fill returns how many of
+// them to send, and WriteInPlace how many were sent.
+//
+// room holds left-overs, and is gone when fill returns. fill may read from c, but
+// not write to it or close it.
+func (c *Conn) WriteInPlace(size int, fill func(room []byte) int) (int, error) {
+	n, err := c.stream.WriteInPlace(size, fill)
+	return n, c.result("write", err)
+}
+
+// CloseWrite ends this end's writing. The peer reads all that was written, and
+// then io.EOF.
+func (c *Conn) CloseWrite() error { return c.result("close", c.stream.CloseWrite()) }
+
+// Close ends the reads and writes in progress. The peer reads all that was
+// written, and then io.EOF, even if this process exits as soon as Close has
+// returned nil.
+//
+// Close waits until the peer's process has taken note, which needs no call by the
+// program there, but for at most five seconds. After that, closing goes on in the
+// background, and Close returns a timeout if bytes could still be lost by exiting.
+func (c *Conn) Close() error {
+	if err := c.stream.Close(); err != nil {
+		return c.result("close", err)
+	}
+	c.cleanup.Stop()
+	timer := time.NewTimer(linger)
+	defer timer.Stop()
+	select {
+	case <-c.stream.Done():
+	case <-timer.C:
+		if c.stream.Status().TCP.Sent > 0 {
+			return c.result("close", explained{fmt.Sprintf("the peer has not confirmed the last bytes within %v: they stay on their way while this process runs", linger), []error{os.ErrDeadlineExceeded}})
+		}
+	}
+	return nil
+}
+
+// LocalAddr returns a *net.TCPAddr or an *Addr, according to the network.
+func (c *Conn) LocalAddr() net.Addr { return c.local }
+
+// RemoteAddr returns a *net.TCPAddr or an *Addr, according to the network.
+func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+// SetDeadline sets both deadlines.
+func (c *Conn) SetDeadline(t time.Time) error {
+	if err := c.SetReadDeadline(t); err != nil {
+		return err
+	}
+	return c.SetWriteDeadline(t)
+}
+
+// SetReadDeadline is that of [net.Conn].
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	return c.result("set", c.stream.SetReadDeadline(t))
+}
+
+// SetWriteDeadline is that of [net.Conn].
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	return c.result("set", c.stream.SetWriteDeadline(t))
+}
+
+// result also keeps c from being cleaned up under the call that it follows.
+func (c *Conn) result(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return c.opError(op, err)
+}

@@ -1,0 +1,85 @@
+package xensock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+)
+
+// A Dialer is Dial with options.
+type Dialer struct {
+	Config
+	// Net makes the TCP connection. Its Timeout and Deadline cover the whole dial,
+	// on any network.
+	Net net.Dialer
+}
+
+// Dial is DialContext with no context.
+func (d *Dialer) Dial(network, address string) (net.Conn, error) {
+	return d.DialContext(context.Background(), network, address)
+}
+
+// DialContext returns a [*Conn] whose path has been chosen. Once it has
+// returned, ctx has no effect on the connection.
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if d.Net.Timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, d.Net.Timeout)
+		defer cancel()
+	}
+	if !d.Net.Deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, d.Net.Deadline)
+		defer cancel()
+	}
+	conn, err := d.dial(ctx, network, address)
+	if err != nil {
+		return nil, opError("dial", network, nil, err)
+	}
+	return conn, nil
+}
+
+func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, error) {
+	cfg, t, err := prepare(d.Config, network)
+	if err != nil {
+		return nil, err
+	}
+	var c call
+	if network == vmNetwork {
+		c, err = dialVM(ctx, t, address, cfg.HandshakeTimeout)
+	} else {
+		c, err = dialTCP(ctx, &d.Net, network, address)
+	}
+	if err != nil {
+		t.Release()
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.HandshakeTimeout, explained{
+		fmt.Sprintf("no xensock handshake within %v: a plain TCP server is listening there, or the listener is stopped or overloaded (see HandshakeTimeout)", cfg.HandshakeTimeout),
+		[]error{ErrNotXensock, os.ErrDeadlineExceeded}})
+	defer cancel()
+	stream, err := c.meeting.Dial(ctx, &t.StreamConfig)
+	conn, err := c.finish(stream, err)
+	if errors.Is(err, ErrNotXensock) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("%w (a plain TCP server needs net.Dial, or must change to xensock.Listen)", err)
+	}
+	if err != nil {
+		return nil, opError("dial", network, c.remote, err)
+	}
+	return conn, nil
+}
+
+// prepare checks what Dial and Listen were given, and opens the back ends.
+func prepare(cfg Config, network string) (Config, *terms, error) {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" && network != vmNetwork {
+		return cfg, nil, explained{fmt.Sprintf("unknown network %q: use tcp, tcp4, tcp6 or vm", network), []error{net.UnknownNetworkError(network)}}
+	}
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return cfg, nil, err
+	}
+	t, err := cfg.borrow(network)
+	return cfg, t, err
+}

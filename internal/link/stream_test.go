@@ -1,0 +1,102 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/xensock/xensock/grant"
+)
+
+// streams returns what the two handshakes gave, the dialer's first.
+func streams(t *testing.T, dialer, listener StreamConfig, options ...option) (s [2]*Stream, err error) {
+	l := listen()
+	defer l.Close()
+	conns := [2]net.Conn{must(net.Dial("tcp", l.Addr().String())), must(l.Accept())}
+	var meetings [2]Meeting
+	for i, cfg := range []*StreamConfig{&dialer, &listener} {
+		released := make(chan struct{})
+		cfg.RingSize, cfg.Release = 64<<10, func() { close(released) }
+		for _, o := range options {
+			o(&cfg.Config)
+		}
+		meetings[i] = Meeting{Name: "the peer", Conn: conns[i], Domain: grant.NoDomain, Channel: func(context.Context) (Channel, error) { return NewTCPChannel(conns[i]) }}
+		t.Cleanup(func() {
+			if s[i] != nil {
+				s[i].Abort(errors.New("the test is over"))
+			}
+			<-released
+			conns[i].Close()
+			for _, backend := range cfg.Backends {
+				backend.Close()
+			}
+		})
+	}
+	ctx := bounded(t)
+	return s, together(
+		func() (err error) { s[0], err = meetings[0].Dial(ctx, &dialer); return err },
+		func() (err error) { s[1], err = meetings[1].Answer(ctx, &listener, nil); return err })
+}
+
+func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
+	s, ctx := must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
+	sent, got := noise[:6<<20], []byte(nil)
+	check(t, together(func() error {
+		return errors.Join(second(s[0].Write(sent)), s[0].CloseWrite())
+	}, func() error {
+		for buffer := make([]byte, 3000); ; {
+			n, err := s[1].Read(buffer[:1+rand.N(len(buffer))])
+			if got = append(got, buffer[:n]...); err == io.EOF {
+				return nil
+			} else if err == nil && rand.N(20) == 0 {
+				err = []func(*Link, context.Context) error{(*Link).Withdraw, (*Link).Upgrade}[rand.N(2)](s[rand.N(2)].link, ctx)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}))
+	if !bytes.Equal(got, sent) {
+		t.Errorf("%d bytes arrived, and not the %d sent", len(got), len(sent))
+	}
+}
+
+func TestNonsenseEndsAStream(t *testing.T) {
+	for name, misbehave := range map[string]func(*Stream){
+		"an empty record": func(s *Stream) { check(t, s.link.Send(bounded(t), &Outgoing{})) },
+		"no end":          func(s *Stream) { check(t, s.link.Close(bounded(t))) },
+		"an end too far":  func(s *Stream) { s.out.total = 1; check(t, s.Close()) },
+	} {
+		s := must(streams(t, StreamConfig{}, StreamConfig{}, local))
+		misbehave(s[0])
+		if _, err := s[1].Read(make([]byte, 1)); !errors.Is(err, ErrProtocol) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+// A counter counts a back end's offers.
+type counter struct {
+	grant.Backend
+	offers *int
+}
+
+func (c counter) Offer(peer grant.Identity, size int) (grant.Pages, grant.Ticket, error) {
+	*c.offers++
+	return c.Backend.Offer(peer, size)
+}
+
+func TestAFalseDomainGetsNoPages(t *testing.T) {
+	path, offers := regionFile(t, 1<<20), 0
+	honest := must(grant.OpenRegion(path))
+	liar := StreamConfig{Config: Config{Backends: []grant.Backend{must(grant.OpenRegion(path))}}, Self: grant.Identity{Kind: grant.Region, Domain: 7}}
+	picky := StreamConfig{Config: Config{Backends: []grant.Backend{counter{honest, &offers}}}, Self: honest.Identity(), Domains: []grant.DomainID{7}}
+	if _, err := streams(t, liar, picky); !errors.Is(err, ErrNotShared) || !strings.Contains(err.Error(), "domain 1 is not among") || offers != 0 {
+		t.Errorf("%d offers, and %v", offers, err)
+	}
+}

@@ -1,0 +1,197 @@
+package xensock
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// DefaultBacklog is what a Backlog of zero stands for.
+	DefaultBacklog = 4096
+
+	// When no more handshakes may run, the oldest makes way once it has had this
+	// fraction of its time. So callers that stall cannot keep others out.
+	leastTurn = 5
+
+	// acceptPause is the wait for that, or for descriptors.
+	acceptPause = 5 * time.Millisecond
+)
+
+// A ListenConfig is Listen with options.
+type ListenConfig struct {
+	Config
+	// Net makes the TCP listener.
+	Net net.ListenConfig
+	// Backlog is how many ready connections may wait for Accept. Further callers
+	// are refused.
+	Backlog int
+}
+
+// Listen returns a listener whose connections are of type [*Conn]. Handshakes run
+// in the background, and Accept sees only those that succeed. ctx has no effect
+// on the listener once Listen has returned.
+func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	l, err := lc.listen(ctx, network, address)
+	if err != nil {
+		return nil, opError("listen", network, nil, err)
+	}
+	return l, nil
+}
+
+func (lc *ListenConfig) listen(ctx context.Context, network, address string) (*listener, error) {
+	l := &listener{network: network, backlog: lc.Backlog}
+	if l.backlog < 0 {
+		return nil, fmt.Errorf("a Backlog of %d: use a positive number, or 0 for %d", l.backlog, DefaultBacklog)
+	} else if l.backlog == 0 {
+		l.backlog = DefaultBacklog
+	}
+	cfg, t, err := prepare(lc.Config, network)
+	if err != nil {
+		return nil, err
+	}
+	if network == vmNetwork {
+		l.board, err = listenVM(t, address)
+	} else {
+		l.board, err = listenTCP(ctx, lc.Net, network, address)
+	}
+	if err != nil {
+		t.Release()
+		return nil, err
+	}
+	l.cfg, l.giveBack, l.changed.L = cfg, t.Release, &l.mu
+	l.running.Go(l.takeCalls)
+	return l, nil
+}
+
+type listener struct {
+	cfg      Config
+	network  string
+	backlog  int
+	board    switchboard
+	giveBack func()
+	running  sync.WaitGroup
+
+	mu         sync.Mutex
+	changed    sync.Cond // of ready or closed
+	closed     bool
+	handshakes list.List // of handshake, oldest first
+	ready      []*Conn
+}
+
+type handshake struct {
+	began  time.Time
+	cancel context.CancelFunc
+}
+
+var (
+	errListenerClosed = errors.New("the listener was closed before it accepted this connection")
+	errBacklog        = errors.New("its backlog is full (it must call Accept sooner, or raise Backlog)")
+)
+
+func (l *listener) takeCalls() {
+	for {
+		c, err := l.board.next()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(acceptPause) // the caller waits meanwhile
+			continue
+		}
+		for !l.begin(c) {
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+// begin starts a handshake, unless that has to wait.
+func (l *listener) begin(c call) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		c.hangUp()
+		return true
+	}
+	if oldest := l.handshakes.Front(); l.handshakes.Len() == l.board.capacity() {
+		if time.Since(oldest.Value.(handshake).began) < l.cfg.HandshakeTimeout/leastTurn {
+			return false
+		}
+		l.handshakes.Remove(oldest).(handshake).cancel()
+	}
+	var busy error
+	if len(l.ready) >= l.backlog {
+		busy = errBacklog
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), l.cfg.HandshakeTimeout)
+	place := l.handshakes.PushBack(handshake{time.Now(), cancel})
+	l.running.Go(func() {
+		defer cancel()
+		// A failure is the caller's to report.
+		conn, _ := l.answer(ctx, c, busy)
+		l.finish(place, conn)
+	})
+	return true
+}
+
+func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
+	// The connection may outlive the listener, and a device may have come since.
+	t, err := l.cfg.borrow(l.network)
+	if err != nil {
+		c.hangUp()
+		return nil, err
+	}
+	stream, err := c.meeting.Answer(ctx, &t.StreamConfig, busy)
+	return c.finish(stream, err)
+}
+
+func (l *listener) finish(place *list.Element, conn *Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.handshakes.Remove(place)
+	if conn != nil {
+		l.ready = append(l.ready, conn)
+		l.changed.Signal()
+	}
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(l.ready) == 0 && !l.closed {
+		l.changed.Wait()
+	}
+	if l.closed {
+		return nil, opError("accept", l.network, l.Addr(), net.ErrClosed)
+	}
+	conn := l.ready[0]
+	l.ready[0], l.ready = nil, l.ready[1:]
+	return conn, nil
+}
+
+func (l *listener) Addr() net.Addr { return l.board.Addr() }
+
+// Close resets the connections that were not accepted, and leaves the others.
+func (l *listener) Close() error {
+	l.mu.Lock()
+	again := l.closed
+	l.closed = true
+	for h := l.handshakes.Front(); h != nil; h = h.Next() {
+		h.Value.(handshake).cancel()
+	}
+	l.changed.Broadcast()
+	l.mu.Unlock()
+	if again {
+		return opError("close", l.network, l.Addr(), net.ErrClosed)
+	}
+	err := l.board.Close()
+	l.running.Wait()
+	for _, conn := range l.ready {
+		conn.stream.Abort(errListenerClosed)
+	}
+	l.giveBack()
+	return err
+}

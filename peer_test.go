@@ -1,0 +1,171 @@
+package xensock_test
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/grant"
+)
+
+const orderVariable = "XENSOCK_TEST_ORDER"
+
+// An order tells another process how to listen, and what to do with its callers.
+type order struct {
+	World   world
+	Role    role
+	Size    int
+	OneCore bool
+	Address string // filled in where the process starts
+}
+
+type role int
+
+const (
+	echo      role = iota
+	relay          // joins each two callers
+	writeExit      // writes Size bytes, closes, and exits at once
+	writeStay      // writes Size bytes, and does no more
+	describe       // writes its Status
+)
+
+// A peer is that process: on this machine, or in the other guest.
+type peer struct {
+	address string
+	signal  func(syscall.Signal)
+}
+
+func (w world) start(t *testing.T, o order) peer {
+	o.World, o.Address = w, w.anyPort()
+	if !inGuest() {
+		p, end := spawn(o)
+		t.Cleanup(end)
+		return p
+	}
+	control := newWorld(*network, grant.Kind(*backend), "").dial(t, *peerAt)
+	in, out := json.NewDecoder(control), json.NewEncoder(control)
+	p := peer{signal: func(s syscall.Signal) { check(t, out.Encode(s), in.Decode(&s)) }}
+	check(t, control.SetDeadline(time.Time{}), out.Encode(o), in.Decode(&p.address))
+	return p
+}
+
+func spawn(o order) (p peer, end func()) {
+	cmd := exec.Command(must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), orderVariable+"="+string(must(json.Marshal(o))), "GORACE=atexit_sleep_ms=0 halt_on_error=1"), os.Stderr
+	if o.OneCore {
+		cmd.Path, cmd.Args = must(exec.LookPath("taskset")), []string{"taskset", "-c", fmt.Sprint(firstCore()), cmd.Path}
+	}
+	must(cmd.StdinPipe())
+	out := bufio.NewScanner(must(cmd.StdoutPipe()))
+	must(0, cmd.Start())
+	out.Scan()
+	return peer{out.Text(), func(s syscall.Signal) {
+			must(0, cmd.Process.Signal(s))
+			if s == syscall.SIGSTOP {
+				must(0, unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
+			}
+		}}, func() {
+			_ = cmd.Process.Kill()
+			_ = cmd.Wait()
+		}
+}
+
+func firstCore() (core int) {
+	var allowed unix.CPUSet
+	must(0, unix.SchedGetaffinity(0, &allowed))
+	for !allowed.IsSet(core) {
+		core++
+	}
+	return core
+}
+
+// serve starts a peer for each caller, and passes signals on to it.
+func serve() {
+	l := must(newWorld(*network, grant.Kind(*backend), "").listenAt(*serveAt))
+	fmt.Println(l.Addr())
+	go exitWithParent()
+	for {
+		control := must(l.Accept())
+		go func() {
+			defer control.Close()
+			in, out := json.NewDecoder(control), json.NewEncoder(control)
+			var o order
+			must(0, in.Decode(&o))
+			o.Address = *serveAt
+			p, end := spawn(o)
+			defer end()
+			var s syscall.Signal
+			for err := out.Encode(p.address); err == nil && in.Decode(&s) == nil; err = out.Encode(s) {
+				p.signal(s)
+			}
+		}()
+	}
+}
+
+func outlivePeer() {
+	w := newWorld(*network, grant.Kind(*backend), "")
+	w.PeerTimeout = 4 * time.Second
+	c := must(w.tryDial(*peerAt))
+	fmt.Println(w.checkPath(c))
+	_, err := c.Read(make([]byte, 1))
+	fmt.Printf("reset=%v timeout=%v %v\n", errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.ETIMEDOUT), err)
+}
+
+func exitWithParent() {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(0)
+}
+
+func play(text string) {
+	var o order
+	must(0, json.Unmarshal([]byte(text), &o))
+	l := must(o.World.listenAt(o.Address))
+	fmt.Println(l.Addr())
+	go exitWithParent()
+	if o.Role == echo {
+		echoAll(l)
+	}
+	for {
+		switch c := must(l.Accept()).(*xensock.Conn); o.Role {
+		case relay:
+			// The greeting lets the caller make its second connection the second.
+			must(c.Write([]byte{0}))
+			go join(c, must(l.Accept()))
+		case writeExit:
+			must(c.Write(pattern(o.Size)))
+			must(0, c.Close())
+			os.Exit(0)
+		case writeStay:
+			must(c.Write(pattern(o.Size)))
+			defer runtime.KeepAlive(c)
+		case describe:
+			must(0, json.NewEncoder(c).Encode(c.Status()))
+			c.Close()
+		}
+	}
+}
+
+// join passes an end on as a close, as nettest has no half-closes.
+func join(a, b net.Conn) {
+	_ = together(
+		func() error { pipe(a, b); return a.Close() },
+		func() error { pipe(b, a); return b.Close() })
+}
+
+func pinTo(core int) error {
+	var only unix.CPUSet
+	only.Set(core)
+	return unix.SchedSetaffinity(0, &only)
+}

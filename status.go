@@ -1,0 +1,59 @@
+package xensock
+
+import (
+	"fmt"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/link"
+)
+
+// Traffic counts the bytes that took one path.
+type Traffic struct {
+	Sent, Received uint64
+}
+
+// Status says which path a connection is on, and why.
+type Status struct {
+	// Shared is true on shared memory, and false on TCP.
+	Shared bool
+	// Backend is how the memory is shared, and RingSize the present size of this
+	// end's sending ring. Both are zero on TCP.
+	Backend  grant.Kind
+	RingSize int
+	// Why is a sentence for people.
+	Why string
+
+	// PeerDomain is the peer's domain ID, or grant.NoDomain. It is the peer's own
+	// claim, and may be that of another host's guest, unless DomainProved is set:
+	// then Xen has vouched for the pages that the peer's bytes come in.
+	PeerDomain   grant.DomainID
+	DomainProved bool
+
+	SharedBytes, TCPBytes Traffic
+}
+
+// Status reports the path and the bytes so far. It works after Close too.
+func (c *Conn) Status() Status {
+	l := c.stream.Status()
+	s := Status{Shared: l.Path == link.Shared, RingSize: l.RingSize, Why: l.Why, SharedBytes: Traffic(l.Shared), TCPBytes: Traffic(l.TCP)}
+	if s.Shared {
+		s.Backend = l.Via.Kind
+	}
+	s.PeerDomain, s.DomainProved = c.stream.Peer()
+	return s
+}
+
+// String is one line for a log.
+func (s Status) String() string {
+	path, domain := "tcp", "none"
+	if s.Shared {
+		path = "shm"
+	}
+	if s.DomainProved {
+		domain = fmt.Sprintf("%d(proved)", s.PeerDomain)
+	} else if s.PeerDomain != grant.NoDomain {
+		domain = fmt.Sprintf("%d(claimed)", s.PeerDomain)
+	}
+	return fmt.Sprintf("path=%s peer_domain=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
+		path, domain, s.RingSize, s.SharedBytes.Sent, s.SharedBytes.Received, s.TCPBytes.Sent, s.TCPBytes.Received, s.Why)
+}
