@@ -4,7 +4,7 @@ package grant
 // describes. Guests are upgraded one at a time, so none of it can change.
 //
 // Everything is a little-endian 64-bit word, and all-zero tables are valid and
-// empty. Reserved words are neither read nor written.
+// empty. The allocator neither reads nor writes reserved words.
 
 const (
 	regionVersion = 1

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -68,7 +69,7 @@ func (b *xenBackend) openDevices() (err error) {
 	if b.mapper, err = xen.OpenMapper(); err != nil {
 		return err
 	}
-	if err = xen.CheckChannels(); err != nil {
+	if err = xen.PrepareChannels(); err != nil {
 		return err
 	}
 	if b.store, err = xen.OpenStore(); err != nil {
@@ -107,6 +108,17 @@ func XenHostID() (string, error) {
 	}
 	defer store.Close()
 	return store.HostID()
+}
+
+var _ granthook.Xen = (*xenBackend)(nil)
+
+func (b *xenBackend) Store() (*xen.Store, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil, errClosed
+	}
+	return b.store, nil
 }
 
 func (b *xenBackend) Identity() Identity { return Identity{Kind: Xen, Domain: DomainID(b.self)} }

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/rpc"
 	"os"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -254,6 +255,54 @@ func (a *XenActor) Sleep(XenCue, *XenAnswer) error {
 	a.events.Interrupt()
 	a.events.Wait()
 	return a.events.Close()
+}
+
+func (a *XenActor) Procs(c XenCue, _ *XenAnswer) error {
+	runtime.GOMAXPROCS(c.Count)
+	return nil
+}
+
+// Crowd checks that the ends of Count links sleep without a thread each, and wake.
+func (a *XenActor) Crowd(c XenCue, _ *XenAnswer) error {
+	self := XenCue{Peer: a.backend.Identity().Domain, Pages: 1}
+	ends, offers := make([]XenActor, 2*c.Count), make([]XenAnswer, 2*c.Count)
+	for _, step := range []func(i int) error{
+		func(i int) error { ends[i].backend = a.backend; return ends[i].Offer(self, &offers[i]) },
+		func(i int) error { self.Ticket = offers[i^1].Ticket; return ends[i].Map(self, nil) },
+		func(i int) error { return ends[i].Join(self, nil) },
+	} {
+		for i := range ends {
+			if err := step(i); err != nil {
+				return err
+			}
+		}
+	}
+	woken := make(chan struct{})
+	for _, end := range ends {
+		go func() {
+			for wordsOf(end.peer.Bytes())[0].Load() == 0 {
+				end.events.Wait()
+			}
+			woken <- struct{}{}
+		}()
+	}
+	time.Sleep(time.Second)
+	if threads, err := os.ReadDir("/proc/self/task"); err != nil {
+		return err
+	} else if len(threads) > 16 {
+		return fmt.Errorf("%d sleepers have %d threads", len(ends), len(threads))
+	}
+	for _, end := range ends {
+		wordsOf(end.own.Bytes())[0].Store(1)
+		if end.events.Wake(); !within(10*time.Second, woken) {
+			return errors.New("a wake-up was lost")
+		}
+	}
+	var err error
+	for _, end := range ends {
+		err = errors.Join(err, end.Leave(self, nil))
+	}
+	return err
 }
 
 func within(limit time.Duration, c <-chan struct{}) bool {

@@ -24,7 +24,7 @@ func xenRefusal(err error, self, peer xen.Domain) error {
 	case errors.As(err, &status) && status != xen.Again:
 		return xenNoSuchOffer(self, peer)
 	case isErrno(err, unix.ENOSPC):
-		return explain(ErrNoSpace, "out of event channels: a link needs up to 4, and this guest has used all that it may have, 1023 by default (raise max_event_channels in its xl configuration)")
+		return explain(ErrNoSpace, "out of event channels: a link needs 2, or 4 without a network, and this guest has used all that it may have, 1023 by default (raise max_event_channels in its xl configuration)")
 	}
 	return fmt.Errorf("cannot reach domain %d: %w", peer, err)
 }

@@ -41,6 +41,7 @@ func TestXenGuests(t *testing.T) {
 	t.Run("everything comes back", h.testCycles)
 	t.Run("host ID", h.testHostID)
 	t.Run("devices that cannot be opened", h.testDevices)
+	t.Run("guests meet through xenstore", h.testMeeting)
 	t.Run("a paused guest is not gone, a destroyed one is", h.testPauseAndDestroy) // vm3 does not survive it
 	for _, g := range []*vmtest.Guest{h.vm1, h.vm2} {
 		if log := shell(t, g, "dmesg"); regexp.MustCompile(`WARNING|BUG|g\.e\. `).MatchString(log) {
@@ -96,9 +97,18 @@ func (h xenHost) testWakeAndWait(t *testing.T) {
 		b := openActor(t, g)
 		join(a, b)
 		a.fails("Join", XenCue{}, "joined before")
-		rally(a, b, 300)
+		// With one P every sleep parks, and with two it keeps its thread at first.
+		for _, procs := range []int{1, 2} {
+			a.do("Procs", XenCue{Count: procs})
+			b.do("Procs", XenCue{Count: procs})
+			rally(a, b, 150)
+		}
 		a.do("Sleep", XenCue{})
 		b.wantGone(0, "")
+	}
+	for _, procs := range []int{1, 2} {
+		a.do("Procs", XenCue{Count: procs})
+		a.do("Crowd", XenCue{Count: 50})
 	}
 }
 
@@ -133,7 +143,7 @@ func (h xenHost) testPortsRunOut(t *testing.T) {
 	a, b := openActor(t, h.vm1), openActor(t, h.vm2)
 	a.do("UsePorts", XenCue{Peer: b.domain, Count: 3})
 	join(a, b)
-	// One port is left, which is too few for a bell.
+	// Sleeping takes no more ports, so one is left.
 	rally(a, b, 20)
 	a.do("Offer", XenCue{Peer: b.domain, Pages: 1})
 	a.fails("Offer", XenCue{Peer: b.domain, Pages: 1}, "[no space]", "max_event_channels")
@@ -282,6 +292,25 @@ func (h xenHost) testDevices(t *testing.T) {
 	b := openActor(t, h.vm1)
 	join(a, b)
 	rally(a, b, 10)
+}
+
+// testMeeting runs package vmnet's tests, which have no Xen of their own.
+func (h xenHost) testMeeting(t *testing.T) {
+	const vmnet = "VMNET_TEST_MEDIUM=xen /run/vmnet.test -test.v -test.short "
+	const alone = "CallCarries|PortsAndRefusals|TestChannel|NothingPiles|FalseKnocks"
+	if out := shell(t, h.vm1, vmnet+"-test.run='"+alone+"'"); strings.Count(out, "--- PASS") != strings.Count(alone, "|")+1 {
+		t.Error(out)
+	}
+	echo := shell(t, h.vm1, `mkfifo /run/echo.in /run/echo.out
+		VMNET_TEST_CHILD='echo 5000' `+vmnet+`<>/run/echo.in >/run/echo.out 2>&1 &
+		echo $! >/run/echo.pid; head -n 1 /run/echo.out`)
+	out := shell(t, h.vm2, "VMNET_TEST_ECHO='"+echo+"' "+vmnet+`-test.run=AnotherGuest | while read -r line; do
+			echo "$line"
+			if [ "$line" = "kill the echo" ]; then xsvm-rsh vm1 'kill -9 $(cat /run/echo.pid)' </dev/null; fi
+		done`)
+	if !strings.Contains(out, "--- PASS") {
+		t.Error(out)
+	}
 }
 
 func (h xenHost) testPauseAndDestroy(t *testing.T) {

@@ -61,7 +61,7 @@ func (b *xenBackend) Join(own, peer Pages, gone func(error)) (Events, error) {
 	if theirs != nil && o.stamp > v.entry.stamp {
 		wakes, deaths = deaths, wakes
 	}
-	e := &xenEvents{xenSleeper: &xenSleeper{self: b.self, channel: wakes}, own: o, peer: v, gone: gone}
+	e := &xenEvents{xenSleeper: &xenSleeper{channel: wakes}, own: o, peer: v, gone: gone}
 	o.channel, o.events, v.events = nil, e, e
 	if deaths != nil {
 		if err := e.listen(deaths); err != nil {
@@ -103,10 +103,7 @@ func (b *xenBackend) connect(v *xenView) (c *xen.Channel, err error) {
 // listen takes over the channel, to tell of this end's death and hear of the peer's.
 func (e *xenEvents) listen(c *xen.Channel) error {
 	port := c.Port
-	deaths, err := c.Monitor()
-	if err != nil {
-		return err
-	}
+	deaths := c.Monitor()
 	e.deaths = deaths
 	if err := e.own.grant.Arm(xenLifeOffset, port); err != nil {
 		return err

@@ -1,32 +1,25 @@
 package grant
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/xen"
 )
 
-// xenNap is how late Interrupt may be in a guest that has no ports for a bell.
-const xenNap = 20 * time.Millisecond
+// xenRetry is how long a wait takes that has failed.
+const xenRetry = 20 * time.Millisecond
 
-// A xenSleeper sends and awaits wake-ups. Wait reads the channel on the caller's
-// own thread, since Go's poller would add system calls and a hand-off to each.
+// A xenSleeper sends and awaits wake-ups, until it is stopped.
 type xenSleeper struct {
-	self        xen.Domain
-	channel     *xen.Channel
-	interrupted atomic.Bool
-	stopped     atomic.Bool
-	// bell is a xen.Port, or zero. The first Wait makes it, so that an end that
-	// only polls spends no ports on it.
-	bell atomic.Uint32
-
-	inUse sync.RWMutex // keeps the descriptor open under its users
+	channel *xen.Channel
+	stopped atomic.Bool
+	inUse   sync.RWMutex // keeps the descriptor open under its users
 }
+
+var _ granthook.Parker = (*xenSleeper)(nil)
 
 // enter reports whether the channel may be used until s.inUse.RUnlock.
 func (s *xenSleeper) enter() bool {
@@ -48,50 +41,26 @@ func (s *xenSleeper) Wake() {
 	}
 }
 
-func (s *xenSleeper) Wait() {
+func (s *xenSleeper) Wait() { s.sleep((*xen.Channel).Wait) }
+func (s *xenSleeper) Park() { s.sleep((*xen.Channel).Park) }
+
+func (s *xenSleeper) sleep(wait func(*xen.Channel) error) {
 	if !s.enter() {
 		return
 	}
 	defer s.inUse.RUnlock()
-	if s.bell.Load() == 0 {
-		if bell, err := s.channel.AddBell(s.self); err == nil {
-			s.bell.Store(uint32(bell))
-		}
-	}
-	// The bell is stored before the flags are read, and ring is called after they
-	// are set: either this sees a flag, or the bell rings.
-	for woken := false; !s.interrupted.Swap(false) && !s.stopped.Load() && !woken; {
-		var err error
-		if s.bell.Load() != 0 {
-			woken, err = true, s.channel.Wait()
-		} else {
-			woken, err = s.channel.WaitAtMost(xenNap)
-		}
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			// Callers look again and come back, which must not become a spin.
-			time.Sleep(xenNap)
-			woken = true
-		}
+	if wait(s.channel) != nil {
+		// Callers look again and come back, which must not become a spin.
+		time.Sleep(xenRetry)
 	}
 }
 
-func (s *xenSleeper) Interrupt() {
-	if !s.interrupted.Swap(true) && s.enter() {
-		s.ring()
-		s.inUse.RUnlock()
-	}
-}
-
-func (s *xenSleeper) ring() {
-	if bell := xen.Port(s.bell.Load()); bell != 0 {
-		s.channel.Ring(bell)
-	}
-}
+func (s *xenSleeper) Interrupt() { s.channel.Interrupt() }
 
 // stop ends any Wait and closes the channel. Call it once.
 func (s *xenSleeper) stop() error {
 	s.stopped.Store(true)
-	s.ring()
+	s.Interrupt()
 	s.inUse.Lock()
 	defer s.inUse.Unlock()
 	return s.channel.Close()

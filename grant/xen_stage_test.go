@@ -8,7 +8,6 @@ import (
 	"net/rpc"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -22,10 +21,10 @@ const (
 	xenStepLimit    = 2 * time.Minute
 )
 
-// bootXen boots three guests, with this package's tests in their directory.
+// bootXen boots three guests, with this package's tests and vmnet's in their directory.
 func bootXen(t *testing.T) *vmtest.Cluster {
 	dir := t.TempDir()
-	build := exec.Command("go", "test", "-c", "-tags", "guests", "-ldflags", "-s -w", "-o", filepath.Join(dir, "grant.test"))
+	build := exec.Command("go", "test", "-c", "-tags", "guests", "-ldflags", "-s -w", "-o", dir+"/", ".", "../internal/vmnet")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -38,7 +37,7 @@ func bootXen(t *testing.T) *vmtest.Cluster {
 	check(t, err)
 	t.Cleanup(cluster.Close)
 	for _, g := range cluster.Guests {
-		shell(t, g, "cp grant.test "+xenBinary)
+		shell(t, g, "cp grant.test vmnet.test /run")
 	}
 	return cluster
 }

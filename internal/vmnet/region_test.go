@@ -17,12 +17,41 @@ import (
 	"github.com/xensock/xensock/internal/granthook"
 )
 
+// Offsets in a region of 1 MiB.
+const mailboxes, processSlots, firstPage = 0x400, 0xd000, 0x1e000
+
 func TestOnlyRegionsAndXenWillDo(t *testing.T) {
 	b, err := grant.OpenLocal()
 	check(t, err)
 	defer b.Close()
 	_, err = Listen(b, 1)
 	wantError(t, err, nil, "local back end")
+}
+
+// Guests are upgraded one at a time, so none of these may move.
+func TestBytesInTheRegion(t *testing.T) {
+	s := newRegion(t, 1<<20)
+	l, err := Listen(s.Backend, 0x1234)
+	check(t, err)
+	defer l.Close()
+	dialled, accepted := s.call(l)
+	send(t, dialled, "hello")
+	expect(t, accepted, "hello")
+	region, err := os.ReadFile(s.medium)
+	check(t, err)
+	const listeners, callers = firstPage + 0x1000, firstPage + 0x1800
+	for offset, want := range map[int]string{
+		mailboxes:      "\x00\x00\x00\x80\x01\x00\x00\x00",
+		firstPage:      "port\x01\x00\x34\x12" + "\x01\x00\x00\x80\x02\x00\x00\x00",
+		listeners + 24: "\x05",
+		listeners + 40: "\x02",
+		callers + 16:   "\x05",
+		callers + 48:   string(region[processSlots+16:][:8]) + "\x01\x00\x00\x00\x00\x00\x00\x00hello",
+	} {
+		if got := string(region[offset:][:len(want)]); got != want {
+			t.Errorf("at %#x: %q, want %q", offset, got, want)
+		}
+	}
 }
 
 func TestKilledCallerShowsInItsCall(t *testing.T) {
@@ -81,7 +110,6 @@ func TestGarbageInReservedWords(t *testing.T) {
 		_, err := f.WriteAt([]byte(noise(size)), offset)
 		check(t, err)
 	}
-	const mailboxes, processSlots, firstPage = 0x400, 0xd000, 0x1e000
 	scribble(mailboxes, grant.PageSize-mailboxes)
 	_, err = f.WriteAt([]byte("\xff\xff\xff\xff\xff\xff\xff\xff"), processSlots+16+8)
 	check(t, err)

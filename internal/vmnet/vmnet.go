@@ -19,6 +19,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/xen"
 )
 
 // A medium is what guests meet through.
@@ -40,6 +41,9 @@ func mediumOf(backend grant.Backend) (medium, error) {
 	case granthook.Region:
 		self, err := b.Enrol()
 		return regionMedium{backend, b, self}, err
+	case granthook.Xen:
+		store, err := b.Store()
+		return xenMedium{backend, store, xen.Domain(backend.Identity().Domain)}, err
 	}
 	return nil, fmt.Errorf("guests cannot meet through the %v back end (use a region, or Xen)", backend.Identity().Kind)
 }

@@ -68,7 +68,6 @@ const (
 	grantCopy       = request(unsafe.Sizeof(copyArg{})<<16 | 'G'<<8 | 8)
 	bindInterdomain = request(unsafe.Sizeof(bindArg{})<<16 | 'E'<<8 | 1)
 	bindUnboundPort = request(unsafe.Sizeof(uint32(0))<<16 | 'E'<<8 | 2)
-	unbindPort      = request(unsafe.Sizeof(Port(0))<<16 | 'E'<<8 | 3)
 	notifyPort      = request(unsafe.Sizeof(Port(0))<<16 | 'E'<<8 | 4)
 
 	notifyClearByte = 1
@@ -96,7 +95,7 @@ func unmask(fd int, ports []byte) unix.Errno {
 	return errno
 }
 
-// readReady reads a descriptor that is known to be readable.
+// readReady reads a descriptor that does not block.
 func readReady(fd int, p []byte) (int, error) {
 	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
 	if errno != 0 {
@@ -105,12 +104,30 @@ func readReady(fd int, p []byte) (int, error) {
 	return int(n), nil
 }
 
-// pollHolding waits for fd to be readable without telling Go's scheduler. Any
-// signal ends it, that of preemption or of the garbage collector included.
-func pollHolding(fd int, limit time.Duration) bool {
-	poll, timeout := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.NsecToTimespec(limit.Nanoseconds())
-	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
-	return errno == 0 && n == 1
+// pollHolding waits for either descriptor to be readable, without telling Go's
+// scheduler. Any signal ends it, that of preemption or of the garbage collector
+// included.
+func pollHolding(first, second int, limit time.Duration) (firstReady, secondReady bool) {
+	fds := [...]unix.PollFd{{Fd: int32(first), Events: unix.POLLIN}, {Fd: int32(second), Events: unix.POLLIN}}
+	timeout := unix.NsecToTimespec(limit.Nanoseconds())
+	// After a failure neither is ready.
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), uintptr(len(fds)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	return fds[0].Revents != 0, fds[1].Revents != 0
+}
+
+// epollControl does not sleep.
+func epollControl(epoll, op, fd int, event unix.EpollEvent) unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), uintptr(op), uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0)
+	return errno
+}
+
+// epollReady returns the events that are there already.
+func epollReady(epoll uintptr, room []unix.EpollEvent) []unix.EpollEvent {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(unsafe.SliceData(room))), uintptr(len(room)), 0, 0, 0)
+	if errno != 0 {
+		return nil
+	}
+	return room[:n]
 }
 
 // newAllocArg returns an argument that has room for count refs, and those refs.

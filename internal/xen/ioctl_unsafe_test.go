@@ -34,7 +34,6 @@ func TestAgainstKernelHeaders(t *testing.T) {
 		"IOCTL_GNTDEV_GRANT_COPY":         grantCopy,
 		"IOCTL_EVTCHN_BIND_INTERDOMAIN":   bindInterdomain,
 		"IOCTL_EVTCHN_BIND_UNBOUND_PORT":  bindUnboundPort,
-		"IOCTL_EVTCHN_UNBIND":             unbindPort,
 		"IOCTL_EVTCHN_NOTIFY":             notifyPort,
 	} {
 		equal(name, uintptr(value))

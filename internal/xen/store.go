@@ -93,6 +93,12 @@ func (s *Store) Write(path, value string) error {
 	return err
 }
 
+// Remove deletes a node and all below it.
+func (s *Store) Remove(path string) error {
+	_, err := s.call("remove", opRemove, path, "")
+	return err
+}
+
 // ShareWithAll lets only owner write a node, and every domain read it.
 func (s *Store) ShareWithAll(path string, owner Domain) error {
 	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("r", owner)))
@@ -102,6 +108,19 @@ func (s *Store) ShareWithAll(path string, owner Domain) error {
 // ShareWith lets only owner write a node, and only reader read it besides.
 func (s *Store) ShareWith(path string, owner, reader Domain) error {
 	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("n", owner), fmt.Sprint("r", reader)))
+	return err
+}
+
+// OpenTo lets peer read and write a node, as well as owner.
+func (s *Store) OpenTo(path string, owner, peer Domain) error {
+	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("n", owner), fmt.Sprint("b", peer)))
+	return err
+}
+
+// OpenToAll lets every domain write a node and make children in it, and only
+// owner read it. A child belongs to its maker, and counts against that quota.
+func (s *Store) OpenToAll(path string, owner Domain) error {
+	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("w", owner)))
 	return err
 }
 

@@ -18,6 +18,7 @@ const (
 	opWatch      operation = 4
 	opUnwatch    operation = 5
 	opWrite      operation = 11
+	opRemove     operation = 13
 	opSetPerms   operation = 14
 	opWatchEvent operation = 15
 	opError      operation = 16

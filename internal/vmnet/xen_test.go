@@ -1,0 +1,109 @@
+package vmnet
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/internal/xen"
+)
+
+func TestNotesAreChecked(t *testing.T) {
+	note := func(received, offset, closed byte, data string) string {
+		return base64.StdEncoding.EncodeToString(append([]byte{0, 0, 0, received, 0, 0, 0, offset, closed}, data...))
+	}
+	// This end has received 5 bytes, and has bytes 10 to 12 of its own outstanding.
+	wire := func() *xenWire { return &xenWire{head: noteHead{Received: 5, Offset: 10}, out: []byte("xyz")} }
+	w := wire()
+	if err := w.take(note(12, 3, 1, "deNEW")); !errors.Is(err, io.EOF) || string(w.in) != "NEW" || string(w.out) != "z" {
+		t.Errorf("got %v, with %q in and %q out", err, w.in, w.out)
+	}
+	for _, value := range []string{"", "not base64", "AAAA", note(9, 5, 0, ""), note(14, 5, 0, ""), note(10, 6, 0, "gap"), note(10, 0, 0, "old")} {
+		wantError(t, wire().take(value), nil, "corrupt")
+	}
+}
+
+func xenSite(t *testing.T) (site, xenMedium) {
+	s := newSite(t)
+	m, err := mediumOf(s.Backend)
+	check(t, err)
+	medium, ok := m.(xenMedium)
+	if !ok {
+		t.Skip("this needs Xen")
+	}
+	return s, medium
+}
+
+// nodes lists what this guest's listeners and calls have in xenstore.
+func (m xenMedium) nodes() string {
+	var all []string
+	for _, dir := range []string{portsDir, callsDir, answersDir} {
+		names, _ := m.store.List(dir) // the first user makes it
+		all = append(all, names...)
+	}
+	return strings.Join(all, " ")
+}
+
+func TestNothingPilesUpInXenstore(t *testing.T) {
+	s, m := xenSite(t)
+	listener := s.start("echo 0")
+	caller := s.start("knock %d %d", s.domain(), listener.ready(t))
+	caller.ready(t)
+	listener.kill()
+	caller.kill()
+	if left := m.nodes(); len(strings.Fields(left)) != 3 {
+		t.Errorf("the killed processes left %q, want a port, a call and an answer", left)
+	}
+	l := s.listen()
+	s.channels(l)
+	check(t, l.Close())
+	eventually(t, "nodes", "", m.nodes)
+}
+
+func TestFalseKnocksAreIgnored(t *testing.T) {
+	s, m := xenSite(t)
+	l := s.listen()
+	knocks := portPath(l.Port()) + knocksNode
+	id := strings.Repeat("A", callIDSize)
+	check(t, m.store.Write(callsDir+"/"+id, dialling(m.self, l.Port()+1)))
+	defer m.sweep()
+	for _, name := range []string{"junk", "1-", knockName(m.self+1, id), knockName(m.self, id), knockName(xen.MaxDomain+1, id)} {
+		check(t, m.store.Write(knocks+"/"+name, ""))
+	}
+	eventually(t, "knocks", 0, func() int {
+		names, err := m.store.List(knocks)
+		check(t, err)
+		return len(names)
+	})
+	if len(l.queue) > 0 {
+		t.Error("a false knock became a call")
+	}
+	check(t, m.store.Remove(knocks))
+	s.channels(l)
+}
+
+func TestBusyListenerIsNotTakenForDead(t *testing.T) {
+	s, _ := xenSite(t)
+	l := s.listen()
+	for range cap(l.queue) {
+		s.dial(l.Port())
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), (missedKnocks+3)*knockInterval+time.Second)
+	defer cancel()
+	_, err := Dial(ctx, s.Backend, s.domain(), l.Port())
+	wantError(t, err, context.DeadlineExceeded, "busy")
+}
+
+func TestCallsWithoutWatches(t *testing.T) {
+	s, m := xenSite(t)
+	for {
+		if _, err := m.store.Watch("data/unused", nil); err != nil {
+			break
+		}
+	}
+	s.channels(s.listen())
+}
