@@ -34,6 +34,7 @@ func TestTwoGuests(t *testing.T) {
 	})
 	t.Run("NetPIPE", func(t *testing.T) { c.netpipe(t, viaRegion) })
 	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion) })
+	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "qemu", viaRegion) })
 	t.Run("a peer that was never added", func(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "one 10").passes().routes(0, viaRegion)
 	})

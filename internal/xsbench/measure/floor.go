@@ -1,0 +1,94 @@
+package measure
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A floor is the least that any transport must do: each end writes a number in
+// a page of its own, and waits to see it in the other's. A nil floor is one
+// that was left out: it does nothing, and takes no time.
+type floor struct {
+	own, peer *atomic.Uint64
+	turn      uint64
+}
+
+const (
+	// lastTurn, added to a turn, ends a timing.
+	lastTurn  = 1 << 63
+	floorTime = 200 * time.Microsecond
+	// floorSpins outlast a trip between any two cores.
+	floorSpins = 1 << 11
+)
+
+// lead returns the time one way, in ns, and the round trips that it is the mean of.
+func (f *floor) lead(ctx context.Context, clock time.Duration) (ns float64, trips int, err error) {
+	if f == nil {
+		return 0, 0, nil
+	}
+	// The follower may be some time in coming.
+	if err := f.bounce(ctx, 2, 0); err != nil {
+		return 0, 0, err
+	}
+	var elapsed time.Duration
+	for start := now(); elapsed < max(floorTime, 10*clockShare*clock); elapsed = now() - start {
+		more := max(trips, 4)
+		if err := f.bounce(ctx, more, 0); err != nil {
+			return 0, 0, err
+		}
+		trips += more
+	}
+	return float64(elapsed) / float64(2*trips), trips, f.bounce(ctx, 1, lastTurn)
+}
+
+func (f *floor) bounce(ctx context.Context, trips int, last uint64) error {
+	for range trips {
+		f.turn++
+		f.own.Store(f.turn | last)
+		if _, err := f.await(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// follow is the other end of lead.
+func (f *floor) follow(ctx context.Context) error {
+	if f == nil {
+		return nil
+	}
+	for {
+		f.turn++
+		seen, err := f.await(ctx)
+		if err != nil {
+			return err
+		}
+		if f.own.Store(seen); seen&lastTurn != 0 {
+			return nil
+		}
+	}
+}
+
+// await waits for the peer's flag to show this turn.
+func (f *floor) await(ctx context.Context) (uint64, error) {
+	for yields := 0; ; yields++ {
+		for range floorSpins {
+			if seen := f.peer.Load(); seen&^lastTurn == f.turn {
+				return seen, nil
+			}
+		}
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		if yields < 1<<14 {
+			// The peer may be waiting for this very core. Go's own scheduler gets
+			// its turn by preemption.
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		} else {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}

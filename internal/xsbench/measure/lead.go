@@ -1,0 +1,207 @@
+package measure
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/xensock/xensock/internal/samefloor"
+)
+
+const (
+	// burstTime is short beside the second or so for which the floor holds still.
+	burstTime = 4 * time.Millisecond
+	// minRounds are run however slow the path is.
+	minRounds = 3
+)
+
+// A series is all that is measured at one size.
+type series struct {
+	size   int
+	cells  []cell // by contender
+	rounds int
+	spent  time.Duration
+	// bursts has the median of each, between its two floors.
+	bursts     []samefloor.Sample
+	floor      histogram
+	floorTrips int
+}
+
+// A cell is one contender at one size. Times are one way, for one message, in ns.
+type cell struct {
+	contender Contender
+	next      burst
+	times     histogram
+	route     Route
+}
+
+type leader struct {
+	session
+	plan  Plan
+	clock time.Duration
+}
+
+// Lead runs the plan with a peer that is in Follow. Between bursts it reports
+// the share of the work that is done, from 0 to 1.
+func Lead(ctx context.Context, end End, plan Plan, progress func(done float64)) (Result, error) {
+	l := &leader{session: session{End: end}, plan: plan, clock: clockStep()}
+	defer l.close()
+	if err := l.open(ctx, &plan); err != nil {
+		return Result{}, err
+	}
+	all, err := l.sweep(ctx, progress)
+	if err == nil {
+		// Xen is slow to take back a page that its reader still has mapped.
+		l.unmapPeer()
+		if err = l.tell(order{}); err == nil {
+			err = l.hear(new(outcome))
+		}
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return l.result(all), nil
+}
+
+// sweep gives the next round to the size that is furthest behind. So all sizes
+// are spread over the whole run, and see the same changes in the floor.
+func (l *leader) sweep(ctx context.Context, progress func(float64)) ([]*series, error) {
+	var all []*series
+	for _, size := range l.plan.Sizes {
+		all = append(all, &series{size: size})
+	}
+	done := func(s *series) float64 {
+		return min(1, float64(s.spent)/float64(l.plan.Time), float64(s.rounds)/minRounds)
+	}
+	for {
+		var sum float64
+		for _, s := range all {
+			sum += done(s)
+		}
+		progress(sum / float64(len(all)))
+		s := slices.MinFunc(all, func(a, b *series) int { return cmp.Compare(done(a), done(b)) })
+		if done(s) == 1 {
+			return all, nil
+		} else if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		start := now()
+		if err := l.round(ctx, s); err != nil {
+			return nil, err
+		}
+		s.spent += now() - start
+	}
+}
+
+// round gives each contender a burst. Each round begins with another.
+func (l *leader) round(ctx context.Context, s *series) error {
+	for _, contender := range l.contenders[len(s.cells):] {
+		first, err := l.calibrate(ctx, contender, l.plan.step(s.size))
+		if err != nil {
+			return err
+		}
+		s.cells = append(s.cells, cell{contender: contender, next: first})
+	}
+	for turn := range s.cells {
+		i := (s.rounds + turn) % len(s.cells)
+		c := &s.cells[i]
+		t, err := l.time(ctx, order{c.contender, c.next})
+		if err != nil {
+			return err
+		}
+		var times histogram
+		trips := float64(c.next.Batch * c.next.Window)
+		if l.plan.Test == Latency {
+			trips *= 2
+		}
+		for _, sample := range t.samples {
+			times.add(float64(max(sample, 1)) / trips)
+		}
+		median := times.median()
+		c.times.merge(times)
+		c.route.add(t.route)
+		c.next.fit(time.Duration(median * trips))
+		s.bursts = append(s.bursts, samefloor.Sample{Contender: i, Before: t.before, Time: median, After: t.after})
+		if l.floor != nil {
+			s.floor.add(t.before)
+			s.floor.add(t.after)
+			s.floorTrips += t.floorTrips
+		}
+	}
+	s.rounds++
+	return nil
+}
+
+// add counts a burst's bytes. The reason that is kept is that of any use of TCP.
+func (r *Route) add(more Route) {
+	if r.TCP == 0 || more.TCP > 0 {
+		r.Why = more.Why
+	}
+	r.Shared += more.Shared
+	r.TCP += more.TCP
+}
+
+// fit sizes the burst for samples of the given length.
+func (b *burst) fit(sample time.Duration) {
+	b.Samples = int(max(1, min(burstTime/max(sample, 1), maxSamples)))
+	b.Warm = min(b.Samples*b.Batch/16, maxBatch-1)
+}
+
+// calibrate warms a contender up, and returns its first burst.
+func (l *leader) calibrate(ctx context.Context, contender Contender, st step) (burst, error) {
+	b := burst{step: st, Samples: 1, Batch: 1}
+	quickest := MaxTime
+	// The quickest of three counts, unless the steps are so slow that it cannot matter.
+	for timings := 0; timings < 3 && (timings == 0 || quickest < 10*burstTime); {
+		t, err := l.time(ctx, order{contender, b})
+		if err != nil {
+			return b, err
+		}
+		if elapsed := t.samples[0]; elapsed >= max(burstTime/8, clockShare*l.clock) || b.Batch == maxBatch {
+			quickest = min(quickest, elapsed/time.Duration(b.Batch))
+			timings++
+		} else {
+			b.Batch *= 4
+		}
+	}
+	b.Batch = batchFor(quickest, l.clock)
+	b.fit(quickest * time.Duration(b.Batch))
+	return b, nil
+}
+
+// A timing is what one order yields.
+type timing struct {
+	samples       []time.Duration
+	before, after float64
+	floorTrips    int
+	route         Route
+}
+
+func (l *leader) time(ctx context.Context, o order) (t timing, err error) {
+	if err := l.tell(o); err != nil {
+		return t, err
+	}
+	var tripsBefore, tripsAfter int
+	start := l.Link.Route()
+	if t.before, tripsBefore, err = l.floor.lead(ctx, l.clock); err != nil {
+		return t, err
+	}
+	if t.samples, err = l.lead(l.transports[o.Contender], o.Burst); err != nil {
+		return t, err
+	}
+	if t.after, tripsAfter, err = l.floor.lead(ctx, l.clock); err != nil {
+		return t, err
+	}
+	end := l.Link.Route()
+	t.floorTrips, t.route = tripsBefore+tripsAfter, Route{end.Shared - start.Shared, end.TCP - start.TCP, end.Why}
+
+	var peer outcome
+	err = l.hear(&peer)
+	if fault := l.content.firstFault(); fault != nil {
+		return t, corrupted(o.Contender, l.own, fault.Error())
+	} else if peer.Error != "" {
+		return t, corrupted(o.Contender, l.peer, peer.Error)
+	}
+	return t, err
+}

@@ -1,0 +1,132 @@
+package pair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/xsbench/measure"
+	"github.com/xensock/xensock/modex"
+)
+
+// A link is the messages of package btl, to and from the one other rank.
+type link struct {
+	ctx     context.Context
+	rank    *btl.Rank
+	peer    int
+	mca     btl.MCA
+	started []btl.Request
+}
+
+func (l *link) Send(message []byte) error { return explain(l.rank.Send(l.ctx, l.peer, 0, message)) }
+
+func (l *link) Start(message []byte) error {
+	l.started = append(l.started, l.rank.StartSend(l.peer, 0, message))
+	return nil
+}
+
+func (l *link) Wait() (first error) {
+	for _, request := range l.started {
+		if err := request.Wait(l.ctx); first == nil {
+			first = err
+		}
+	}
+	l.started = l.started[:0]
+	return explain(first)
+}
+
+func (l *link) Recv(message []byte) error {
+	m, err := l.rank.Recv(l.ctx, l.peer, message)
+	if err == nil && m.Size != len(message) || errors.Is(err, io.ErrShortBuffer) {
+		return fmt.Errorf("the peer is not xsbench, or its messages are damaged: one has %d bytes instead of %d", m.Size, len(message))
+	}
+	return explain(err)
+}
+
+func explain(err error) error {
+	if errors.Is(err, btl.ErrClosed) {
+		return fmt.Errorf("the peer has left before the end of the run, and its own output says why: %w", err)
+	}
+	return err
+}
+
+func (l *link) state() btl.Peer { return l.rank.Peers()[l.peer] }
+
+func (l *link) Route() measure.Route {
+	p := l.state()
+	return measure.Route{Shared: p.Shared.Sent + p.Shared.Received, TCP: p.TCP.Sent + p.TCP.Received, Why: p.Why}
+}
+
+// watchInterval is long enough to leave the 99.9th percentile alone.
+const watchInterval = 250 * time.Millisecond
+
+// watch returns a context that also ends with the peer, for the waits that are
+// not the link's own.
+func (l *link) watch() (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	go func() {
+		for ticks := time.Tick(watchInterval); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+			}
+			if err := l.state().Err; err != nil {
+				cancel(explain(err))
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// parameter returns what the rank was given for one, named without the prefix.
+func (l *link) parameter(name string) string {
+	value, given := l.mca[btl.Prefix+name]
+	if !given {
+		value = os.Getenv("OMPI_MCA_" + btl.Prefix + name)
+	}
+	return strings.TrimSpace(value)
+}
+
+// addrs asks where one more rank would listen, so that plain TCP keeps to the
+// same interfaces and ports as the link.
+func (l *link) addrs() ([]netip.AddrPort, error) {
+	values := map[string]string{"backends": "none"}
+	for _, name := range []string{"if_include", "if_exclude", "port_min", "port_range"} {
+		values[name] = l.parameter(name)
+	}
+	settings, err := btl.ParseSettings(values)
+	if err != nil {
+		return nil, err
+	}
+	c, err := btl.Open(modex.Process{Rank: uint32(l.rank.Rank())}, settings, io.Discard)
+	if err != nil {
+		return nil, err
+	}
+	record, err := modex.Unpack(c.Record(), "this rank")
+	return record.Addrs, errors.Join(err, c.Close(l.ctx))
+}
+
+// backend opens the one that the link names in its reason.
+func (l *link) backend() (grant.Backend, error) {
+	p := l.state()
+	uses := func(k grant.Kind) bool {
+		return p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", k))
+	}
+	switch {
+	case uses(grant.Local):
+		return grant.OpenLocal()
+	case uses(grant.Region):
+		return grant.OpenRegion(l.parameter("region"))
+	case uses(grant.Xen):
+		return grant.OpenXen()
+	}
+	return nil, errors.New("the link shares no pages")
+}

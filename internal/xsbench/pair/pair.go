@@ -1,0 +1,101 @@
+// Package pair brings the two ends of a run together, as a job of two ranks.
+package pair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/xsbench/measure"
+)
+
+// Options say how to meet. With neither address and no launcher, the process
+// starts its peer itself.
+type Options struct {
+	Listen, Connect string
+	MCA             btl.MCA
+	// Args make this program run again in the same way.
+	Args []string
+	Log  io.Writer
+}
+
+// Work is what an end does once it has met the other.
+type Work func(context.Context, measure.End) error
+
+// A Meeting is this process's part.
+type Meeting struct {
+	// Leads is true at the end that decides the run and prints the results.
+	Leads bool
+	// Run meets the peer, does the work, and parts.
+	Run func(context.Context, Work) error
+}
+
+// Arrange finds out this process's part, and does nothing else yet.
+func Arrange(o Options) (Meeting, error) {
+	cfg := btl.Config{MCA: o.MCA, Size: 2, Log: o.Log}
+	switch {
+	case o.Listen != "" && o.Connect != "":
+		return Meeting{}, errors.New("give --listen at one end and --connect at the other, not both at one")
+	case o.Listen != "":
+		return Meeting{false, func(ctx context.Context, work Work) (err error) {
+			if cfg.Listener, err = net.Listen("tcp", o.Listen); err != nil {
+				return fmt.Errorf("--listen: %w (give a free port of this machine, as in :7000)", err)
+			}
+			fmt.Fprintf(o.Log, "Listening on %v. The end that connects decides the run, and prints the results.\n", cfg.Listener.Addr())
+			return join(ctx, cfg, work)
+		}}, nil
+	case o.Connect != "":
+		if host, port, err := net.SplitHostPort(o.Connect); err != nil || host == "" || port == "" {
+			return Meeting{}, fmt.Errorf("--connect: %q is not a host and a port, such as vm1:7000", o.Connect)
+		}
+		cfg.Rank, cfg.Rendezvous = 1, o.Connect
+		return Meeting{true, func(ctx context.Context, work Work) error {
+			fmt.Fprintf(o.Log, "Connecting to %s.\n", o.Connect)
+			return join(ctx, cfg, work)
+		}}, nil
+	case os.Getenv(parentVariable) != "":
+		return Meeting{false, func(ctx context.Context, work Work) error { return asChild(ctx, cfg, work) }}, nil
+	}
+
+	job, err := launch.Read(os.Getenv)
+	if errors.Is(err, launch.ErrNone) {
+		return Meeting{true, func(ctx context.Context, work Work) error { return withChild(ctx, cfg, o.Args, work) }}, nil
+	} else if err == nil && job.Size != 2 {
+		err = fmt.Errorf("this job's size is %d, and xsbench measures a pair: start exactly two ranks, with -n 2", job.Size)
+	}
+	cfg.Size = 0
+	return Meeting{job.Rank == 0, func(ctx context.Context, work Work) error { return join(ctx, cfg, work) }}, err
+}
+
+// How long to wait for the peer when parting, after a run that went well or badly.
+const (
+	partingTime = 10 * time.Second
+	leavingTime = 500 * time.Millisecond
+)
+
+func join(ctx context.Context, cfg btl.Config, work Work) error {
+	rank, err := btl.Join(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	l := &link{ctx: ctx, rank: rank, peer: 1 - rank.Rank(), mca: cfg.MCA}
+	watched, stop := l.watch()
+	err = work(watched, measure.End{Link: l, Addrs: l.addrs, Backend: l.backend})
+	stop()
+
+	limit := partingTime
+	if err != nil {
+		limit = leavingTime
+	}
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	defer cancel()
+	// Every message that matters has been answered, so an error here is no news.
+	_ = rank.Close(parting)
+	return err
+}
