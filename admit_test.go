@@ -156,7 +156,7 @@ func TestStrangersHoldNothingUp(t *testing.T) {
 	if !inGuest() {
 		w = newWorld("tcp", grant.Region, regionFile(t, 1<<20))
 	}
-	w.HandshakeTimeout = time.Duration(scaled(5, 30)) * time.Second
+	w.HandshakeTimeout = time.Duration(scaled(5, 15)) * time.Second
 	address := w.start(t, order{Role: echo}).address
 	call := func(words string) net.Conn {
 		c := must(net.Dial("tcp", address))

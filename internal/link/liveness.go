@@ -21,7 +21,13 @@ func (l *Link) tickInterval() time.Duration {
 	return longest
 }
 
-func (l *Link) scheduleTick() { l.liveness = time.AfterFunc(l.tickInterval(), l.tick) }
+// epoch lets all links tick together, so that an idle process wakes once for all.
+var epoch = time.Now()
+
+func (l *Link) scheduleTick() {
+	interval := l.tickInterval()
+	l.liveness = time.AfterFunc(interval-time.Since(epoch)%interval, l.tick)
+}
 
 // tick gives the peer's kernel something to acknowledge, and ends the link if
 // that has been silent for too long.
