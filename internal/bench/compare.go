@@ -32,6 +32,7 @@ type comparison struct {
 func (c comparison) print() error {
 	contenders := []contender{c.xensock, c.peer, c.peer}
 	samples := map[string][]samefloor.Sample{}
+	allocations := map[string]float64{} // xensock's most in any round, for each trip
 	for round := range c.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", round+1, c.rounds, c.title)
 		for turn := range contenders {
@@ -42,8 +43,11 @@ func (c comparison) print() error {
 			}
 			for line := range strings.Lines(out) {
 				var key string
+				var n float64
 				if _, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.Before, &s.Time, &s.After); err == nil {
 					samples[key] = append(samples[key], s)
+				} else if _, err := fmt.Sscanf(line, "allocations %s %f", &key, &n); err == nil && s.Contender == 0 {
+					allocations[key] = max(allocations[key], n)
 				}
 			}
 		}
@@ -51,20 +55,23 @@ func (c comparison) print() error {
 
 	fmt.Printf("\n%s. Medians, one way; the ratios are of times.\n", c.title)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\t\n", c.peerName)
+	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\txensock/floor\tallocations\t\n", c.peerName)
 	for _, r := range c.rows {
 		found := samefloor.Levels(samples[r.key], len(contenders))
 		if len(found) == 0 {
 			fmt.Fprintf(table, "%s\ttoo unsteady: run again on an idle machine\t\n", r.label)
 		}
 		for _, l := range found {
-			floor := "-"
-			if l.Floor > 0 {
-				floor = fmt.Sprintf("%.0f ns", l.Floor)
-			}
 			own, peer, again := l.Median[0], l.Median[1], l.Median[2]
-			fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t\n", r.label, floor, l.Least,
-				r.figure(own), r.figure(peer), own/peer, peer/own, again/peer)
+			floor, toFloor, allocated := "-", "-", "-"
+			if l.Floor > 0 {
+				floor, toFloor = fmt.Sprintf("%.0f ns", l.Floor), fmt.Sprintf("%.2f", own/l.Floor)
+			}
+			if n, counted := allocations[r.key]; counted {
+				allocated = fmt.Sprintf("%.3f", n)
+			}
+			fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%.3f\t%.2f\t%.2f\t%s\t%s\t\n", r.label, floor, l.Least,
+				r.figure(own), r.figure(peer), own/peer, peer/own, again/peer, toFloor, allocated)
 		}
 	}
 	return table.Flush()

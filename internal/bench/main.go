@@ -1,5 +1,5 @@
-// Command bench measures xensock beside Open MPI's own transports and Xen's
-// libvchan. "make bench" runs it, and docs/performance.md explains it.
+// Command bench measures xensock beside Open MPI's own transports, Go's sockets
+// and Xen's libvchan. "make bench" runs it, and docs/performance.md explains it.
 package main
 
 import (
@@ -22,9 +22,10 @@ import (
 var (
 	build    = flag.String("build", "build", "directory that make wrote")
 	accel    = flag.String("accel", "auto", "auto, kvm or tcg")
-	sections = flag.String("sections", "native,qemu,xen", "sections to run, with commas")
+	sections = flag.String("sections", "native,conn,idle,qemu,xen", "sections to run, with commas")
 	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas")
-	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default 12 without VMs, 3 between guests)")
+	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 12 without VMs, 3 between guests)")
+	rival    = flag.String("rival", "", "for the section rival: another library's program under package conntime")
 )
 
 type bench struct {
@@ -70,14 +71,15 @@ func run(ctx context.Context) (err error) {
 	defer os.RemoveAll(b.shm)
 	// The text keeps xensock from taking the flags' device for an empty region.
 	err = errors.Join(mpijob.Compile("internal/bench/testdata/pingpong.c", b.program("pingpong")),
+		mpijob.BuildGo("internal/bench/connpeer", b.program("connpeer")),
 		os.WriteFile(b.flags(), []byte("flags of the benchmark"), 0o600), os.Truncate(b.flags(), 1<<20))
 	if err != nil {
 		return err
 	}
-	known := map[string]func(context.Context) error{"native": b.native, "qemu": b.qemu, "xen": b.xen}
+	known := map[string]func(context.Context) error{"native": b.native, "conn": b.conn, "idle": b.idle, "rival": b.rival, "qemu": b.qemu, "xen": b.xen}
 	for name := range strings.SplitSeq(*sections, ",") {
 		if known[name] == nil {
-			return fmt.Errorf("no section %q: there are native, qemu and xen", name)
+			return fmt.Errorf("no section %q: there are native, conn, idle, rival, qemu and xen", name)
 		} else if err := known[name](ctx); err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 )
 
 // With require_shm, a figure cannot come from a fallback.
-var xensock = []string{"--mca", "btl", "xensock,self", "--mca", "btl_xensock_require_shm", "1"}
+var overXensock = []string{"--mca", "btl", "xensock,self", "--mca", "btl_xensock_require_shm", "1"}
 
 func (b bench) pingpong(flags, samples string) []string {
 	args := []string{b.program("pingpong"), flags, "4096", samples}
@@ -39,7 +39,7 @@ func (b bench) native(ctx context.Context) error {
 	return comparison{
 		title:    "MPI ping-pong between two processes without VMs, over a region file",
 		peerName: "vader",
-		xensock:  with(slices.Concat(xensock, []string{"--mca", "btl_xensock_backends", "region", "--mca", "btl_xensock_region", region})...),
+		xensock:  with(slices.Concat(overXensock, []string{"--mca", "btl_xensock_backends", "region", "--mca", "btl_xensock_region", region})...),
 		// No guest can read another's heap, so neither may vader.
 		peer:   with("--mca", "btl", "vader,self", "--mca", "btl_vader_single_copy_mechanism", "none"),
 		rows:   b.sizes,
@@ -57,7 +57,10 @@ func (b bench) qemu(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("finding the flags' device: %w: %s", err, device)
 	}
-	return b.besideTCP(ctx, cluster, guests, b.pingpong(strings.TrimSpace(device)+"/resource2", "100"))
+	if err := b.besideTCP(ctx, cluster, guests, b.pingpong(strings.TrimSpace(device)+"/resource2", "100")); err != nil {
+		return err
+	}
+	return b.connBetween(ctx, cluster, guests)
 }
 
 func (b bench) besideTCP(ctx context.Context, cluster *vmtest.Cluster, guests string, program []string) error {
@@ -69,7 +72,7 @@ func (b bench) besideTCP(ctx context.Context, cluster *vmtest.Cluster, guests st
 	return comparison{
 		title:    "MPI ping-pong between " + guests,
 		peerName: "tcp",
-		xensock:  with(xensock...),
+		xensock:  with(overXensock...),
 		peer:     with("--mca", "btl", "tcp,self"),
 		rows:     b.sizes,
 		rounds:   cmp.Or(*rounds, 3),

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"strconv"
@@ -19,7 +18,7 @@ func (b bench) xen(ctx context.Context) error {
 	if out, err := exec.Command("cc", "-O2", "-o", b.program("vchan"), "internal/bench/testdata/vchan.c", "-lxenvchan").CombinedOutput(); err != nil {
 		return fmt.Errorf("building the libvchan program: %w (run scripts/install-deps)\n%s", err, out)
 	}
-	if err := mpijob.BuildLinkPeer(b.program("linkpeer")); err != nil {
+	if err := mpijob.BuildGo("internal/bench/linkpeer", b.program("linkpeer")); err != nil {
 		return err
 	}
 	cluster, guests, err := b.boot(ctx, "Xen", vmtest.Config{Hypervisor: vmtest.Xen})
@@ -30,22 +29,20 @@ func (b bench) xen(ctx context.Context) error {
 	if err := b.besideTCP(ctx, cluster, guests, b.pingpong("-", "30")); err != nil {
 		return err
 	}
+	if err := b.connBetween(ctx, cluster, guests); err != nil {
+		return err
+	}
 
 	runs := 0
 	// pair runs a command in both guests, given each one's rank and a name for the run.
 	pair := func(command func(rank int, name string) []string) contender {
 		return func() (string, error) {
 			runs++
-			name, first := fmt.Sprint("run", runs), make(chan error)
-			go func() {
-				out, err := cluster.Guests[0].Output(ctx, command(0, name)...)
-				if err != nil {
-					err = fmt.Errorf("%w: %s", err, out)
-				}
-				first <- err
-			}()
-			out, err := cluster.Guests[1].Output(ctx, command(1, name)...)
-			return out, errors.Join(err, <-first)
+			end := func(rank int) func(context.Context) (string, error) {
+				args := command(rank, fmt.Sprint("run", runs))
+				return func(ctx context.Context) (string, error) { return cluster.Guests[rank].Output(ctx, args...) }
+			}
+			return both(ctx, end(0), end(1))
 		}
 	}
 	return comparison{

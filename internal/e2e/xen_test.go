@@ -92,7 +92,7 @@ func TestXenGuests(t *testing.T) {
 // no event channel, no mapping, and no page of the guests' grant budgets.
 func (c cluster) churn(t *testing.T, links int) {
 	program := filepath.Join(c.dir, "linkpeer")
-	check(t, mpijob.BuildLinkPeer(program))
+	check(t, mpijob.BuildGo("internal/bench/linkpeer", program))
 	ports := func() string {
 		return shell(t, c.Dom0(0), "lsevtchn 1 | wc -l; lsevtchn 2 | wc -l")
 	}

@@ -20,12 +20,12 @@ func Compile(source, program string) error {
 	return nil
 }
 
-// BuildLinkPeer builds the command linkpeer, for use in guests.
-func BuildLinkPeer(program string) error {
-	cmd := exec.Command("go", "build", "-o", program, "github.com/xensock/xensock/internal/bench/linkpeer")
+// BuildGo builds the command in a directory of this module, without cgo.
+func BuildGo(dir, program string) error {
+	cmd := exec.Command("go", "build", "-o", program, "github.com/xensock/xensock/"+dir)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("building linkpeer: %w\n%s", err, out)
+		return fmt.Errorf("building %s: %w\n%s", dir, err, out)
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
 // Command connpeer is one end of a connection under package conntime. The
 // transports are tcp and unix from package net, and xensock's shm (shared memory
-// or an error), vm and fallback (its TCP path).
+// or an error) and fallback (its TCP path).
 package main
 
 import (
@@ -30,8 +30,6 @@ func open(transport string, dial bool, address string) (io.ReadWriteCloser, erro
 	switch transport {
 	case "tcp", "unix":
 		network, d, lc = transport, new(net.Dialer), new(net.ListenConfig)
-	case "vm":
-		network = transport
 	case "shm", "fallback":
 	default:
 		return nil, fmt.Errorf("no transport %q", transport)
