@@ -26,7 +26,7 @@ COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
 ARCHIVE   := $(BUILD)/obj/xensock_go.a
 ADAPTER   := $(wildcard btl/ompi/adapter/*.c)
 HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h internal/link/*.h ringbuf/*.h)
-GOSOURCES := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' ! -path './build/*')
+GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*')
 
 # The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
 WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
@@ -74,6 +74,7 @@ bench: deps
 lint: $(ARCHIVE)
 	golangci-lint run ./...
 	$(GO) vet -tags mpi,guests ./...
+	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 	@mkdir -p $(BUILD)/obj
 	for c in $(ADAPTER) $$(find . -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done

@@ -130,11 +130,14 @@ func (b bench) rival(ctx context.Context) error {
 			rows = append(rows, row{fmt.Sprint(pattern[0], ":", size), bytesize.Format(int64(size)) + ", " + pattern[1], size})
 		}
 	}
-	s := b.here("0", "1")
-	return comparison{
-		title: "Ping-pong between two processes with a core each", peerName: filepath.Base(*rival), rows: rows, rounds: cmp.Or(*rounds, 6),
-		xensock: s.contender(ctx, b.program("connpeer"), "shm", rows), peer: s.contender(ctx, *rival, "unix", rows),
-	}.print()
+	// A library with threads of its own may do better when it is not pinned.
+	on := func(s stage, title string) error {
+		return comparison{
+			title: "Ping-pong between two processes " + title, peerName: filepath.Base(*rival), rows: rows, rounds: cmp.Or(*rounds, 3),
+			xensock: s.contender(ctx, b.program("connpeer"), "shm", rows), peer: s.contender(ctx, *rival, "unix", rows),
+		}.print()
+	}
+	return errors.Join(on(b.here("0", "1"), "with a core each"), on(b.here("", ""), "that are not pinned"))
 }
 
 func (b bench) connBetween(ctx context.Context, cluster *vmtest.Cluster, guests string) error {
