@@ -79,6 +79,10 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 				routes(0, viaOther, viaRegion, viaOther).routes(3, viaOther, viaOther, viaOther)
 		})
 	}
+	t.Run("Go ranks", func(t *testing.T) {
+		checkMessages(t, c.launcher, c.dir, "--host vm1:2,vm3,vm2", viaLocal, viaTCP, viaRegion)
+	})
+	t.Run("Go ranks away from mpirun", func(t *testing.T) { checkMessages(t, c.launcher, c.dir, "--host vm2,vm3", viaTCP) })
 	t.Run("IPv6 only", func(t *testing.T) {
 		ipv4 := fmt.Sprintf("if_exclude=lo,docker0,%v/24", c.Guests[0].IPv4)
 		j := c.start(t, "--host vm1,vm3 port_min=7000", ipv4, traffic, "until stop")
