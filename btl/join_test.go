@@ -47,7 +47,7 @@ func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
 	_, err := m.Cut([]string{"--mca", "btl"})
 	expect(t, err, nil, "a name and a value")
 	_, err = Config{}.options([]string{"OMPI_MCA_btl_xensock_ringsize=8k"})
-	expect(t, err, nil, "btl_xensock_ringsize: no such parameter")
+	expect(t, err, nil, "btl_xensock_ringsize: no such parameter", "ring_size", "rendezvous")
 	_, err = Config{MCA: MCA{"blt": "tcp"}}.options(nil)
 	expect(t, err, nil, "blt: no such parameter")
 	_, err = Config{MCA: mca("btl=tcp;require_shm=1")}.options(nil)

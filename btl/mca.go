@@ -86,18 +86,12 @@ func (cfg Config) options(environ []string) (o options, err error) {
 	}
 	values := map[string]string{}
 	for name, value := range all {
-		switch short := strings.TrimPrefix(name, Prefix); {
-		case name == "btl":
-		case short == rendezvousName:
-			o.rendezvous = strings.TrimSpace(value)
-		case short == keyName:
-			o.key = value
-		default:
+		if short, ok := strings.CutPrefix(name, Prefix); ok {
 			values[short] = value
 		}
 	}
-	o.rendezvous, o.key = cmp.Or(cfg.Rendezvous, o.rendezvous), cmp.Or(cfg.Key, o.key)
-	if o.Settings, err = ParseSettings(values); err != nil {
+	o.rendezvous, o.key = cmp.Or(cfg.Rendezvous, strings.TrimSpace(values[rendezvousName])), cmp.Or(cfg.Key, values[keyName])
+	if o.Settings, err = parseSettings(values, rendezvousName, keyName); err != nil {
 		return o, err
 	}
 	if o.selection, err = parseSelection(all["btl"]); err != nil {

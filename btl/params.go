@@ -82,9 +82,11 @@ func Parameters() []Parameter { return slices.Clone(parameters) }
 
 // ParseSettings checks values, given by name without Prefix. A parameter that is
 // missing or empty has its default.
-func ParseSettings(values map[string]string) (Settings, error) {
+func ParseSettings(values map[string]string) (Settings, error) { return parseSettings(values) }
+
+// parseSettings lets through the further names given.
+func parseSettings(values map[string]string, names ...string) (Settings, error) {
 	var s Settings
-	var names []string
 	for _, p := range parameters {
 		names = append(names, p.Name)
 		value := strings.TrimSpace(values[p.Name])

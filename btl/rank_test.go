@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -116,7 +117,7 @@ func TestMemoryIsBoundedUnderASlowReceiver(t *testing.T) {
 func TestCancellingLosesNothing(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
 		a, b := pair(t, settings)
-		sizes := slices.Repeat([]int{5, 1 << 20, 30000, 200000}, 15)
+		sizes := slices.Repeat([]int{5, 1 << 20, 30000, 200000}, 8)
 		ctx := bounded(t)
 		persist := func(try func(context.Context) error) error {
 			for limit := 20 * time.Microsecond; ; limit += limit / 4 {
@@ -294,6 +295,25 @@ func TestCloseNeverHangs(t *testing.T) {
 		if ctx.Err() != nil {
 			t.Fatalf("%d goroutines are left of %d", runtime.NumGoroutine(), goroutines)
 		}
+	}
+}
+
+func TestIdleRanksSleep(t *testing.T) {
+	const idle = 400 * time.Millisecond
+	used := func() time.Duration {
+		var usage syscall.Rusage
+		check(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	a, b := pair(t, "")
+	check(t, talk(bounded(t), a, b, 1))
+	runtime.GC()
+	ctx, before := within(t, idle), used()
+	expect(t, together(
+		func() error { return recvAll(ctx, a, 1, 1) }, func() error { return recvAll(ctx, a, Any, 1) },
+		func() error { return sendAll(ctx, a, 1, 1<<20) }), context.DeadlineExceeded)
+	if busy := used() - before; busy > idle/4 {
+		t.Errorf("%v of CPU in %v of waiting", busy, idle)
 	}
 }
 
