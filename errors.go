@@ -33,7 +33,7 @@ func opError(op, network string, addr net.Addr, err error) error {
 // opError gives a stream's error the form that a TCP connection's would have.
 func (c *Conn) opError(op string, err error) error {
 	switch {
-	case err == io.EOF:
+	case err == io.EOF: //nolint:errorlint // only a bare one is the stream's end
 		return err
 	case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded):
 	case errors.Is(err, link.ErrWriteClosed):

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -128,6 +127,9 @@ func exitWithParent() {
 	os.Exit(0)
 }
 
+// kept are connections that must not be collected.
+var kept []net.Conn
+
 func play(text string) {
 	var o order
 	must(0, json.Unmarshal([]byte(text), &o))
@@ -149,7 +151,7 @@ func play(text string) {
 			os.Exit(0)
 		case writeStay:
 			must(c.Write(pattern(o.Size)))
-			defer runtime.KeepAlive(c)
+			kept = append(kept, c)
 		case describe:
 			must(0, json.NewEncoder(c).Encode(c.Status()))
 			c.Close()

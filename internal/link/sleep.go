@@ -111,9 +111,12 @@ func (l *Link) awaitRoom(ctx context.Context, try func() bool) error {
 }
 
 // await asks the ring's other end for a wake-up before it sleeps, and looks again.
-func (s *sleeper) await(ctx context.Context, own, other *waiter, g *gate, requestWake func(), try func() bool) error {
-	if try() || s.spin && g.open.Load() == 1 && own.spinner.Spin(try) {
+func (l *Link) await(ctx context.Context, own, other *waiter, g *gate, requestWake func(), try func() bool) error {
+	if try() || l.spin && g.open.Load() == 1 && own.spinner.Spin(try) {
 		return nil
+	}
+	if own.spinner.least > 0 {
+		l.rouseChannel()
 	}
 	for {
 		if g.enter() {
@@ -123,9 +126,19 @@ func (s *sleeper) await(ctx context.Context, own, other *waiter, g *gate, reques
 				return nil
 			}
 		}
-		if err := s.sleep(ctx, own.hints, other.hints); err != nil || try() {
+		if err := l.sleep(ctx, own.hints, other.hints); err != nil || try() {
 			return err
 		}
+	}
+}
+
+// rouseChannel tells a channel that is polled, and cannot see the rings, that a
+// wake-up may come soon.
+func (l *Link) rouseChannel() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wire.channel != nil {
+		l.watch()
 	}
 }
 

@@ -51,7 +51,7 @@ func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
 	}, func() error {
 		for buffer := make([]byte, 3000); ; {
 			n, err := s[1].Read(buffer[:1+rand.N(len(buffer))])
-			if got = append(got, buffer[:n]...); err == io.EOF {
+			if got = append(got, buffer[:n]...); errors.Is(err, io.EOF) {
 				return nil
 			} else if err == nil && rand.N(20) == 0 {
 				err = []func(*Link, context.Context) error{(*Link).Withdraw, (*Link).Upgrade}[rand.N(2)](s[rand.N(2)].link, ctx)
