@@ -14,6 +14,7 @@ import (
 type floor struct {
 	own, peer *atomic.Uint64
 	turn      uint64
+	misses    int // waits in a row that ended only after yielding the core
 }
 
 const (
@@ -22,6 +23,9 @@ const (
 	floorTime = 200 * time.Microsecond
 	// floorSpins outlast a trip between any two cores.
 	floorSpins = 1 << 11
+	// After so many misses the two ends probably share a core, and only one turn
+	// in recheck spins.
+	crowded, recheck = 4, 16
 )
 
 // lead returns the time one way, in ns, and the round trips that it is the mean of.
@@ -74,9 +78,17 @@ func (f *floor) follow(ctx context.Context) error {
 
 // await waits for the peer's flag to show this turn.
 func (f *floor) await(ctx context.Context) (uint64, error) {
+	spins := floorSpins
+	if f.misses >= crowded && f.turn%recheck != 0 {
+		spins = 1
+	}
+	f.misses++
 	for yields := 0; ; yields++ {
-		for range floorSpins {
+		for range spins {
 			if seen := f.peer.Load(); seen&^lastTurn == f.turn {
+				if yields == 0 {
+					f.misses = 0
+				}
 				return seen, nil
 			}
 		}

@@ -12,6 +12,9 @@ import (
 const (
 	// burstTime is short beside the second or so for which the floor holds still.
 	burstTime = 4 * time.Millisecond
+	// On a slow path a burst is longer, for the sake of wantedMessages. With
+	// fewer, it would time little but the two ends waking up.
+	longBurstTime, wantedMessages = 100 * time.Millisecond, 16
 	// minRounds are run however slow the path is.
 	minRounds = 3
 )
@@ -144,8 +147,9 @@ func (r *Route) add(more Route) {
 
 // fit sizes the burst for samples of the given length.
 func (b *burst) fit(sample time.Duration) {
-	b.Samples = int(max(1, min(burstTime/max(sample, 1), maxSamples)))
-	b.Warm = min(b.Samples*b.Batch/16, maxBatch-1)
+	length := min(max(burstTime, wantedMessages*sample/time.Duration(b.Window)), longBurstTime)
+	b.Samples = int(max(1, min(length/max(sample, 1), maxSamples)))
+	b.Warm = min(b.Samples*b.Batch/8, maxBatch-1)
 }
 
 // calibrate warms a contender up, and returns its first burst.

@@ -93,19 +93,23 @@ func TestRatiosComeFromOneFloor(t *testing.T) {
 	expect([4]float64{32, 64, 0.25, 64})
 }
 
-func TestEmulated(t *testing.T) {
+func TestCluesFromTheProcessor(t *testing.T) {
 	for _, c := range []struct {
-		cpu, clocks string
-		want        bool
+		cpu, clocks, hypervisor string
+		emulated                bool
 	}{
-		{"AMD EPYC", "tsc", false}, {"QEMU TCG CPU version 2.5+", "tsc", true},
-		{"QEMU Virtual CPU version 2.5+", "xen tsc", true}, {"QEMU Virtual CPU version 2.5+", "kvm-clock tsc", false},
+		{"AMD EPYC", "tsc", "none", false},
+		{"AMD EPYC\nflags: sse2 hypervisor nx", "tsc", "other", false},
+		{"QEMU TCG CPU version 2.5+", "tsc", "none", true},
+		{"QEMU Virtual CPU version 2.5+", "xen tsc", "none", true},
+		{"QEMU Virtual CPU version 2.5+", "kvm-clock tsc", "none", false},
 	} {
-		if got := emulated(fstest.MapFS{
-			"proc/cpuinfo": {Data: []byte("model name\t: " + c.cpu)},
+		got := Machine{Hypervisor: "none"}.withClues(fstest.MapFS{
+			"proc/cpuinfo": {Data: []byte("model name: " + c.cpu)},
 			"sys/devices/system/clocksource/clocksource0/available_clocksource": {Data: []byte(c.clocks)},
-		}); got != c.want {
-			t.Errorf("%+v gave %v", c, got)
+		})
+		if got.Hypervisor != c.hypervisor || got.Emulated != c.emulated {
+			t.Errorf("%+v gave %+v", c, got)
 		}
 	}
 }
@@ -224,7 +228,7 @@ func TestTimesAreForOneMessageOneWay(t *testing.T) {
 				}
 			}
 			row := succeed(t, leader, follower, Plan{Test: test, Sizes: []int{size}}).Rows[0]
-			if math.Abs(row.Median/float64(least)-1) > 0.001 || row.Samples != minRounds {
+			if math.Abs(row.Median/float64(least)-1) > 0.001 || row.Samples < minRounds {
 				t.Errorf("%s: got %+v, want %v", test, row, least)
 			}
 		})

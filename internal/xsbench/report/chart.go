@@ -57,15 +57,12 @@ func drawChart(c draw.Canvas, r measure.Result) error {
 	sans := func(size vg.Length) font.Font { return font.Font{Typeface: "Liberation", Variant: "Sans", Size: size} }
 	p, legend := plot.New(), plot.NewLegend()
 	p.Title.Text, p.Title.TextStyle.Font, p.Title.Padding = chartTitle(r), sans(12), margin
-	p.X.Label.Text, p.Y.Label.Text = "Message size", "Median (higher is better)"
-	if r.Test == measure.Latency {
-		p.Y.Label.Text = "Median (lower is better)"
-	}
+	p.X.Label.Text, p.Y.Label.Text = "Message size", "Median"
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		axis.Scale, axis.Label.TextStyle.Font, axis.Tick.Label.Font, axis.Label.Padding = plot.LogScale{}, sans(11), sans(10), margin/2
 	}
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{0xe0}, color.Gray{0xe0}
+	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{0xc8}, color.Gray{0xc8}
 	p.Add(grid)
 
 	for _, style := range styles {

@@ -2,7 +2,6 @@
 package report
 
 import (
-	"fmt"
 	"strconv"
 
 	"github.com/xensock/xensock/internal/xsbench/measure"
@@ -56,8 +55,12 @@ var titles = map[measure.Test]string{
 
 // platform says what a machine runs on.
 func platform(m measure.Machine) string {
-	if m.Emulated {
-		return fmt.Sprintf("hypervisor: %s, emulated", m.Hypervisor)
+	what := "hypervisor: " + m.Hypervisor
+	if m.Hypervisor == "other" {
+		what = "a virtual machine"
 	}
-	return "hypervisor: " + m.Hypervisor
+	if m.Emulated {
+		what += ", emulated"
+	}
+	return what
 }
