@@ -2,6 +2,7 @@ package measure
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +29,9 @@ const (
 	crowded, recheck = 4, 16
 )
 
-// lead returns the time one way, in ns, and the round trips that it is the mean of.
+// lead returns the time one way, in ns, and about how many round trips it made.
+// That is the median of short batches: in a mean, one interrupt would raise the
+// floor and flatter whatever is compared with it.
 func (f *floor) lead(ctx context.Context, clock time.Duration) (ns float64, trips int, err error) {
 	if f == nil {
 		return 0, 0, nil
@@ -37,15 +40,20 @@ func (f *floor) lead(ctx context.Context, clock time.Duration) (ns float64, trip
 	if err := f.bounce(ctx, 2, 0); err != nil {
 		return 0, 0, err
 	}
-	var elapsed time.Duration
-	for start := now(); elapsed < max(floorTime, 10*clockShare*clock); elapsed = now() - start {
-		more := max(trips, 4)
-		if err := f.bounce(ctx, more, 0); err != nil {
+	var batches []float64
+	for start, batch := now(), 2; len(batches) < 3 || now()-start < floorTime; trips += batch {
+		from := now()
+		if err := f.bounce(ctx, batch, 0); err != nil {
 			return 0, 0, err
 		}
-		trips += more
+		if elapsed := now() - from; elapsed > 2*clockShare*clock {
+			batches = append(batches, float64(elapsed)/float64(2*batch))
+		} else {
+			batch *= 2
+		}
 	}
-	return float64(elapsed) / float64(2*trips), trips, f.bounce(ctx, 1, lastTurn)
+	slices.Sort(batches)
+	return batches[len(batches)/2], trips, f.bounce(ctx, 1, lastTurn)
 }
 
 func (f *floor) bounce(ctx context.Context, trips int, last uint64) error {
