@@ -13,8 +13,13 @@ import (
 // MinRoom is how many bytes WriteInPlace can always give in one piece.
 const MinRoom = link.MinRoom
 
-// linger is how long Close waits for the peer.
-const linger = 5 * time.Second
+// How long Close waits. Bytes in shared pages are safe already, and only the news
+// of their end is on its way. A peer that is running answers before the first step.
+const (
+	lingerStep   = 20 * time.Millisecond
+	sharedLinger = 200 * time.Millisecond
+	tcpLinger    = 5 * time.Second
+)
 
 // A Conn is one end of a connection. It is a [net.Conn], and safe for concurrent
 // use. Its errors are io.EOF or a [*net.OpError] that wraps, as TCP's would:
@@ -25,7 +30,7 @@ const linger = 5 * time.Second
 //	syscall.ECONNRESET      the peer died, or broke the protocol
 //	syscall.ETIMEDOUT       the peer's guest was silent for PeerTimeout
 //
-// Reads return all that the peer wrote before they return its end or its death.
+// Reads return all that has arrived before they return the peer's end or its death.
 type Conn struct {
 	stream        *link.Stream
 	local, remote net.Addr
@@ -65,8 +70,8 @@ func (c *Conn) ReadInPlace(use func(data []byte) int) (int, error) {
 // size bytes of it, or fewer if size is above MinRoom. fill returns how many of
 // them to send, and WriteInPlace how many were sent.
 //
-// room holds left-overs, and is gone when fill returns. fill may read from c, but
-// not write to it or close it.
+// room holds left-overs, and is gone when fill returns. fill must not use c, and
+// should not wait for anything: reads from c may be held up until it returns.
 func (c *Conn) WriteInPlace(size int, fill func(room []byte) int) (int, error) {
 	n, err := c.stream.WriteInPlace(size, fill)
 	return n, c.result("write", err)
@@ -80,24 +85,28 @@ func (c *Conn) CloseWrite() error { return c.result("close", c.stream.CloseWrite
 // written, and then io.EOF, even if this process exits as soon as Close has
 // returned nil.
 //
-// Close waits until the peer's process has taken note, which needs no call by the
-// program there, but for at most five seconds. After that, closing goes on in the
-// background, and Close returns a timeout if bytes could still be lost by exiting.
+// Close waits until the last bytes have reached the peer's machine. If that takes
+// over five seconds, which it can only on the TCP path, it returns a timeout, and
+// closing goes on in the background.
 func (c *Conn) Close() error {
 	if err := c.stream.Close(); err != nil {
 		return c.result("close", err)
 	}
 	c.cleanup.Stop()
-	timer := time.NewTimer(linger)
-	defer timer.Stop()
-	select {
-	case <-c.stream.Done():
-	case <-timer.C:
-		if c.stream.Status().TCP.Sent > 0 {
-			return c.result("close", explained{fmt.Sprintf("the peer has not confirmed the last bytes within %v: they stay on their way while this process runs", linger), []error{os.ErrDeadlineExceeded}})
+	ticker := time.NewTicker(lingerStep)
+	defer ticker.Stop()
+	for start := time.Now(); ; {
+		select {
+		case <-c.stream.Done():
+			return nil
+		case <-ticker.C:
+		}
+		if waited := time.Since(start); c.stream.Delivered() || waited > sharedLinger && c.stream.Status().TCP.Sent == 0 {
+			return nil
+		} else if waited > tcpLinger {
+			return c.result("close", explained{fmt.Sprintf("the peer has not confirmed the last bytes within %v: they stay on their way while this process runs", tcpLinger), []error{os.ErrDeadlineExceeded}})
 		}
 	}
-	return nil
 }
 
 // LocalAddr returns a *net.TCPAddr or an *Addr, according to the network.

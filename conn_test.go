@@ -178,12 +178,16 @@ func TestConcurrentWritesStayWhole(t *testing.T) {
 }
 
 // fillUp writes until a write blocks, and returns how much went.
-func fillUp(t *testing.T, c *xensock.Conn) int {
-	check(t, c.SetWriteDeadline(time.Now().Add(time.Duration(scaled(200, 2000))*time.Millisecond)))
-	n, err := c.Write(pattern(16 << 20))
-	expect(t, err, os.ErrDeadlineExceeded)
+func fillUp(t *testing.T, c *xensock.Conn) (total int) {
+	data := pattern(16 << 20)
+	for n := 1; n > 0 || total == 0; total += n {
+		check(t, c.SetWriteDeadline(time.Now().Add(time.Duration(scaled(100, 500))*time.Millisecond)))
+		var err error
+		n, err = c.Write(data[total:])
+		expect(t, err, os.ErrDeadlineExceeded)
+	}
 	check(t, c.SetWriteDeadline(time.Time{}))
-	return n
+	return total
 }
 
 func TestCloseWriteNeedsNoRoom(t *testing.T) {
@@ -192,7 +196,7 @@ func TestCloseWriteNeedsNoRoom(t *testing.T) {
 		n := fillUp(t, a)
 		check(t, a.CloseWrite(), a.CloseWrite())
 		expect(t, second(a.Write([]byte{1})), syscall.EPIPE)
-		if got, err := io.ReadAll(b); err != nil || n == 0 || !bytes.Equal(got, pattern(n)) {
+		if got, err := io.ReadAll(b); err != nil || !bytes.Equal(got, pattern(n)) {
 			t.Fatalf("read %d of %d bytes, and %v", len(got), n, err)
 		}
 		check(t, second(b.Write([]byte("still open"))), b.Close())

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/xensock/xensock"
 )
 
 func TestDataOutlivesItsWriter(t *testing.T) {
@@ -54,12 +56,13 @@ func TestAStoppedPeer(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		t.Parallel()
 		p := w.start(t, order{Role: echo})
-		c, closing := w.dial(t, p.address), w.dial(t, p.address)
-		check(t, ping(c, 1), ping(closing, 1))
+		c, little, much := w.dial(t, p.address), w.dial(t, p.address), w.dial(t, p.address)
+		check(t, ping(c, 1), ping(little, 1), ping(much, 1))
 		p.signal(syscall.SIGSTOP)
-		check(t, second(c.Write([]byte("late"))), second(closing.Write([]byte{1})))
+		check(t, second(c.Write([]byte("late"))), second(little.Write([]byte{1})), little.Close())
 		// Close returns, and owns up if exiting now could lose bytes.
-		if err := closing.Close(); w.TCPOnly {
+		fillUp(t, much)
+		if err := much.Close(); w.TCPOnly {
 			expect(t, err, os.ErrDeadlineExceeded, "not confirmed")
 		} else {
 			check(t, err)
@@ -68,6 +71,46 @@ func TestAStoppedPeer(t *testing.T) {
 		check(t, c.CloseWrite())
 		if got, err := io.ReadAll(c); err != nil || string(got) != "late" {
 			t.Errorf("%q, %v", got, err)
+		}
+	})
+}
+
+func TestDataOutlivesItsWriterForAStoppedReader(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		reader := w.start(t, order{Role: relay, MarkEnd: true})
+		c := w.dial(t, reader.address)
+		check(t, second(c.Read(make([]byte, 1))))
+		writer := w.start(t, order{Role: callWriteExit, Size: 5000, Callee: reader.address})
+		control := w.dial(t, writer.address)
+		check(t, second(control.Read(make([]byte, 1))))
+		reader.signal(syscall.SIGSTOP)
+		check(t, second(control.Write([]byte{1})))
+		expect(t, second(control.Read(make([]byte, 1))), syscall.ECONNRESET)
+		reader.signal(syscall.SIGCONT)
+		if got, err := io.ReadAll(c); err != nil || !bytes.Equal(got, append(pattern(5000), cleanEnd...)) {
+			t.Errorf("read %d bytes, and %v", len(got), err)
+		}
+	})
+}
+
+func TestAWriteFromReadInPlaceSeesTheEnd(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		p := w.start(t, order{Role: writeStay, Size: 1})
+		orphan := w.dial(t, p.address)
+		a, b := w.pair(t)
+		check(t, second(b.Write([]byte{1})))
+		for _, end := range []struct {
+			c     *xensock.Conn
+			cause func()
+			want  error
+		}{{a, func() { b.Close() }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
+			var err error
+			check(t, second(end.c.ReadInPlace(func([]byte) int {
+				time.AfterFunc(50*time.Millisecond, end.cause)
+				_, err = end.c.Write(pattern(16 << 20))
+				return 1
+			})))
+			expect(t, err, end.want)
 		}
 	})
 }

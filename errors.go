@@ -20,7 +20,9 @@ func (e explained) Error() string   { return e.text }
 func (e explained) Unwrap() []error { return e.causes }
 
 // Timeout is what net.OpError asks.
-func (e explained) Timeout() bool { return errors.Is(e, os.ErrDeadlineExceeded) }
+func (e explained) Timeout() bool {
+	return errors.Is(e, os.ErrDeadlineExceeded) || errors.Is(e, syscall.ETIMEDOUT)
+}
 
 // opError wraps an error of Dial, Listen or Accept, unless package net has.
 func opError(op, network string, addr net.Addr, err error) error {

@@ -27,17 +27,22 @@ type order struct {
 	Role    role
 	Size    int
 	OneCore bool
+	MarkEnd bool // a relay is one-way, and adds cleanEnd if it sees one
+	Callee  string
 	Address string // filled in where the process starts
 }
+
+const cleanEnd = "the end"
 
 type role int
 
 const (
-	echo      role = iota
-	relay          // joins each two callers
-	writeExit      // writes Size bytes, closes, and exits at once
-	writeStay      // writes Size bytes, and does no more
-	describe       // writes its Status
+	echo          role = iota
+	relay              // joins each two callers
+	writeExit          // writes Size bytes, closes, and exits at once
+	writeStay          // writes Size bytes, and does no more
+	describe           // writes its Status
+	callWriteExit      // dials Callee, and then does as writeExit to it, at its own caller's word
 )
 
 // A peer is that process: on this machine, or in the other guest.
@@ -144,7 +149,21 @@ func play(text string) {
 		case relay:
 			// The greeting lets the caller make its second connection the second.
 			must(c.Write([]byte{0}))
-			go join(c, must(l.Accept()))
+			if other := must(l.Accept()); !o.MarkEnd {
+				go join(c, other)
+			} else if _, err := io.Copy(c, other); err == nil {
+				must(io.WriteString(c, cleanEnd))
+				c.Close()
+			} else {
+				panic(err)
+			}
+		case callWriteExit:
+			kept = append(kept, c)
+			callee := must(o.World.tryDial(o.Callee))
+			must(c.Write([]byte{0}))
+			must(c.Read(make([]byte, 1)))
+			c = callee
+			fallthrough
 		case writeExit:
 			must(c.Write(pattern(o.Size)))
 			must(0, c.Close())

@@ -25,12 +25,13 @@ func cpuTime() time.Duration {
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }
 
-// Under Xen the default budget holds fewer, so the vm network is given fewer to hold.
+// crowd is smaller under Xen, where an emulated connection takes a quarter of a
+// second. Over TCP it is still more than the grant budget holds.
 func (w world) crowd() int {
-	if w.Network == "vm" && w.Backends[0] == grant.Xen {
-		return 100
+	if w.TCPOnly || w.Backends[0] != grant.Xen {
+		return 1000
 	}
-	return 1000
+	return map[string]int{"tcp": 240, "vm": 60}[w.Network]
 }
 
 func TestIdleConnections(t *testing.T) {
@@ -47,8 +48,8 @@ func TestIdleConnections(t *testing.T) {
 			go func() { woken <- second(c.Read(make([]byte, 1))) }()
 		}
 		// Xen's default budget is 1024 pages, and a connection takes 5.
-		if want := len(conns); !w.TCPOnly && shared < want && (w.Backends[0] != grant.Xen || shared < 150) {
-			t.Errorf("only %d are on shared memory", shared)
+		if overflows := len(conns) == 240; !w.TCPOnly && (shared < min(len(conns), 150) || (shared < len(conns)) != overflows) {
+			t.Errorf("%d of %d are on shared memory", shared, len(conns))
 		}
 		// This tells sleeping from spinning. The benchmark has the figure.
 		eventually(t, "the process sleeps", func() bool {
@@ -128,7 +129,7 @@ func (w world) churn(t *testing.T, cycles int, alsoTo string) {
 				all.Go(func() { _, _ = c.Write([]byte{1}); c.Close() })
 			}
 		})
-		quota, closing := int64(min(cycles/10, 200)), atomic.Bool{}
+		quota, closing := int64(min(1+cycles/10, 200)), atomic.Bool{}
 		for range 4 {
 			all.Go(func() {
 				for !closing.Load() {
@@ -168,7 +169,7 @@ func (w world) cycle(address string) error {
 
 func TestChurnLeavesNothing(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
-		cycles := scaled(25000, 200)
+		cycles := scaled(25000, 60)
 		w.listen(t)
 		address := w.start(t, order{Role: echo}).address
 		w.churn(t, cycles/20, address)

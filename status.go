@@ -25,7 +25,7 @@ type Status struct {
 
 	// PeerDomain is the peer's domain ID, or grant.NoDomain. It is the peer's own
 	// claim, and may be that of another host's guest, unless DomainProved is set:
-	// then Xen has vouched for the pages that the peer's bytes come in.
+	// then Xen has vouched for the pages that all of the peer's bytes came in.
 	PeerDomain   grant.DomainID
 	DomainProved bool
 
@@ -35,10 +35,7 @@ type Status struct {
 // Status reports the path and the bytes so far. It works after Close too.
 func (c *Conn) Status() Status {
 	l := c.stream.Status()
-	s := Status{Shared: l.Path == link.Shared, RingSize: l.RingSize, Why: l.Why, SharedBytes: Traffic(l.Shared), TCPBytes: Traffic(l.TCP)}
-	if s.Shared {
-		s.Backend = l.Via.Kind
-	}
+	s := Status{Shared: l.Path == link.Shared, Backend: l.Via.Kind, RingSize: l.RingSize, Why: l.Why, SharedBytes: Traffic(l.Shared), TCPBytes: Traffic(l.TCP)}
 	s.PeerDomain, s.DomainProved = c.stream.Peer()
 	return s
 }

@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -105,15 +106,23 @@ func (l *local) Offer(peer Identity, size int) (Pages, Ticket, error) {
 }
 
 func (l *local) Map(peer Identity, ticket Ticket, size int) (Pages, error) {
+	return l.MapContext(context.Background(), peer, ticket, size)
+}
+
+// MapContext lets a link give up on a process that does not hand its offer over.
+func (l *local) MapContext(ctx context.Context, peer Identity, ticket Ticket, size int) (Pages, error) {
 	if err := checkRequest(l.id, peer, size); err != nil {
 		return nil, err
 	}
 	if len(ticket) != 2*tokenSize {
 		return nil, fmt.Errorf("a local ticket has %d bytes, not %d", 2*tokenSize, len(ticket))
 	}
-	fd, err := fetchFD(l.ctx, token(ticket[:tokenSize]), token(ticket[tokenSize:]), size)
+	asking, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	fd, err := fetchFD(asking, token(ticket[:tokenSize]), token(ticket[tokenSize:]), size)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	defer unix.Close(fd)
 

@@ -45,6 +45,17 @@ func (l *Link) takeData(raw []byte) error {
 	return nil
 }
 
+// checkBacklog refuses new rings while much is unread. Each switch empties the
+// old ring into the inbox, so a peer could otherwise fill memory with them.
+func (l *Link) checkBacklog() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := len(l.inbox.frames); n > 2*max(window, l.cfg.RingSize) {
+		return fmt.Errorf("%d bytes from earlier paths are still unread", n)
+	}
+	return nil
+}
+
 // repay returns credit, in few frames.
 func (l *Link) repay(consumed int) {
 	b := &l.inbox

@@ -120,8 +120,19 @@ type Status struct {
 	Why         string
 	RingSize    int // of the sending ring; 0 unless Path is Shared
 	Shared, TCP Traffic
-	// Via is the peer's identity in the back end of the latest rings, if any.
-	Via grant.Identity
+	// Via is the peer's identity in the back end of the rings, if there are any.
+	// OnlyVia means that no byte can have come any other way.
+	Via     grant.Identity
+	OnlyVia bool
+}
+
+// noteRings comes before each change of Path. next is nil for TCP.
+func (s *Status) noteRings(next *rings) {
+	if next == nil {
+		s.Via, s.OnlyVia = grant.Identity{}, false
+	} else {
+		s.Via, s.OnlyVia = next.via, s.Path == Pending || s.OnlyVia && s.Via == next.via
+	}
 }
 
 func newLink(cfg *Config, name string, leads bool) *Link {

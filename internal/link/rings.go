@@ -2,12 +2,14 @@ package link
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/ringbuf"
@@ -151,7 +153,7 @@ func (l *Link) share(r *rings) (trouble, error) {
 		return l.blame(mine.Refusal, theirs.Refusal), err
 	}
 	var own verdict
-	if err := r.accept(theirs, l.peerDied); err != nil {
+	if err := r.accept(l.alive, theirs, l.peerDied); err != nil {
 		own = verdict{err.Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
 	other, err := exchange(l, frameVerdict, own)
@@ -163,7 +165,18 @@ func (l *Link) share(r *rings) (trouble, error) {
 	return l.blame(own.Refusal, other.Refusal), err
 }
 
-func (l *Link) peerDied(how error) { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, how)) }
+// lastWords is how long a Stream's channel has to bring what its dead peer had
+// sent: its end, or the marker that leads to its last ring.
+const lastWords = time.Second
+
+func (l *Link) peerDied(how error) {
+	cause := fmt.Errorf("%w: %w", ErrPeerLost, how)
+	if l.node != nil {
+		l.fail(cause)
+	} else {
+		time.AfterFunc(lastWords, func() { l.fail(cause) })
+	}
+}
 
 // allowGrowth needs the link's mutex.
 func (l *Link) allowGrowth() {
@@ -202,6 +215,9 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 			return offer{}, err
 		}
 	}
+	if err := l.checkBacklog(); err != nil {
+		return offer{}, err
+	}
 	if err := registerMembarrier(); err != nil {
 		return offer{}, err
 	}
@@ -230,12 +246,27 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 	}
 }
 
+// An asker is a back end whose Map waits for the peer's process.
+type asker interface {
+	MapContext(context.Context, grant.Identity, grant.Ticket, int) (grant.Pages, error)
+}
+
+func (r *rings) mapOffer(ctx context.Context, o offer) (grant.Pages, error) {
+	if a, ok := r.backend.(asker); ok {
+		return a.MapContext(ctx, r.via, o.Ticket, ringOffset+o.Size)
+	}
+	return r.backend.Map(r.via, o.Ticket, ringOffset+o.Size)
+}
+
 // accept maps the peer's offer, and checks that it is the very pages meant.
-func (r *rings) accept(o offer, gone func(error)) error {
+func (r *rings) accept(ctx context.Context, o offer, gone func(error)) error {
 	if err := ringbuf.CheckSize(o.Size); err != nil || o.Size < MinRingSize {
 		return fmt.Errorf("the peer offers a ring of %d bytes, which is no valid size", o.Size)
 	}
-	pages, err := r.backend.Map(r.via, o.Ticket, ringOffset+o.Size)
+	if len(o.Proof) != proofSize || bytes.HasPrefix(r.own.Bytes(), o.Proof) {
+		return errors.New("the peer's offer has no random value of its own")
+	}
+	pages, err := r.mapOffer(ctx, o)
 	if err != nil {
 		return fmt.Errorf("cannot map the peer's pages: %w", err)
 	}

@@ -73,4 +73,10 @@ func (s socket) Silence() time.Duration {
 	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond
 }
 
+// acknowledged reports whether the peer's kernel has all that was written.
+func (s socket) acknowledged() bool {
+	queued, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQ)
+	return err == nil && queued == 0
+}
+
 func (socket) Lag() time.Duration { return 0 }

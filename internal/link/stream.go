@@ -33,6 +33,7 @@ type Stream struct {
 		copier  bulk.Copier
 		scratch []byte // stands in for the ring, off shared memory
 		ended   sync.Once
+		endSent bool // under the link's mutex
 	}
 }
 
@@ -51,6 +52,7 @@ func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant
 	l.started, l.claimed = true, true
 	s := &Stream{link: l, self: cfg.Self, claim: claim}
 	s.in.hint, s.out.hint = l.hintReceiver, l.hintSender
+	context.AfterFunc(l.alive, l.hintSender)
 	l.attach(c)
 	go func() {
 		defer cfg.Release()
@@ -77,9 +79,9 @@ func (s *Stream) Status() Status { return s.link.Status() }
 
 // Peer returns the peer's domain ID, and whether Xen vouches for it.
 func (s *Stream) Peer() (domain grant.DomainID, proved bool) {
-	via := s.Status().Via
-	if domain, known := domainOf(s.self, via); known {
-		return domain, s.self.Kind == grant.Xen
+	status := s.Status()
+	if domain, known := domainOf(s.self, status.Via); known {
+		return domain, s.self.Kind == grant.Xen && status.OnlyVia
 	}
 	return s.claim, false
 }
@@ -109,7 +111,17 @@ func (s *Stream) sendEnd() {
 		s.link.mu.Lock()
 		defer s.link.mu.Unlock()
 		s.link.sendNumber(frameEnd, s.out.total)
+		s.out.endSent = true
 	})
+}
+
+// Delivered reports whether the stream's end, and all before it, has reached the
+// peer's machine, and no longer needs this process.
+func (s *Stream) Delivered() bool {
+	l := s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return s.out.endSent && l.wire.channel != nil && len(l.wire.output) == 0 && (l.channel == nil || l.channel.acknowledged())
 }
 
 // Close ends all reads and writes, and begins an orderly close. Done tells when

@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/ringbuf"
 )
 
 // streams returns what the two handshakes gave, the dialer's first.
@@ -98,5 +101,56 @@ func TestAFalseDomainGetsNoPages(t *testing.T) {
 	picky := StreamConfig{Config: Config{Backends: []grant.Backend{counter{honest, &offers}}}, Self: honest.Identity(), Domains: []grant.DomainID{7}}
 	if _, err := streams(t, liar, picky); !errors.Is(err, ErrNotShared) || !strings.Contains(err.Error(), "domain 1 is not among") || offers != 0 {
 		t.Errorf("%d offers, and %v", offers, err)
+	}
+}
+
+func TestAPeerCannotTalkItsWayOntoTCP(t *testing.T) {
+	for _, cfg := range []StreamConfig{{Config: Config{RequireShared: true}}, {Domains: []grant.DomainID{7}}} {
+		l := newLink(cfg.forLink(), "the peer", true)
+		if err := l.round(&frame{frameProposal, ringbuf.Record{Payload: encode(proposal{Want: wantTCP})}}); !errors.Is(err, ErrNotShared) {
+			t.Errorf("%+v: %v", cfg, err)
+		}
+	}
+}
+
+func TestADomainIsProvedOnlyForOnePath(t *testing.T) {
+	xen := StreamConfig{Self: grant.Identity{Kind: grant.Xen, Domain: 3}}
+	s := must(streams(t, xen, xen, local))
+	for i, want := range []bool{true, true, false, false} {
+		if domain, proved := s[0].Peer(); domain != 3 || proved != want {
+			t.Errorf("step %d: domain %d, proved: %v", i, domain, proved)
+		}
+		check(t, []func(context.Context) error{s[0].link.Upgrade, s[0].link.Withdraw}[i%2](bounded(t)))
+	}
+}
+
+func TestSwitchesDoNotFillMemory(t *testing.T) {
+	s, ctx := must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
+	sent := 0
+	for range 600 {
+		m := Outgoing{Body: noise[sent:][:min(30000, len(noise)-sent)]}
+		if err := s[0].link.TrySend(&m); err != nil && !errors.Is(err, ErrNotReady) {
+			t.Fatal(err)
+		}
+		sent += m.Sent
+		check(t, s[0].link.Upgrade(ctx))
+	}
+	got := make([]byte, sent)
+	if check(t, second(io.ReadFull(s[1], got))); sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
+		t.Errorf("%d bytes were taken with nobody reading, or came out wrong", sent)
+	}
+}
+
+func TestAnOfferThatIsNeverHandedOver(t *testing.T) {
+	backend := must(grant.OpenLocal())
+	defer backend.Close()
+	ticket := grant.Ticket(noise[:32])
+	silent := must(net.Listen("unix", fmt.Sprintf("@xensock-%x", ticket[:16])))
+	defer silent.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	r := rings{backend: backend, via: backend.Identity()}
+	if _, err := r.mapOffer(ctx, offer{Size: MinRingSize, Ticket: ticket}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Error(err)
 	}
 }

@@ -99,8 +99,31 @@ func (s *Stream) awaitRoom(err *error, try func() error) {
 		if *err = s.out.err(); *err == nil {
 			*err = try()
 		}
+		if *err != nil && errors.Is(*err, ErrNotReady) {
+			*err = s.link.obstacle()
+		}
 		return *err == nil || !errors.Is(*err, ErrNotReady)
 	})
+}
+
+// obstacle returns ErrNotReady, unless room will never come. It does not wait for
+// the link to be released, which may be waiting for this writer: one that was
+// called from ReadInPlace.
+func (l *Link) obstacle() error {
+	if l.port.Out.open.Load() == 1 && l.alive.Err() == nil {
+		return ErrNotReady
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.err != nil:
+		return l.err
+	case l.wire.mute:
+		return l.wrap(ErrClosed)
+	case l.alive.Err() != nil:
+		return l.wrap(context.Cause(l.alive))
+	}
+	return ErrNotReady
 }
 
 // reserve needs the gate.
@@ -113,10 +136,8 @@ func (s *Stream) reserve(size int) ([]byte, error) {
 func (l *Link) onChannel() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.out == TCP {
-		return nil
-	} else if l.err != nil {
-		return l.err
+	if l.out != TCP {
+		return ErrNotReady
 	}
-	return ErrNotReady
+	return nil
 }

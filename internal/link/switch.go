@@ -105,6 +105,10 @@ func (l *Link) round(first *frame) error {
 	case wantRings:
 		return l.upgrade(mine, theirs)
 	case wantTCP:
+		// Rings may be withdrawn, but not done without, nor where they admit the peer.
+		if l.cfg.admit != nil || l.cfg.RequireShared && l.Status().Path == Pending {
+			return fmt.Errorf("%w: the peer asks for TCP", ErrNotShared)
+		}
 		return l.move(TCP, nil, "the rings were withdrawn")
 	case wantClose:
 		if err := l.move(Closed, nil, ""); err != nil {
@@ -175,13 +179,13 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 			l.allowGrowth()
 		}
 		l.port.Out.open.Store(1)
-		l.status.Via = next.via
 	}
 	// Nothing follows the last marker, so neither end closes a socket with unread
 	// bytes in it, which would reset the connection under the other.
 	l.wire.mute = to == Closed
 	l.out = to
 	if to != Closed {
+		l.status.noteRings(next)
 		l.status.Path, l.status.Why, l.status.RingSize = to, why, w.Size()
 	}
 	l.hintSender()

@@ -65,6 +65,10 @@ func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, h
 	w := &l.wire
 	if w.channel == nil || w.mute {
 		return false
+	} else if len(w.output) > window {
+		// Data waits for the output to empty, so these are answers.
+		l.fail(fmt.Errorf("%w: it asks for answers, and does not read them", ErrProtocol))
+		return false
 	}
 	w.parts = [3][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
 	idle, written := len(w.output) == 0, 0
