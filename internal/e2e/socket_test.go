@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -79,10 +78,12 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 	world := []string{"-network", network, "-backend", fmt.Sprint(uint8(kind))}
 	world = append(world, "-peer", background(t, vm2, append([]string{tests, "-serve", address}, world...)...)())
 	passes := func(t *testing.T, least int, args ...string) {
-		out, err := vm1.Output(t.Context(), append(append(args, "-test.v", "-test.timeout=20m", "-test.parallel=1"), world...)...)
-		passed := regexp.MustCompile(`(?m)^--- PASS: .*$`).FindAllString(out, -1)
-		if t.Log(strings.Join(passed, "\n")); err != nil || len(passed) < least {
-			t.Fatalf("%v\n%s", err, out)
+		var out strings.Builder
+		both := io.MultiWriter(&out, t.Output())
+		args = append(append(args, "-test.v", "-test.timeout=15m", "-test.parallel=1"), world...)
+		err := vm1.Run(t.Context(), vmtest.Cmd{Args: args, Stdout: both, Stderr: both})
+		if passed := strings.Count(out.String(), "\n--- PASS: "); err != nil || passed < least {
+			t.Fatalf("%d tests passed: %v", passed, err)
 		}
 	}
 
