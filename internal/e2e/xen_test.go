@@ -138,4 +138,5 @@ func TestTwoXenHosts(t *testing.T) {
 	if r := j.reports()[[2]int{0, 2}]; r.domains != "1,1" || !strings.Contains(r.why, "another host") || strings.Contains(j.output(), "using TCP") {
 		j.fatalf("want equal domain IDs, the reason, and no warning")
 	}
+	checkMessages(t, c.launcher, c.dir, "--mca btl default --host vm1,vm3,vm2", viaTCP, viaXen)
 }
