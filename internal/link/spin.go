@@ -11,7 +11,8 @@ import (
 const (
 	// A spin lasts about as long as it takes to wake a peer that has gone to
 	// sleep. Were it shorter, two ends that once slept would never stop.
-	minSpin, maxSpin = 80 * time.Microsecond, 2 * time.Millisecond
+	// Only emulated guests come near the upper bound.
+	minSpin, maxSpin = 80 * time.Microsecond, 8 * time.Millisecond
 	// spinPerWake is that time, in units of what the waker's system call costs.
 	spinPerWake = 16
 
@@ -31,12 +32,18 @@ const (
 	maxFailures = 10
 )
 
-// cheapestWake is the shortest time that this process has taken to wake a peer.
-var cheapestWake atomic.Int64
+// usualWake tracks the median time that this process takes to wake a peer. A mean
+// would follow the times that it was preempted, and the least is far from usual.
+var usualWake atomic.Int64
 
 func noteWake(took time.Duration) {
-	if least := cheapestWake.Load(); least == 0 || int64(took) < least {
-		cheapestWake.Store(int64(took))
+	switch usual := usualWake.Load(); {
+	case usual == 0:
+		usualWake.Store(int64(min(took, maxSpin/spinPerWake)))
+	case int64(took) > usual:
+		usualWake.Store(usual + usual/8 + 1)
+	default:
+		usualWake.Store(usual - usual/8)
 	}
 }
 
@@ -96,7 +103,7 @@ func (s *Spinner) poll(ready func() bool) bool {
 			start = time.Now()
 			shy = start.Before(s.shyUntil)
 		}
-		limit := min(max(minSpin, s.least, spinPerWake*time.Duration(cheapestWake.Load())), maxSpin)
+		limit := min(max(minSpin, s.least, spinPerWake*time.Duration(usualWake.Load())), maxSpin)
 		spent := time.Since(start)
 		if spent > limit {
 			return false
