@@ -16,6 +16,9 @@ const (
 	// maxStrangers is how many callers beyond the job's size may have yet to
 	// prove themselves. One more drops the oldest.
 	maxStrangers = 128
+	// maxAnswers is how many ranks are sent the cards at once. Each takes a copy of
+	// its own, which for thousands of ranks is megabytes.
+	maxAnswers = 32
 	// newsInterval is how soon the waiting ranks hear who is still missing.
 	newsInterval = 100 * time.Millisecond
 )
@@ -27,6 +30,7 @@ type server struct {
 	// last answers may take no longer.
 	open, lasts context.Context
 	end         context.CancelFunc
+	answering   chan struct{}
 
 	mu        sync.Mutex
 	cards     [][]byte
@@ -52,7 +56,7 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 		}
 		return [][]byte{m.Card}, nil
 	}
-	s := &server{Meeting: m, cards: make([][]byte, m.Size), present: 1}
+	s := &server{Meeting: m, cards: make([][]byte, m.Size), present: 1, answering: make(chan struct{}, maxAnswers)}
 	s.cards[0] = m.Card
 	s.open, s.end = context.WithCancel(ctx)
 	defer s.end()
@@ -148,7 +152,9 @@ func (s *server) answer(conn net.Conn) {
 		}
 	}
 	if cards := s.leave(r.Rank); cards != nil {
+		s.answering <- struct{}{}
 		_ = c.send(answer{Cards: cards})
+		<-s.answering
 	} else {
 		_ = c.send(answer{Refusal: "it has given up: " + s.failure()})
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -115,6 +116,48 @@ func TestMeetingOutlastsWrongCallers(t *testing.T) {
 	start(t, ctx, part(2, 3), nil, addr)()
 	zero()
 	one()
+}
+
+// A slowListener's connections dawdle over long writes, and count them.
+type slowListener struct {
+	net.Listener
+	writing, excess atomic.Int32
+}
+
+type slowConn struct {
+	net.Conn
+	of *slowListener
+}
+
+func (l *slowListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return slowConn{conn, l}, err
+}
+
+func (c slowConn) Write(p []byte) (int, error) {
+	if len(p) > 500 {
+		defer c.of.writing.Add(-1)
+		if c.of.writing.Add(1) > maxAnswers {
+			c.of.excess.Add(1)
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return c.Conn.Write(p)
+}
+
+func TestRankZeroHoldsFewCopiesOfTheCards(t *testing.T) {
+	const size = 3 * maxAnswers
+	listener, ctx := &slowListener{Listener: listen(t, "127.0.0.1:0")}, within(t, long)
+	results := []func(...string){start(t, ctx, part(0, size), listener)}
+	for rank := 1; rank < size; rank++ {
+		results = append(results, start(t, ctx, part(rank, size), nil, listener.Addr().String()))
+	}
+	for _, result := range results {
+		result()
+	}
+	if n := listener.excess.Load(); n > 0 {
+		t.Errorf("%d answers were beyond the limit", n)
+	}
 }
 
 func TestAllHearWhoIsMissing(t *testing.T) {
