@@ -51,18 +51,21 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rank{rank: job.Rank, report: o.report}
+	r := &Rank{rank: job.Rank, report: o.report, closed: make(chan struct{})}
 	// The rank reports by itself, and flags are for Open MPI.
 	o.report, o.flags = false, flagSend
-	called := make(chan struct{}, 1)
+	joined := make(chan struct{})
+	defer close(joined)
 	r.component, err = open(modex.Process{Rank: uint32(job.Rank)}, o.Settings, cmp.Or[io.Writer](cfg.Log, os.Stderr), func(c *link.Config) {
-		c.Spin, c.Listeners = true, ringAfterCalls(c.Listeners, called)
+		// A peer that calls is served, although the program may never name it.
+		c.Spin, c.Arrived = true, func(l *link.Link) {
+			if <-joined; r.courier != nil {
+				r.courier.Add(int(l.Peer().Process.Rank))
+			}
+		}
 	})
 	if err != nil {
 		return nil, err
-	}
-	if r.stopPolling, err = r.component.node.WaitInGo(); err != nil {
-		return nil, errors.Join(err, r.component.Close(ctx))
 	}
 	cards, err := o.meet(ctx, job, cfg.Listener, r.card(o))
 	if err == nil {
@@ -70,7 +73,6 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 	}
 	if err != nil {
 		_ = r.component.Close(ctx)
-		r.stopPolling()
 		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.self.Name(), err)
 	}
 	r.courier = courier.New(courier.Config{
@@ -82,7 +84,6 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 			r.courier.Add(rank)
 		}
 	}
-	r.answer(called)
 	return r, nil
 }
 

@@ -198,3 +198,12 @@ func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
 		}
 	}
 }
+
+// Their ranks cannot tell two such jobs apart, so the second must not begin to meet.
+func TestAJobWithoutANameHasOnePort(t *testing.T) {
+	first := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer first.Close()
+	ports := fmt.Sprint("port_range=8;port_min=", first.Addr().(*net.TCPAddr).Port-7)
+	_, err := Join(within(t, time.Second), Config{MCA: mca(ports), Size: 2, Rendezvous: "127.0.0.1"})
+	expect(t, err, nil, "free for the rendezvous", "name another")
+}

@@ -3,7 +3,7 @@ package btl
 import (
 	"context"
 	"fmt"
-	"sync"
+	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/courier"
 	"github.com/xensock/xensock/internal/link"
@@ -21,9 +21,9 @@ type Rank struct {
 	courier   *courier.Courier
 	report    bool
 
-	stopAnswering, stopPolling func()
-	closing                    sync.Once
-	closeErr                   error
+	closing  atomic.Bool
+	closed   chan struct{}
+	closeErr error
 }
 
 // A Tag is the sender's label on a message. Nothing is matched by it.
@@ -68,7 +68,7 @@ func (r *Rank) Rank() int { return r.rank }
 func (r *Rank) Size() int { return len(r.members) }
 
 // Send sends a message of any length. Those to one peer arrive once each, in
-// order. Above eager_limit, or when the peer has 1 MiB of messages waiting, Send
+// order. Above eager_limit, or when the peer has 768 KiB to 1 MiB waiting, Send
 // waits for the peer to receive. If it returns an error, the message does not arrive.
 func (r *Rank) Send(ctx context.Context, to int, tag Tag, data []byte) error {
 	return r.courier.Send(ctx, to, uint32(tag), data)
@@ -131,17 +131,26 @@ func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byt
 
 // Close delivers what was sent or started, ends all other calls with ErrClosed,
 // and gives all pages back. If ctx ends first, the remaining links are cut. The
-// error names the peers that may not have got all that was sent to them.
+// error names the peers that may not have got all that was sent to them. A later
+// Close only waits for the first one's result.
 func (r *Rank) Close(ctx context.Context) error {
-	r.closing.Do(func() {
+	if !r.closing.Swap(true) {
 		r.closeErr = r.courier.Close(ctx)
-		r.stopAnswering()
 		// The courier has reported on the links that matter.
 		_ = r.component.Close(ctx)
-		r.stopPolling()
 		if r.report {
 			r.component.report(r.Peers())
 		}
-	})
-	return r.closeErr
+		close(r.closed)
+	}
+	select {
+	case <-r.closed:
+	case <-ctx.Done():
+	}
+	select {
+	case <-r.closed:
+		return r.closeErr
+	default:
+		return ctx.Err()
+	}
 }

@@ -91,6 +91,10 @@ func (s Settings) meetingPorts(job string) (ports []uint16) {
 	if s.portMin != 0 {
 		lowest, highest = s.portMin, s.lastPort()
 	}
+	// The ranks of two nameless jobs could not tell which rank 0 is theirs.
+	if job == "" {
+		lowest = highest
+	}
 	for port := highest; port >= lowest && len(ports) < meetingPorts; port-- {
 		ports = append(ports, uint16(port))
 	}

@@ -64,6 +64,7 @@ type peer struct {
 	taken   int  // frames that callers have read since then
 	parked  bool // the server waits for reading to end
 	kick    chan struct{}
+	recall  link.Recall
 }
 
 func (c *Courier) newPeer(rank int) *peer {
@@ -124,6 +125,10 @@ func (p *peer) close(ctx context.Context) (err error) {
 	defer c.mu.Unlock()
 	for len(p.accesses) > 0 {
 		c.cancel(p.accesses[0], ErrClosed)
+	}
+	if p.reading {
+		// It may be a caller, whose operation has just ended without a frame.
+		p.recall.Interrupt(p.link)
 	}
 	if p.sent {
 		// Without a bye, two ranks that close would wait for each other to receive.

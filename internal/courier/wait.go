@@ -80,7 +80,7 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 	if wait {
 		p.reading = true
 		p.c.mu.Unlock()
-		m, err = p.link.Recv(ctx)
+		m, err = p.recall.Recv(ctx, p.link)
 		p.c.mu.Lock()
 		if p.reading = false; p.parked {
 			p.parked = false

@@ -8,12 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WaitInGo has the node's channels wait in Go's own poller, for a program that
-// sleeps in Send and Recv and never calls Poll. The node's poller waits in a
-// system call, which with GOMAXPROCS=1 stops all goroutines for up to 10 ms.
-// Call stop after Close.
-func (n *Node) WaitInGo() (stop func(), err error) {
-	p := n.poller
+// waitInGo has the channels wait in Go's own poller. Otherwise p waits in a system
+// call, which with GOMAXPROCS=1 stops all goroutines for up to 10 ms.
+func (p *poller) waitInGo() (stop func(), err error) {
 	fd, err := unix.FcntlInt(uintptr(p.epoll), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("dup: %w", err)

@@ -31,8 +31,11 @@ type Config struct {
 	PeerTimeout time.Duration
 	// RequireShared makes a link fail where it would fall back to TCP.
 	RequireShared bool
-	// Spin makes Send and Recv poll briefly before they sleep.
+	// Spin is for a program that waits in Send and Recv, and never calls Poll. They
+	// then poll briefly before they sleep.
 	Spin bool
+	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
+	Arrived func(*Link)
 	// Warn is told when trouble at this end puts a link on TCP.
 	Warn func(line string)
 
@@ -53,6 +56,8 @@ type Node struct {
 	cfg     Config
 	signals *Signals
 	poller  *poller
+	// leaveGo undoes the poller's waitInGo.
+	leaveGo func()
 
 	// meeting lasts while the node takes new links.
 	meeting     context.Context
@@ -70,7 +75,13 @@ func NewNode(cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{cfg: cfg, signals: new(Signals), poller: p, links: map[modex.Process]*Link{}}
+	n := &Node{cfg: cfg, signals: new(Signals), poller: p, leaveGo: func() {}, links: map[modex.Process]*Link{}}
+	if cfg.Spin {
+		if n.leaveGo, err = p.waitInGo(); err != nil {
+			p.close()
+			return nil, err
+		}
+	}
 	n.meeting, n.stopMeeting = context.WithCancel(context.Background())
 	for _, listener := range cfg.Listeners {
 		n.acceptors.Go(func() { n.accept(listener) })
@@ -123,6 +134,10 @@ func (n *Node) Arrival() *Link {
 }
 
 func (n *Node) announce(l *Link) {
+	if n.cfg.Arrived != nil {
+		go n.cfg.Arrived(l)
+		return
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.arrivals = append(n.arrivals, l)
@@ -147,6 +162,7 @@ func (n *Node) Close(ctx context.Context) error {
 		closing.Go(func() { errs[i] = l.Close(ctx) })
 	}
 	closing.Wait()
+	n.leaveGo()
 	n.poller.close()
 	return errors.Join(errs...)
 }
