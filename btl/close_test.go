@@ -23,7 +23,7 @@ func startClosing(t *testing.T, a *Rank) <-chan error {
 }
 
 func TestCloseEndsAReceiveWhileItStillDelivers(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
+	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		a, b := pair(t, settings)
 		ctx, received := within(t, 10*time.Second), make(chan error)
 		go func() { received <- recvAll(ctx, a, 1, 1, 1, 1) }()
@@ -33,6 +33,7 @@ func TestCloseEndsAReceiveWhileItStillDelivers(t *testing.T) {
 		closed := startClosing(t, a)
 		expect(t, <-received, ErrClosed, "this rank")
 		check(t, ctx.Err(), recvAll(ctx, b, 0, 1<<20), <-closed)
+		expectPath(t, a, 1, path)
 	})
 }
 
@@ -66,7 +67,7 @@ func untilClosed(ctx context.Context, call func(ctx context.Context, n int, buf 
 // Rank 1 closes amid sends, receives, puts and gets in both directions.
 func TestCloseRacesEverything(t *testing.T) {
 	size := func(n int) int { return []int{8, 0, 30000, 300000, 9000, 40000, 100}[n%7] }
-	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
+	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		for round := range 6 {
 			ranks, ctx := joinAll(t, configs(settings, settings)...), bounded(t)
 			check(t, talk(ctx, ranks[0], ranks[1], 1))
@@ -113,6 +114,7 @@ func TestCloseRacesEverything(t *testing.T) {
 			if received[0] != sent[1] || received[1] > sent[0] {
 				t.Fatalf("the ranks sent %v, and received %v", sent, received)
 			}
+			expectPath(t, ranks[0], 1, path)
 		}
 	})
 }

@@ -53,7 +53,8 @@ func (e *PeerError) Unwrap() error { return e.Err }
 var (
 	// ErrClosed means that this rank was closed or, in a PeerError, the peer.
 	ErrClosed = link.ErrClosed
-	// ErrUnreachable, in a PeerError, means that there never was a way to the peer.
+	// ErrUnreachable, in a PeerError, means that the two never connected: there is
+	// no way to the peer, or it had ended already.
 	ErrUnreachable = link.ErrUnreachable
 	// ErrKey means that the target of a put or get has no buffer with that key.
 	ErrKey = courier.ErrKey

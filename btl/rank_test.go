@@ -91,7 +91,7 @@ func heap() int64 {
 }
 
 func TestMemoryIsBoundedUnderASlowReceiver(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
+	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		for _, size := range []int{0, 30000, 8 << 20} {
 			a, b := pair(t, settings)
 			ctx := bounded(t)
@@ -109,13 +109,14 @@ func TestMemoryIsBoundedUnderASlowReceiver(t *testing.T) {
 				t.Errorf("messages of %d bytes: the heap grew by %d", size, grown)
 			}
 			check(t, recvAll(ctx, b, 0, sizes[:2]...))
+			expectPath(t, a, 1, path)
 		}
 	})
 }
 
 // Each end cancels at random moments, and scribbles on its buffer afterwards.
 func TestCancellingLosesNothing(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
+	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		a, b := pair(t, settings)
 		sizes := slices.Repeat([]int{5, 1 << 20, 30000, 200000}, 8)
 		ctx := bounded(t)
@@ -148,6 +149,7 @@ func TestCancellingLosesNothing(t *testing.T) {
 			return err
 		})))
 		check(t, talk(ctx, a, b, 1))
+		expectPath(t, a, 1, path)
 	})
 }
 
@@ -242,7 +244,7 @@ func TestDeregisteringUnderAPut(t *testing.T) {
 }
 
 func TestCloseDeliversWhatWasSent(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, settings string, _ Path) {
+	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		a, b := pair(t, settings)
 		ctx, sizes := bounded(t), []int{1, 1 << 20, 30000, 0}
 		for i, size := range sizes {
@@ -258,6 +260,7 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 		expect(t, recvAll(ctx, b, Any, 1), ErrClosed, "no peer is left")
 		expect(t, b.Send(ctx, 0, 0, nil), ErrClosed, "rank 0 on ")
 		expect(t, a.Send(ctx, 1, 0, nil), ErrClosed, "this rank")
+		expectPath(t, a, 1, path)
 	})
 }
 
