@@ -2,6 +2,9 @@ package link
 
 import "time"
 
+// maxParts is the most that one Write is given: a frame's header, head and body.
+const maxParts = 3
+
 // A Channel is a link's control channel: a reliable stream that ends when the
 // peer dies. No method waits; Read and Write return 0 instead. The link calls
 // them with its mutex held.

@@ -6,12 +6,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-// absence is how long a parkedChannel goes unread after a waiter has left it.
-const absence = 2 * time.Millisecond
+// A parkedChannel goes unread for up to twice absence after a waiter has left it.
+// A timer that is nearer makes each sleep dearer in a virtual machine.
+const absence = 8 * time.Millisecond
 
 // A parkedChannel is a socket that waits in Go's own poller. A sleeping reader or
 // writer serves it itself, as a hand-off from another goroutine would wake a
@@ -36,7 +35,7 @@ type parkedChannel struct {
 	wanted   bool // someone is in Wait, behind the deputy
 	parked   bool // the waiter is in Go's poller, or on its way there
 	kicked   bool // and was sent a deadline
-	left     time.Time
+	visited  bool // since the timer was set
 	timer    *time.Timer
 	timing   bool
 }
@@ -64,12 +63,6 @@ func (c *parkedChannel) Read(p []byte) (int, error) {
 	n, err := c.socket.Read(p)
 	c.drained.Store(n == 0)
 	return n, err
-}
-
-// Write allocates nothing, unlike the socket's. It may raise SIGPIPE, which a Go
-// program ignores.
-func (c *parkedChannel) Write(parts [][]byte) (int, error) {
-	return unlessBlocked(unix.Writev(int(c.socket), parts))
 }
 
 func (c *parkedChannel) Watch(ready func(), writable bool) error {
@@ -136,7 +129,7 @@ func (c *parkedChannel) serveAsDeputy(uintptr) (done bool) {
 }
 
 func (c *parkedChannel) vacate() {
-	c.server, c.left = byNobody, time.Now()
+	c.server, c.visited = byNobody, c.timing
 	if c.timing || c.ready == nil {
 		return
 	}
@@ -150,7 +143,8 @@ func (c *parkedChannel) vacate() {
 func (c *parkedChannel) lookIn() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.timing = c.server == byNobody && time.Since(c.left) < absence; c.timing {
+	if c.timing = c.server == byNobody && c.visited; c.timing {
+		c.visited = false
 		c.timer.Reset(absence)
 	} else {
 		c.deputize()

@@ -91,6 +91,10 @@ func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 			defer context.AfterFunc(ctx, bell.Interrupt)()
 		}
 		bell.Wait()
+		select {
+		case <-own: // the caller is about to look
+		default:
+		}
 		return ctx.Err()
 	}
 	select {

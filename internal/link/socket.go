@@ -3,7 +3,6 @@ package link
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"syscall"
@@ -37,25 +36,6 @@ func socketOf(conn net.Conn) (socket, syscall.RawConn, error) {
 		return 0, nil, fmt.Errorf("setsockopt: %w", err)
 	}
 	return socket(fd), raw, nil
-}
-
-func (s socket) Read(p []byte) (int, error) {
-	n, err := unix.Read(int(s), p)
-	if n == 0 && err == nil {
-		return 0, io.EOF
-	}
-	return unlessBlocked(n, err)
-}
-
-func (s socket) Write(parts [][]byte) (int, error) {
-	return unlessBlocked(unix.SendmsgBuffers(int(s), parts, nil, nil, unix.MSG_NOSIGNAL))
-}
-
-func unlessBlocked(n int, err error) (int, error) {
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-		return 0, nil
-	}
-	return max(n, 0), err
 }
 
 // Silence counts the kernel's acknowledgements as signs of life, so a process

@@ -28,7 +28,7 @@ type wire struct {
 
 	// Room for the arguments of a write, so that they are not allocated.
 	header [frameHeader]byte
-	parts  [3][]byte
+	parts  [maxParts][]byte
 }
 
 // attach gives a claimed link its channel.
@@ -70,7 +70,7 @@ func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, h
 		l.fail(fmt.Errorf("%w: it asks for answers, and does not read them", ErrProtocol))
 		return false
 	}
-	w.parts = [3][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
+	w.parts = [maxParts][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
 	idle, written := len(w.output) == 0, 0
 	if idle {
 		written = w.write(w.parts[:])

@@ -43,7 +43,7 @@ func (f *floor) time() float64 {
 	if f == nil {
 		return 0
 	}
-	f.bounce(10)
+	f.bounce(300) // a core that has slept is slow at first
 	return f.bounce(1000)
 }
 
