@@ -17,6 +17,9 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/granthook"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/vmnet"
 )
 
 // offers returns the count of claims in a region's header. Only a world over a
@@ -25,9 +28,9 @@ func (w world) offers() uint64 {
 	if w.Region == "" {
 		return 0
 	}
-	file, word := must(os.Open(w.Region)), make([]byte, 8)
+	file, word := Must(os.Open(w.Region)), make([]byte, 8)
 	defer file.Close()
-	must(file.ReadAt(word, 64))
+	Must(file.ReadAt(word, 64))
 	return binary.LittleEndian.Uint64(word)
 }
 
@@ -38,7 +41,7 @@ func (w world) refused(t *testing.T, address string, cause error, words ...strin
 	if w.Network == "vm" {
 		allowed += 2 // the listener renews its own page after this call, and perhaps after the last
 	}
-	if expect(t, second(w.tryDial(address)), cause, words...); w.offers() > allowed {
+	if expect(t, Second(w.tryDial(address)), cause, words...); w.offers() > allowed {
 		t.Error("pages were offered")
 	}
 }
@@ -56,7 +59,7 @@ func TestKeys(t *testing.T) {
 		right := w.with(withKey("right"))
 		keyed, open := right.start(t, order{Role: echo}), w.start(t, order{Role: echo})
 		before := w.offers()
-		check(t, ping(right.dial(t, keyed.address), 10))
+		Check(t, ping(right.dial(t, keyed.address), 10))
 		if w.Region != "" && w.offers() == before {
 			t.Error("offers are not counted")
 		}
@@ -70,7 +73,7 @@ func TestKeys(t *testing.T) {
 func (w world) domains(t *testing.T) (own, other grant.DomainID) {
 	c := w.dial(t, w.start(t, order{Role: describe}).address)
 	var there xensock.Status
-	check(t, json.NewDecoder(c).Decode(&there))
+	Check(t, json.NewDecoder(c).Decode(&there))
 	here := c.Status()
 	if proved := w.Backends[0] == grant.Xen; here.DomainProved != proved || there.DomainProved != proved || (here.PeerDomain != there.PeerDomain) != inGuest() {
 		t.Fatalf("here: %v\nthere: %v", here, there)
@@ -82,18 +85,18 @@ func TestDomains(t *testing.T) {
 	onSharedMemory(t, func(t *testing.T, w world) {
 		own, other := w.domains(t)
 		if w.Backends[0] == grant.Local {
-			expect(t, second(w.with(withDomains(1)).listenAt(w.anyPort())), nil, "a region or Xen")
+			expect(t, Second(w.with(withDomains(1)).listenAt(w.anyPort())), nil, "a region or Xen")
 			return
 		}
 		picky, hostile := w.with(withDomains(99, own)).start(t, order{Role: echo}), w.with(withDomains(99)).start(t, order{Role: echo})
 		c := w.with(withDomains(other)).dial(t, picky.address)
-		check(t, ping(c, 10), w.checkPath(c))
+		Check(t, ping(c, 10), w.checkPath(c))
 		w.refused(t, hostile.address, xensock.ErrRefused, "by the listener", "not among those allowed")
 		w.with(withDomains(99)).refused(t, picky.address, xensock.ErrRefused, "by this end", "not among those allowed")
 		if w.Network == "tcp" {
 			newWorld("tcp", 0, "").refused(t, picky.address, xensock.ErrRefused, "this one has none")
 			// Another region's first guest has the same ID, and is on "another host".
-			elsewhere := newWorld("tcp", grant.Region, regionFile(t, 1<<20))
+			elsewhere := newWorld("tcp", grant.Region, RegionFile(t, 1<<20))
 			elsewhere.refused(t, w.with(withDomains(1)).start(t, order{Role: echo}).address, xensock.ErrNotShared)
 		}
 	})
@@ -113,17 +116,17 @@ func TestRequireShared(t *testing.T) {
 func TestDiallingPlainServers(t *testing.T) {
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
-	expect(t, second(xensock.Dial("tcp", web.Listener.Addr().String())), xensock.ErrNotXensock, "plain TCP server")
+	expect(t, Second(xensock.Dial("tcp", web.Listener.Addr().String())), xensock.ErrNotXensock, "plain TCP server")
 	for name, serve := range map[string]func(net.Conn){
 		"a banner":  func(c net.Conn) { _, _ = io.WriteString(c, "+OK"); _, _ = io.Copy(io.Discard, c) },
 		"an echo":   func(c net.Conn) { _, _ = io.Copy(c, c) },
 		"a hang-up": func(net.Conn) {},
 		"silence":   func(c net.Conn) { _, _ = io.Copy(io.Discard, c) },
 	} {
-		l := must(net.Listen("tcp", "127.0.0.1:0"))
+		l := Must(net.Listen("tcp", "127.0.0.1:0"))
 		go func() {
 			defer l.Close()
-			c := must(l.Accept())
+			c := Must(l.Accept())
 			defer c.Close()
 			serve(c)
 		}()
@@ -139,12 +142,12 @@ func TestDiallingPlainServers(t *testing.T) {
 }
 
 func TestDialEndsWithItsContext(t *testing.T) {
-	silent := must(net.Listen("tcp", "127.0.0.1:0"))
+	silent := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer silent.Close()
 	d := xensock.Dialer{Config: xensock.Config{HandshakeTimeout: hang}}
 	ctx, cancel := context.WithCancel(t.Context())
 	time.AfterFunc(100*time.Millisecond, cancel)
-	expect(t, second(d.DialContext(ctx, "tcp", silent.Addr().String())), context.Canceled)
+	expect(t, Second(d.DialContext(ctx, "tcp", silent.Addr().String())), context.Canceled)
 	d.Net.Timeout = 100 * time.Millisecond
 	if _, err := d.Dial("tcp", silent.Addr().String()); !os.IsTimeout(err) {
 		t.Errorf("with a Timeout: %v", err)
@@ -154,19 +157,19 @@ func TestDialEndsWithItsContext(t *testing.T) {
 func TestStrangersHoldNothingUp(t *testing.T) {
 	w := newWorld("tcp", grant.Kind(*backend), "")
 	if !inGuest() {
-		w = newWorld("tcp", grant.Region, regionFile(t, 1<<20))
+		w = newWorld("tcp", grant.Region, RegionFile(t, 1<<20))
 	}
 	w.HandshakeTimeout = time.Duration(scaled(5, 15)) * time.Second
 	address := w.start(t, order{Role: echo}).address
 	call := func(words string) net.Conn {
-		c := must(net.Dial("tcp", address))
+		c := Must(net.Dial("tcp", address))
 		t.Cleanup(func() { c.Close() })
-		check(t, second(io.WriteString(c, words)))
+		Check(t, Second(io.WriteString(c, words)))
 		return c
 	}
 	hungUp := func(c net.Conn, within time.Duration) bool {
-		check(t, c.SetReadDeadline(time.Now().Add(within)))
-		return !errors.Is(second(io.Copy(io.Discard, c)), os.ErrDeadlineExceeded)
+		Check(t, c.SetReadDeadline(time.Now().Add(within)))
+		return !errors.Is(Second(io.Copy(io.Discard, c)), os.ErrDeadlineExceeded)
 	}
 	const hello = `{"oldest":1,"newest":1,"socket":"dialer"}`
 	framed := func(body string) string { return "xensock\n\x00" + string(rune(len(body))) + body }
@@ -183,23 +186,42 @@ func TestStrangersHoldNothingUp(t *testing.T) {
 	if w.offers() != 0 {
 		t.Error("pages were offered")
 	}
-	check(t, ping(w.dial(t, address), 10))
+	Check(t, ping(w.dial(t, address), 10))
 	if hungUp(last, time.Millisecond) || !hungUp(last, hang) {
 		t.Error("want the good caller served while the last stranger stalls, and that one refused later")
 	}
 }
 
+func TestStalledCallersWithNoNetwork(t *testing.T) {
+	w := newWorld("vm", grant.Region, RegionFile(t, 1<<20))
+	w.HandshakeTimeout = 10 * time.Second
+	l, backend := w.listen(t), Must(grant.OpenRegion(w.Region))
+	defer backend.Close()
+	go echoAll(l)
+	addr := l.Addr().(*xensock.Addr)
+	// They take every slot.
+	var last *vmnet.Call
+	for range granthook.Slots {
+		last = Must(vmnet.Dial(t.Context(), backend, addr.Domain, addr.Port))
+		defer last.Close()
+	}
+	Check(t, ping(w.dial(t, addr.String()), 10), last.SetDeadline(time.Now().Add(100*time.Millisecond)))
+	if _, err := last.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("want the good caller served while the last one stalls, got %v", err)
+	}
+}
+
 func TestBacklog(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
-		l := must((&xensock.ListenConfig{Config: w.Config, Backlog: 2}).Listen(t.Context(), w.Network, w.anyPort()))
+		l := Must((&xensock.ListenConfig{Config: w.Config, Backlog: 2}).Listen(t.Context(), w.Network, w.anyPort()))
 		defer l.Close()
 		address := l.Addr().String()
 		first := w.dial(t, address)
-		check(t, second(first.Write([]byte{1})))
+		Check(t, Second(first.Write([]byte{1})))
 		accepted := accept(t, l)
 		waiting := w.dial(t, address)
 		var err error
-		eventually(t, "the backlog is full", func() bool {
+		Eventually(t, "the backlog is full", func() bool {
 			var c *xensock.Conn
 			if c, err = w.tryDial(address); err == nil {
 				t.Cleanup(func() { c.Close() })
@@ -208,12 +230,12 @@ func TestBacklog(t *testing.T) {
 		})
 		expect(t, err, xensock.ErrRefused, "backlog is full")
 
-		check(t, l.Close())
-		expect(t, second(l.Accept()), net.ErrClosed)
+		Check(t, l.Close())
+		expect(t, Second(l.Accept()), net.ErrClosed)
 		expect(t, l.Close(), net.ErrClosed)
-		expect(t, second(waiting.Read(make([]byte, 1))), syscall.ECONNRESET, "before it accepted")
-		expect(t, second(w.tryDial(address)), syscall.ECONNREFUSED)
-		check(t, second(accepted.Read(make([]byte, 1))), second(accepted.Write([]byte{1})), second(first.Read(make([]byte, 1))))
+		expect(t, Second(waiting.Read(make([]byte, 1))), syscall.ECONNRESET, "before it accepted")
+		expect(t, Second(w.tryDial(address)), syscall.ECONNREFUSED)
+		Check(t, Second(accepted.Read(make([]byte, 1))), Second(accepted.Write([]byte{1})), Second(first.Read(make([]byte, 1))))
 	})
 }
 
@@ -224,13 +246,13 @@ func TestAddresses(t *testing.T) {
 		if a.RemoteAddr().String() != l.Addr().String() || a.LocalAddr().String() != b.RemoteAddr().String() || b.LocalAddr().Network() != w.Network {
 			t.Errorf("%v to %v arrives as %v to %v", a.LocalAddr(), a.RemoteAddr(), b.RemoteAddr(), b.LocalAddr())
 		}
-		expect(t, second(w.listenAt(l.Addr().String())), syscall.EADDRINUSE)
+		expect(t, Second(w.listenAt(l.Addr().String())), syscall.EADDRINUSE)
 		if w.Network == "vm" {
 			for _, bad := range []string{"", "5000", "vm2:5000", "7:", "7:65536", "-1:5", "70000:5"} {
-				expect(t, second(w.tryDial(bad)), nil, `"7:5000"`)
+				expect(t, Second(w.tryDial(bad)), nil, `"7:5000"`)
 			}
-			expect(t, second(w.tryDial("200:5000")), syscall.ECONNREFUSED, "200")
-			expect(t, second(w.listenAt("200:5000")), nil, "this guest is domain")
+			expect(t, Second(w.tryDial("200:5000")), syscall.ECONNREFUSED, "200")
+			expect(t, Second(w.listenAt("200:5000")), nil, "this guest is domain")
 		}
 	})
 }
@@ -246,10 +268,10 @@ func TestBadSettings(t *testing.T) {
 		"does not exist":   {Domains: []grant.DomainID{1}, Backends: []grant.Kind{grant.Region}, Region: "/nonexistent"},
 	} {
 		w := world{"tcp", cfg}
-		expect(t, second(w.listenAt(w.anyPort())), nil, word)
-		expect(t, second(w.tryDial("127.0.0.1:1")), nil, word)
+		expect(t, Second(w.listenAt(w.anyPort())), nil, word)
+		expect(t, Second(w.tryDial("127.0.0.1:1")), nil, word)
 	}
-	expect(t, second(xensock.Dial("udp", "127.0.0.1:1")), net.UnknownNetworkError("udp"), "tcp6 or vm")
-	expect(t, second(newWorld("vm", grant.Local, "").listenAt(":1")), nil, "a region or Xen")
-	expect(t, second((&xensock.ListenConfig{Backlog: -1}).Listen(t.Context(), "tcp", "127.0.0.1:0")), nil, "Backlog")
+	expect(t, Second(xensock.Dial("udp", "127.0.0.1:1")), net.UnknownNetworkError("udp"), "tcp6 or vm")
+	expect(t, Second(newWorld("vm", grant.Local, "").listenAt(":1")), nil, "a region or Xen")
+	expect(t, Second((&xensock.ListenConfig{Backlog: -1}).Listen(t.Context(), "tcp", "127.0.0.1:0")), nil, "Backlog")
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/xensock/xensock"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // conform runs nettest on pairs of connections that must be on the world's path.
@@ -60,7 +61,7 @@ func TestNettestThroughAnotherProcess(t *testing.T) {
 		p := w.start(t, order{Role: relay})
 		w.conform(t, func() (a, b *xensock.Conn, err error) {
 			a = w.dial(t, p.address)
-			err = second(io.ReadFull(a, make([]byte, 1)))
+			err = Second(io.ReadFull(a, make([]byte, 1)))
 			return a, w.dial(t, p.address), err
 		})
 	})
@@ -104,7 +105,7 @@ func readAnyhow(c *xensock.Conn) (all []byte, err error) {
 func (w world) roundTrip(t *testing.T, c *xensock.Conn, size int) {
 	t.Helper()
 	sent := pattern(size)
-	check(t, together(func() error { return writeAnyhow(c, sent) }, func() error {
+	Check(t, Together(func() error { return writeAnyhow(c, sent) }, func() error {
 		if got, err := readAnyhow(c); err != io.EOF || !bytes.Equal(got, sent) { //nolint:errorlint // it must be bare
 			return fmt.Errorf("%d of %d bytes came back, equal: %v, and then: %w", len(got), size, bytes.Equal(got, sent), err)
 		}
@@ -131,7 +132,7 @@ func TestOneThread(t *testing.T) {
 		a, b := w.pair(t)
 		go pipe(b, b)
 		for range scaled(2000, 100) {
-			check(t, ping(a, 64))
+			Check(t, ping(a, 64))
 		}
 		a, b = w.pair(t)
 		go pipe(b, b)
@@ -142,13 +143,13 @@ func TestOneThread(t *testing.T) {
 func TestBothEndsOnOneCore(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		c := w.dial(t, w.start(t, order{Role: echo, OneCore: true}).address)
-		check(t, together(func() error {
+		Check(t, Together(func() error {
 			// The thread ends with this goroutine, so its affinity does too.
 			runtime.LockOSThread()
 			err := pinTo(firstCore())
 			for i, b := 0, make([]byte, 1); i < scaled(5000, 100) && err == nil; i++ {
 				b[0] = byte(i)
-				if err = errors.Join(second(c.Write(b)), second(c.Read(b))); b[0] != byte(i) {
+				if err = errors.Join(Second(c.Write(b)), Second(c.Read(b))); b[0] != byte(i) {
 					return errors.New("another byte came back")
 				}
 			}
@@ -168,7 +169,7 @@ func TestConcurrentWritesStayWhole(t *testing.T) {
 		}
 		seen, block := map[byte]bool{}, make([]byte, size)
 		for range writers * each {
-			check(t, second(io.ReadFull(b, block)))
+			Check(t, Second(io.ReadFull(b, block)))
 			if bytes.Count(block, block[:1]) != size || seen[block[0]] {
 				t.Fatal("writes were interleaved or repeated")
 			}
@@ -181,12 +182,12 @@ func TestConcurrentWritesStayWhole(t *testing.T) {
 func fillUp(t *testing.T, c *xensock.Conn) (total int) {
 	data := pattern(16 << 20)
 	for n := 1; n > 0 || total == 0; total += n {
-		check(t, c.SetWriteDeadline(time.Now().Add(time.Duration(scaled(100, 500))*time.Millisecond)))
+		Check(t, c.SetWriteDeadline(time.Now().Add(time.Duration(scaled(100, 500))*time.Millisecond)))
 		var err error
 		n, err = c.Write(data[total:])
 		expect(t, err, os.ErrDeadlineExceeded)
 	}
-	check(t, c.SetWriteDeadline(time.Time{}))
+	Check(t, c.SetWriteDeadline(time.Time{}))
 	return total
 }
 
@@ -194,12 +195,12 @@ func TestCloseWriteNeedsNoRoom(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		a, b := w.pair(t)
 		n := fillUp(t, a)
-		check(t, a.CloseWrite(), a.CloseWrite())
-		expect(t, second(a.Write([]byte{1})), syscall.EPIPE)
+		Check(t, a.CloseWrite(), a.CloseWrite())
+		expect(t, Second(a.Write([]byte{1})), syscall.EPIPE)
 		if got, err := io.ReadAll(b); err != nil || !bytes.Equal(got, pattern(n)) {
 			t.Fatalf("read %d of %d bytes, and %v", len(got), n, err)
 		}
-		check(t, second(b.Write([]byte("still open"))), b.Close())
+		Check(t, Second(b.Write([]byte("still open"))), b.Close())
 		if got, err := io.ReadAll(a); err != nil || string(got) != "still open" {
 			t.Fatalf("the other way: %q, %v", got, err)
 		}
@@ -210,31 +211,31 @@ func TestCloseEndsBlockedCalls(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		a, b := w.pair(t)
 		written, errs := make(chan int, 1), make(chan error)
-		go func() { errs <- second(a.Read(make([]byte, 1))) }()
-		go func() { errs <- second(a.ReadInPlace(func([]byte) int { return 0 })) }()
+		go func() { errs <- Second(a.Read(make([]byte, 1))) }()
+		go func() { errs <- Second(a.ReadInPlace(func([]byte) int { return 0 })) }()
 		go func() {
 			n, err := a.Write(pattern(16 << 20))
 			written <- n
 			errs <- err
 		}()
-		eventually(t, "the write has begun", func() bool { s := a.Status(); return s.SharedBytes.Sent+s.TCPBytes.Sent > 0 })
+		Eventually(t, "the write has begun", func() bool { s := a.Status(); return s.SharedBytes.Sent+s.TCPBytes.Sent > 0 })
 		time.Sleep(50 * time.Millisecond)
-		check(t, a.Close())
-		for _, err := range []error{<-errs, <-errs, <-errs, a.Close(), a.CloseWrite(), a.SetDeadline(time.Time{}), second(a.Read(nil)), second(a.Write(nil))} {
+		Check(t, a.Close())
+		for _, err := range []error{<-errs, <-errs, <-errs, a.Close(), a.CloseWrite(), a.SetDeadline(time.Time{}), Second(a.Read(nil)), Second(a.Write(nil))} {
 			expect(t, err, net.ErrClosed)
 		}
 		if got, err := io.ReadAll(b); err != nil || !bytes.Equal(got, pattern(<-written)) {
 			t.Fatalf("read %d bytes, and %v", len(got), err)
 		}
-		eventually(t, "writing fails", func() bool { return second(b.Write([]byte{1})) != nil })
-		expect(t, second(b.Write([]byte{1})), syscall.EPIPE, "the peer has closed")
+		Eventually(t, "writing fails", func() bool { return Second(b.Write([]byte{1})) != nil })
+		expect(t, Second(b.Write([]byte{1})), syscall.EPIPE, "the peer has closed")
 	})
 }
 
 func TestInPlaceFunctionsMayPanic(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		a, b := w.pair(t)
-		check(t, second(a.Write([]byte("abc"))))
+		Check(t, Second(a.Write([]byte("abc"))))
 		for _, call := range []func(){
 			func() { _, _ = a.WriteInPlace(5, func([]byte) int { return 6 }) },
 			func() { _, _ = b.ReadInPlace(func([]byte) int { return -1 }) },
@@ -249,7 +250,7 @@ func TestInPlaceFunctionsMayPanic(t *testing.T) {
 				call()
 			}()
 		}
-		check(t, second(a.Write([]byte("d"))), a.Close())
+		Check(t, Second(a.Write([]byte("d"))), a.Close())
 		if got, err := io.ReadAll(b); err != nil || string(got) != "abcd" {
 			t.Errorf("%q, %v", got, err)
 		}
@@ -265,7 +266,7 @@ func TestNoAllocations(t *testing.T) {
 				_, err = io.ReadFull(c, b)
 			}
 		})
-		if check(t, err, w.checkPath(c)); allocations != 0 {
+		if Check(t, err, w.checkPath(c)); allocations != 0 {
 			t.Errorf("%v allocations a round trip", allocations)
 		}
 	})
@@ -274,12 +275,12 @@ func TestNoAllocations(t *testing.T) {
 func TestAForgottenConnectionIsClosed(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		l := w.listen(t)
-		check(t, second(w.tryDial(l.Addr().String())))
+		Check(t, Second(w.tryDial(l.Addr().String())))
 		b := accept(t, l)
-		eventually(t, "the peer sees the end", func() bool {
+		Eventually(t, "the peer sees the end", func() bool {
 			runtime.GC()
-			check(t, b.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
-			return errors.Is(second(b.Read(make([]byte, 1))), io.EOF)
+			Check(t, b.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+			return errors.Is(Second(b.Read(make([]byte, 1))), io.EOF)
 		})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestDataOutlivesItsWriter(t *testing.T) {
@@ -19,12 +20,12 @@ func TestDataOutlivesItsWriter(t *testing.T) {
 			// Unread bytes at the other end must not turn its close into a reset.
 			_, _ = c.Write([]byte("unread"))
 			if size < 1<<20 {
-				eventually(t, "the peer has closed", func() bool { return second(c.Write([]byte{1})) != nil })
+				Eventually(t, "the peer has closed", func() bool { return Second(c.Write([]byte{1})) != nil })
 			}
 			if got, err := io.ReadAll(c); err != nil || !bytes.Equal(got, pattern(size)) {
 				t.Fatalf("read %d of %d bytes, and %v", len(got), size, err)
 			}
-			check(t, w.checkPath(c))
+			Check(t, w.checkPath(c))
 		}
 	})
 }
@@ -35,10 +36,10 @@ func TestAKilledPeerIsAnError(t *testing.T) {
 		p := w.start(t, order{Role: writeStay, Size: 1000})
 		c, idle := w.dial(t, p.address), w.dial(t, p.address)
 		first := make([]byte, 1)
-		check(t, second(c.Read(first)), second(io.ReadFull(idle, make([]byte, 1000))))
+		Check(t, Second(c.Read(first)), Second(io.ReadFull(idle, make([]byte, 1000))))
 		blocked := make(chan error)
-		go func() { blocked <- second(c.Write(pattern(16 << 20))) }()
-		go func() { blocked <- second(idle.Read(make([]byte, 1))) }()
+		go func() { blocked <- Second(c.Write(pattern(16 << 20))) }()
+		go func() { blocked <- Second(idle.Read(make([]byte, 1))) }()
 		time.Sleep(50 * time.Millisecond)
 		p.signal(syscall.SIGKILL)
 		expect(t, <-blocked, syscall.ECONNRESET, "the peer is gone")
@@ -47,8 +48,8 @@ func TestAKilledPeerIsAnError(t *testing.T) {
 		if expect(t, err, syscall.ECONNRESET); errors.Is(err, io.EOF) || !bytes.Equal(append(first, rest...), pattern(1000)) {
 			t.Errorf("read %d more bytes, and %v", len(rest), err)
 		}
-		check(t, w.checkPath(c), c.Close())
-		expect(t, second(w.tryDial(p.address)), syscall.ECONNREFUSED)
+		Check(t, w.checkPath(c), c.Close())
+		expect(t, Second(w.tryDial(p.address)), syscall.ECONNREFUSED)
 	})
 }
 
@@ -57,18 +58,18 @@ func TestAStoppedPeer(t *testing.T) {
 		t.Parallel()
 		p := w.start(t, order{Role: echo})
 		c, little, much := w.dial(t, p.address), w.dial(t, p.address), w.dial(t, p.address)
-		check(t, ping(c, 1), ping(little, 1), ping(much, 1))
+		Check(t, ping(c, 1), ping(little, 1), ping(much, 1))
 		p.signal(syscall.SIGSTOP)
-		check(t, second(c.Write([]byte("late"))), second(little.Write([]byte{1})), little.Close())
+		Check(t, Second(c.Write([]byte("late"))), Second(little.Write([]byte{1})), little.Close())
 		// Close returns, and owns up if exiting now could lose bytes.
 		fillUp(t, much)
 		if err := much.Close(); w.TCPOnly {
 			expect(t, err, os.ErrDeadlineExceeded, "not confirmed")
 		} else {
-			check(t, err)
+			Check(t, err)
 		}
 		p.signal(syscall.SIGCONT)
-		check(t, c.CloseWrite())
+		Check(t, c.CloseWrite())
 		if got, err := io.ReadAll(c); err != nil || string(got) != "late" {
 			t.Errorf("%q, %v", got, err)
 		}
@@ -79,13 +80,13 @@ func TestDataOutlivesItsWriterForAStoppedReader(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		reader := w.start(t, order{Role: relay, MarkEnd: true})
 		c := w.dial(t, reader.address)
-		check(t, second(c.Read(make([]byte, 1))))
+		Check(t, Second(c.Read(make([]byte, 1))))
 		writer := w.start(t, order{Role: callWriteExit, Size: 5000, Callee: reader.address})
 		control := w.dial(t, writer.address)
-		check(t, second(control.Read(make([]byte, 1))))
+		Check(t, Second(control.Read(make([]byte, 1))))
 		reader.signal(syscall.SIGSTOP)
-		check(t, second(control.Write([]byte{1})))
-		expect(t, second(control.Read(make([]byte, 1))), syscall.ECONNRESET)
+		Check(t, Second(control.Write([]byte{1})))
+		expect(t, Second(control.Read(make([]byte, 1))), syscall.ECONNRESET)
 		reader.signal(syscall.SIGCONT)
 		if got, err := io.ReadAll(c); err != nil || !bytes.Equal(got, append(pattern(5000), cleanEnd...)) {
 			t.Errorf("read %d bytes, and %v", len(got), err)
@@ -98,14 +99,14 @@ func TestAWriteFromReadInPlaceSeesTheEnd(t *testing.T) {
 		p := w.start(t, order{Role: writeStay, Size: 1})
 		orphan := w.dial(t, p.address)
 		a, b := w.pair(t)
-		check(t, second(b.Write([]byte{1})))
+		Check(t, Second(b.Write([]byte{1})))
 		for _, end := range []struct {
 			c     *xensock.Conn
 			cause func()
 			want  error
 		}{{a, func() { b.Close() }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
 			var err error
-			check(t, second(end.c.ReadInPlace(func([]byte) int {
+			Check(t, Second(end.c.ReadInPlace(func([]byte) int {
 				time.AfterFunc(50*time.Millisecond, end.cause)
 				_, err = end.c.Write(pattern(16 << 20))
 				return 1

@@ -10,14 +10,13 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // With no flags, the tests run on this machine over every back end that it has.
@@ -56,22 +55,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func second[T any](_ T, err error) error { return err }
-
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 // expect fails unless err is an OpError with the cause and all the words.
 func expect(t testing.TB, err, cause error, words ...string) {
 	t.Helper()
@@ -83,25 +66,6 @@ func expect(t testing.TB, err, cause error, words ...string) {
 			t.Fatalf("%q does not say %q", err, word)
 		}
 	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(start) > hang/2 {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func together(steps ...func() error) error {
-	errs := make([]error, len(steps))
-	var all sync.WaitGroup
-	for i, step := range steps {
-		all.Go(func() { errs[i] = step() })
-	}
-	all.Wait()
-	return errors.Join(errs...)
 }
 
 // A world is a network and a path.
@@ -118,20 +82,14 @@ func newWorld(network string, kind grant.Kind, region string) world {
 	return w
 }
 
-func regionFile(t testing.TB, size int64) string {
-	path := filepath.Join(t.TempDir(), "region")
-	check(t, os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
-	return path
-}
-
 func everywhere(t *testing.T, test func(*testing.T, world)) {
 	if inGuest() {
 		test(t, newWorld(*network, grant.Kind(*backend), ""))
 		return
 	}
 	t.Run("local", func(t *testing.T) { test(t, newWorld("tcp", grant.Local, "")) })
-	t.Run("region", func(t *testing.T) { test(t, newWorld("tcp", grant.Region, regionFile(t, 128<<20))) })
-	t.Run("vm", func(t *testing.T) { test(t, newWorld("vm", grant.Region, regionFile(t, 128<<20))) })
+	t.Run("region", func(t *testing.T) { test(t, newWorld("tcp", grant.Region, RegionFile(t, 128<<20))) })
+	t.Run("vm", func(t *testing.T) { test(t, newWorld("vm", grant.Region, RegionFile(t, 128<<20))) })
 	t.Run("tcp", func(t *testing.T) { test(t, newWorld("tcp", 0, "")) })
 }
 
@@ -162,7 +120,7 @@ func (w world) listenAt(address string) (net.Listener, error) {
 
 func (w world) listen(t testing.TB) net.Listener {
 	l, err := w.listenAt(w.anyPort())
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l
 }
@@ -178,7 +136,7 @@ func (w world) tryDial(address string) (*xensock.Conn, error) {
 func (w world) dial(t testing.TB, address string) *xensock.Conn {
 	t.Helper()
 	c, err := w.tryDial(address)
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -187,9 +145,9 @@ func accept(t testing.TB, l net.Listener) *xensock.Conn {
 	t.Helper()
 	defer time.AfterFunc(hang, func() { l.Close() }).Stop()
 	c, err := l.Accept()
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(func() { c.Close() })
-	check(t, c.SetDeadline(time.Now().Add(2*hang)))
+	Check(t, c.SetDeadline(time.Now().Add(2*hang)))
 	return c.(*xensock.Conn)
 }
 
@@ -225,7 +183,7 @@ func pattern(size int) []byte {
 // ping expects its bytes back.
 func ping(c net.Conn, size int) error {
 	want, got := pattern(size), make([]byte, size)
-	err := together(func() error { return second(c.Write(want)) }, func() error { return second(io.ReadFull(c, got)) })
+	err := Together(func() error { return Second(c.Write(want)) }, func() error { return Second(io.ReadFull(c, got)) })
 	if err == nil && !bytes.Equal(got, want) {
 		return errors.New("other bytes came back")
 	}

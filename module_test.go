@@ -6,13 +6,15 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func goCommand(t *testing.T, args ...string) string {
 	cmd := exec.Command("go", args...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	out, err := cmd.Output()
-	check(t, err)
+	Check(t, err)
 	return string(out)
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 const orderVariable = "XENSOCK_TEST_ORDER"
@@ -60,25 +61,25 @@ func (w world) start(t *testing.T, o order) peer {
 	}
 	control := newWorld(*network, grant.Kind(*backend), "").dial(t, *peerAt)
 	in, out := json.NewDecoder(control), json.NewEncoder(control)
-	p := peer{signal: func(s syscall.Signal) { check(t, out.Encode(s), in.Decode(&s)) }}
-	check(t, control.SetDeadline(time.Time{}), out.Encode(o), in.Decode(&p.address))
+	p := peer{signal: func(s syscall.Signal) { Check(t, out.Encode(s), in.Decode(&s)) }}
+	Check(t, control.SetDeadline(time.Time{}), out.Encode(o), in.Decode(&p.address))
 	return p
 }
 
 func spawn(o order) (p peer, end func()) {
-	cmd := exec.Command(must(os.Executable()))
-	cmd.Env, cmd.Stderr = append(os.Environ(), orderVariable+"="+string(must(json.Marshal(o))), "GORACE=atexit_sleep_ms=0 halt_on_error=1"), os.Stderr
+	cmd := exec.Command(Must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), orderVariable+"="+string(Must(json.Marshal(o))), "GORACE=atexit_sleep_ms=0 halt_on_error=1"), os.Stderr
 	if o.OneCore {
-		cmd.Path, cmd.Args = must(exec.LookPath("taskset")), []string{"taskset", "-c", fmt.Sprint(firstCore()), cmd.Path}
+		cmd.Path, cmd.Args = Must(exec.LookPath("taskset")), []string{"taskset", "-c", fmt.Sprint(firstCore()), cmd.Path}
 	}
-	must(cmd.StdinPipe())
-	out := bufio.NewScanner(must(cmd.StdoutPipe()))
-	must(0, cmd.Start())
+	Must(cmd.StdinPipe())
+	out := bufio.NewScanner(Must(cmd.StdoutPipe()))
+	Must(0, cmd.Start())
 	out.Scan()
 	return peer{out.Text(), func(s syscall.Signal) {
-			must(0, cmd.Process.Signal(s))
+			Must(0, cmd.Process.Signal(s))
 			if s == syscall.SIGSTOP {
-				must(0, unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
+				Must(0, unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
 			}
 		}}, func() {
 			_ = cmd.Process.Kill()
@@ -88,7 +89,7 @@ func spawn(o order) (p peer, end func()) {
 
 func firstCore() (core int) {
 	var allowed unix.CPUSet
-	must(0, unix.SchedGetaffinity(0, &allowed))
+	Must(0, unix.SchedGetaffinity(0, &allowed))
 	for !allowed.IsSet(core) {
 		core++
 	}
@@ -97,16 +98,16 @@ func firstCore() (core int) {
 
 // serve starts a peer for each caller, and passes signals on to it.
 func serve() {
-	l := must(newWorld(*network, grant.Kind(*backend), "").listenAt(*serveAt))
+	l := Must(newWorld(*network, grant.Kind(*backend), "").listenAt(*serveAt))
 	fmt.Println(l.Addr())
 	go exitWithParent()
 	for {
-		control := must(l.Accept())
+		control := Must(l.Accept())
 		go func() {
 			defer control.Close()
 			in, out := json.NewDecoder(control), json.NewEncoder(control)
 			var o order
-			must(0, in.Decode(&o))
+			Must(0, in.Decode(&o))
 			o.Address = *serveAt
 			p, end := spawn(o)
 			defer end()
@@ -121,7 +122,7 @@ func serve() {
 func outlivePeer() {
 	w := newWorld(*network, grant.Kind(*backend), "")
 	w.PeerTimeout = 4 * time.Second
-	c := must(w.tryDial(*peerAt))
+	c := Must(w.tryDial(*peerAt))
 	fmt.Println(w.checkPath(c))
 	_, err := c.Read(make([]byte, 1))
 	fmt.Printf("reset=%v timeout=%v %v\n", errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.ETIMEDOUT), err)
@@ -137,42 +138,42 @@ var kept []net.Conn
 
 func play(text string) {
 	var o order
-	must(0, json.Unmarshal([]byte(text), &o))
-	l := must(o.World.listenAt(o.Address))
+	Must(0, json.Unmarshal([]byte(text), &o))
+	l := Must(o.World.listenAt(o.Address))
 	fmt.Println(l.Addr())
 	go exitWithParent()
 	if o.Role == echo {
 		echoAll(l)
 	}
 	for {
-		switch c := must(l.Accept()).(*xensock.Conn); o.Role {
+		switch c := Must(l.Accept()).(*xensock.Conn); o.Role {
 		case relay:
 			// The greeting lets the caller make its second connection the second.
-			must(c.Write([]byte{0}))
-			if other := must(l.Accept()); !o.MarkEnd {
+			Must(c.Write([]byte{0}))
+			if other := Must(l.Accept()); !o.MarkEnd {
 				go join(c, other)
 			} else if _, err := io.Copy(c, other); err == nil {
-				must(io.WriteString(c, cleanEnd))
+				Must(io.WriteString(c, cleanEnd))
 				c.Close()
 			} else {
 				panic(err)
 			}
 		case callWriteExit:
 			kept = append(kept, c)
-			callee := must(o.World.tryDial(o.Callee))
-			must(c.Write([]byte{0}))
-			must(c.Read(make([]byte, 1)))
+			callee := Must(o.World.tryDial(o.Callee))
+			Must(c.Write([]byte{0}))
+			Must(c.Read(make([]byte, 1)))
 			c = callee
 			fallthrough
 		case writeExit:
-			must(c.Write(pattern(o.Size)))
-			must(0, c.Close())
+			Must(c.Write(pattern(o.Size)))
+			Must(0, c.Close())
 			os.Exit(0)
 		case writeStay:
-			must(c.Write(pattern(o.Size)))
+			Must(c.Write(pattern(o.Size)))
 			kept = append(kept, c)
 		case describe:
-			must(0, json.NewEncoder(c).Encode(c.Status()))
+			Must(0, json.NewEncoder(c).Encode(c.Status()))
 			c.Close()
 		}
 	}
@@ -180,7 +181,7 @@ func play(text string) {
 
 // join passes an end on as a close, as nettest has no half-closes.
 func join(a, b net.Conn) {
-	_ = together(
+	_ = Together(
 		func() error { pipe(a, b); return a.Close() },
 		func() error { pipe(b, a); return b.Close() })
 }

@@ -15,13 +15,14 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
-func entries(dir string) int { return len(must(os.ReadDir(dir))) }
+func entries(dir string) int { return len(Must(os.ReadDir(dir))) }
 
 func cpuTime() time.Duration {
 	var u syscall.Rusage
-	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &u))
+	Must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &u))
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }
 
@@ -41,18 +42,18 @@ func TestIdleConnections(t *testing.T) {
 		conns, woken := make([]*xensock.Conn, w.crowd()), make(chan error)
 		for i := range conns {
 			c := w.dial(t, address)
-			check(t, c.SetDeadline(time.Time{}))
+			Check(t, c.SetDeadline(time.Time{}))
 			if conns[i] = c; c.Status().Shared {
 				shared++
 			}
-			go func() { woken <- second(c.Read(make([]byte, 1))) }()
+			go func() { woken <- Second(c.Read(make([]byte, 1))) }()
 		}
 		// Xen's default budget is 1024 pages, and a connection takes 5.
 		if overflows := len(conns) == 240; !w.TCPOnly && (shared < min(len(conns), 150) || (shared < len(conns)) != overflows) {
 			t.Errorf("%d of %d are on shared memory", shared, len(conns))
 		}
 		// This tells sleeping from spinning. The benchmark has the figure.
-		eventually(t, "the process sleeps", func() bool {
+		Eventually(t, "the process sleeps", func() bool {
 			before := cpuTime()
 			time.Sleep(time.Second)
 			return cpuTime()-before < time.Second/10
@@ -61,14 +62,14 @@ func TestIdleConnections(t *testing.T) {
 			t.Errorf("%d more threads", more)
 		}
 		for _, c := range conns {
-			check(t, second(c.Write([]byte{1})), <-woken)
+			Check(t, Second(c.Write([]byte{1})), <-woken)
 		}
 	})
 }
 
 func TestWhenPagesRunOut(t *testing.T) {
 	for _, network := range []string{"tcp", "vm"} {
-		w := newWorld(network, grant.Region, regionFile(t, 1<<20))
+		w := newWorld(network, grant.Region, RegionFile(t, 1<<20))
 		l := w.listen(t)
 		go echoAll(l)
 		var open []*xensock.Conn
@@ -78,13 +79,13 @@ func TestWhenPagesRunOut(t *testing.T) {
 		}
 		if network == "vm" {
 			expect(t, err, nil, "no room", "larger region")
-		} else if check(t, err, ping(c, 100000), c.Close()); !strings.Contains(c.Status().Why, "no room") {
+		} else if Check(t, err, ping(c, 100000), c.Close()); !strings.Contains(c.Status().Why, "no room") {
 			t.Errorf("the fallback says: %v", c.Status())
 		}
 		for _, c := range open {
-			check(t, ping(c, 100000), w.checkPath(c), c.Close())
+			Check(t, ping(c, 100000), w.checkPath(c), c.Close())
 		}
-		eventually(t, "pages are back", func() bool {
+		Eventually(t, "pages are back", func() bool {
 			c, err := w.tryDial(l.Addr().String())
 			return err == nil && c.Close() == nil && c.Status().Shared
 		})
@@ -100,11 +101,11 @@ func (w world) holdings() holdings {
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	maps := string(must(os.ReadFile("/proc/self/maps")))
+	maps := string(Must(os.ReadFile("/proc/self/maps")))
 	h := holdings{runtime.NumGoroutine(), entries("/proc/self/fd"), strings.Count(maps, "memfd:xensock") + strings.Count(maps, "/dev/xen/gnt"), int(memory.HeapAlloc >> 10), 0}
 	if !w.TCPOnly && w.Backends[0] != grant.Local {
 		open := map[grant.Kind]func() (grant.Backend, error){grant.Xen: grant.OpenXen, grant.Region: func() (grant.Backend, error) { return grant.OpenRegion(w.Region) }}
-		b := must(open[w.Backends[0]]())
+		b := Must(open[w.Backends[0]]())
 		defer b.Close()
 		h.sharedKiB = int((b.Space().Total - b.Space().Free) >> 10)
 	}
@@ -121,7 +122,7 @@ func (h holdings) within(before holdings) bool {
 func (w world) churn(t *testing.T, cycles int, alsoTo string) {
 	for done := int64(0); done < int64(cycles); {
 		l, err := w.listenAt(w.anyPort())
-		check(t, err)
+		Check(t, err)
 		var made atomic.Int64
 		var all sync.WaitGroup
 		all.Go(func() {
@@ -149,8 +150,8 @@ func (w world) churn(t *testing.T, cycles int, alsoTo string) {
 		done += made.Load()
 		for range scaled(1, int(quota)) {
 			c, err := w.tryDial(alsoTo)
-			check(t, err)
-			check(t, ping(c, 1), w.checkPath(c), c.Close())
+			Check(t, err)
+			Check(t, ping(c, 1), w.checkPath(c), c.Close())
 		}
 	}
 }
@@ -177,6 +178,6 @@ func TestChurnLeavesNothing(t *testing.T) {
 		before, now := w.holdings(), holdings{}
 		w.churn(t, cycles, address)
 		defer func() { t.Logf("%d cycles: %+v before, %+v after", cycles, before, now) }()
-		eventually(t, "all is back", func() bool { now = w.holdings(); return now.within(before) })
+		Eventually(t, "all is back", func() bool { now = w.holdings(); return now.within(before) })
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // startClosing returns while a's Close waits for b to receive a long message.
@@ -28,11 +30,11 @@ func TestCloseEndsAReceiveWhileItStillDelivers(t *testing.T) {
 		ctx, received := within(t, 10*time.Second), make(chan error)
 		go func() { received <- recvAll(ctx, a, 1, 1, 1, 1) }()
 		// After these, it is the receiver itself that sleeps on the link.
-		check(t, sendAll(ctx, b, 0, 1, 1))
+		Check(t, sendAll(ctx, b, 0, 1, 1))
 		time.Sleep(50 * time.Millisecond)
 		closed := startClosing(t, a)
 		expect(t, <-received, ErrClosed, "this rank")
-		check(t, ctx.Err(), recvAll(ctx, b, 0, 1<<20), <-closed)
+		Check(t, ctx.Err(), recvAll(ctx, b, 0, 1<<20), <-closed)
 		expectPath(t, a, 1, path)
 	})
 }
@@ -41,7 +43,7 @@ func TestASecondCloseCanBeGivenUp(t *testing.T) {
 	a, b := pair(t, "")
 	closed := startClosing(t, a)
 	expect(t, a.Close(within(t, 10*time.Millisecond)), context.DeadlineExceeded)
-	check(t, recvAll(bounded(t), b, 0, 1<<20), <-closed, a.Close(within(t, 0)))
+	Check(t, recvAll(bounded(t), b, 0, 1<<20), <-closed, a.Close(within(t, 0)))
 }
 
 // untilClosed repeats a call with random deadlines, and scribbles on its buffer
@@ -70,7 +72,7 @@ func TestCloseRacesEverything(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		for round := range 6 {
 			ranks, ctx := joinAll(t, configs(settings, settings)...), bounded(t)
-			check(t, talk(ctx, ranks[0], ranks[1], 1))
+			Check(t, talk(ctx, ranks[0], ranks[1], 1))
 			var sent, received [2]int
 			var steps []func() error
 			repeat := func(count *int, call func(context.Context, int, []byte) error) {
@@ -106,7 +108,7 @@ func TestCloseRacesEverything(t *testing.T) {
 					return err
 				})
 			}
-			check(t, together(append(steps, func() error {
+			Check(t, Together(append(steps, func() error {
 				time.Sleep(rand.N(60 * time.Millisecond))
 				defer clear(targets[1])
 				return ranks[1].Close(ctx)

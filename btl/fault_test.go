@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/link"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	ctx := context.Background()
-	r := must(Join(ctx, Config{}))
+	r := Must(Join(ctx, Config{}))
 	if r.Rank() == 1 {
 		r.StartSend(0, 0, content(0, 10))
 		r.StartSend(0, 1, content(1, 1<<20))
@@ -46,8 +47,8 @@ func underSlurm(t *testing.T, settings string, size int) (*Rank, []*exec.Cmd) {
 	for rank := 1; rank < size; rank++ {
 		cmd := exec.CommandContext(t.Context(), os.Args[0])
 		cmd.Env, cmd.Stderr = append(os.Environ(), "XENSOCK_TEST_RANK=1", fmt.Sprint("SLURM_PROCID=", rank)), os.Stderr
-		must(cmd.StdinPipe())
-		check(t, cmd.Start())
+		Must(cmd.StdinPipe())
+		Check(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Wait() })
 		children[rank] = cmd
 	}
@@ -70,9 +71,9 @@ func TestKilledPeers(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		expect(t, r.Get(ctx, 2, Key{}, 0, nil), ErrKey)
-		check(t, children[2].Process.Signal(syscall.SIGSTOP))
+		Check(t, children[2].Process.Signal(syscall.SIGSTOP))
 		var stopped syscall.WaitStatus
-		must(syscall.Wait4(children[2].Process.Pid, &stopped, syscall.WUNTRACED, nil))
+		Must(syscall.Wait4(children[2].Process.Pid, &stopped, syscall.WUNTRACED, nil))
 
 		pending := make(chan error)
 		for _, call := range []func() error{
@@ -85,19 +86,19 @@ func TestKilledPeers(t *testing.T) {
 			go func() { pending <- call() }()
 		}
 		time.Sleep(50 * time.Millisecond)
-		check(t, children[2].Process.Kill())
+		Check(t, children[2].Process.Kill())
 		for range 5 {
 			expectDeath(t, <-pending, 2)
 		}
 
 		// What had arrived can be received, and what was only on offer cannot.
-		check(t, children[1].Process.Kill())
+		Check(t, children[1].Process.Kill())
 		expectDeath(t, sendAll(ctx, r, 1, 1<<20), 1)
-		check(t, recvAll(ctx, r, 1, 10))
+		Check(t, recvAll(ctx, r, 1, 10))
 		expectDeath(t, recvAll(ctx, r, 1, 1<<20), 1)
 
 		// Rank 3 was never connected to.
-		check(t, children[3].Process.Kill())
+		Check(t, children[3].Process.Kill())
 		expectDeath(t, recvAll(ctx, r, 3, 1), 3)
 
 		var told []int
@@ -119,7 +120,7 @@ func TestNonsenseEndsOnlyThatLink(t *testing.T) {
 	// The kinds of frame, as docs/messages.md lists them.
 	const eager, offer, data, withdraw, credit, put, got, done = 1, 2, 4, 5, 6, 8, 10, 11
 	frame := func(kind ringbuf.Tag, extra int, fields ...uint64) []link.Outgoing {
-		return []link.Outgoing{{Tag: kind, Head: must(binary.Append(nil, binary.LittleEndian, fields)), Body: make([]byte, extra)}}
+		return []link.Outgoing{{Tag: kind, Head: Must(binary.Append(nil, binary.LittleEndian, fields)), Body: make([]byte, extra)}}
 	}
 	for name, frames := range map[string][]link.Outgoing{
 		"unknown kind":     frame(99, 0),
@@ -138,10 +139,10 @@ func TestNonsenseEndsOnlyThatLink(t *testing.T) {
 			ranks, ctx := joinAll(t, configs("", "", "")...), bounded(t)
 			// Rank 1 leaves its link to the test.
 			liar := ranks[1].component.node.Link(ranks[1].members[0].record)
-			check(t, ranks[1].courier.Close(ctx))
+			Check(t, ranks[1].courier.Close(ctx))
 			result := make(chan error)
 			go func() { result <- ranks[0].Get(ctx, 1, Key{}, 0, make([]byte, 10)) }()
-			must(liar.Recv(ctx))
+			Must(liar.Recv(ctx))
 			liar.Release()
 			for _, f := range frames {
 				_ = liar.Send(ctx, &f) // the last ones may find the link cut
@@ -149,7 +150,7 @@ func TestNonsenseEndsOnlyThatLink(t *testing.T) {
 			err := <-result
 			expect(t, err, link.ErrProtocol)
 			expectDeath(t, err, 1)
-			check(t, talk(ctx, ranks[0], ranks[2], 1, 100000))
+			Check(t, talk(ctx, ranks[0], ranks[2], 1, 100000))
 		})
 	}
 }

@@ -15,21 +15,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	. "github.com/xensock/xensock/internal/testkit"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
 
 // expect fails unless err is the cause, if one is given, and has all the texts.
 func expect(t testing.TB, err, cause error, texts ...string) {
@@ -53,16 +40,6 @@ func within(t testing.TB, limit time.Duration) context.Context {
 // bounded turns a hang into a failure.
 func bounded(t testing.TB) context.Context { return within(t, 40*time.Second) }
 
-func together(steps ...func() error) error {
-	errs := make([]error, len(steps))
-	var all sync.WaitGroup
-	for i, step := range steps {
-		all.Go(func() { errs[i] = step() })
-	}
-	all.Wait()
-	return errors.Join(errs...)
-}
-
 // mca reads "name=value;name=value", without prefixes, and keeps to loopback.
 func mca(text string) MCA {
 	m := MCA{Prefix + "if_include": "lo"}
@@ -78,7 +55,7 @@ func mca(text string) MCA {
 
 // configs describes a job with one rank for each text of settings.
 func configs(settings ...string) (all []Config) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	for rank, text := range settings {
 		all = append(all, Config{MCA: mca(text), Rank: rank, Size: len(settings), Rendezvous: listener.Addr().String(), Key: "test"})
 	}
@@ -108,7 +85,7 @@ func joinAll(t testing.TB, all ...Config) []*Rank {
 			t.Error("Close hangs")
 		}
 	})
-	check(t, together(steps...))
+	Check(t, Together(steps...))
 	return ranks
 }
 
@@ -119,7 +96,7 @@ func pair(t testing.TB, settings string) (*Rank, *Rank) {
 
 func newRegion(t testing.TB) string {
 	region := filepath.Join(t.TempDir(), "region")
-	must(grant.CreateRegion(region, 4<<20, 0o600))
+	Must(grant.CreateRegion(region, 4<<20, 0o600))
 	return region
 }
 
@@ -142,7 +119,7 @@ func expectPath(t testing.TB, r *Rank, peer int, path Path) {
 
 var noise = sync.OnceValue(func() []byte {
 	b := make([]byte, link.MaxMessage+1<<20)
-	must(rand.NewChaCha8([32]byte{}).Read(b)) // the same in child processes
+	Must(rand.NewChaCha8([32]byte{}).Read(b)) // the same in child processes
 	return b
 })
 
@@ -176,7 +153,7 @@ func recvAll(ctx context.Context, r *Rank, from int, sizes ...int) error {
 
 // talk sends the sizes in both directions at once.
 func talk(ctx context.Context, a, b *Rank, sizes ...int) error {
-	return together(
+	return Together(
 		func() error { return sendAll(ctx, a, b.Rank(), sizes...) }, func() error { return recvAll(ctx, b, a.Rank(), sizes...) },
 		func() error { return sendAll(ctx, b, a.Rank(), sizes...) }, func() error { return recvAll(ctx, a, b.Rank(), sizes...) })
 }

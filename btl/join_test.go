@@ -13,6 +13,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/launch"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -35,11 +36,11 @@ func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
 	var m MCA
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.Var(&m, "set", "")
-	rest := must(m.Cut(strings.Fields("-mca btl ^tcp --set btl_xensock_key=a=b --mca btl_xensock_report=1 x -- --mca")))
-	if check(t, flags.Parse(rest)); !slices.Equal(flags.Args(), []string{"x", "--", "--mca"}) || m.String() != "btl=^tcp btl_xensock_report=1" {
+	rest := Must(m.Cut(strings.Fields("-mca btl ^tcp --set btl_xensock_key=a=b --mca btl_xensock_report=1 x -- --mca")))
+	if Check(t, flags.Parse(rest)); !slices.Equal(flags.Args(), []string{"x", "--", "--mca"}) || m.String() != "btl=^tcp btl_xensock_report=1" {
 		t.Errorf("got %v and %q", m, flags.Args())
 	}
-	o := must(Config{MCA: m}.options([]string{"OMPI_MCA_btl=tcp", "OMPI_MCA_btl_xensock_ring_size=8k", "OMPI_MCA_btl_tcp_links=2", "OMPI_MCA_pml=ob1", "btl_xensock_x=1"}))
+	o := Must(Config{MCA: m}.options([]string{"OMPI_MCA_btl=tcp", "OMPI_MCA_btl_xensock_ring_size=8k", "OMPI_MCA_btl_tcp_links=2", "OMPI_MCA_pml=ob1", "btl_xensock_x=1"}))
 	if o.selection.String() != "xensock,self" || o.ringSize != 8<<10 || o.key != "a=b" || !o.report {
 		t.Errorf("got %+v", o)
 	}
@@ -74,7 +75,7 @@ func TestBothEndsChooseOneModule(t *testing.T) {
 		t.Run(c.a+" and "+c.b, func(t *testing.T) {
 			ranks, ctx := joinAll(t, configs(c.a, c.b)...), bounded(t)
 			if c.module != "" {
-				check(t, talk(ctx, ranks[0], ranks[1], 1, 100000))
+				Check(t, talk(ctx, ranks[0], ranks[1], 1, 100000))
 			}
 			for rank, r := range ranks {
 				peer := 1 - rank
@@ -92,7 +93,7 @@ func TestBothEndsChooseOneModule(t *testing.T) {
 }
 
 func TestXenGuestsTryForSharedMemory(t *testing.T) {
-	a := member{card: card{Versions: []int{1}, Modules: must(parseSelection("")), Exclusivity: 65535, Xen: true}}
+	a := member{card: card{Versions: []int{1}, Modules: Must(parseSelection("")), Exclusivity: 65535, Xen: true}}
 	b := a
 	b.record.Process = modex.Process{Rank: 1}
 	if module, why := a.choose(b); module != ModuleXensock {
@@ -108,7 +109,7 @@ func TestTheTCPModuleOffersNoPages(t *testing.T) {
 	a, b := pair(t, "exclusivity=10;backends=region;region="+newRegion(t))
 	space := func() grant.Space { return a.component.backends[0].Space() }
 	before := space()
-	if check(t, talk(bounded(t), a, b, 1, 100000)); space() != before {
+	if Check(t, talk(bounded(t), a, b, 1, 100000)); space() != before {
 		t.Errorf("the region had %+v, and has %+v", before, space())
 	}
 	expectPath(t, a, 1, PathTCP)
@@ -120,7 +121,7 @@ func TestTheTCPModuleOffersNoPages(t *testing.T) {
 func TestWithoutSelf(t *testing.T) {
 	a, b := pair(t, "btl=xensock")
 	expect(t, sendAll(bounded(t), a, 0, 1), ErrUnreachable, "add self")
-	check(t, sendAll(bounded(t), b, 0, 1), recvAll(bounded(t), a, Any, 1))
+	Check(t, sendAll(bounded(t), b, 0, 1), recvAll(bounded(t), a, Any, 1))
 }
 
 func TestReportNamesOnlyThePeersThatWereUsed(t *testing.T) {
@@ -128,7 +129,7 @@ func TestReportNamesOnlyThePeersThatWereUsed(t *testing.T) {
 	all := configs("report=1;flags=7", "", "")
 	all[0].Log = &log
 	ranks, ctx := joinAll(t, all...), bounded(t)
-	check(t, talk(ctx, ranks[0], ranks[2], 100), ranks[0].Close(ctx))
+	Check(t, talk(ctx, ranks[0], ranks[2], 100), ranks[0].Close(ctx))
 	if text := log.String(); strings.Count(text, "\n") != 1 || !strings.Contains(text, "peer rank 2 on ") || !strings.Contains(text, "path=shm") {
 		t.Errorf("the report is %q", text)
 	}
@@ -144,7 +145,7 @@ func TestJoinSaysWhatIsWrong(t *testing.T) {
 		"no rank 2":               {Rank: 2, Size: 2, Rendezvous: "127.0.0.1:1"},
 		"no port from 1":          {Size: 2, Rendezvous: ":0"},
 		"rank 0 is missing":       {Rank: 1, Size: 2, Rendezvous: "localhost:1"},
-		"ranks 1, 2 are missing":  {Size: 3, Listener: must(net.Listen("tcp", "127.0.0.1:0"))},
+		"ranks 1, 2 are missing":  {Size: 3, Listener: Must(net.Listen("tcp", "127.0.0.1:0"))},
 	} {
 		cfg.MCA = mca("")
 		_, err := Join(within(t, 100*time.Millisecond), cfg)
@@ -157,23 +158,23 @@ func TestJoinSaysWhatIsWrong(t *testing.T) {
 
 func TestRendezvousObeysTheInterfaces(t *testing.T) {
 	// Loopback has only the one address, so this rules all others out.
-	o := must(Config{MCA: mca("")}.options(nil))
-	v := must(o.venue(launch.Job{}))
-	listeners := must(o.listenFor(v))
+	o := Must(Config{MCA: mca("")}.options(nil))
+	v := Must(o.venue(launch.Job{}))
+	listeners := Must(o.listenFor(v))
 	defer closeAll(listeners)
 	for _, l := range listeners {
 		if addr := l.Addr().(*net.TCPAddr); !addr.IP.IsLoopback() {
 			t.Errorf("listening at %v", addr)
 		}
 	}
-	check(t, o.mayCall(listeners[0].Addr().String(), v.own))
+	Check(t, o.mayCall(listeners[0].Addr().String(), v.own))
 	expect(t, o.mayCall(listeners[0].Addr().String(), nil), nil, "if_include")
 }
 
 func TestJobsThatWantOnePortBothMeet(t *testing.T) {
-	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	free := Must(net.Listen("tcp", "127.0.0.1:0"))
 	free.Close()
-	o := must(Config{MCA: mca(fmt.Sprint("port_range=8;port_min=", free.Addr().(*net.TCPAddr).Port-7))}.options(nil))
+	o := Must(Config{MCA: mca(fmt.Sprint("port_range=8;port_min=", free.Addr().(*net.TCPAddr).Port-7))}.options(nil))
 	var steps []func() error
 	for _, name := range []string{"a", "b"} {
 		for rank := range 2 {
@@ -187,11 +188,11 @@ func TestJobsThatWantOnePortBothMeet(t *testing.T) {
 			})
 		}
 	}
-	check(t, together(steps...))
+	Check(t, Together(steps...))
 }
 
 func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
-	docs := string(must(os.ReadFile("../docs/parameters.md")))
+	docs := string(Must(os.ReadFile("../docs/parameters.md")))
 	for _, name := range []string{rendezvousName, keyName} {
 		if !strings.Contains(docs, "| `"+name+"` |") {
 			t.Errorf("no row for %s", name)
@@ -201,7 +202,7 @@ func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
 
 // Their ranks cannot tell two such jobs apart, so the second must not begin to meet.
 func TestAJobWithoutANameHasOnePort(t *testing.T) {
-	first := must(net.Listen("tcp", "127.0.0.1:0"))
+	first := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer first.Close()
 	ports := fmt.Sprint("port_range=8;port_min=", first.Addr().(*net.TCPAddr).Port-7)
 	_, err := Join(within(t, time.Second), Config{MCA: mca(ports), Size: 2, Rendezvous: "127.0.0.1"})

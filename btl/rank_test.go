@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/link"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 var awkwardSizes = []int{0, 1, 52, 53, 4096, 32 << 10, 32<<10 + 1, 0, 1<<20 + 3, 7}
@@ -21,7 +22,7 @@ var awkwardSizes = []int{0, 1, 52, 53, 4096, 32 << 10, 32<<10 + 1, 0, 1<<20 + 3,
 func TestMessagesOfAnySize(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, settings string, path Path) {
 		a, b := pair(t, settings)
-		check(t, talk(bounded(t), a, b, append(awkwardSizes, link.MaxMessage+1, 1)...))
+		Check(t, talk(bounded(t), a, b, append(awkwardSizes, link.MaxMessage+1, 1)...))
 		expectPath(t, a, 1, path)
 		expectPath(t, b, 0, path)
 	})
@@ -29,20 +30,20 @@ func TestMessagesOfAnySize(t *testing.T) {
 
 func TestSmallRingsAndOddLimits(t *testing.T) {
 	ranks := joinAll(t, configs("ring_size=4k;eager_limit=16M", "ring_size=4k;eager_limit=128")...)
-	check(t, talk(bounded(t), ranks[0], ranks[1], append(awkwardSizes, slices.Repeat([]int{256 << 10, 129}, 6)...)...))
+	Check(t, talk(bounded(t), ranks[0], ranks[1], append(awkwardSizes, slices.Repeat([]int{256 << 10, 129}, 6)...)...))
 	expectPath(t, ranks[0], 1, PathShared)
 }
 
 func TestSelf(t *testing.T) {
 	r, ctx := joinAll(t, configs("")...)[0], bounded(t)
 	sizes := append(slices.Repeat([]int{30000}, 100), awkwardSizes...)
-	check(t, together(func() error { return sendAll(ctx, r, 0, sizes...) }, func() error { return recvAll(ctx, r, Any, sizes...) }))
+	Check(t, Together(func() error { return sendAll(ctx, r, 0, sizes...) }, func() error { return recvAll(ctx, r, Any, sizes...) }))
 	request := r.StartSend(0, 0, content(0, 1<<20))
-	check(t, recvAll(ctx, r, 0, 1<<20), request.Wait(ctx))
+	Check(t, recvAll(ctx, r, 0, 1<<20), request.Wait(ctx))
 
 	target, got := make([]byte, 1<<20), make([]byte, 1<<20)
 	key := r.Register(target)
-	if check(t, r.Put(ctx, 0, key, 0, content(1, 1<<20)), r.Get(ctx, 0, key, 0, got)); !bytes.Equal(got, content(1, 1<<20)) {
+	if Check(t, r.Put(ctx, 0, key, 0, content(1, 1<<20)), r.Get(ctx, 0, key, 0, got)); !bytes.Equal(got, content(1, 1<<20)) {
 		t.Error("the bytes came back wrong")
 	}
 	expectPath(t, r, 0, PathSelf)
@@ -58,9 +59,9 @@ func TestStartedSendsGoWithoutTheSender(t *testing.T) {
 			requests = append(requests, a.StartSend(1, Tag(i), content(i, size)))
 		}
 		ctx := bounded(t)
-		check(t, recvAll(ctx, b, Any, sizes...))
+		Check(t, recvAll(ctx, b, Any, sizes...))
 		for _, request := range requests {
-			check(t, request.Wait(ctx), request.Wait(ctx))
+			Check(t, request.Wait(ctx), request.Wait(ctx))
 		}
 		expectPath(t, a, 1, path)
 	})
@@ -69,7 +70,7 @@ func TestStartedSendsGoWithoutTheSender(t *testing.T) {
 func TestShortBufferLosesNothing(t *testing.T) {
 	a, b := pair(t, "")
 	ctx, sizes := bounded(t), []int{10, 100000}
-	check(t, together(func() error { return sendAll(ctx, a, 1, sizes...) }, func() error {
+	Check(t, Together(func() error { return sendAll(ctx, a, 1, sizes...) }, func() error {
 		for i, size := range sizes {
 			buf := make([]byte, size)
 			if m, err := b.Recv(ctx, 0, buf[1:]); !errors.Is(err, io.ErrShortBuffer) || m != (Message{0, Tag(i), size}) {
@@ -95,7 +96,7 @@ func TestMemoryIsBoundedUnderASlowReceiver(t *testing.T) {
 		for _, size := range []int{0, 30000, 8 << 20} {
 			a, b := pair(t, settings)
 			ctx := bounded(t)
-			check(t, talk(ctx, a, b, 1))
+			Check(t, talk(ctx, a, b, 1))
 			before := heap()
 			sizes := slices.Repeat([]int{size}, min(20000, 200<<20/(size+1)))
 			var requests []Request
@@ -108,7 +109,7 @@ func TestMemoryIsBoundedUnderASlowReceiver(t *testing.T) {
 			if grown := heap() - before; grown > 6<<20 {
 				t.Errorf("messages of %d bytes: the heap grew by %d", size, grown)
 			}
-			check(t, recvAll(ctx, b, 0, sizes[:2]...))
+			Check(t, recvAll(ctx, b, 0, sizes[:2]...))
 			expectPath(t, a, 1, path)
 		}
 	})
@@ -138,7 +139,7 @@ func TestCancellingLosesNothing(t *testing.T) {
 				return err
 			}
 		}
-		check(t, together(each(func(ctx context.Context, i int, buf []byte) error {
+		Check(t, Together(each(func(ctx context.Context, i int, buf []byte) error {
 			copy(buf, content(i, len(buf)))
 			return a.Send(ctx, 1, Tag(i), buf)
 		}), each(func(ctx context.Context, i int, buf []byte) error {
@@ -148,7 +149,7 @@ func TestCancellingLosesNothing(t *testing.T) {
 			}
 			return err
 		})))
-		check(t, talk(ctx, a, b, 1))
+		Check(t, talk(ctx, a, b, 1))
 		expectPath(t, a, 1, path)
 	})
 }
@@ -179,7 +180,7 @@ func TestManyGoroutinesAndRanks(t *testing.T) {
 			})
 		}
 	}
-	check(t, together(steps...))
+	Check(t, Together(steps...))
 	distinct := map[[3]int]bool{}
 	for len(got) > 0 {
 		distinct[<-got] = true
@@ -196,11 +197,11 @@ func TestPutAndGet(t *testing.T) {
 		ctx, target, got := bounded(t), make([]byte, size), make([]byte, size)
 		key := b.Register(target)
 		// The target never names the origin, and leaves a full window unreceived.
-		check(t, a.Put(ctx, 1, key, 0, content(0, size)))
+		Check(t, a.Put(ctx, 1, key, 0, content(0, size)))
 		for range 100 {
 			a.StartSend(1, 0, content(0, 30000))
 		}
-		check(t, a.Put(ctx, 1, key, size-3, []byte("end")), a.Put(ctx, 1, key, size, nil), a.Get(ctx, 1, key, size, nil))
+		Check(t, a.Put(ctx, 1, key, size-3, []byte("end")), a.Put(ctx, 1, key, size, nil), a.Get(ctx, 1, key, size, nil))
 
 		expect(t, a.Put(ctx, 1, key, 1, got), ErrBounds, "rank 1 has 1048576")
 		expect(t, a.Put(ctx, 1, key, size+1, nil), ErrBounds)
@@ -213,7 +214,7 @@ func TestPutAndGet(t *testing.T) {
 		}
 
 		want := append(slices.Clone(content(0, size-3)), "end"...)
-		check(t, together(func() error { return a.Get(ctx, 1, key, 0, got[:99]) }, func() error { return a.Get(ctx, 1, key, 99, got[99:]) }))
+		Check(t, Together(func() error { return a.Get(ctx, 1, key, 0, got[:99]) }, func() error { return a.Get(ctx, 1, key, 99, got[99:]) }))
 		if b.Deregister(key); !bytes.Equal(got, want) || !bytes.Equal(target, want) {
 			t.Error("the bytes are wrong")
 		}
@@ -226,8 +227,8 @@ func TestDeregisteringUnderAPut(t *testing.T) {
 	a, b := pair(t, "")
 	ctx, target := bounded(t), make([]byte, 4<<20)
 	key := b.Register(target)
-	check(t, a.Put(ctx, 1, key, 0, nil))
-	expect(t, together(func() (err error) {
+	Check(t, a.Put(ctx, 1, key, 0, nil))
+	expect(t, Together(func() (err error) {
 		for err == nil {
 			err = a.Put(ctx, 1, key, 0, content(0, len(target)))
 		}
@@ -250,9 +251,9 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 		for i, size := range sizes {
 			a.StartSend(1, Tag(i), content(i, size))
 		}
-		check(t, together(func() error { return a.Close(ctx) }, func() error { return recvAll(ctx, b, 0, sizes[:2]...) }))
+		Check(t, Together(func() error { return a.Close(ctx) }, func() error { return recvAll(ctx, b, 0, sizes[:2]...) }))
 		for tag := Tag(2); tag < 4; tag++ {
-			if m := must(b.Recv(ctx, 0, make([]byte, 30000))); m != (Message{0, tag, sizes[tag]}) {
+			if m := Must(b.Recv(ctx, 0, make([]byte, 30000))); m != (Message{0, tag, sizes[tag]}) {
 				t.Errorf("after the close: %+v", m)
 			}
 		}
@@ -272,12 +273,12 @@ func TestCloseNeverHangs(t *testing.T) {
 		request := a.StartSend(1, 0, content(0, 1<<20))
 		b.StartSend(0, 0, content(0, 1<<20))
 		b.StartSend(1, 0, content(0, 1<<20))
-		expect(t, together(func() error { return a.Close(ctx) }, func() error { return b.Close(ctx) }), ErrClosed, "not all messages")
+		expect(t, Together(func() error { return a.Close(ctx) }, func() error { return b.Close(ctx) }), ErrClosed, "not all messages")
 		expect(t, request.Wait(ctx), ErrClosed, "rank 1 on ")
 	})
 	t.Run("the context ends", func(t *testing.T) {
 		a, b := pair(t, "")
-		check(t, talk(bounded(t), a, b, 1))
+		Check(t, talk(bounded(t), a, b, 1))
 		a.StartSend(1, 0, content(0, 1<<20))
 		expect(t, a.Close(within(t, 20*time.Millisecond)), context.DeadlineExceeded, "rank 1 on ")
 		expect(t, b.Get(bounded(t), 0, Key{}, 0, nil), nil, "rank 0 on ")
@@ -305,14 +306,14 @@ func TestIdleRanksSleep(t *testing.T) {
 	const idle = 400 * time.Millisecond
 	used := func() time.Duration {
 		var usage syscall.Rusage
-		check(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		Check(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
 	a, b := pair(t, "")
-	check(t, talk(bounded(t), a, b, 1))
+	Check(t, talk(bounded(t), a, b, 1))
 	runtime.GC()
 	ctx, before := within(t, idle), used()
-	expect(t, together(
+	expect(t, Together(
 		func() error { return recvAll(ctx, a, 1, 1) }, func() error { return recvAll(ctx, a, Any, 1) },
 		func() error { return sendAll(ctx, a, 1, 1<<20) }), context.DeadlineExceeded)
 	if busy := used() - before; busy > idle/4 {
@@ -326,7 +327,7 @@ func TestPingPongDoesNotAllocate(t *testing.T) {
 	// One goroutine plays both, so that neither ever sleeps.
 	round := func() {
 		for range 1000 {
-			if a.Send(ctx, 1, 0, here) != nil || must(b.Recv(ctx, 0, there)).Size != 8 || b.StartSend(0, 0, there).Wait(ctx) != nil || must(a.Recv(ctx, Any, here)).Size != 8 {
+			if a.Send(ctx, 1, 0, here) != nil || Must(b.Recv(ctx, 0, there)).Size != 8 || b.StartSend(0, 0, there).Wait(ctx) != nil || Must(a.Recv(ctx, Any, here)).Size != 8 {
 				t.Fatal("a round failed")
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 )
 
@@ -23,20 +24,6 @@ func TestMain(m *testing.M) {
 		return
 	}
 	os.Exit(m.Run())
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // hang is how long a process may take before it counts as hanging.
@@ -58,10 +45,10 @@ func start(t *testing.T, words ...string) *process {
 	for ; len(args) > 0 && strings.Contains(args[0], "="); args = args[1:] {
 		env = append(env, args[0])
 	}
-	p := &process{t: t, Cmd: exec.CommandContext(ctx, must(os.Executable()), args...)}
+	p := &process{t: t, Cmd: exec.CommandContext(ctx, Must(os.Executable()), args...)}
 	p.Env, p.Dir, p.Stdout = env, t.TempDir(), &p.stdout
-	p.lines = bufio.NewScanner(must(p.StderrPipe()))
-	check(t, p.Start())
+	p.lines = bufio.NewScanner(Must(p.StderrPipe()))
+	Check(t, p.Start())
 	t.Cleanup(func() { cancel(); _ = p.Wait() })
 	return p
 }
@@ -125,9 +112,9 @@ func listen(t *testing.T, words string) (*process, string) {
 // child returns the ID of the one process that p has started.
 func (p *process) child() (pid int) {
 	parent := fmt.Sprintf("\nPPid:\t%d\n", p.Process.Pid)
-	for _, entry := range must(os.ReadDir("/proc")) {
+	for _, entry := range Must(os.ReadDir("/proc")) {
 		if status, _ := os.ReadFile("/proc/" + entry.Name() + "/status"); strings.Contains(string(status), parent) {
-			must(fmt.Sscan(entry.Name(), &pid))
+			Must(fmt.Sscan(entry.Name(), &pid))
 			return pid
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 )
 
@@ -52,19 +53,19 @@ func TestEachTestAndItsFiles(t *testing.T) {
 			}
 			p := start(t, string(test), quick, window, "--mca btl xensock,self --compare --verify --json r.json --csv r.csv").
 				exits(0, "100 KiB", "p99.9", "Path shm", "Every byte was checked", ": 100%")
-			read := func(name string) []byte { return must(os.ReadFile(filepath.Join(p.Dir, name))) }
+			read := func(name string) []byte { return Must(os.ReadFile(filepath.Join(p.Dir, name))) }
 			if strings.ContainsAny(p.stderr.String(), "\r\x1b") || strings.Contains(p.stdout.String(), "%") {
 				p.fatalf("want plain progress, on standard error")
 			}
 
 			var r measure.Result
-			check(t, json.Unmarshal(read("r.json"), &r))
+			Check(t, json.Unmarshal(read("r.json"), &r))
 			expect(t, r, measure.OverShared, "local", "xensock tcp unix floor")
 			if r.Test != test || !r.Verified || !r.SameKernel || r.Rows[1].Ratio <= 0 || (r.Rows[0].BytesPerSecond > 0) == (test == measure.Latency) {
 				t.Errorf("got %+v", r)
 			}
 			var fields struct{ Rows []map[string]any }
-			check(t, json.Unmarshal(read("r.json"), &fields))
+			Check(t, json.Unmarshal(read("r.json"), &fields))
 			expectCSV(t, string(read("r.csv")), fields.Rows)
 
 			var svg struct {
@@ -72,7 +73,7 @@ func TestEachTestAndItsFiles(t *testing.T) {
 				Texts   []string `xml:"g>text"`
 			}
 			chart := read(fmt.Sprintf("xsbench-%s.svg", test))
-			check(t, xml.Unmarshal(chart, &svg))
+			Check(t, xml.Unmarshal(chart, &svg))
 			for _, text := range []string{"xensock (shm)", "TCP", "Unix socket", "1 B", "100 KiB"} {
 				if !slices.Contains(svg.Texts, text) {
 					t.Errorf("the chart lacks %q: %q", text, svg.Texts)
@@ -88,7 +89,7 @@ func TestEachTestAndItsFiles(t *testing.T) {
 
 // expectCSV checks that each field of the JSON's rows is in the column of that name.
 func expectCSV(t *testing.T, text string, rows []map[string]any) {
-	records := must(csv.NewReader(strings.NewReader(text)).ReadAll())
+	records := Must(csv.NewReader(strings.NewReader(text)).ReadAll())
 	if len(records) != 1+len(rows) {
 		t.Fatalf("want %d rows:\n%s", len(rows), text)
 	}
@@ -96,7 +97,7 @@ func expectCSV(t *testing.T, text string, rows []map[string]any) {
 		for name, want := range row {
 			var got any = records[1+i][slices.Index(records[0], name)]
 			if _, number := want.(float64); number {
-				got = must(strconv.ParseFloat(got.(string), 64))
+				got = Must(strconv.ParseFloat(got.(string), 64))
 			}
 			if got != want {
 				t.Errorf("row %d, %s: CSV has %v, and JSON %v", i, name, got, want)
@@ -107,7 +108,7 @@ func expectCSV(t *testing.T, text string, rows []map[string]any) {
 
 func TestPaths(t *testing.T) {
 	region := filepath.Join(t.TempDir(), "region")
-	must(grant.CreateRegion(region, 4<<20, 0o600))
+	Must(grant.CreateRegion(region, 4<<20, 0o600))
 	for _, c := range []struct {
 		env, flags      string
 		path            measure.Path
@@ -121,7 +122,7 @@ func TestPaths(t *testing.T) {
 		expect(t, p.result(), c.path, c.why, c.contenders)
 		if table := p.stderr.String(); !strings.Contains(table, c.why) || strings.Contains(table, "Left out: floor") != (c.path == measure.OverTCP) {
 			p.fatalf("the table does not explain itself")
-		} else if files := must(os.ReadDir(p.Dir)); len(files) > 0 {
+		} else if files := Must(os.ReadDir(p.Dir)); len(files) > 0 {
 			p.fatalf("it wrote %v", files)
 		}
 	}
@@ -142,7 +143,7 @@ func TestAnInterruptOrADeathEndsBothEnds(t *testing.T) {
 			listener, connect := listen(t, "latency")
 			ends := [2]*process{listener, start(t, "latency", endless, connect)}
 			ends[1].await("Measuring")
-			check(t, ends[victim].Process.Signal(signal))
+			Check(t, ends[victim].Process.Signal(signal))
 			ends[victim].exits(status)
 			ends[1-victim].exits(1, "xsbench: ", "the peer")
 		}
@@ -151,21 +152,21 @@ func TestAnInterruptOrADeathEndsBothEnds(t *testing.T) {
 		parent.await("Measuring")
 		child := parent.child()
 		// A child that is stopped cannot end by itself.
-		check(t, syscall.Kill(child, syscall.SIGSTOP))
-		check(t, parent.Process.Signal(signal))
+		Check(t, syscall.Kill(child, syscall.SIGSTOP))
+		Check(t, parent.Process.Signal(signal))
 		parent.exits(status)
 		awaitDeath(t, child)
 	}
 
 	parent := start(t, "rate --json r.json", endless)
 	parent.await("Measuring")
-	check(t, syscall.Kill(parent.child(), syscall.SIGKILL))
-	if files := must(os.ReadDir(parent.exits(1, "the peer is gone").Dir)); len(files) > 0 {
+	Check(t, syscall.Kill(parent.child(), syscall.SIGKILL))
+	if files := Must(os.ReadDir(parent.exits(1, "the peer is gone").Dir)); len(files) > 0 {
 		t.Errorf("a failed run left %v", files)
 	}
 
 	alone, _ := listen(t, "latency")
-	check(t, alone.Process.Signal(os.Interrupt))
+	Check(t, alone.Process.Signal(os.Interrupt))
 	alone.exits(interruptedStatus, "interrupted")
 }
 
@@ -200,7 +201,7 @@ func TestRefusals(t *testing.T) {
 
 func TestNoLibraryDependsOnThePlotter(t *testing.T) {
 	const module = "github.com/xensock/xensock/"
-	out := must(exec.Command("go", "list", "-f", "{{.ImportPath}} {{.Deps}}", module+"...").Output())
+	out := Must(exec.Command("go", "list", "-f", "{{.ImportPath}} {{.Deps}}", module+"...").Output())
 	var users []string
 	for line := range strings.Lines(string(out)) {
 		if strings.Contains(line, "gonum.org/v1/plot") {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -27,7 +28,7 @@ func boot(t *testing.T, cfg vmtest.Config) cluster {
 	// There are more ranks than the machine has cores, which Open MPI cannot know.
 	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1")
 	booted, err := vmtest.Boot(t.Context(), cfg)
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(booted.Close)
 	return cluster{booted, func(ctx context.Context, output io.Writer, args []string) error {
 		return booted.Guests[0].Run(ctx, vmtest.Cmd{Args: append([]string{"mpirun"}, args...), Stdout: output, Stderr: output})
@@ -49,7 +50,7 @@ func shell(t *testing.T, g *vmtest.Guest, script string) string {
 func networkBytes(t *testing.T, guests ...*vmtest.Guest) (total int64) {
 	for _, g := range guests {
 		var n int64
-		must(fmt.Sscan(shell(t, g, "cat /sys/class/net/eth0/statistics/tx_bytes"), &n))
+		Must(fmt.Sscan(shell(t, g, "cat /sys/class/net/eth0/statistics/tx_bytes"), &n))
 		total += n
 	}
 	return total
@@ -78,9 +79,9 @@ func (c cluster) netpipe(t *testing.T, via string) {
 // hpcc runs the HPC Challenge on four ranks, and reads its verdicts.
 func (c cluster) hpcc(t *testing.T, hosts string) *job {
 	results := filepath.Join(c.dir, "hpccoutf.txt")
-	check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
+	Check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), Must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
 	j := c.start(t, "-n 4 --host", hosts, "hpcc").succeeds()
-	out := string(must(os.ReadFile(results)))
+	out := string(Must(os.ReadFile(results)))
 	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=64", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
 		if !strings.Contains(out, "\n"+line+"\n") {
 			j.fatalf("HPCC's results lack %s:\n%s", line, out)

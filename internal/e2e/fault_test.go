@@ -10,26 +10,27 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // hog takes all of a region but the given number of pages.
 func hog(t *testing.T, path string, leave int64) string {
-	backend := must(grant.OpenRegion(path))
+	backend := Must(grant.OpenRegion(path))
 	t.Cleanup(func() { backend.Close() })
 	_, _, err := backend.Offer(backend.Identity(), int(backend.Space().Free-leave*grant.PageSize))
-	check(t, err)
+	Check(t, err)
 	return path
 }
 
 func TestBadRegionMeansTCPAndOneLine(t *testing.T) {
-	foreign := regionFile(t, 1<<20)
-	check(t, os.WriteFile(foreign, append(make([]byte, 1<<20-1), 1), 0o600))
+	foreign := RegionFile(t, 1<<20)
+	Check(t, os.WriteFile(foreign, append(make([]byte, 1<<20-1), 1), 0o600))
 	for name, path := range map[string]string{
 		"missing":   filepath.Join(t.TempDir(), "absent"),
-		"empty":     regionFile(t, 0),
-		"too small": regionFile(t, 8<<10),
+		"empty":     RegionFile(t, 0),
+		"too small": RegionFile(t, 8<<10),
 		"foreign":   foreign,
-		"full":      hog(t, regionFile(t, 1<<20), 1),
+		"full":      hog(t, RegionFile(t, 1<<20), 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			here.start(t, "-n 2", over(path), traffic, "all 1 1000000").passes().routes(0, viaTCP).warnsOnce(path)
@@ -46,7 +47,7 @@ func TestBadRegionIsNoSecretBesideTCP(t *testing.T) {
 }
 
 func TestNearlyFullRegionMeansSmallerRings(t *testing.T) {
-	j := here.start(t, "-n 2", over(hog(t, regionFile(t, 1<<20), 7)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
+	j := here.start(t, "-n 2", over(hog(t, RegionFile(t, 1<<20), 7)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
 	if r := j.reports(); min(r[[2]int{0, 1}].ring, r[[2]int{1, 0}].ring) >= 16<<10 {
 		j.fatalf("no ring is smaller than usual")
 	}
@@ -56,7 +57,7 @@ func TestKilledRankEndsTheJob(t *testing.T) {
 	onEveryRoute(t, func(t *testing.T, parameters, _ string) {
 		// With recovery on, mpirun leaves the survivor alone: only xensock can end it.
 		j := here.start(t, "-n 2 --enable-recovery", parameters, traffic, "until /nonexistent")
-		check(t, syscall.Kill(j.ready()[1], syscall.SIGKILL))
+		Check(t, syscall.Kill(j.ready()[1], syscall.SIGKILL))
 		select {
 		case <-j.done:
 		case <-time.After(10 * time.Second):
@@ -65,7 +66,7 @@ func TestKilledRankEndsTheJob(t *testing.T) {
 		j.prints("link to rank 1 on ", "the peer is gone")
 	})
 	j := here.start(t, "-n 2", traffic, "until /nonexistent")
-	check(t, syscall.Kill(j.ready()[1], syscall.SIGKILL))
+	Check(t, syscall.Kill(j.ready()[1], syscall.SIGKILL))
 	j.fails(10*time.Second, "link to rank 1 on ")
 }
 
@@ -74,18 +75,18 @@ func TestStoppedRankIsNotDead(t *testing.T) {
 		stop := filepath.Join(t.TempDir(), "stop")
 		j := here.start(t, "-n 2 peer_timeout=1", parameters, traffic, "until", stop)
 		pid := j.ready()[1]
-		check(t, syscall.Kill(pid, syscall.SIGSTOP))
+		Check(t, syscall.Kill(pid, syscall.SIGSTOP))
 		time.Sleep(3 * time.Second)
-		check(t, syscall.Kill(pid, syscall.SIGCONT), os.WriteFile(stop, nil, 0o600))
+		Check(t, syscall.Kill(pid, syscall.SIGCONT), os.WriteFile(stop, nil, 0o600))
 		j.passes().routes(0, via)
 	})
 }
 
 func TestRegionIsFreeAfter50KilledJobs(t *testing.T) {
-	path := regionFile(t, 4<<20)
+	path := RegionFile(t, 4<<20)
 	// What the next job would find.
 	free := func() int64 {
-		backend := must(grant.OpenRegion(path))
+		backend := Must(grant.OpenRegion(path))
 		defer backend.Close()
 		return backend.Space().Free
 	}
@@ -96,7 +97,7 @@ func TestRegionIsFreeAfter50KilledJobs(t *testing.T) {
 		if now := free(); now >= before {
 			j.fatalf("job %d holds no pages", i)
 		}
-		check(t, syscall.Kill(pids[i%2], syscall.SIGKILL))
+		Check(t, syscall.Kill(pids[i%2], syscall.SIGKILL))
 		_ = syscall.Kill(pids[1-i%2], syscall.SIGKILL) // mpirun may have been quicker
 		j.fails(hang)
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func runMake(t *testing.T, args ...string) {
@@ -21,7 +22,7 @@ func runMake(t *testing.T, args ...string) {
 func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 	stage := t.TempDir()
 	runMake(t, "install", "DESTDIR="+stage, "PREFIX=/opt/xs")
-	own := must(filepath.Glob(filepath.Join(stage, "usr/lib/*/openmpi/lib/*/mca_btl_xensock.so")))
+	own := Must(filepath.Glob(filepath.Join(stage, "usr/lib/*/openmpi/lib/*/mca_btl_xensock.so")))
 	if len(own) != 1 {
 		t.Fatalf("installed components: %v", own)
 	}
@@ -29,7 +30,7 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 		filepath.Join(filepath.Dir(strings.TrimPrefix(own[0], stage)), "mca_btl_self.so"),
 		filepath.Join(stage, "opt/xs/bin/xsvm"), filepath.Join(stage, "opt/xs/bin/xsctl"),
 	} {
-		must(os.Stat(path))
+		Must(os.Stat(path))
 	}
 
 	home := t.TempDir()
@@ -40,7 +41,7 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 }
 
 func TestOnlyTheComponentIsExported(t *testing.T) {
-	out := must(exec.Command("nm", "-D", "--defined-only", "--just-symbols", filepath.Join(componentDir(), "mca_btl_xensock.so")).Output())
+	out := Must(exec.Command("nm", "-D", "--defined-only", "--just-symbols", filepath.Join(componentDir(), "mca_btl_xensock.so")).Output())
 	if string(out) != "mca_btl_xensock_component\n" {
 		t.Errorf("exported symbols:\n%s", out)
 	}

@@ -18,14 +18,15 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // Set by TestMain: the checkout, and testdata/traffic.c compiled.
 var root, traffic string
 
 func TestMain(m *testing.M) {
-	root = must(filepath.Abs("../.."))
-	dir := must(os.MkdirTemp("", "xensock-e2e"))
+	root = Must(filepath.Abs("../.."))
+	dir := Must(os.MkdirTemp("", "xensock-e2e"))
 	traffic = filepath.Join(dir, "traffic")
 	_, missing := os.Stat(filepath.Join(componentDir(), "mca_btl_xensock.so"))
 	status := 1
@@ -39,20 +40,6 @@ func TestMain(m *testing.M) {
 }
 
 func componentDir() string { return mpijob.ComponentDir(filepath.Join(root, "build")) }
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
 
 // A launcher runs mpirun somewhere.
 type launcher func(ctx context.Context, output io.Writer, args []string) error
@@ -172,7 +159,7 @@ func (j *job) ready() (pids [2]int) {
 	for {
 		if found := regexp.MustCompile(`ready (\d) (\d+)\n`).FindAllStringSubmatch(j.output(), -1); len(found) == 2 {
 			for _, m := range found {
-				pids[must(strconv.Atoi(m[1]))] = must(strconv.Atoi(m[2]))
+				pids[Must(strconv.Atoi(m[1]))] = Must(strconv.Atoi(m[2]))
 			}
 			return pids
 		}
@@ -196,7 +183,7 @@ var reportLine = regexp.MustCompile(`xensock: rank (\d+) on \S+: peer rank (\d+)
 func (j *job) reports() map[[2]int]report {
 	all := map[[2]int]report{}
 	for _, m := range reportLine.FindAllStringSubmatch(j.output(), -1) {
-		n := func(i int) int64 { return must(strconv.ParseInt(m[i], 10, 64)) }
+		n := func(i int) int64 { return Must(strconv.ParseInt(m[i], 10, 64)) }
 		r := report{int(n(1)), int(n(2)), m[3], m[4], m[8], n(5), n(6), n(7)}
 		all[[2]int{r.rank, r.peer}] = r
 	}

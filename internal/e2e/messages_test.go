@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // messageJobs runs testdata/messages, whose ranks are Go programs.
@@ -23,7 +25,7 @@ func buildMessages(t *testing.T, launch launcher, dir string) messageJobs {
 		t.Fatalf("go build: %v\n%s", err, out)
 	}
 	// mpirun ends a job when one of its own children fails.
-	check(t, os.WriteFile(filepath.Join(dir, "mortal"), []byte("#!/bin/sh\n"+dir+"/messages kill\nexit 0\n"), 0o755))
+	Check(t, os.WriteFile(filepath.Join(dir, "mortal"), []byte("#!/bin/sh\n"+dir+"/messages kill\nexit 0\n"), 0o755))
 	return messageJobs{launch, dir}
 }
 
@@ -50,7 +52,7 @@ func checkMessages(t *testing.T, launch launcher, dir, hosts string, routes ...s
 func TestGoRanks(t *testing.T) {
 	m := buildMessages(t, here, t.TempDir())
 	t.Run("two jobs at once", func(t *testing.T) {
-		first, second := m.run(t, "-n 3"), m.run(t, "-n 2 backends=region region="+regionFile(t, 4<<20))
+		first, second := m.run(t, "-n 3"), m.run(t, "-n 2 backends=region region="+RegionFile(t, 4<<20))
 		first.ranksPass(3).routes(0, viaLocal, viaLocal)
 		second.ranksPass(2).routes(0, viaRegion)
 	})

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/btl"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func ompiInfo(t *testing.T, env ...string) string {
@@ -68,7 +69,7 @@ func TestFlags(t *testing.T) {
 
 func TestPortsAreObeyed(t *testing.T) {
 	// The first port of the range is taken.
-	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	taken := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
 	port := taken.Addr().(*net.TCPAddr).Port
 	where := fmt.Sprint("-n 2 if_include=127.0.0.1/32 port_min=", port)
@@ -77,19 +78,19 @@ func TestPortsAreObeyed(t *testing.T) {
 	stop := filepath.Join(t.TempDir(), "stop")
 	j := here.start(t, where, "port_range=20", traffic, "until", stop)
 	pids := j.ready()
-	sockets := string(must(exec.Command("ss", "-Hltnp").Output()))
+	sockets := string(Must(exec.Command("ss", "-Hltnp").Output()))
 	for _, pid := range pids {
 		var host string
 		var got int
 		found := regexp.MustCompile(fmt.Sprintf(`(?m)(\S+):(\d+) .*pid=%d,`, pid)).FindAllStringSubmatch(sockets, -1)
 		if len(found) == 1 {
-			must(fmt.Sscan(found[0][1]+" "+found[0][2], &host, &got))
+			Must(fmt.Sscan(found[0][1]+" "+found[0][2], &host, &got))
 		}
 		if host != "127.0.0.1" || got <= port || got >= port+20 {
 			t.Errorf("process %d listens at %q; want only 127.0.0.1, above %d", pid, found, port)
 		}
 	}
-	check(t, os.WriteFile(stop, nil, 0o600))
+	Check(t, os.WriteFile(stop, nil, 0o600))
 	j.passes()
 }
 

@@ -12,14 +12,15 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
 func TestTwoGuests(t *testing.T) {
 	// Another program's device comes first on the bus.
-	foreign := regionFile(t, 1<<20)
+	foreign := RegionFile(t, 1<<20)
 	data := append(make([]byte, 1<<20-6), "theirs"...)
-	check(t, os.WriteFile(foreign, data, 0o600))
+	Check(t, os.WriteFile(foreign, data, 0o600))
 	c := boot(t, vmtest.Config{ExtraDevices: []string{foreign}})
 
 	t.Run("payload stays off the network", func(t *testing.T) {
@@ -50,7 +51,7 @@ func TestTwoGuests(t *testing.T) {
 		shell(t, c.Guests[1], `echo 1 > "$(dirname "$(grep -lx 0x1110 /sys/bus/pci/devices/*/device | tail -n 1)")/remove"`)
 		c.start(t, "--host vm1,vm2", traffic, "all 100000").passes().routes(0, viaTCP).warnsOnce("rank 1 on vm2", "no shared-memory device")
 	})
-	if !bytes.Equal(must(os.ReadFile(foreign)), data) {
+	if !bytes.Equal(Must(os.ReadFile(foreign)), data) {
 		t.Error("the other program's data was changed")
 	}
 }
@@ -88,7 +89,7 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 		j := c.start(t, "--host vm1,vm3 port_min=7000", ipv4, traffic, "until stop")
 		j.ready()
 		sockets := shell(t, c.Guests[0], "ss -Hltn sport = :7000")
-		check(t, os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
+		Check(t, os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
 		if j.passes().routes(0, viaTCP); strings.Count(sockets, "\n") != 1 || !strings.Contains(sockets, c.Guests[0].IPv6.String()) {
 			t.Errorf("listening at:\n%s", sockets)
 		}
@@ -108,7 +109,7 @@ func TestDeathsInGuests(t *testing.T) {
 			Free int64 `json:"free_bytes"`
 		}
 		for _, g := range guests {
-			check(t, json.Unmarshal([]byte(shell(t, g, "xsctl region status --json")), &status))
+			Check(t, json.Unmarshal([]byte(shell(t, g, "xsctl region status --json")), &status))
 		}
 		return status.Free
 	}
@@ -134,9 +135,9 @@ func TestDeathsInGuests(t *testing.T) {
 	t.Run("a pause loses nothing", func(t *testing.T) {
 		j := c.start(t, "--host vm1,vm2 peer_timeout=20", traffic, "until stop")
 		j.ready()
-		check(t, vm2.Pause())
+		Check(t, vm2.Pause())
 		time.Sleep(6 * time.Second)
-		check(t, vm2.Resume(), os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
+		Check(t, vm2.Resume(), os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
 		j.passes().routes(0, viaRegion)
 		expectFree(t, vm1)
 	})
@@ -148,7 +149,7 @@ func TestDeathsInGuests(t *testing.T) {
 	})
 	t.Run("a killed guest that boots again", func(t *testing.T) {
 		killGuest(t)
-		check(t, vm2.Restart(t.Context()))
+		Check(t, vm2.Restart(t.Context()))
 		c.start(t, "--host vm1,vm2", traffic, "all 1").passes().routes(0, viaRegion)
 		expectFree(t, vm1)
 	})

@@ -67,7 +67,7 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 	c := boot(t, cfg)
 	vm1, vm2 := c.Guests[0], c.Guests[1]
 	// These set up peers of their own on one machine, or need the Go command.
-	skip, address := "Example|Module|RequireShared|Dial|BadSettings|PagesRunOut", netip.AddrPortFrom(vm2.IPv4, 0).String()
+	skip, address := "Example|Module|RequireShared|Dial|BadSettings|PagesRunOut|StalledCallers", netip.AddrPortFrom(vm2.IPv4, 0).String()
 	if cfg.NoNetwork {
 		skip, address = skip+"|Strangers", ":0"
 		if devices := shell(t, vm1, "ls /sys/class/net") + shell(t, vm2, "ls /sys/class/net"); devices != "lo\nlo\n" {

@@ -6,11 +6,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // here runs ranks on this machine.
@@ -24,18 +24,12 @@ func withComponents(dir func() string) launcher {
 	}
 }
 
-func regionFile(t *testing.T, size int64) string {
-	path := filepath.Join(t.TempDir(), "region")
-	check(t, os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
-	return path
-}
-
 func over(region string) string { return "backends=region region=" + region }
 
 // onEveryRoute gives a test the parameters that lead to each route.
 func onEveryRoute(t *testing.T, test func(t *testing.T, parameters, via string)) {
 	t.Run(viaLocal, func(t *testing.T) { test(t, "backends=local", viaLocal) })
-	t.Run(viaRegion, func(t *testing.T) { test(t, over(regionFile(t, 16<<20)), viaRegion) })
+	t.Run(viaRegion, func(t *testing.T) { test(t, over(RegionFile(t, 16<<20)), viaRegion) })
 	t.Run(viaTCP, func(t *testing.T) { test(t, "backends=none", viaTCP) })
 }
 
@@ -63,7 +57,7 @@ func TestDatatypes(t *testing.T) {
 }
 
 func TestMessageOver4GiB(t *testing.T) {
-	j := here.start(t, "-n 2", over(regionFile(t, 16<<20)), traffic, "huge").passes().routes(0, viaRegion)
+	j := here.start(t, "-n 2", over(RegionFile(t, 16<<20)), traffic, "huge").passes().routes(0, viaRegion)
 	if sent := j.reports()[[2]int{0, 1}].shmSent; sent < 1<<32 {
 		j.fatalf("only %d bytes were sent", sent)
 	}

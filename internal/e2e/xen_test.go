@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -66,9 +67,9 @@ func TestXenGuests(t *testing.T) {
 	t.Run("a pause loses nothing", func(t *testing.T) {
 		j := c.start(t, "--host vm1,vm2", traffic, "until stop")
 		j.ready()
-		check(t, vm2.Pause())
+		Check(t, vm2.Pause())
 		time.Sleep(15 * time.Second)
-		check(t, vm2.Resume(), os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
+		Check(t, vm2.Resume(), os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
 		j.passes().routes(0, viaXen)
 	})
 	t.Run("a killed rank", func(t *testing.T) {
@@ -92,7 +93,7 @@ func TestXenGuests(t *testing.T) {
 // no event channel, no mapping, and no page of the guests' grant budgets.
 func (c cluster) churn(t *testing.T, links int) {
 	program := filepath.Join(c.dir, "linkpeer")
-	check(t, mpijob.BuildGo("internal/bench/linkpeer", program))
+	Check(t, mpijob.BuildGo("internal/bench/linkpeer", program))
 	ports := func() string {
 		return shell(t, c.Dom0(0), "lsevtchn 1 | wc -l; lsevtchn 2 | wc -l")
 	}

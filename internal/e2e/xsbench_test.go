@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 )
 
@@ -18,7 +19,7 @@ const benchOptions = "--sizes 8,100k --time 100ms --verify --compare --svg /dev/
 // benchResult reads a result, and checks who was measured and which way xensock's bytes went.
 func benchResult(t *testing.T, file, via, contenders string) (r measure.Result) {
 	t.Helper()
-	check(t, json.Unmarshal(must(os.ReadFile(file)), &r))
+	Check(t, json.Unmarshal(Must(os.ReadFile(file)), &r))
 	var got []string
 	for _, row := range r.Rows {
 		got = append(got, string(row.Contender))

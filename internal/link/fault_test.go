@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -25,10 +26,10 @@ func TestDeathComesAfterWhatWasSent(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, via option, _ Path) {
 		a, b := pair(t, via)
 		sizes := []int{1, 2, 3000}
-		check(t, sendAll(bounded(t), a, sizes))
+		Check(t, sendAll(bounded(t), a, sizes))
 		cut(a)
 		<-b.done
-		check(t, recvAll(bounded(t), b, sizes))
+		Check(t, recvAll(bounded(t), b, sizes))
 		_ = expectEnd(t, b, ErrPeerLost)
 	})
 }
@@ -36,7 +37,7 @@ func TestDeathComesAfterWhatWasSent(t *testing.T) {
 func TestDeathEndsABlockedSend(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, via option, _ Path) {
 		a, b := pair(t, via)
-		check(t, talk(bounded(t), a, b, 1))
+		Check(t, talk(bounded(t), a, b, 1))
 		time.AfterFunc(20*time.Millisecond, func() { cut(b) })
 		if err := sendAll(bounded(t), a, []int{MaxMessage}); !errors.Is(err, ErrPeerLost) {
 			t.Error(err)
@@ -75,7 +76,7 @@ func TestSilence(t *testing.T) {
 				cfg.PeerTimeout = c.timeout
 				cfg.wrapChannel = func(c Channel) Channel { return pausable{c, &since} }
 			})
-			check(t, talk(bounded(t), a, b, 1))
+			Check(t, talk(bounded(t), a, b, 1))
 			if c.paused {
 				since.Store(new(time.Now().Add(-time.Hour)))
 				a.tick()
@@ -96,7 +97,7 @@ func TestDamagedRingEndsTheLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := pair(t, local, func(cfg *Config) { cfg.PeerTimeout = 2 * time.Second })
-			check(t, a.Upgrade(bounded(t)), sendAll(bounded(t), a, []int{10}))
+			Check(t, a.Upgrade(bounded(t)), sendAll(bounded(t), a, []int{10}))
 			damage(a.rings.out.Data)
 			_ = expectEnd(t, b, ringbuf.ErrCorrupt)
 			_ = expectEnd(t, a, ErrPeerLost)
@@ -124,7 +125,7 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := pair(t)
-			check(t, talk(bounded(t), a, b, 1))
+			Check(t, talk(bounded(t), a, b, 1))
 			a.mu.Lock()
 			a.wire.output = append(a.wire.output, nonsense...)
 			a.watch()
@@ -145,7 +146,7 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 
 func TestCloseOfAStuckLinkCanBeEnded(t *testing.T) {
 	a, b := pair(t, local)
-	check(t, talk(bounded(t), a, b, 1))
+	Check(t, talk(bounded(t), a, b, 1))
 	b.mu.Lock() // as if its process were stopped
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()

@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -26,20 +24,6 @@ type end struct {
 
 type option func(*Config)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 // bounded turns a hang into a failure.
 func bounded(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), 40*time.Second)
@@ -47,17 +31,8 @@ func bounded(t testing.TB) context.Context {
 	return ctx
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for ctx := bounded(t); !holds(); time.Sleep(time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func listen() *net.TCPListener {
-	return must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	return Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 }
 
 func newEnd(t testing.TB, rank uint32, options ...option) end {
@@ -75,7 +50,7 @@ func newEnd(t testing.TB, rank uint32, options ...option) end {
 	for _, o := range options {
 		o(&cfg)
 	}
-	e.Node = must(NewNode(cfg))
+	e.Node = Must(NewNode(cfg))
 	t.Cleanup(func() {
 		for _, l := range e.Links() {
 			l.Release()
@@ -98,16 +73,10 @@ func pair(t testing.TB, options ...option) (*Link, *Link) {
 	return a.to(b), b.to(a)
 }
 
-func local(cfg *Config) { cfg.Backends = append(cfg.Backends, must(grant.OpenLocal())) }
-
-func regionFile(t testing.TB, size int64) string {
-	path := filepath.Join(t.TempDir(), "region")
-	check(t, os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
-	return path
-}
+func local(cfg *Config) { cfg.Backends = append(cfg.Backends, Must(grant.OpenLocal())) }
 
 func region(path string) option {
-	return func(cfg *Config) { cfg.Backends = append(cfg.Backends, must(grant.OpenRegion(path))) }
+	return func(cfg *Config) { cfg.Backends = append(cfg.Backends, Must(grant.OpenRegion(path))) }
 }
 
 func ringSize(size int) option { return func(cfg *Config) { cfg.RingSize = size } }
@@ -115,7 +84,7 @@ func ringSize(size int) option { return func(cfg *Config) { cfg.RingSize = size 
 // onEveryPath runs a test over each back end and over TCP.
 func onEveryPath(t *testing.T, test func(t *testing.T, via option, path Path)) {
 	t.Run("local", func(t *testing.T) { test(t, local, Shared) })
-	t.Run("region", func(t *testing.T) { test(t, region(regionFile(t, 4<<20)), Shared) })
+	t.Run("region", func(t *testing.T) { test(t, region(RegionFile(t, 4<<20)), Shared) })
 	t.Run("tcp", func(t *testing.T) { test(t, func(*Config) {}, TCP) })
 }
 
@@ -166,19 +135,9 @@ func recvAll(ctx context.Context, l *Link, sizes []int) error {
 	return nil
 }
 
-func together(steps ...func() error) error {
-	errs := make([]error, len(steps))
-	var all sync.WaitGroup
-	for i, step := range steps {
-		all.Go(func() { errs[i] = step() })
-	}
-	all.Wait()
-	return errors.Join(errs...)
-}
-
 // talk sends the sizes in both directions at once.
 func talk(ctx context.Context, a, b *Link, sizes ...int) error {
-	return together(
+	return Together(
 		func() error { return sendAll(ctx, a, sizes) }, func() error { return recvAll(ctx, b, sizes) },
 		func() error { return sendAll(ctx, b, sizes) }, func() error { return recvAll(ctx, a, sizes) })
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/cheader"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -36,14 +37,14 @@ func TestEverySizeNearEachLimit(t *testing.T) {
 	sizes = append(sizes, window-frameHeader, window+1)
 	onEveryPath(t, func(t *testing.T, via option, path Path) {
 		a, b := pair(t, via, ringSize(ring))
-		check(t, talk(bounded(t), a, b, sizes...))
+		Check(t, talk(bounded(t), a, b, sizes...))
 		expectPath(t, path, a, b)
 	})
 }
 
 func TestLongestMessage(t *testing.T) {
 	a, b := pair(t, local, ringSize(1<<20))
-	check(t, talk(bounded(t), a, b, MaxMessage))
+	Check(t, talk(bounded(t), a, b, MaxMessage))
 	if err := a.TrySend(&Outgoing{Body: noise[:MaxMessage+1]}); err == nil || errors.Is(err, ErrNotReady) {
 		t.Errorf("one byte more: %v", err)
 	}
@@ -51,7 +52,7 @@ func TestLongestMessage(t *testing.T) {
 
 // fill sends until the link has taken nothing for a while, and returns the sizes.
 func fill(t *testing.T, l *Link, size int) []int {
-	check(t, l.Upgrade(bounded(t)))
+	Check(t, l.Upgrade(bounded(t)))
 	for n := 0; n*size < 4*window; n++ {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		err := l.Send(ctx, &Outgoing{Tag: ringbuf.Tag(n), Body: content(n, size)})
@@ -59,7 +60,7 @@ func fill(t *testing.T, l *Link, size int) []int {
 		if errors.Is(err, context.DeadlineExceeded) {
 			return slices.Repeat([]int{size}, n)
 		}
-		check(t, err)
+		Check(t, err)
 	}
 	t.Fatal("the backlog to a peer that reads nothing has no bound")
 	return nil
@@ -69,8 +70,8 @@ func TestSleepingPeerHoldsUpNobodyElse(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, via option, path Path) {
 		a, sleeper, c := newEnd(t, 0, via), newEnd(t, 1, via), newEnd(t, 2, via)
 		backlog := fill(t, a.to(sleeper), 3000)
-		check(t, talk(bounded(t), a.to(c), c.to(a), 1, 1<<20))
-		check(t, recvAll(bounded(t), sleeper.to(a), backlog))
+		Check(t, talk(bounded(t), a.to(c), c.to(a), 1, 1<<20))
+		Check(t, recvAll(bounded(t), sleeper.to(a), backlog))
 		expectPath(t, path, a.to(c), a.to(sleeper))
 	})
 }
@@ -79,9 +80,9 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, via option, path Path) {
 		a, b := pair(t, via)
 		backlog := fill(t, a, 1000)
-		check(t, sendAll(bounded(t), b, []int{5})) // never read, which must not reset anything
-		check(t, a.node.Close(bounded(t)))
-		check(t, recvAll(bounded(t), b, backlog))
+		Check(t, sendAll(bounded(t), b, []int{5})) // never read, which must not reset anything
+		Check(t, a.node.Close(bounded(t)))
+		Check(t, recvAll(bounded(t), b, backlog))
 		_ = expectEnd(t, b, ErrClosed)
 		if err := b.TrySend(&Outgoing{}); !errors.Is(err, ErrClosed) {
 			t.Errorf("send after close: %v", err)
@@ -92,7 +93,7 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 
 func TestRingPathAllocatesNothing(t *testing.T) {
 	a, b := pair(t, local)
-	check(t, talk(bounded(t), a, b, 1))
+	Check(t, talk(bounded(t), a, b, 1))
 	allocs := testing.AllocsPerRun(1000, func() {
 		sent := a.TrySend(&Outgoing{Body: noise[:100]})
 		if _, err := b.TryRecv(); err != nil || sent != nil {
@@ -107,32 +108,32 @@ func TestRingPathAllocatesNothing(t *testing.T) {
 
 func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 	a, b := pair(t)
-	check(t, talk(bounded(t), a, b, 1))
-	must(unix.Write(b.node.poller.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0}))
+	Check(t, talk(bounded(t), a, b, 1))
+	Must(unix.Write(b.node.poller.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0}))
 	<-b.node.poller.done
 	if n := b.node.signals.Sockets.Load(); n != 1 {
 		t.Errorf("Sockets = %d", n)
 	}
-	check(t, sendAll(bounded(t), a, []int{7}))
-	eventually(t, "the message arrives", func() bool { b.node.Poll(); return b.port.Mail.Load() == 1 && b.Status().TCP.Received == 8 })
-	check(t, recvAll(bounded(t), b, []int{7}))
+	Check(t, sendAll(bounded(t), a, []int{7}))
+	Eventually(t, "the message arrives", func() bool { b.node.Poll(); return b.port.Mail.Load() == 1 && b.Status().TCP.Received == 8 })
+	Check(t, recvAll(bounded(t), b, []int{7}))
 	b.fail(errors.New("nobody serves this link any more"))
 }
 
 func TestNothingIsLeftBehind(t *testing.T) {
-	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
-	path := regionFile(t, 1<<20)
+	descriptors := func() int { return len(Must(os.ReadDir("/proc/self/fd"))) }
+	path := RegionFile(t, 1<<20)
 	watcher := newEnd(t, 9, region(path)).cfg.Backends[0]
 	free, fds, goroutines := watcher.Space().Free, descriptors(), runtime.NumGoroutine()
 	for range 20 {
 		t.Run("", func(t *testing.T) {
 			a, b := pair(t, region(path))
-			check(t, talk(bounded(t), a, b, 1, 100_000))
-			check(t, together(func() error { return a.Close(bounded(t)) }, func() error { return b.Close(bounded(t)) }))
+			Check(t, talk(bounded(t), a, b, 1, 100_000))
+			Check(t, Together(func() error { return a.Close(bounded(t)) }, func() error { return b.Close(bounded(t)) }))
 			if now := watcher.Space().Free; now != free {
 				t.Errorf("%d bytes free after the close, %d before", now, free)
 			}
 		})
 	}
-	eventually(t, "descriptors and goroutines are back", func() bool { return descriptors() <= fds && runtime.NumGoroutine() <= goroutines })
+	Eventually(t, "descriptors and goroutines are back", func() bool { return descriptors() <= fds && runtime.NumGoroutine() <= goroutines })
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -17,7 +18,7 @@ func TestBothEndsDialAtOnce(t *testing.T) {
 	for range 50 {
 		t.Run("", func(t *testing.T) {
 			a, b := pair(t, local)
-			check(t, talk(bounded(t), a, b, 1, 2, 3))
+			Check(t, talk(bounded(t), a, b, 1, 2, 3))
 			for _, l := range []*Link{a, b} {
 				if first, second := l.node.Arrival(), l.node.Arrival(); first != l || second != nil {
 					t.Errorf("arrivals: %p, %p; want only %p", first, second, l)
@@ -30,23 +31,23 @@ func TestBothEndsDialAtOnce(t *testing.T) {
 func TestEitherEndMayCallAPeerThatNeverHeardOfIt(t *testing.T) {
 	for _, ranks := range [][2]uint32{{0, 1}, {1, 0}} {
 		caller, called := newEnd(t, ranks[0], local), newEnd(t, ranks[1], local)
-		check(t, sendAll(bounded(t), caller.to(called), []int{9}))
+		Check(t, sendAll(bounded(t), caller.to(called), []int{9}))
 		l := called.Arrival()
 		if l == nil || l.Peer().Name() != caller.cfg.Self.Name() || l.Peer().Secret != (modex.Secret{}) {
 			t.Fatalf("arrival: %+v", l)
 		}
-		check(t, recvAll(bounded(t), l, []int{9}))
+		Check(t, recvAll(bounded(t), l, []int{9}))
 	}
 }
 
 func TestDialWhileThePeersCallIsHalfDone(t *testing.T) {
 	caller, called := newEnd(t, 0, local), newEnd(t, 1, local)
-	conn := must(net.Dial("tcp", called.cfg.Self.Addrs[0].String()))
+	conn := Must(net.Dial("tcp", called.cfg.Self.Addrs[0].String()))
 	defer conn.Close()
 	g := &greeting{conn: conn}
 	// By now the called end has made a link, and waits for the caller's choice.
-	check(t, g.call(caller.cfg.Self, called.cfg.Self), second(g.read(1)))
-	check(t, sendAll(bounded(t), called.to(caller), []int{9}), recvAll(bounded(t), caller.to(called), []int{9}))
+	Check(t, g.call(caller.cfg.Self, called.cfg.Self), Second(g.read(1)))
+	Check(t, sendAll(bounded(t), called.to(caller), []int{9}), recvAll(bounded(t), caller.to(called), []int{9}))
 }
 
 // impostors returns addresses at which a peer is not, and what each gives.
@@ -79,7 +80,7 @@ func TestWrongMachinesAreToldApart(t *testing.T) {
 	record := b.cfg.Self
 	wrong, _ := impostors(t)
 	record.Addrs = append(wrong, record.Addrs...)
-	check(t, sendAll(bounded(t), a.Link(record), []int{5}), recvAll(bounded(t), b.to(a), []int{5}))
+	Check(t, sendAll(bounded(t), a.Link(record), []int{5}), recvAll(bounded(t), b.to(a), []int{5}))
 }
 
 func TestUnreachablePeerNamesEachAddress(t *testing.T) {
@@ -102,9 +103,9 @@ func TestUnreachablePeerNamesEachAddress(t *testing.T) {
 func TestStrangersGetNothing(t *testing.T) {
 	a, b := newEnd(t, 0, local), newEnd(t, 1, local)
 	call := func() net.Conn {
-		conn := must(net.Dial("tcp", b.cfg.Self.Addrs[0].String()))
+		conn := Must(net.Dial("tcp", b.cfg.Self.Addrs[0].String()))
 		t.Cleanup(func() { conn.Close() })
-		check(t, conn.SetDeadline(time.Now().Add(5*time.Second)))
+		Check(t, conn.SetDeadline(time.Now().Add(5*time.Second)))
 		return conn
 	}
 	call() // and say nothing
@@ -115,19 +116,17 @@ func TestStrangersGetNothing(t *testing.T) {
 			return errors.Join(g.sendHello(a.cfg.Self), g.recv(new(hello)), g.sendProof(modex.Secret{}, "dialer"))
 		},
 		"the acceptor's own proof": func(g *greeting) error {
-			check(t, g.sendHello(a.cfg.Self), g.recv(new(hello)))
-			return second(g.conn.Write(must(g.read(32))))
+			Check(t, g.sendHello(a.cfg.Self), g.recv(new(hello)))
+			return Second(g.conn.Write(Must(g.read(32))))
 		},
 	} {
 		g := &greeting{conn: call()}
-		if err := errors.Join(speak(g), second(io.ReadAll(g.conn))); err != nil || len(b.Links()) != 0 {
+		if err := errors.Join(speak(g), Second(io.ReadAll(g.conn))); err != nil || len(b.Links()) != 0 {
 			t.Errorf("%s: want a hang-up and no link, got %v and %d", name, err, len(b.Links()))
 		}
 	}
-	check(t, talk(bounded(t), a.to(b), b.to(a), 1))
+	Check(t, talk(bounded(t), a.to(b), b.to(a), 1))
 }
-
-func second[T any](_ T, err error) error { return err }
 
 func TestVersions(t *testing.T) {
 	if err := (opening{Oldest: 1, Newest: 7}).checkVersion(); err != nil {

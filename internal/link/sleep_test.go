@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // A notifier gives a back end event channels that yield at every step, to bring
@@ -43,8 +44,8 @@ func TestSenderAndReceiverShareOneEventChannel(t *testing.T) {
 	ctx := bounded(t)
 	for i := range 100 {
 		sizes := []int{rand.N(30000), 1, rand.N(30000), rand.N(3000)}
-		check(t, together(func() error { return talk(ctx, a, b, sizes...) }, func() error { return []*Link{a, b}[i%2].Upgrade(ctx) }))
-		check(t, talk(ctx, a, b, sizes...))
+		Check(t, Together(func() error { return talk(ctx, a, b, sizes...) }, func() error { return []*Link{a, b}[i%2].Upgrade(ctx) }))
+		Check(t, talk(ctx, a, b, sizes...))
 	}
 	if expectPath(t, Shared, a, b); wakes.Load() == 0 {
 		t.Error("no wake-up took the event channel")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -20,7 +21,7 @@ import (
 func streams(t *testing.T, dialer, listener StreamConfig, options ...option) (s [2]*Stream, err error) {
 	l := listen()
 	defer l.Close()
-	conns := [2]net.Conn{must(net.Dial("tcp", l.Addr().String())), must(l.Accept())}
+	conns := [2]net.Conn{Must(net.Dial("tcp", l.Addr().String())), Must(l.Accept())}
 	var meetings [2]Meeting
 	for i, cfg := range []*StreamConfig{&dialer, &listener} {
 		released := make(chan struct{})
@@ -41,16 +42,16 @@ func streams(t *testing.T, dialer, listener StreamConfig, options ...option) (s 
 		})
 	}
 	ctx := bounded(t)
-	return s, together(
+	return s, Together(
 		func() (err error) { s[0], err = meetings[0].Dial(ctx, &dialer); return err },
 		func() (err error) { s[1], err = meetings[1].Answer(ctx, &listener, nil); return err })
 }
 
 func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
-	s, ctx := must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
+	s, ctx := Must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
 	sent, got := noise[:6<<20], []byte(nil)
-	check(t, together(func() error {
-		return errors.Join(second(s[0].Write(sent)), s[0].CloseWrite())
+	Check(t, Together(func() error {
+		return errors.Join(Second(s[0].Write(sent)), s[0].CloseWrite())
 	}, func() error {
 		for buffer := make([]byte, 3000); ; {
 			n, err := s[1].Read(buffer[:1+rand.N(len(buffer))])
@@ -71,11 +72,11 @@ func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
 
 func TestNonsenseEndsAStream(t *testing.T) {
 	for name, misbehave := range map[string]func(*Stream){
-		"an empty record": func(s *Stream) { check(t, s.link.Send(bounded(t), &Outgoing{})) },
-		"no end":          func(s *Stream) { check(t, s.link.Close(bounded(t))) },
-		"an end too far":  func(s *Stream) { s.out.total = 1; check(t, s.Close()) },
+		"an empty record": func(s *Stream) { Check(t, s.link.Send(bounded(t), &Outgoing{})) },
+		"no end":          func(s *Stream) { Check(t, s.link.Close(bounded(t))) },
+		"an end too far":  func(s *Stream) { s.out.total = 1; Check(t, s.Close()) },
 	} {
-		s := must(streams(t, StreamConfig{}, StreamConfig{}, local))
+		s := Must(streams(t, StreamConfig{}, StreamConfig{}, local))
 		misbehave(s[0])
 		if _, err := s[1].Read(make([]byte, 1)); !errors.Is(err, ErrProtocol) {
 			t.Errorf("%s: %v", name, err)
@@ -95,9 +96,9 @@ func (c counter) Offer(peer grant.Identity, size int) (grant.Pages, grant.Ticket
 }
 
 func TestAFalseDomainGetsNoPages(t *testing.T) {
-	path, offers := regionFile(t, 1<<20), 0
-	honest := must(grant.OpenRegion(path))
-	liar := StreamConfig{Config: Config{Backends: []grant.Backend{must(grant.OpenRegion(path))}}, Self: grant.Identity{Kind: grant.Region, Domain: 7}}
+	path, offers := RegionFile(t, 1<<20), 0
+	honest := Must(grant.OpenRegion(path))
+	liar := StreamConfig{Config: Config{Backends: []grant.Backend{Must(grant.OpenRegion(path))}}, Self: grant.Identity{Kind: grant.Region, Domain: 7}}
 	picky := StreamConfig{Config: Config{Backends: []grant.Backend{counter{honest, &offers}}}, Self: honest.Identity(), Domains: []grant.DomainID{7}}
 	if _, err := streams(t, liar, picky); !errors.Is(err, ErrNotShared) || !strings.Contains(err.Error(), "domain 1 is not among") || offers != 0 {
 		t.Errorf("%d offers, and %v", offers, err)
@@ -115,17 +116,17 @@ func TestAPeerCannotTalkItsWayOntoTCP(t *testing.T) {
 
 func TestADomainIsProvedOnlyForOnePath(t *testing.T) {
 	xen := StreamConfig{Self: grant.Identity{Kind: grant.Xen, Domain: 3}}
-	s := must(streams(t, xen, xen, local))
+	s := Must(streams(t, xen, xen, local))
 	for i, want := range []bool{true, true, false, false} {
 		if domain, proved := s[0].Peer(); domain != 3 || proved != want {
 			t.Errorf("step %d: domain %d, proved: %v", i, domain, proved)
 		}
-		check(t, []func(context.Context) error{s[0].link.Upgrade, s[0].link.Withdraw}[i%2](bounded(t)))
+		Check(t, []func(context.Context) error{s[0].link.Upgrade, s[0].link.Withdraw}[i%2](bounded(t)))
 	}
 }
 
 func TestSwitchesDoNotFillMemory(t *testing.T) {
-	s, ctx := must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
+	s, ctx := Must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
 	sent := 0
 	for range 600 {
 		m := Outgoing{Body: noise[sent:][:min(30000, len(noise)-sent)]}
@@ -133,19 +134,19 @@ func TestSwitchesDoNotFillMemory(t *testing.T) {
 			t.Fatal(err)
 		}
 		sent += m.Sent
-		check(t, s[0].link.Upgrade(ctx))
+		Check(t, s[0].link.Upgrade(ctx))
 	}
 	got := make([]byte, sent)
-	if check(t, second(io.ReadFull(s[1], got))); sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
+	if Check(t, Second(io.ReadFull(s[1], got))); sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
 		t.Errorf("%d bytes were taken with nobody reading, or came out wrong", sent)
 	}
 }
 
 func TestAnOfferThatIsNeverHandedOver(t *testing.T) {
-	backend := must(grant.OpenLocal())
+	backend := Must(grant.OpenLocal())
 	defer backend.Close()
 	ticket := grant.Ticket(noise[:32])
-	silent := must(net.Listen("unix", fmt.Sprintf("@xensock-%x", ticket[:16])))
+	silent := Must(net.Listen("unix", fmt.Sprintf("@xensock-%x", ticket[:16])))
 	defer silent.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
@@ -19,7 +20,7 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 	for i := range sizes {
 		sizes[i] = random.IntN(1 << random.IntN(17))
 	}
-	a, b := pair(t, region(regionFile(t, 4<<20)), ringSize(16<<10))
+	a, b := pair(t, region(RegionFile(t, 4<<20)), ringSize(16<<10))
 	ctx := bounded(t)
 	switching, done := context.WithCancel(ctx)
 	switcher := func(l *Link) func() error {
@@ -35,8 +36,8 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 			return err
 		}
 	}
-	check(t, together(
-		func() error { defer done(); return together(switcher(a), switcher(b)) },
+	Check(t, Together(
+		func() error { defer done(); return Together(switcher(a), switcher(b)) },
 		func() (err error) {
 			for switching.Err() == nil && err == nil {
 				err = talk(ctx, a, b, sizes...)
@@ -56,12 +57,12 @@ func TestSwitchesUnderC(t *testing.T) {
 }
 
 func TestSwitchDoesNotWaitForTheReceiver(t *testing.T) {
-	a, b := pair(t, region(regionFile(t, 1<<20)))
+	a, b := pair(t, region(RegionFile(t, 1<<20)))
 	backend := a.node.cfg.Backends[0]
 	free := backend.Space().Free
 	backlog := fill(t, a, 500)
-	check(t, a.Withdraw(bounded(t)))
-	eventually(t, "both ends have given up their pages", func() bool { return backend.Space().Free == free })
+	Check(t, a.Withdraw(bounded(t)))
+	Eventually(t, "both ends have given up their pages", func() bool { return backend.Space().Free == free })
 	if s := a.Status(); s.Path != TCP || !strings.Contains(s.Why, "withdrawn") {
 		t.Errorf("after Withdraw: %+v", s)
 	}
@@ -70,35 +71,35 @@ func TestSwitchDoesNotWaitForTheReceiver(t *testing.T) {
 	for a.TrySend(&Outgoing{Body: noise[:1000]}) == nil {
 		n++
 	}
-	check(t, a.Upgrade(bounded(t)))
+	Check(t, a.Upgrade(bounded(t)))
 	if s := a.Status(); s.Path != Shared || n == 0 {
 		t.Errorf("after %d messages and Upgrade: %+v", n, s)
 	}
-	check(t, recvAll(bounded(t), b, backlog))
+	Check(t, recvAll(bounded(t), b, backlog))
 }
 
 func TestSwitchWaitsForAPayloadInUse(t *testing.T) {
 	a, b := pair(t, local)
-	check(t, sendAll(bounded(t), a, []int{100}))
-	m := must(b.Recv(bounded(t)))
+	Check(t, sendAll(bounded(t), a, []int{100}))
+	m := Must(b.Recv(bounded(t)))
 	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	if err := b.Withdraw(brief); !errors.Is(err, context.DeadlineExceeded) || string(m.Payload) != string(content(0, 100)) {
 		t.Fatalf("Withdraw under a payload in the ring: %v", err)
 	}
 	b.Release()
-	check(t, b.Withdraw(bounded(t)))
+	Check(t, b.Withdraw(bounded(t)))
 }
 
 func TestOnlyABusyRingGrows(t *testing.T) {
 	a, b := pair(t, local, ringSize(256<<10))
-	check(t, talk(bounded(t), a, b, 1))
+	Check(t, talk(bounded(t), a, b, 1))
 	if size := a.Status().RingSize; size != firstRingSize {
 		t.Errorf("a new ring has %d bytes", size)
 	}
 	sizes := []int{1 << 20}
-	check(t, together(func() error { return sendAll(bounded(t), a, sizes) }, func() error { return recvAll(bounded(t), b, sizes) }))
-	eventually(t, "the ring has grown", func() bool { return a.Status().RingSize == 256<<10 })
+	Check(t, Together(func() error { return sendAll(bounded(t), a, sizes) }, func() error { return recvAll(bounded(t), b, sizes) }))
+	Eventually(t, "the ring has grown", func() bool { return a.Status().RingSize == 256<<10 })
 	if size := b.Status().RingSize; size != firstRingSize {
 		t.Errorf("the idle direction's ring has %d bytes", size)
 	}
@@ -106,9 +107,9 @@ func TestOnlyABusyRingGrows(t *testing.T) {
 }
 
 func TestGrowthLeavesHalfTheRegion(t *testing.T) {
-	a, b := pair(t, region(regionFile(t, 1<<20)), ringSize(1<<20))
-	eventually(t, "the ring has grown", func() bool {
-		check(t, talk(bounded(t), a, b, 1<<20))
+	a, b := pair(t, region(RegionFile(t, 1<<20)), ringSize(1<<20))
+	Eventually(t, "the ring has grown", func() bool {
+		Check(t, talk(bounded(t), a, b, 1<<20))
 		return a.Status().RingSize > firstRingSize
 	})
 	if size := a.Status().RingSize; size > 256<<10 {
@@ -119,17 +120,17 @@ func TestGrowthLeavesHalfTheRegion(t *testing.T) {
 
 // hog takes all of a region but the given number of pages.
 func hog(t *testing.T, path string, leave int64) {
-	backend := must(grant.OpenRegion(path))
+	backend := Must(grant.OpenRegion(path))
 	t.Cleanup(func() { backend.Close() })
 	_, _, err := backend.Offer(backend.Identity(), int(backend.Space().Free-leave*grant.PageSize))
-	check(t, err)
+	Check(t, err)
 }
 
 func TestFullRegionGivesSmallerRings(t *testing.T) {
-	path := regionFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	hog(t, path, 7)
 	a, b := pair(t, region(path))
-	check(t, talk(bounded(t), a, b, 1, 100_000))
+	Check(t, talk(bounded(t), a, b, 1, 100_000))
 	expectPath(t, Shared, a, b)
 	if size := min(a.Status().RingSize, b.Status().RingSize); size >= firstRingSize {
 		t.Errorf("the smaller ring has %d bytes", size)
@@ -140,28 +141,28 @@ func TestFallbackSaysWhyOnce(t *testing.T) {
 	lacks := func(cfg *Config) { cfg.Lacks = "the device is missing" }
 	for name, setUp := range map[string]func(*testing.T) (a, b option, why string, warnings int){
 		"full region": func(t *testing.T) (option, option, string, int) {
-			path := regionFile(t, 1<<20)
+			path := RegionFile(t, 1<<20)
 			hog(t, path, 1)
 			return region(path), region(path), grant.ErrNoSpace.Error(), 1
 		},
 		"one end lacks the region": func(t *testing.T) (option, option, string, int) {
-			return region(regionFile(t, 1<<20)), lacks, "the device is missing", 1
+			return region(RegionFile(t, 1<<20)), lacks, "the device is missing", 1
 		},
 		"both ends lack it": func(*testing.T) (option, option, string, int) { return lacks, lacks, "the device is missing", 1 },
 		"two hosts": func(t *testing.T) (option, option, string, int) {
-			return region(regionFile(t, 1<<20)), region(regionFile(t, 1<<20)), "neither a kernel nor a region", 0
+			return region(RegionFile(t, 1<<20)), region(RegionFile(t, 1<<20)), "neither a kernel nor a region", 0
 		},
 		"a copy of the region on another host": func(t *testing.T) (option, option, string, int) {
-			original, clone := regionFile(t, 1<<20), regionFile(t, 1<<20)
-			check(t, must(grant.OpenRegion(original)).Close())
-			check(t, os.WriteFile(clone, must(os.ReadFile(original)), 0o600))
+			original, clone := RegionFile(t, 1<<20), RegionFile(t, 1<<20)
+			Check(t, Must(grant.OpenRegion(original)).Close())
+			Check(t, os.WriteFile(clone, Must(os.ReadFile(original)), 0o600))
 			return region(original), region(clone), "the peer's", 1
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			viaA, viaB, why, warnings := setUp(t)
 			a, b := newEnd(t, 0, viaA), newEnd(t, 1, viaB)
-			check(t, talk(bounded(t), a.to(b), b.to(a), 1, 100_000))
+			Check(t, talk(bounded(t), a.to(b), b.to(a), 1, 100_000))
 			expectPath(t, TCP, a.to(b), b.to(a))
 			for _, s := range []Status{a.to(b).Status(), b.to(a).Status()} {
 				if !strings.Contains(s.Why, why) {
@@ -185,10 +186,10 @@ func (f faultyBackend) Map(peer grant.Identity, _ grant.Ticket, size int) (grant
 }
 
 func TestWrongPagesLeadToTheNextBackend(t *testing.T) {
-	path := regionFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	a := newEnd(t, 0, local, func(cfg *Config) { cfg.Backends[0] = faultyBackend{cfg.Backends[0]} }, region(path))
 	b := newEnd(t, 1, local, region(path))
-	check(t, talk(bounded(t), a.to(b), b.to(a), 1))
+	Check(t, talk(bounded(t), a.to(b), b.to(a), 1))
 	expectPath(t, Shared, a.to(b), b.to(a))
 	if why := b.to(a).Status().Why; !strings.Contains(why, "region") {
 		t.Errorf("reason: %s", why)
