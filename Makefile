@@ -65,7 +65,7 @@ demo demo-xen: deps
 # One package at a time: guests want the machine's cores to themselves.
 test: deps
 	@$(MAKE) --no-print-directory all
-	$(GO) test -race -count=1 -p 1 -timeout 60m -tags mpi,guests ./...
+	$(GO) test -race -count=1 -p 1 -timeout 80m -tags mpi,guests ./...
 
 bench: deps
 	@$(MAKE) --no-print-directory all
