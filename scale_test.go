@@ -15,6 +15,7 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -104,8 +105,7 @@ func (w world) holdings() holdings {
 	maps := string(Must(os.ReadFile("/proc/self/maps")))
 	h := holdings{runtime.NumGoroutine(), entries("/proc/self/fd"), strings.Count(maps, "memfd:xensock") + strings.Count(maps, "/dev/xen/gnt"), int(memory.HeapAlloc >> 10), 0}
 	if !w.TCPOnly && w.Backends[0] != grant.Local {
-		open := map[grant.Kind]func() (grant.Backend, error){grant.Xen: grant.OpenXen, grant.Region: func() (grant.Backend, error) { return grant.OpenRegion(w.Region) }}
-		b := Must(open[w.Backends[0]]())
+		b := Must(backends.Open(w.Backends[0], w.Region))
 		defer b.Close()
 		h.sharedKiB = int((b.Space().Total - b.Space().Free) >> 10)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/bytesize"
 )
 
@@ -101,7 +102,7 @@ func parseBackends(kinds *[]grant.Kind, text string) error {
 	if slices.Equal(words, []string{"none"}) {
 		return nil
 	}
-	for _, kind := range []grant.Kind{grant.Local, grant.Region, grant.Xen} {
+	for _, kind := range backends.All {
 		if slices.Contains(words, kind.String()) {
 			*kinds = append(*kinds, kind)
 			words = slices.DeleteFunc(words, func(word string) bool { return word == kind.String() })

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 type opKind uint8
@@ -53,7 +54,7 @@ func (c *Courier) finish(o *Op, err error) {
 	o.done, o.err, o.buf, o.source = true, err, nil, nil
 	if o.sleepers > 0 {
 		c.waitersFor(o).asleep--
-		signal(o.wake)
+		nudge.Send(o.wake)
 	}
 }
 

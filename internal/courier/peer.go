@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 var errPeerClosed = fmt.Errorf("the peer has %w", link.ErrClosed)
@@ -98,7 +99,7 @@ func (p *peer) fail(err error) {
 		p.c.failIfHopeless(o)
 	}
 	p.settle()
-	signal(p.kick)
+	nudge.Send(p.kick)
 }
 
 // linkFailed takes an error from the link.
@@ -156,13 +157,6 @@ func (p *peer) close(ctx context.Context) (err error) {
 		return nil
 	}
 	return err
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // without is quick for the first of a list, which is the usual one to go.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // A caller that waits does the work itself, as far as it can. Each peer also has
@@ -84,7 +85,7 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 		p.c.mu.Lock()
 		if p.reading = false; p.parked {
 			p.parked = false
-			signal(p.kick)
+			nudge.Send(p.kick)
 		}
 	} else {
 		m, err = p.link.TryRecv()
@@ -163,7 +164,7 @@ func (c *Courier) sleep(ctx context.Context, o *Op) {
 	}
 	c.each(o, func(p *peer) {
 		p.startWriter()
-		signal(p.kick)
+		nudge.Send(p.kick)
 	})
 	c.mu.Unlock()
 	select {
@@ -172,7 +173,7 @@ func (c *Courier) sleep(ctx context.Context, o *Op) {
 	}
 	c.mu.Lock()
 	if o.sleepers--; o.sleepers > 0 && o.done {
-		signal(o.wake)
+		nudge.Send(o.wake)
 	} else if o.sleepers == 0 && !o.done {
 		c.waitersFor(o).asleep--
 	}

@@ -5,10 +5,10 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
+	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -19,11 +19,7 @@ type messageJobs struct {
 }
 
 func buildMessages(t *testing.T, launch launcher, dir string) messageJobs {
-	cmd := exec.Command("go", "build", "-o", dir, "./testdata/messages")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, out)
-	}
+	Check(t, mpijob.BuildGo("internal/e2e/testdata/messages", filepath.Join(dir, "messages")))
 	// mpirun ends a job when one of its own children fails.
 	Check(t, os.WriteFile(filepath.Join(dir, "mortal"), []byte("#!/bin/sh\n"+dir+"/messages kill\nexit 0\n"), 0o755))
 	return messageJobs{launch, dir}

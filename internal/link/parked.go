@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // A parkedChannel goes unread for up to twice absence after a waiter has left it.
@@ -113,7 +115,7 @@ func (c *parkedChannel) deputize() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.vacate()
-		signal(c.interrupts) // so that the one who wants to takes over
+		nudge.Send(c.interrupts) // so that the one who wants to takes over
 	}()
 }
 
@@ -194,7 +196,7 @@ func (c *parkedChannel) serveAsWaiter(uintptr) (done bool) {
 func (c *parkedChannel) Interrupt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if signal(c.interrupts); c.parked && !c.kicked {
+	if nudge.Send(c.interrupts); c.parked && !c.kicked {
 		c.kicked = true
 		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
 	}

@@ -55,14 +55,9 @@ func (l *Link) TryRecv() (Incoming, error) {
 }
 
 // Recv returns the next message, sleeping where it must.
-func (l *Link) Recv(ctx context.Context) (m Incoming, err error) {
-	if ended := l.awaitRecord(ctx, func() bool {
-		m, err = l.TryRecv()
-		return !errors.Is(err, ErrNotReady)
-	}); ended != nil {
-		return m, ended
-	}
-	return m, err
+func (l *Link) Recv(ctx context.Context) (Incoming, error) {
+	var never Recall
+	return never.Recv(ctx, l)
 }
 
 // Release ends the use of the message last received.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -94,7 +95,7 @@ func (l *Link) writeRing(m *Outgoing) error {
 
 func (l *Link) askToGrow() {
 	if l.port.MayGrow.Load() == 1 && l.port.MayGrow.CompareAndSwap(1, 0) {
-		signal(l.grow)
+		nudge.Send(l.grow)
 	}
 }
 

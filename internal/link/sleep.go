@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // A sleeper is where Send and Recv wait. The peer wakes them through the rings'
@@ -34,7 +35,7 @@ func (s *sleeper) init(spin bool) {
 }
 
 func (s *sleeper) hint(c chan<- struct{}) {
-	signal(c)
+	nudge.Send(c)
 	if events := s.events.Load(); events != nil {
 		(*events).Interrupt()
 	}
@@ -78,9 +79,9 @@ func (s *sleeper) listenTo(r *rings) {
 func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 	if bell := s.bell(); bell != nil && s.listening.TryLock() {
 		defer func() {
-			signal(other) // the wake-up may be meant for it, and it may be about to listen
+			nudge.Send(other) // the wake-up may be meant for it, and it may be about to listen
 			s.listening.Unlock()
-			signal(other) // or it may have lost the race to, and must now take over
+			nudge.Send(other) // or it may have lost the race to, and must now take over
 		}()
 		select {
 		case <-own:
@@ -157,12 +158,5 @@ func (l *Link) wakePeer() {
 	defer l.mu.Unlock()
 	if l.sendFrame(frameWake, 0, 0, nil, nil) && l.wire.channel.Lag() == 0 {
 		noteWake(time.Since(start))
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

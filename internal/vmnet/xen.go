@@ -159,11 +159,3 @@ func (w nodeWatch) close() {
 		_ = w.cancel() // fails only if xenstore is out of reach
 	}
 }
-
-// hint never waits, since one hint does for many.
-func hint(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

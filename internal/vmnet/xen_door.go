@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -89,7 +90,7 @@ func (d *xenDoor) pulse() {
 		}
 		_ = d.beat() // the next knock brings another
 		if d.busy.Load() {
-			hint(d.heard)
+			nudge.Send(d.heard)
 		}
 	}
 }
@@ -119,7 +120,7 @@ func (d *xenDoor) answerAll() error {
 	d.busy.Store(true)
 	defer d.busy.Store(false)
 	for _, name := range names {
-		hint(d.heard)
+		nudge.Send(d.heard)
 		select {
 		case <-d.closing:
 			return nil
@@ -164,7 +165,7 @@ func (d *xenDoor) answer(name string) {
 	d.queue <- d.newCall(w)
 }
 
-func (d *xenDoor) recheck() { hint(d.knocks.changed) }
+func (d *xenDoor) recheck() { nudge.Send(d.knocks.changed) }
 
 func (d *xenDoor) close() error {
 	close(d.closing)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -86,7 +87,7 @@ func (w *xenWire) publish(closed bool) {
 	if err != nil {
 		// The inbox may yet show that the peer hung up in good order.
 		w.unreachable = fmt.Errorf("%w: domain %d has left the call: %w", syscall.ECONNRESET, w.peer, err)
-		hint(w.inbox.changed)
+		nudge.Send(w.inbox.changed)
 	}
 }
 
@@ -181,7 +182,7 @@ func (w *xenWire) Watch(ready func(), writable bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ready, w.writable = ready, writable
-	hint(w.asked)
+	nudge.Send(w.asked)
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/modex"
 )
@@ -117,16 +118,10 @@ func (l *link) addrs() ([]netip.AddrPort, error) {
 // backend opens the one that the link names in its reason.
 func (l *link) backend() (grant.Backend, error) {
 	p := l.state()
-	uses := func(k grant.Kind) bool {
-		return p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", k))
-	}
-	switch {
-	case uses(grant.Local):
-		return grant.OpenLocal()
-	case uses(grant.Region):
-		return grant.OpenRegion(l.parameter("region"))
-	case uses(grant.Xen):
-		return grant.OpenXen()
+	for _, kind := range backends.All {
+		if p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", kind)) {
+			return backends.Open(kind, l.parameter("region"))
+		}
 	}
 	return nil, errors.New("the link shares no pages")
 }
