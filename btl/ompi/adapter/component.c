@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "opal/mca/btl/base/base.h"
-#include "opal/mca/pmix/pmix.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/error.h"
 
@@ -69,7 +68,7 @@ static bool start(void)
     }
     xs.signals = opened.signals;
     int rc;
-    OPAL_MODEX_SEND(rc, OPAL_PMIX_GLOBAL, &mca_btl_xensock_component.btl_version, opened.record, opened.record_size);
+    OPAL_MODEX_SEND(rc, XS_MODEX_GLOBAL, &mca_btl_xensock_component.btl_version, opened.record, opened.record_size);
     free(opened.record);
     if (rc != OPAL_SUCCESS) {
         fprintf(stderr, "xensock: Open MPI did not take this rank's address record: %s\n", opal_strerror(rc));

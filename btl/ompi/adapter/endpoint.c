@@ -2,9 +2,7 @@
 #include "xensock.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "opal/mca/pmix/pmix.h"
 #include "opal/runtime/opal_progress.h"
 
 static opal_hash_table_t table; /* by process name */
@@ -28,7 +26,7 @@ void xs_endpoints_close(void)
         free(endpoint);
     }
     OBJ_DESTRUCT(&table);
-    xs.active = NULL;
+    xs_watch_none();
 }
 
 /* Returns the one endpoint for a name, creating it if need be, and gives it the
@@ -53,7 +51,7 @@ static xs_endpoint *enter(opal_process_name_t name, const xs_peer *peer)
     return endpoint;
 }
 
-static xs_endpoint *look_up(opal_proc_t *proc)
+xs_endpoint *xs_look_up(opal_proc_t *proc)
 {
     void *found = NULL;
     OPAL_THREAD_LOCK(&xs.lock);
@@ -69,8 +67,9 @@ static xs_endpoint *look_up(opal_proc_t *proc)
     size_t size = 0;
     xs_peer peer = {0};
     OPAL_MODEX_RECV(rc, &mca_btl_xensock_component.btl_version, &proc->proc_name, &record, &size);
-    bool known = rc == OPAL_SUCCESS &&
-                 GO(xs_go_add_peer(record, size, proc->proc_name.vpid, opal_get_proc_hostname(proc), &peer));
+    char *host = xs_host_name(proc);
+    bool known = rc == OPAL_SUCCESS && GO(xs_go_add_peer(record, size, proc->proc_name.vpid, host, &peer));
+    free(host);
     free(record);
     return enter(proc->proc_name, known ? &peer : NULL);
 }
@@ -84,7 +83,7 @@ int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
         if (key(procs[i]->proc_name) == key(OPAL_PROC_MY_NAME)) {
             continue;
         }
-        xs_endpoint *endpoint = look_up(procs[i]);
+        xs_endpoint *endpoint = xs_look_up(procs[i]);
         if (endpoint->module == btl) {
             endpoints[i] = endpoint;
             if (reachable != NULL) {
@@ -107,23 +106,8 @@ int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
 void xs_activate_arrivals(void)
 {
     for (xs_peer peer = {0}; GO(xs_go_arrival(&peer));) {
-        xs_endpoint *endpoint = enter((opal_process_name_t){.jobid = peer.job, .vpid = peer.rank}, &peer);
-        endpoint->next_active = xs.active;
-        xs.active = endpoint;
+        xs_watch(enter((opal_process_name_t){.jobid = peer.job, .vpid = peer.rank}, &peer));
     }
     /* Until a peer is added, Open MPI calls progress only one time in eight. */
     opal_progress_register(xs_progress);
-}
-
-/* Open MPI 4.1 has no way to hand a BTL's error to the program. */
-void xs_fail(xs_endpoint *endpoint)
-{
-    /* If the peer crashed or called MPI_Abort, mpirun is about to end the job
-     * with that as the cause, which says more than ours. */
-    sleep(1);
-    if (xs.on_error != NULL) {
-        xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_FATAL, opal_proc_for_name(endpoint->name),
-                    "xensock: ending the job, as a link has failed");
-    }
-    _exit(EXIT_FAILURE);
 }

@@ -3,22 +3,34 @@
 
 #include <sched.h>
 
+static xs_endpoint *active; /* those whose links have begun */
+
+void xs_watch(xs_endpoint *endpoint)
+{
+    endpoint->next_active = active;
+    active = endpoint;
+}
+
+void xs_watch_none(void)
+{
+    active = NULL;
+}
+
 static inline void deliver(xs_endpoint *endpoint, uint8_t tag, const void *payload, size_t size)
 {
     if (OPAL_UNLIKELY(xs.closing)) {
         return;
     }
-    if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || mca_btl_base_active_message_trigger[tag].cbfunc == NULL)) {
+    if (OPAL_LIKELY(tag < MCA_BTL_TAG_MAX && mca_btl_base_active_message_trigger[tag].cbfunc != NULL)) {
+        mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
+        xs_hand_over(endpoint->module, endpoint, tag, &segment, 1);
+    } else if (tag == XS_TAG_REMOTE && xs.on_remote != NULL) {
+        xs.on_remote(endpoint, payload, size);
+    } else {
         fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
                 "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
         xs_fail(endpoint);
     }
-    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
-    mca_btl_base_descriptor_t descriptor; /* callbacks read only these two fields */
-    descriptor.des_segments = &segment;
-    descriptor.des_segment_count = 1;
-    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
-    handler->cbfunc(endpoint->module, tag, &descriptor, handler->cbdata);
 }
 
 /* For all but whole messages in a sound ring. */
@@ -29,7 +41,11 @@ static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
         xs_status status = GO(xs_go_recv(endpoint->link, &m));
         if (status == XS_FAILED && !xs.closing) {
             xs_fail(endpoint);
-        } else if (status != XS_DONE) {
+        }
+        if (status != XS_DONE) {
+            if (status != XS_WAIT && !xs.closing && xs.on_end != NULL) {
+                xs.on_end(endpoint);
+            }
             return count;
         }
         deliver(endpoint, m.tag, m.payload, m.size);
@@ -61,7 +77,7 @@ static __attribute__((noinline)) void poll_sockets(void)
 int xs_progress(void)
 {
     /* Keeps out other threads, and a callback that calls progress. */
-    static volatile int32_t running;
+    static opal_atomic_int32_t running;
     if (OPAL_THREAD_SWAP_32(&running, 1) != 0) {
         return 0;
     }
@@ -72,7 +88,7 @@ int xs_progress(void)
         poll_sockets();
     }
     int count = 0;
-    for (xs_endpoint *endpoint = xs.active; endpoint != NULL; endpoint = endpoint->next_active) {
+    for (xs_endpoint *endpoint = active; endpoint != NULL; endpoint = endpoint->next_active) {
         count += receive(endpoint);
         if (OPAL_UNLIKELY(__atomic_load_n(&endpoint->first, __ATOMIC_RELAXED) != NULL)) {
             count += xs_flush(endpoint);
@@ -89,7 +105,7 @@ void xs_finish_sends(void)
     for (bool queued = true; queued; sched_yield()) {
         xs_progress();
         queued = false;
-        for (xs_endpoint *endpoint = xs.active; endpoint != NULL; endpoint = endpoint->next_active) {
+        for (xs_endpoint *endpoint = active; endpoint != NULL; endpoint = endpoint->next_active) {
             queued = queued || endpoint->first != NULL;
         }
     }

@@ -28,7 +28,7 @@ static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, boo
     }
     bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
     if (call_back && frag->base.des_cbfunc != NULL && !xs.closing) {
-        frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, OPAL_SUCCESS);
+        frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
     }
     if (ours) {
         xs_free(endpoint->module, &frag->base);
@@ -50,13 +50,15 @@ int xs_send(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_desc
 
     OPAL_THREAD_LOCK(&xs.lock);
     xs_status status = endpoint->first == NULL ? try_send(endpoint, &frag->message) : XS_WAIT;
-    if (status == XS_WAIT) {
+    /* A failure is told from progress, where ob1 expects it. */
+    bool queued = status == XS_WAIT || status == XS_FAILED;
+    if (queued) {
         *(endpoint->first == NULL ? &endpoint->first : &endpoint->last->next) = frag;
         endpoint->last = frag;
     }
     OPAL_THREAD_UNLOCK(&xs.lock);
 
-    if (status == XS_WAIT) {
+    if (queued) {
         return 0;
     }
     complete(endpoint, frag, status, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);

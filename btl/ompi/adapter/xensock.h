@@ -6,25 +6,21 @@
 #ifndef XENSOCK_H
 #define XENSOCK_H
 
-#include "opal_config.h"
+#include "series.h"
 
 #include <signal.h>
 
 #include "opal/class/opal_free_list.h"
 #include "opal/class/opal_hash_table.h"
-#include "opal/mca/btl/btl.h"
-#include "opal/threads/mutex.h"
-#include "opal/util/proc.h"
 
 #include "internal/link/port.h"
 #include "xensock_go.h"
 
-#if BTL_VERSION != 310
-#error "xensock needs the headers of Open MPI 4.1"
-#endif
-
 /* The most messages taken from one peer, or sent to it, before it is the next one's turn. */
 enum { XS_BATCH = 32 };
+
+/* The tag of put, get and the atomics. Open MPI's own end below it. */
+enum { XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
 
 /* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
  * is one, is the user's. */
@@ -46,14 +42,18 @@ typedef struct mca_btl_base_endpoint_t {
     mca_btl_base_module_t *module; /* NULL if xensock cannot reach the peer */
     uintptr_t link;
     opal_process_name_t name;
+    bool failed;
 } xs_endpoint;
 
 extern struct xs_state {
-    xs_endpoint *active; /* those whose links have begun; progress owns the list */
     struct xs_signals *signals;
     opal_mutex_t lock;
     mca_btl_base_module_t modules[XS_MODULES];
     mca_btl_base_module_error_cb_fn_t on_error;
+    /* Takes the messages with XS_TAG_REMOTE, from progress. */
+    void (*on_remote)(xs_endpoint *endpoint, const void *payload, size_t size);
+    /* Is told, from progress, that nothing more will come from a peer: it has failed or finalized. */
+    void (*on_end)(xs_endpoint *endpoint);
     bool closing; /* the PML is gone, and takes no more callbacks */
 } xs;
 
@@ -85,10 +85,14 @@ int xs_check_pml(void);
 void xs_endpoints_open(void);
 void xs_endpoints_close(void);
 void xs_activate_arrivals(void);
-void xs_fail(xs_endpoint *endpoint) __attribute__((noreturn, cold));
+xs_endpoint *xs_look_up(opal_proc_t *proc);
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
                  opal_bitmap_t *reachable);
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
+
+/* fail.c */
+/* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */
+void xs_fail(xs_endpoint *endpoint) __attribute__((cold));
 
 /* frag.c */
 void xs_frags_open(const xs_settings *settings);
@@ -110,6 +114,8 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
 int xs_flush(xs_endpoint *endpoint);
 
 /* progress.c */
+void xs_watch(xs_endpoint *endpoint);
+void xs_watch_none(void);
 int xs_progress(void);
 void xs_finish_sends(void);
 
