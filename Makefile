@@ -1,6 +1,7 @@
 # make            build everything into build/
 # make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm or tcg insists)
 # make demo-xen   the same between two Xen guests
+# make openmpi5   the component for the tests' copy of Open MPI 5, into build/openmpi5/
 # make test       all tests, guests included
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
@@ -24,17 +25,19 @@ COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/comp
 COMMANDS  := $(patsubst cmd/%,$(BUILD)/bin/%,$(wildcard cmd/*))
 COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
 ARCHIVE   := $(BUILD)/obj/xensock_go.a
+MPI_FLAGS := $(BUILD)/obj/mpi.flags
 ADAPTER   := $(wildcard btl/ompi/adapter/*.c)
-HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h internal/link/*.h ringbuf/*.h)
+HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h btl/ompi/standin/opal/mca/threads/*/*.h internal/link/*.h ringbuf/*.h)
 GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*')
 
 # The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
 WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
-# Their lock-free lists need the 16-byte compare-and-swap, as in Open MPI's own build.
-MPI_CFLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs)) $(if $(filter x86_64,$(shell uname -m)),-mcx16)
-ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) $(MPI_CFLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
+ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
 
-.PHONY: all deps demo demo-xen test bench lint install uninstall generate clean
+# The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
+FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
+
+.PHONY: all openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -48,12 +51,23 @@ $(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h Makefile
 	CGO_ENABLED=1 $(GO) build -trimpath -tags netgo -buildmode=c-archive -o $@ ./btl/ompi
 	$(OBJCOPY) --rename-section .init_array=xs_go_constructors $@
 
+# The script leaves the file alone unless the installation has changed.
+$(MPI_FLAGS): FORCE
+	@scripts/mpi-flags $@ "$(MPICC)"
+
 # Go's threads outlive dlclose, hence nodelete.
-$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) btl/ompi/adapter/exports.map Makefile
-	@command -v $(MPICC) >/dev/null || { echo "$(MPICC) not found: run scripts/install-deps, or set MPICC" >&2; exit 1; }
+$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) $(MPI_FLAGS) btl/ompi/adapter/exports.map Makefile
 	@mkdir -p $(@D)
-	$(ADAPTER_CC) -fPIC -fvisibility=hidden -shared -o $@ $(ADAPTER) $(ARCHIVE) $(LDFLAGS) -lopen-pal -pthread \
+	$(ADAPTER_CC) -fPIC -fvisibility=hidden -shared -o $@ $(ADAPTER) $(ARCHIVE) $(LDFLAGS) @$(MPI_FLAGS:.flags=.libs) -pthread \
 		-Wl,-z,defs -Wl,-z,nodelete -Wl,--version-script=btl/ompi/adapter/exports.map
+
+library: $(COMPONENT)
+	@:
+
+openmpi5: $(ARCHIVE)
+	@mkdir -p $(BUILD)/openmpi5
+	@root=$$(scripts/openmpi5) && ln -sfn "$$root/bin" $(BUILD)/openmpi5/bin
+	@$(MAKE) $(FOR_5) library
 
 deps:
 	@scripts/install-deps
@@ -64,19 +78,21 @@ demo demo-xen: deps
 
 # One package at a time: guests want the machine's cores to themselves.
 test: deps
-	@$(MAKE) --no-print-directory all
+	@$(MAKE) --no-print-directory all openmpi5
 	$(GO) test -race -count=1 -p 1 -timeout 80m -tags mpi,guests ./...
 
 bench: deps
 	@$(MAKE) --no-print-directory all
 	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
 
-lint: $(ARCHIVE)
+lint: lint-c openmpi5
+	@$(MAKE) $(FOR_5) lint-c
 	golangci-lint run ./...
 	$(GO) vet -tags mpi,guests ./...
 	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
-	@mkdir -p $(BUILD)/obj
+
+lint-c: $(ARCHIVE) $(MPI_FLAGS)
 	for c in $(ADAPTER) $$(find . -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
 
 install: all

@@ -18,9 +18,11 @@ var mpiEnv = []string{
 	"OMPI_ALLOW_RUN_AS_ROOT=1",
 	"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 	"OMPI_MCA_plm_rsh_agent=" + wire.RshPath,
+	"PRTE_MCA_plm_ssh_agent=" + wire.RshPath,
 	// /tmp will not do: it shows the host's session directories, and may even
 	// be the shared working directory.
 	"OMPI_MCA_orte_tmpdir_base=/dev/shm",
+	"PRTE_MCA_prte_tmpdir_base=/dev/shm",
 	// Looking for GPUs and network adapters that no guest has would take a
 	// large part of each job's start-up under emulation.
 	"HWLOC_PLUGINS_PATH=/nonexistent",

@@ -30,9 +30,16 @@ func boot(t *testing.T, cfg vmtest.Config) cluster {
 	booted, err := vmtest.Boot(t.Context(), cfg)
 	Check(t, err)
 	t.Cleanup(booted.Close)
-	return cluster{booted, func(ctx context.Context, output io.Writer, args []string) error {
-		return booted.Guests[0].Run(ctx, vmtest.Cmd{Args: append([]string{"mpirun"}, args...), Stdout: output, Stderr: output})
-	}, cfg.Dir}
+	return cluster{Cluster: booted, dir: cfg.Dir}.with(openMPI4)
+}
+
+// with returns the cluster with its jobs under another Open MPI.
+func (c cluster) with(m openMPI) cluster {
+	c.launcher = func(ctx context.Context, output io.Writer, args []string) error {
+		mpirun := []string{"env", "-u", "OMPI_MCA_mca_base_component_path", m.ComponentPath(), m.Tool("mpirun")}
+		return c.Guests[0].Run(ctx, vmtest.Cmd{Args: append(mpirun, args...), Stdout: output, Stderr: output})
+	}
+	return c
 }
 
 func shell(t *testing.T, g *vmtest.Guest, script string) string {

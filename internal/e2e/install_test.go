@@ -51,7 +51,7 @@ func TestRefusesAnotherOpenMPI(t *testing.T) {
 	build := t.TempDir()
 	component := filepath.Join(mpijob.ComponentDir(build), "mca_btl_xensock.so")
 	runMake(t, component, "BUILD="+build, "ARCHIVE=build/obj/xensock_go.a", `CPPFLAGS=-DXS_BUILT_FOR=\"5.0.7\"`)
-	j := withComponents(func() string { return filepath.Dir(component) }).start(t, "-n 2 --mca btl default", traffic, "one 1")
+	j := locally(mpijob.Installation{Components: filepath.Dir(component)}).start(t, "-n 2 --mca btl default", traffic, "one 1")
 	if j.passes("not loaded: it was built for Open MPI 5.0.7, and this is Open MPI 4.1"); strings.Contains(j.output(), "xensock: rank") {
 		j.fatalf("the component ran all the same")
 	}

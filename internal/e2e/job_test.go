@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,29 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 )
-
-// Set by TestMain: the checkout, and testdata/traffic.c compiled.
-var root, traffic string
-
-func TestMain(m *testing.M) {
-	root = Must(filepath.Abs("../.."))
-	dir := Must(os.MkdirTemp("", "xensock-e2e"))
-	traffic = filepath.Join(dir, "traffic")
-	_, missing := os.Stat(filepath.Join(componentDir(), "mca_btl_xensock.so"))
-	status := 1
-	if err := errors.Join(missing, os.Chmod(dir, 0o755), mpijob.Compile("testdata/traffic.c", traffic)); err != nil {
-		fmt.Printf("%v\nrun these tests with \"make test\"\n", err)
-	} else {
-		status = m.Run()
-	}
-	os.RemoveAll(dir)
-	os.Exit(status)
-}
-
-func componentDir() string { return mpijob.ComponentDir(filepath.Join(root, "build")) }
 
 // A launcher runs mpirun somewhere.
 type launcher func(ctx context.Context, output io.Writer, args []string) error

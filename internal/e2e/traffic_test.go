@@ -3,26 +3,12 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"path/filepath"
 	"testing"
 
-	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 )
-
-// here runs ranks on this machine.
-var here = withComponents(componentDir)
-
-func withComponents(dir func() string) launcher {
-	return func(ctx context.Context, output io.Writer, args []string) error {
-		cmd := mpijob.Local(ctx, dir(), append([]string{"--oversubscribe"}, args...)...)
-		cmd.Stdout, cmd.Stderr = output, output
-		return cmd.Run()
-	}
-}
 
 func over(region string) string { return "backends=region region=" + region }
 
@@ -64,8 +50,10 @@ func TestMessageOver4GiB(t *testing.T) {
 }
 
 func TestAllToAll(t *testing.T) {
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
-		here.start(t, "-n 5", parameters, traffic, "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		onEveryRoute(t, func(t *testing.T, parameters, via string) {
+			m.start(t, "-n 5", parameters, m.program("traffic"), "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
+		})
 	})
 }
 

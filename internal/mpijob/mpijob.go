@@ -12,9 +12,33 @@ import (
 	"time"
 )
 
+// An Installation is one Open MPI, and the component that was built for it.
+type Installation struct {
+	Bin        string // has its programs; if empty, they are on the PATH
+	Components string
+}
+
+// Five is the copy of Open MPI 5 that "make openmpi5" sets up.
+func Five(build string) Installation {
+	build = filepath.Join(build, "openmpi5")
+	return Installation{filepath.Join(build, "bin"), ComponentDir(build)}
+}
+
+// Tool is how to call one of the installation's programs.
+func (in Installation) Tool(name string) string { return filepath.Join(in.Bin, name) }
+
+// ComponentPath is the setting with which Open MPI finds the component. Without
+// "opal_", Open MPI 5 passes it on to PMIx, which complains.
+func (in Installation) ComponentPath() string {
+	return "OMPI_MCA_opal_mca_base_component_path=" + in.Components + ":SYSTEM_DEFAULT"
+}
+
+// Compile builds a C program with the system's mpicc.
+func Compile(source, program string) error { return Installation{}.Compile(source, program) }
+
 // Compile builds a C program with mpicc.
-func Compile(source, program string) error {
-	if out, err := exec.Command("mpicc", "-O2", "-pthread", "-o", program, source).CombinedOutput(); err != nil {
+func (in Installation) Compile(source, program string) error {
+	if out, err := exec.Command(in.Tool("mpicc"), "-O2", "-pthread", "-o", program, source).CombinedOutput(); err != nil {
 		return fmt.Errorf("mpicc %s: %w (run scripts/install-deps)\n%s", source, err, out)
 	}
 	return nil
@@ -30,15 +54,19 @@ func BuildGo(dir, program string) error {
 	return nil
 }
 
-// Local returns mpirun for ranks on this machine, with the component in
-// componentDir. All traffic stays on loopback. When ctx ends, mpirun is asked
-// to end the job.
+// Local is Installation.Local for the system's Open MPI.
 func Local(ctx context.Context, componentDir string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "mpirun", args...)
+	return Installation{Components: componentDir}.Local(ctx, args...)
+}
+
+// Local returns mpirun for ranks on this machine. All traffic stays on loopback.
+// When ctx ends, mpirun is asked to end the job.
+func (in Installation) Local(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, in.Tool("mpirun"), args...)
 	cmd.Env = append(os.Environ(),
-		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-		"OMPI_MCA_mca_base_component_path="+componentDir+":SYSTEM_DEFAULT",
-		"OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl_xensock_if_include=lo",
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", in.ComponentPath(),
+		"OMPI_MCA_oob_tcp_if_include=lo", "PRTE_MCA_prte_if_include=lo",
+		"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_btl_xensock_if_include=lo",
 		// Looking for adapters takes most of a short job's time.
 		"OMPI_MCA_mtl=^ofi,psm,psm2")
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }

@@ -1,0 +1,90 @@
+//go:build mpi
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+// An openMPI is one of the versions under test. Its launcher runs ranks on this machine.
+type openMPI struct {
+	mpijob.Installation
+	launcher
+	name            string
+	major           int
+	sharedMemoryBTL string
+	python          string // an interpreter with this version's mpi4py
+}
+
+var (
+	root  = Must(filepath.Abs("../.."))
+	build = filepath.Join(root, "build")
+
+	system, five = mpijob.Installation{Components: componentDir()}, mpijob.Five(build)
+
+	openMPI4 = openMPI{system, locally(system), "4.1", 4, "vader", "/usr/bin/python3"}
+	openMPI5 = openMPI{five, locally(five), "5", 5, "sm", five.Tool("python3")}
+
+	here = openMPI4.launcher
+)
+
+// Set by TestMain: where compiled programs go, and testdata/traffic.c for here.
+var programDir, traffic string
+
+func TestMain(m *testing.M) {
+	programDir = Must(os.MkdirTemp("", "xensock-e2e"))
+	_, missing4 := os.Stat(openMPI4.component())
+	_, missing5 := os.Stat(openMPI5.component())
+	status := 1
+	if err := errors.Join(missing4, missing5, os.Chmod(programDir, 0o755)); err != nil {
+		fmt.Printf("%v\nrun \"make all openmpi5\" first, or \"make test\"\n", err)
+	} else {
+		traffic = openMPI4.program("traffic")
+		status = m.Run()
+	}
+	os.RemoveAll(programDir)
+	os.Exit(status)
+}
+
+func componentDir() string { return mpijob.ComponentDir(build) }
+
+func (m openMPI) component() string { return filepath.Join(m.Components, "mca_btl_xensock.so") }
+
+func onBothVersions(t *testing.T, test func(t *testing.T, m openMPI)) {
+	for _, m := range []openMPI{openMPI4, openMPI5} {
+		t.Run(m.name, func(t *testing.T) { test(t, m) })
+	}
+}
+
+var compiling sync.Mutex
+
+// program returns testdata/name.c, compiled.
+func (m openMPI) program(name string) string {
+	compiling.Lock()
+	defer compiling.Unlock()
+	path := filepath.Join(programDir, name+"-"+m.name, name)
+	if _, err := os.Stat(path); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), m.Compile("testdata/"+name+".c", path)); err != nil {
+			panic(err)
+		}
+	}
+	return path
+}
+
+func locally(in mpijob.Installation) launcher {
+	return func(ctx context.Context, output io.Writer, args []string) error {
+		cmd := in.Local(ctx, append([]string{"--oversubscribe"}, args...)...)
+		cmd.Stdout, cmd.Stderr = output, output
+		return cmd.Run()
+	}
+}
