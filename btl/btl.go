@@ -97,9 +97,6 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 		closeAll(c.backends)
 		return nil, err
 	}
-	if s.flags&^flagSend != 0 && process.Rank == 0 {
-		c.Say("btl_xensock_flags allows put or get, which xensock does not do: all data goes by send")
-	}
 	return c, nil
 }
 

@@ -36,18 +36,22 @@ func settings(t *testing.T, text string) Settings {
 
 func TestGoodValues(t *testing.T) {
 	for text, change := range map[string]func(*Settings){
-		"ring_size=":              func(*Settings) {},
-		"ring_size=64k":           func(s *Settings) { s.ringSize = 65536 },
-		"eager_limit= 64K ":       func(s *Settings) { s.EagerLimit = 65536 },
-		"max_send_size=64KiB":     func(s *Settings) { s.MaxSendSize = 65536 },
-		"backends=Region, local":  func(s *Settings) { s.backends = []grant.Kind{grant.Local, grant.Region} },
-		"backends=none":           func(s *Settings) { s.backends = nil },
-		"flags=7":                 func(s *Settings) { s.flags = 7 },
-		"flags=SEND,get":          func(s *Settings) { s.flags = 5 },
-		"peer_timeout=1.5":        func(s *Settings) { s.peerTimeout = 1500 * time.Millisecond },
-		"peer_timeout=5m":         func(s *Settings) { s.peerTimeout = 5 * time.Minute },
-		"peer_timeout=0":          func(s *Settings) { s.peerTimeout = 0 },
-		"report=yes;require_shm=": func(s *Settings) { s.report = true },
+		"ring_size=":               func(*Settings) {},
+		"ring_size=64k":            func(s *Settings) { s.ringSize = 65536 },
+		"eager_limit= 64K ":        func(s *Settings) { s.EagerLimit = 65536 },
+		"max_send_size=64KiB":      func(s *Settings) { s.MaxSendSize = 65536 },
+		"backends=Region, local":   func(s *Settings) { s.backends = []grant.Kind{grant.Local, grant.Region} },
+		"backends=none":            func(s *Settings) { s.backends = nil },
+		"flags=7":                  func(s *Settings) { s.Put, s.Get = true, true },
+		"get_limit=4k":             func(s *Settings) { s.GetLimit = 4096 },
+		"put_limit=4k":             func(s *Settings) { s.PutLimit, s.PipelineFragSize = 4096, 4096 },
+		"min_rdma_pipeline_size=0": func(s *Settings) { s.MinPipelineSize = s.EagerLimit + s.PipelineSendLength },
+		"min_rdma_size=":           func(*Settings) {},
+		"flags=SEND,get":           func(s *Settings) { s.Get = true },
+		"peer_timeout=1.5":         func(s *Settings) { s.peerTimeout = 1500 * time.Millisecond },
+		"peer_timeout=5m":          func(s *Settings) { s.peerTimeout = 5 * time.Minute },
+		"peer_timeout=0":           func(s *Settings) { s.peerTimeout = 0 },
+		"report=yes;require_shm=":  func(s *Settings) { s.report = true },
 	} {
 		want := settings(t, "region=")
 		if change(&want); !reflect.DeepEqual(settings(t, text), want) {
@@ -69,6 +73,10 @@ func TestBadValuesNameTheValidOnes(t *testing.T) {
 		"rndv_eager_limit=-1":         "64KiB",
 		"flags=6":                     "1, 3, 5 or 7",
 		"flags=send,fast":             "1, 3, 5 or 7",
+		"put_limit=0":                 "from 128 B to 1 GiB",
+		"min_rdma_size=1M":            "set rdma_pipeline_send_length",
+		"max_rdma_size=1M":            "set rdma_pipeline_frag_size",
+		"min_send_size=1k":            "set rndv_eager_limit",
 		"exclusivity=high":            "from 0 to 4294967295",
 		"port_min=70000":              "from 0 to 65535",
 		"port_range=5":                "port_min",
@@ -96,6 +104,9 @@ func TestEveryParameterIsInTheDocs(t *testing.T) {
 		row := "| `" + p.Name + "` | `" + p.Default + "` |"
 		if !strings.Contains(string(docs), strings.Replace(row, " `` ", " ", 1)) {
 			t.Errorf("no row that starts %s", row)
+		}
+		if former, ok := formerNames[p.Name]; ok && !strings.Contains(string(docs), "Formerly `"+former+"`") {
+			t.Errorf("the docs lack the former name %s", former)
 		}
 	}
 }

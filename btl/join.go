@@ -52,8 +52,8 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 		return nil, err
 	}
 	r := &Rank{rank: job.Rank, report: o.report, closed: make(chan struct{})}
-	// The rank reports by itself, and flags are for Open MPI.
-	o.report, o.flags = false, flagSend
+	// The rank reports by itself.
+	o.report = false
 	joined := make(chan struct{})
 	defer close(joined)
 	r.component, err = open(modex.Process{Rank: uint32(job.Rank)}, o.Settings, cmp.Or[io.Writer](cfg.Log, os.Stderr), func(c *link.Config) {

@@ -21,11 +21,16 @@ const Prefix = "btl_xensock_"
 type Settings struct {
 	// The limits on a message's pieces, which the layer above applies.
 	EagerLimit, RndvEagerLimit, MaxSendSize int
+	// The longest put and get, for windows and messages alike.
+	PutLimit, GetLimit int
+	// Whether long messages may go by put and by get, and how they are divided for put.
+	Put, Get                                              bool
+	PipelineSendLength, PipelineFragSize, MinPipelineSize int
 
 	backends             []grant.Kind
 	region, hostID       string
 	ringSize             int
-	flags, exclusivity   uint32
+	exclusivity          uint32
 	ifInclude, ifExclude []selector
 	portMin, portRange   uint32
 	peerTimeout          time.Duration
@@ -42,6 +47,8 @@ type Parameter struct {
 // minFragment holds ob1's longest header and the longest basic datatype.
 const minFragment = 128
 
+const maxTransfer = 1 << 30
+
 var parameters = []Parameter{
 	{"backends", "local,region,xen", "Ways to share memory, with commas: local (within one guest), region (between QEMU guests), xen (between Xen guests); or none, for TCP only",
 		func(s *Settings, v string) error { return parseBackends(&s.backends, v) }},
@@ -57,8 +64,18 @@ var parameters = []Parameter{
 		func(s *Settings, v string) error { return parseSize(&s.RndvEagerLimit, v, 0, link.MaxMessage) }},
 	{"max_send_size", "32k", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.MaxSendSize, v, minFragment, link.MaxMessage) }},
-	{"flags", "1", "Operations allowed, as a sum or by name: send=1 (required), put=2, get=4; xensock uses only send",
-		func(s *Settings, v string) error { return parseFlags(&s.flags, v) }},
+	{"flags", "1", "Ways to move a long message, as a sum or by name: send=1 (required, and the fastest), put=2, get=4. Windows have put and get regardless",
+		func(s *Settings, v string) error { return parseFlags(&s.Put, &s.Get, v) }},
+	{"put_limit", "1G", "Longest single put; Open MPI divides longer ones: 128 to 1G",
+		func(s *Settings, v string) error { return parseSize(&s.PutLimit, v, minFragment, maxTransfer) }},
+	{"get_limit", "1G", "Longest single get; Open MPI divides longer ones: 128 to 1G",
+		func(s *Settings, v string) error { return parseSize(&s.GetLimit, v, minFragment, maxTransfer) }},
+	{"min_rdma_pipeline_size", "256k", "With put in flags, messages longer than this go by put; raised to eager_limit plus rdma_pipeline_send_length: 0 to 1G",
+		func(s *Settings, v string) error { return parseSize(&s.MinPipelineSize, v, 0, maxTransfer) }},
+	{"rdma_pipeline_send_length", "64k", "Bytes at the end of such a message that go by send all the same; no threshold: 0 to 1G",
+		func(s *Settings, v string) error { return parseSize(&s.PipelineSendLength, v, 0, maxTransfer) }},
+	{"rdma_pipeline_frag_size", "1M", "Size of each put of such a message, capped by put_limit; no limit on the message: 128 to 1G",
+		func(s *Settings, v string) error { return parseSize(&s.PipelineFragSize, v, minFragment, maxTransfer) }},
 	{"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50",
 		func(s *Settings, v string) error { return parseNumber(&s.exclusivity, v, math.MaxUint32) }},
 	{"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if empty, on all",
@@ -80,6 +97,17 @@ var parameters = []Parameter{
 // Parameters lists all parameters.
 func Parameters() []Parameter { return slices.Clone(parameters) }
 
+// formerNames are what Open MPI 1.2 called some parameters. They read like
+// thresholds and are none, so whoever sets one is told, not obeyed.
+var formerNames = map[string]string{
+	"rndv_eager_limit":          "min_send_size",
+	"rdma_pipeline_send_length": "min_rdma_size",
+	"rdma_pipeline_frag_size":   "max_rdma_size",
+}
+
+// FormerNames lists the old names, for which ParseSettings gives the new ones in an error.
+func FormerNames() []string { return slices.Sorted(maps.Values(formerNames)) }
+
 // ParseSettings checks values, given by name without Prefix. A parameter that is
 // missing or empty has its default.
 func ParseSettings(values map[string]string) (Settings, error) { return parseSettings(values) }
@@ -89,6 +117,9 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 	var s Settings
 	for _, p := range parameters {
 		names = append(names, p.Name)
+		if former, ok := formerNames[p.Name]; ok && values[former] != "" {
+			return Settings{}, fmt.Errorf("%s%s: this name is no longer in use: set %s instead (%s)", Prefix, former, p.Name, p.Help)
+		}
 		value := strings.TrimSpace(values[p.Name])
 		if value == "" {
 			value = p.Default
@@ -98,10 +129,12 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if !slices.Contains(names, name) {
+		if !slices.Contains(names, name) && !slices.Contains(FormerNames(), name) {
 			return Settings{}, fmt.Errorf("%s%s: no such parameter; there are %s", Prefix, name, strings.Join(names, ", "))
 		}
 	}
+	s.PipelineFragSize = min(s.PipelineFragSize, s.PutLimit)
+	s.MinPipelineSize = max(s.MinPipelineSize, s.EagerLimit+s.PipelineSendLength)
 	switch {
 	case len(s.ifInclude) > 0 && len(s.ifExclude) > 0:
 		return Settings{}, errors.New(Prefix + "if_include and if_exclude are both set: set only one")

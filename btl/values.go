@@ -76,7 +76,7 @@ func parseTimeout(timeout *time.Duration, text string) error {
 	return nil
 }
 
-func parseFlags(flags *uint32, text string) error {
+func parseFlags(put, get *bool, text string) error {
 	names := map[string]uint64{"send": flagSend, "put": flagPut, "get": flagGet}
 	var sum uint64
 	for _, word := range splitList(strings.ToLower(text)) {
@@ -93,7 +93,7 @@ func parseFlags(flags *uint32, text string) error {
 	if sum&flagSend == 0 {
 		return fmt.Errorf("%q is not valid: use send (1), alone or with put (2) and get (4), by name with commas or as a sum: 1, 3, 5 or 7", text)
 	}
-	*flags = uint32(sum)
+	*put, *get = sum&flagPut != 0, sum&flagGet != 0
 	return nil
 }
 

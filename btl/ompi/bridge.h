@@ -19,10 +19,13 @@ typedef enum { XS_SHARED_MEMORY, XS_ANYWHERE, XS_MODULES } xs_module;
 /* The caller frees the strings. */
 typedef struct {
     char *name, *fallback, *help;
+    bool hidden;
 } xs_parameter;
 
 typedef struct {
     size_t eager_limit, rndv_eager_limit, max_send_size;
+    size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
+    bool put, get; /* for messages */
     uint32_t exclusivity[XS_MODULES];
 } xs_settings;
 

@@ -48,20 +48,30 @@ func xs_go_started() {
 	runtime.GOMAXPROCS(2)
 }
 
+// registered returns the parameters and then their former names, without help:
+// Open MPI passes on only the values of names that it was given.
+func registered() []btl.Parameter {
+	all := btl.Parameters()
+	for _, name := range btl.FormerNames() {
+		all = append(all, btl.Parameter{Name: name})
+	}
+	return all
+}
+
 //export xs_go_parameter
 func xs_go_parameter(index C.size_t, out *C.xs_parameter) C.bool {
-	all := btl.Parameters()
+	all := registered()
 	if int(index) >= len(all) {
 		return false
 	}
 	p := all[index]
-	*out = C.xs_parameter{name: C.CString(p.Name), fallback: C.CString(p.Default), help: C.CString(p.Help)}
+	*out = C.xs_parameter{name: C.CString(p.Name), fallback: C.CString(p.Default), help: C.CString(p.Help), hidden: p.Help == ""}
 	return true
 }
 
 //export xs_go_set
 func xs_go_set(index C.size_t, value *C.char) {
-	values[btl.Parameters()[index].Name] = C.GoString(value)
+	values[registered()[index].Name] = C.GoString(value)
 }
 
 //export xs_go_configure
@@ -71,6 +81,12 @@ func xs_go_configure(out *C.xs_settings) C.bool {
 	out.eager_limit = C.size_t(settings.EagerLimit)
 	out.rndv_eager_limit = C.size_t(settings.RndvEagerLimit)
 	out.max_send_size = C.size_t(settings.MaxSendSize)
+	out.put, out.get = C.bool(settings.Put), C.bool(settings.Get)
+	out.put_limit = C.size_t(settings.PutLimit)
+	out.get_limit = C.size_t(settings.GetLimit)
+	out.rdma_pipeline_send_length = C.size_t(settings.PipelineSendLength)
+	out.rdma_pipeline_frag_size = C.size_t(settings.PipelineFragSize)
+	out.min_rdma_pipeline_size = C.size_t(settings.MinPipelineSize)
 	for module, index := range modules {
 		out.exclusivity[index] = C.uint32_t(settings.Exclusivity(module))
 	}

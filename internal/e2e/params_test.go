@@ -63,8 +63,41 @@ func TestRingSizeIsObeyed(t *testing.T) {
 	}
 }
 
-func TestFlags(t *testing.T) {
-	here.start(t, "-n 2 flags=send,put,get", traffic, "one 1000000").passes("all data goes by send").routes(0, viaLocal)
+func TestFlagsAndThePipelineAreObeyed(t *testing.T) {
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		// The receiver's bytes grow by the same amount with each put, and with each get.
+		replies := func(parameters ...string) int64 {
+			const fixed = "-n 2 eager_limit=4k rndv_eager_limit=0"
+			return m.start(t, fixed, strings.Join(parameters, " "), m.program("traffic"), "one 1000000").passes().routes(0, viaLocal).sent(1, 0)
+		}
+		plain := replies("flags=send rdma_pipeline_frag_size=1000")
+		put := replies("flags=send,put min_rdma_pipeline_size=999999") - plain
+		get := replies("flags=send,get")
+		if put <= 0 || get == plain {
+			t.Fatalf("%d bytes for sends, %d more for a put, %d for a get", plain, put, get)
+		}
+		for parameters, want := range map[string]int64{
+			"flags=3 min_rdma_pipeline_size=1000000":                                  plain,
+			"flags=3 rdma_pipeline_send_length=997000":                                plain,
+			"flags=3 rdma_pipeline_frag_size=100000 rdma_pipeline_send_length=299999": plain + 8*put,
+			"flags=3 put_limit=100000 rdma_pipeline_send_length=300000":               plain + 7*put,
+			"flags=5 get_limit=99999":                                                 11 * get,
+			"flags=7 min_rdma_pipeline_size=1000000":                                  get,
+			"flags=7 min_rdma_pipeline_size=999999":                                   plain + put,
+		} {
+			if got := replies(parameters); got != want {
+				t.Errorf("%s: the receiver sent %d bytes, want %d", parameters, got, want)
+			}
+		}
+		m.start(t, "-n 2 flags=7 backends=none eager_limit=4k rdma_pipeline_send_length=0 min_rdma_pipeline_size=64k", m.program("traffic"), "near 4096 65536").
+			passes().routes(0, viaTCP)
+	})
+}
+
+func TestFormerNameEndsTheJob(t *testing.T) {
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		m.start(t, "-n 1 max_rdma_size=1M", m.program("traffic"), "all 1").fails(hang, "btl_xensock_max_rdma_size", "set rdma_pipeline_frag_size instead")
+	})
 }
 
 func TestPortsAreObeyed(t *testing.T) {

@@ -1,5 +1,5 @@
 /* The component's life: parameters, start and end. */
-#include "xensock.h"
+#include "remote.h"
 
 #include <stdlib.h>
 
@@ -23,8 +23,9 @@ static int register_parameters(void)
     for (parameter_count = 0; parameter_count < MAX_PARAMETERS && GO(xs_go_parameter(parameter_count, &p));
          parameter_count++) {
         values[parameter_count] = p.fallback; /* Open MPI puts a copy in its place */
+        mca_base_var_flag_t flags = p.hidden ? MCA_BASE_VAR_FLAG_INTERNAL : 0;
         int index = mca_base_component_var_register(&mca_btl_xensock_component.btl_version, p.name, p.help,
-                                                    MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1,
+                                                    MCA_BASE_VAR_TYPE_STRING, NULL, 0, flags, OPAL_INFO_LVL_1,
                                                     MCA_BASE_VAR_SCOPE_READONLY, &values[parameter_count]);
         free(p.name);
         free(p.fallback);
@@ -42,7 +43,7 @@ static int register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_
     return OPAL_SUCCESS;
 }
 
-/* The modules share everything, so the first to be finalized ends it for both. */
+/* The modules share everything, so the first to be finalized ends it for all. */
 static int finalize(mca_btl_base_module_t *btl)
 {
     if (xs.closing) {
@@ -54,6 +55,7 @@ static int finalize(mca_btl_base_module_t *btl)
     opal_progress_unregister(xs_progress);
     opal_progress_unregister(xs_check_pml);
     GO(xs_go_close());
+    xs_remote_close();
     xs_endpoints_close();
     xs_frags_close();
     OBJ_DESTRUCT(&xs.lock);
@@ -88,7 +90,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     if (!GO(xs_go_configure(&settings))) {
         exit(EXIT_FAILURE);
     }
-    mca_btl_base_module_t **modules = calloc(XS_MODULES, sizeof *modules);
+    mca_btl_base_module_t **modules = calloc(XS_MODULES + 1, sizeof *modules);
     if (modules == NULL || !start()) {
         if (xs_asked_for()) {
             exit(EXIT_FAILURE);
@@ -100,6 +102,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     OBJ_CONSTRUCT(&xs.lock, opal_mutex_t);
     xs_endpoints_open();
     xs_frags_open(&settings);
+    xs_remote_open();
     opal_progress_register_lp(xs_check_pml);
     for (int i = 0; i < XS_MODULES; i++) {
         xs.modules[i] = (mca_btl_base_module_t){
@@ -123,9 +126,13 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
             .btl_dump = mca_btl_base_dump,
             .btl_register_error = register_error,
         };
+        xs_add_put_and_get(&xs.modules[i], &settings);
         modules[i] = &xs.modules[i];
     }
-    *count = XS_MODULES;
+    xs_one_sided_open(&settings);
+    xs_one_sided.btl_finalize = finalize;
+    modules[XS_MODULES] = &xs_one_sided;
+    *count = XS_MODULES + 1;
     return modules;
 }
 
