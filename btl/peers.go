@@ -1,6 +1,8 @@
 package btl
 
 import (
+	"fmt"
+
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 )
@@ -39,6 +41,13 @@ type Peer struct {
 	Shared, TCP, Self Traffic
 	// Err is why the peer can no longer be used, or nil.
 	Err error
+
+	job uint32
+}
+
+// SayOf is Say for a line about a peer. If that is in another job, it names this rank's too.
+func (c *Component) SayOf(peer modex.Record, line string) {
+	fmt.Fprintf(c.log, "xensock: %s: %s\n", c.self.NameBeside(peer), line)
 }
 
 // Peers describes all ranks, this one included, in order. It connects to none,
@@ -62,7 +71,7 @@ func (r *Rank) Peers() []Peer {
 
 // describe takes a nil link for a peer that has not been used.
 func describe(record modex.Record, l *link.Link) Peer {
-	p := Peer{Rank: int(record.Process.Rank), Host: record.Host, Domain: record.Domain, Path: PathNone, Why: "not connected"}
+	p := Peer{Rank: int(record.Process.Rank), Host: record.Host, Domain: record.Domain, Path: PathNone, Why: "not connected", job: record.Process.Job}
 	if l != nil {
 		s := l.Status()
 		p.Why, p.RingSize, p.Shared, p.TCP = s.Why, s.RingSize, Traffic(s.Shared), Traffic(s.TCP)

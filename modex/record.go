@@ -57,6 +57,15 @@ type Record struct {
 // Name is what messages to people call the process.
 func (r Record) Name() string { return fmt.Sprintf("rank %d on %s", r.Process.Rank, r.Host) }
 
+// NameBeside is Name, with the job if other is in a different one. The job is
+// written in two halves, as Open MPI writes it.
+func (r Record) NameBeside(other Record) string {
+	if job := r.Process.Job; job != other.Process.Job {
+		return fmt.Sprintf("rank %d of job [%d,%d] on %s", r.Process.Rank, job>>16, job&0xffff, r.Host)
+	}
+	return r.Name()
+}
+
 // Neighbour reports whether the two records promise shared memory. Both
 // processes get the same answer.
 func (r Record) Neighbour(other Record) bool {

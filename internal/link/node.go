@@ -100,7 +100,7 @@ func (n *Node) Link(peer modex.Record) *Link {
 	defer n.mu.Unlock()
 	l := n.links[peer.Process]
 	if l == nil {
-		l = newLink(&n.cfg, peer.Name(), compare(n.cfg.Self.Process, peer.Process) < 0)
+		l = newLink(&n.cfg, peer.NameBeside(n.cfg.Self), compare(n.cfg.Self.Process, peer.Process) < 0)
 		l.node, l.peer = n, peer
 		l.callee.Store(&peer)
 		n.links[peer.Process] = l
@@ -111,6 +111,9 @@ func (n *Node) Link(peer modex.Record) *Link {
 	}
 	return l
 }
+
+// SameJob reports whether the peer of a node's link is in this process's job.
+func (l *Link) SameJob() bool { return l.peer.Process.Job == l.cfg.Self.Process.Job }
 
 // Links returns all links, in order of their peers.
 func (n *Node) Links() []*Link {
