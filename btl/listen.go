@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 // A selector is an entry of if_include or if_exclude: a name or a network.
@@ -41,31 +43,6 @@ func (a address) String() string { return fmt.Sprintf("%s (%v)", a.device, a.ip)
 
 func (a address) in(list []selector) bool {
 	return slices.ContainsFunc(list, func(s selector) bool { return s.name == a.device || s.network.Contains(a.ip) })
-}
-
-// machineAddresses leaves out IPv6's link-local ones, which are no use without
-// the caller's own name for the interface.
-func machineAddresses() ([]address, error) {
-	devices, err := net.Interfaces()
-	if err != nil {
-		return nil, err
-	}
-	var all []address
-	for _, device := range devices {
-		if device.Flags&net.FlagUp == 0 {
-			continue
-		}
-		addrs, err := device.Addrs()
-		if err != nil {
-			return nil, err
-		}
-		for _, addr := range addrs {
-			if p, err := netip.ParsePrefix(addr.String()); err == nil && (p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast()) {
-				all = append(all, address{device.Name, p.Addr()})
-			}
-		}
-	}
-	return all, nil
 }
 
 func (s Settings) choose(all []address) ([]netip.Addr, error) {
@@ -122,7 +99,7 @@ func (s Settings) lastPort() uint32 {
 }
 
 func (s Settings) listenAt(ip netip.Addr) (net.Listener, error) {
-	var config net.ListenConfig
+	config := net.ListenConfig{Control: forkmark.Control}
 	config.SetMultipathTCP(false)
 	last := s.lastPort()
 	for port := s.portMin; port <= last; port++ {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 var errHungUp = errors.New("the offering process hung up without an answer")
@@ -59,6 +61,7 @@ func askOnce(ctx context.Context, name token, request []byte) (int, error) {
 	}
 	fds := receivedFDs(control[:controlSize])
 	if len(fds) == 1 {
+		forkmark.Set(fds[0])
 		// The server hangs up once it has closed its own copy.
 		_, _ = io.CopyN(io.Discard, conn, 1)
 		return fds[0], nil

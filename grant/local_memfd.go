@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 // createSealed returns a memfd of a fixed size, and its only writable mapping.
@@ -15,6 +16,7 @@ func createSealed(size int) (int, []byte, error) {
 	if err != nil {
 		return -1, nil, memfdError("create", size, err)
 	}
+	forkmark.Set(fd)
 	mem, err := fillAndSeal(fd, size)
 	if err != nil {
 		unix.Close(fd)

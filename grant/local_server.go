@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 // A caller sends a token and the size that it expects, as a little-endian
@@ -55,6 +57,7 @@ func startFDServer() (*fdServer, error) {
 	if s.listener, err = net.ListenUnix("unix", socketAddress(s.name)); err != nil {
 		return nil, fmt.Errorf("cannot serve local offers: %w", err)
 	}
+	forkmark.Socket(s.listener)
 	s.running.Go(s.accept)
 	return s, nil
 }
@@ -117,6 +120,8 @@ func (s *fdServer) admit(conn *net.UnixConn) {
 // hangUp needs s.mu.
 func (s *fdServer) hangUp(conn *net.UnixConn) {
 	s.callers = slices.DeleteFunc(s.callers, func(c *net.UnixConn) bool { return c == conn })
+	// Closing would not do it while a forked child has the descriptor.
+	_ = conn.CloseWrite()
 	conn.Close()
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 // A regionFile is a plain file or a PCI resource, mapped whole.
@@ -45,6 +46,7 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
+	forkmark.Set(fd)
 	f := &regionFile{path: path, fd: fd, writable: writable}
 	if err := f.mapAll(prot); err != nil {
 		unix.Close(fd)

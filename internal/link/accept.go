@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"net"
+	"syscall"
 	"time"
+
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 func (n *Node) accept(listener net.Listener) {
@@ -16,6 +19,9 @@ func (n *Node) accept(listener net.Listener) {
 			// Out of descriptors, most likely. The caller waits in the backlog.
 			time.Sleep(50 * time.Millisecond)
 			continue
+		}
+		if socket, ok := conn.(syscall.Conn); ok {
+			forkmark.Socket(socket)
 		}
 		n.acceptors.Go(func() { n.answer(conn) })
 	}

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xensock/xensock/internal/forkmark"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -90,7 +91,8 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 }
 
 func (l *Link) dialOnce(ctx context.Context, addr netip.AddrPort) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr.String())
+	dialer := net.Dialer{Control: forkmark.Control}
+	conn, err := dialer.DialContext(ctx, "tcp", addr.String())
 	if err != nil {
 		return err
 	}

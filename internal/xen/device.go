@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/forkmark"
 )
 
 // PageSize is the size of a granted page.
@@ -57,6 +59,7 @@ func (d device) open(flags int) (int, error) {
 	if err != nil {
 		return -1, d.explain(err)
 	}
+	forkmark.Set(fd)
 	return fd, nil
 }
 

@@ -1,0 +1,66 @@
+package btl
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+)
+
+// machineAddresses leaves out IPv6's link-local ones, which are no use without
+// the caller's own name for the interface.
+func machineAddresses() ([]address, error) {
+	devices, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	ips, err := addressesByDevice()
+	if err != nil {
+		return nil, fmt.Errorf("cannot list this machine's addresses: %w", err)
+	}
+	var all []address
+	for _, device := range devices {
+		for _, ip := range ips[device.Index] {
+			if device.Flags&net.FlagUp != 0 && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
+				all = append(all, address{device.Name, ip})
+			}
+		}
+	}
+	return all, nil
+}
+
+// addressesByDevice asks the kernel once. Package net fetches the whole list for
+// each device, and a host of containers has hundreds.
+func addressesByDevice() (map[int][]netip.Addr, error) {
+	dump, err := syscall.NetlinkRIB(syscall.RTM_GETADDR, syscall.AF_UNSPEC)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := syscall.ParseNetlinkMessage(dump)
+	if err != nil {
+		return nil, err
+	}
+	ips := map[int][]netip.Addr{}
+	for _, m := range messages {
+		if m.Header.Type != syscall.RTM_NEWADDR {
+			continue
+		}
+		attributes, err := syscall.ParseNetlinkRouteAttr(&m)
+		if err != nil {
+			return nil, err
+		}
+		// Where there are both, IFA_ADDRESS is the far end of a point-to-point link.
+		var own []byte
+		for _, a := range attributes {
+			if a.Attr.Type == syscall.IFA_LOCAL || a.Attr.Type == syscall.IFA_ADDRESS && own == nil {
+				own = a.Value
+			}
+		}
+		if ip, ok := netip.AddrFromSlice(own); ok {
+			index := int(binary.NativeEndian.Uint32(m.Data[4:]))
+			ips[index] = append(ips[index], ip)
+		}
+	}
+	return ips, nil
+}
