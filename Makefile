@@ -6,6 +6,7 @@
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR and COMPONENTDIR
+# make component  build and install only the component, without root; see docs/building.md
 # make generate   rewrite the C headers that are made from Go definitions
 
 GO      ?= go
@@ -26,6 +27,7 @@ COMMANDS  := $(patsubst cmd/%,$(BUILD)/bin/%,$(wildcard cmd/*))
 COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
 ARCHIVE   := $(BUILD)/obj/xensock_go.a
 MPI_FLAGS := $(BUILD)/obj/mpi.flags
+OBJECT    := $(BUILD)/obj/adapter.o
 ADAPTER   := $(wildcard btl/ompi/adapter/*.c)
 HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h btl/ompi/standin/opal/mca/threads/*/*.h internal/link/*.h ringbuf/*.h)
 GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*')
@@ -33,11 +35,14 @@ GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*
 # The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
 WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
 ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
+LINK        = $(MPICC) -shared -pthread $(LDFLAGS) -Wl,--version-script=btl/ompi/adapter/exports.map
+
+FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -46,23 +51,33 @@ $(BUILD)/bin/%: $(GOSOURCES)
 	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/$*
 	@touch $@
 
-# The adapter's runtime.c says why Go's constructor is moved.
+# The adapter's runtime.c says why Go's constructor is moved, and its table of signals exposed.
 $(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h Makefile
 	CGO_ENABLED=1 $(GO) build -trimpath -tags netgo -buildmode=c-archive -o $@ ./btl/ompi
-	$(OBJCOPY) --rename-section .init_array=xs_go_constructors $@
+	$(OBJCOPY) --rename-section .init_array=xs_go_constructors --globalize-symbol=runtime.sigtable $@
 
 # The script leaves the file alone unless the installation has changed.
 $(MPI_FLAGS): FORCE
-	@scripts/mpi-flags $@ "$(MPICC)"
+	@$(FOR_SCRIPTS) scripts/mpi-flags $(@D)
 
-# Go's threads outlive dlclose, hence nodelete.
-$(COMPONENT): $(ADAPTER) $(HEADERS) $(ARCHIVE) $(MPI_FLAGS) btl/ompi/adapter/exports.map Makefile
+# The first link only finds names that this Open MPI lacks. Then its names are
+# made weak, so that another series can load the component far enough to be refused.
+$(OBJECT): $(MPI_FLAGS) $(ADAPTER) $(HEADERS) $(ARCHIVE) Makefile
+	OMPI_LDFLAGS= OMPI_LIBS= $(ADAPTER_CC) -fPIC -fvisibility=hidden -r -nostdlib -o $@ $(ADAPTER)
+	$(LINK) -o $(@D)/trial.so $@ $(ARCHIVE) @$(@D)/mpi.libs -Wl,-z,defs
+	$(OBJCOPY) --wildcard $(foreach prefix,opal ompi mca pmix PMIx,--weaken-symbol='$(prefix)_*') $@
+
+# It needs only libmpi, which has one name in both series: a second libopen-pal
+# would crash the process. Go's threads outlive dlclose, hence nodelete.
+$(COMPONENT): $(OBJECT) btl/ompi/adapter/exports.map
 	@mkdir -p $(@D)
-	$(ADAPTER_CC) -fPIC -fvisibility=hidden -shared -o $@ $(ADAPTER) $(ARCHIVE) $(LDFLAGS) @$(MPI_FLAGS:.flags=.libs) -pthread \
-		-Wl,-z,defs -Wl,-z,nodelete -Wl,--version-script=btl/ompi/adapter/exports.map
+	OMPI_LIBS=-lmpi $(LINK) -o $@ $(OBJECT) $(ARCHIVE) -Wl,--no-as-needed -Wl,-z,nodelete
 
 library: $(COMPONENT)
 	@:
+
+component: $(COMPONENT)
+	@$(FOR_SCRIPTS) scripts/install-component $(COMPONENT)
 
 openmpi5: $(ARCHIVE)
 	@mkdir -p $(BUILD)/openmpi5

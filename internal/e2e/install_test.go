@@ -13,10 +13,18 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-func runMake(t *testing.T, args ...string) {
-	if out, err := exec.Command("make", append([]string{"-C", root}, args...)...).CombinedOutput(); err != nil {
+func tryMake(args ...string) (string, error) {
+	out, err := exec.Command("make", append([]string{"-C", root}, args...)...).CombinedOutput()
+	return string(out), err
+}
+
+func runMake(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := tryMake(args...)
+	if err != nil {
 		t.Fatalf("make %v: %v\n%s", args, err, out)
 	}
+	return out
 }
 
 func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
@@ -47,13 +55,25 @@ func TestOnlyTheComponentIsExported(t *testing.T) {
 	}
 }
 
-func TestRefusesAnotherOpenMPI(t *testing.T) {
-	build := t.TempDir()
-	component := filepath.Join(mpijob.ComponentDir(build), "mca_btl_xensock.so")
-	runMake(t, component, "BUILD="+build, "ARCHIVE=build/obj/xensock_go.a", `CPPFLAGS=-DXS_BUILT_FOR=\"5.0.7\"`)
-	j := locally(mpijob.Installation{Components: filepath.Dir(component)}).start(t, "-n 2 --mca btl default", traffic, "one 1")
-	if j.passes("not loaded: it was built for Open MPI 5.0.7, and this is Open MPI 4.1"); strings.Contains(j.output(), "xensock: rank") {
-		j.fatalf("the component ran all the same")
+func TestRefusesTheOtherSeries(t *testing.T) {
+	// What is built for the copy of Open MPI 5 may need the copy's C library too.
+	loader := Must(filepath.Glob(Must(filepath.EvalSymlinks(five.Bin)) + "/../usr/lib/*/ld-linux-*"))[0]
+	libc := t.TempDir()
+	for _, name := range []string{"libc.so.6", "libm.so.6"} {
+		Check(t, os.Symlink(filepath.Join(filepath.Dir(loader), name), filepath.Join(libc, name)))
+	}
+	for _, c := range []struct {
+		runs, builtFor openMPI
+		loader         string
+	}{{openMPI5, openMPI4, ""}, {openMPI4, openMPI5, loader + " --library-path " + libc}} {
+		t.Run(c.builtFor.name+" in "+c.runs.name, func(t *testing.T) {
+			mixed := locally(mpijob.Installation{Bin: c.runs.Bin, Components: c.builtFor.Components})
+			j := mixed.start(t, "-n 2 --mca btl default", c.loader, c.runs.program("traffic"), "one 1").
+				passes("not loaded: it was built for Open MPI "+c.builtFor.name, "and this is Open MPI "+c.runs.name, "make component")
+			if strings.Contains(j.output(), "xensock: rank") {
+				j.fatalf("the component ran all the same")
+			}
+		})
 	}
 }
 

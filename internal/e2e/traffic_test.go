@@ -19,6 +19,20 @@ func onEveryRoute(t *testing.T, test func(t *testing.T, parameters, via string))
 	t.Run(viaTCP, func(t *testing.T) { test(t, "backends=none", viaTCP) })
 }
 
+// runTraffic starts testdata/traffic.c.
+type runTraffic func(options string, scenario ...string) *job
+
+// everywhere runs a test on every route, under both versions.
+func everywhere(t *testing.T, test func(t *testing.T, run runTraffic, via string)) {
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		onEveryRoute(t, func(t *testing.T, parameters, via string) {
+			test(t, func(options string, scenario ...string) *job {
+				return m.start(t, append([]string{options, parameters, m.program("traffic")}, scenario...)...)
+			}, via)
+		})
+	})
+}
+
 func TestEverySizeNearEachLimit(t *testing.T) {
 	for name, c := range map[string]struct{ parameters, limits string }{
 		// ob1's inline limit; the pools; half and all of the first and the grown ring; one, two and four fragments.
@@ -28,18 +42,20 @@ func TestEverySizeNearEachLimit(t *testing.T) {
 		"fragments above TCP frames": {"ring_size=64k eager_limit=512k rndv_eager_limit=512k max_send_size=256k", "32768 262144 524288"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEveryRoute(t, func(t *testing.T, parameters, via string) {
-				here.start(t, "-n 2", parameters, c.parameters, traffic, "near", c.limits).passes().routes(0, via).routes(1, via)
+			everywhere(t, func(t *testing.T, run runTraffic, via string) {
+				run("-n 2 "+c.parameters, "near", c.limits).passes().routes(0, via).routes(1, via)
 			})
 		})
 	}
 }
 
 func TestDatatypes(t *testing.T) {
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
-		here.start(t, "-n 2", parameters, traffic, "types").passes().routes(0, via)
+	everywhere(t, func(t *testing.T, run runTraffic, via string) {
+		run("-n 2", "types").passes().routes(0, via)
 	})
-	here.start(t, "-n 2 ring_size=4k eager_limit=128 max_send_size=128", traffic, "types").passes().routes(0, viaLocal)
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		m.start(t, "-n 2 ring_size=4k eager_limit=128 max_send_size=128", m.program("traffic"), "types").passes().routes(0, viaLocal)
+	})
 }
 
 func TestMessageOver4GiB(t *testing.T) {
@@ -50,22 +66,20 @@ func TestMessageOver4GiB(t *testing.T) {
 }
 
 func TestAllToAll(t *testing.T) {
-	onBothVersions(t, func(t *testing.T, m openMPI) {
-		onEveryRoute(t, func(t *testing.T, parameters, via string) {
-			m.start(t, "-n 5", parameters, m.program("traffic"), "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
-		})
+	everywhere(t, func(t *testing.T, run runTraffic, via string) {
+		run("-n 5", "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
 	})
 }
 
 func TestThreads(t *testing.T) {
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
-		here.start(t, "-n 2 --bind-to none --mca mpi_yield_when_idle 1", parameters, traffic, "threads").passes().routes(0, via)
+	everywhere(t, func(t *testing.T, run runTraffic, via string) {
+		run("-n 2 --bind-to none --mca mpi_yield_when_idle 1", "threads").passes().routes(0, via)
 	})
 }
 
 func TestFullRingToASleepingRank(t *testing.T) {
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
-		here.start(t, "-n 3", parameters, traffic, "sleeper", filepath.Join(t.TempDir(), "wake")).passes().routes(0, via, via)
+	everywhere(t, func(t *testing.T, run runTraffic, via string) {
+		run("-n 3", "sleeper", filepath.Join(t.TempDir(), "wake")).passes().routes(0, via, via)
 	})
 }
 
@@ -73,8 +87,8 @@ func TestFinalizeAtOnce(t *testing.T) {
 	// Without Open MPI's barrier in MPI_Finalize, the sender really does close first.
 	for _, async := range []int{0, 1} {
 		t.Run(fmt.Sprint("async ", async), func(t *testing.T) {
-			onEveryRoute(t, func(t *testing.T, parameters, via string) {
-				here.start(t, "-n 2 --mca async_mpi_finalize", fmt.Sprint(async), parameters, traffic, "hasty").passes().routes(0, via)
+			everywhere(t, func(t *testing.T, run runTraffic, via string) {
+				run(fmt.Sprint("-n 2 --mca async_mpi_finalize ", async), "hasty").passes().routes(0, via)
 			})
 		})
 	}

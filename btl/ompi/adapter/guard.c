@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ompi/mca/pml/base/base.h"
+#include "opal/datatype/opal_convertor.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal.h"
 #include "opal/runtime/opal_progress.h"
@@ -13,10 +14,8 @@
 /* It is in libmpi, which Open MPI's own tools may not have loaded. */
 #pragma weak mca_pml_base_selected_component
 
-/* A test builds the component as if for another release. */
-#ifndef XS_BUILT_FOR
-#define XS_BUILT_FOR OPAL_IDENT_STRING
-#endif
+/* scripts/install-component looks for these words in the file. */
+static const char installation[] __attribute__((used)) = "xensock was built for the Open MPI in " XS_INSTALLATION;
 
 static bool same_series(const char *a, const char *b)
 {
@@ -27,18 +26,39 @@ static bool same_series(const char *a, const char *b)
     return a_major == b_major && a_minor == b_minor;
 }
 
-/* Open MPI's loader takes any BTL, though the interface changes with the series
- * and, in a debugging build, every object is larger. */
+#define SAME_SIZE(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
+
+/* Debugging, CUDA and the thread package each change what the adapter shares
+ * with Open MPI, and the headers may come from a tree with other options. */
+static bool same_configuration(void)
+{
+    extern bool opal_built_with_cuda_support; /* its header differs between the series */
+    if (opal_built_with_cuda_support != OPAL_CUDA_SUPPORT) {
+        return false;
+    }
+#if BTL_VERSION >= 330
+    /* Each thread package has its own locks, and this is a name from the POSIX one. */
+    extern void (*opal_threads_pthreads_yield_fn)(void) __attribute__((weak));
+    const bool built_for_pthreads = strstr(MCA_threads_mutex_base_include_HEADER, "/pthreads/") != NULL;
+    if (built_for_pthreads != (&opal_threads_pthreads_yield_fn != NULL)) {
+        return false;
+    }
+#endif
+    return SAME_SIZE(mca_btl_base_descriptor_t) && SAME_SIZE(opal_mutex_t) && SAME_SIZE(opal_free_list_t) &&
+           SAME_SIZE(opal_convertor_t) && SAME_SIZE(opal_proc_t);
+}
+
+/* Open MPI's loader takes any BTL, though the interface changes with the series. */
 bool xs_built_for_this_open_mpi(void)
 {
-    bool series = same_series(XS_BUILT_FOR, opal_version_string);
-    if (series && OBJ_CLASS(mca_btl_base_descriptor_t)->cls_sizeof == sizeof(mca_btl_base_descriptor_t)) {
+    bool series = same_series(OPAL_IDENT_STRING, opal_version_string);
+    if (series && same_configuration()) {
         return true;
     }
     fprintf(stderr,
             "xensock: not loaded: it was built for Open MPI %s, and this is Open MPI %s%s; "
-            "build it again with this installation's mpicc (make MPICC=...)\n",
-            XS_BUILT_FOR, opal_version_string, series ? ", configured differently" : "");
+            "build it again with this installation's mpicc (make component MPICC=...)\n",
+            OPAL_IDENT_STRING, opal_version_string, series ? ", configured differently" : "");
     return false;
 }
 

@@ -21,7 +21,7 @@ static void near(char **args)
 {
     for (; *args != NULL; args++) {
         int limit = atoi(*args), peer = rank ^ 1;
-        for (int size = limit > 72 ? limit - 72 : 0; size <= limit + 8; size++) {
+        for (int size = limit > 96 ? limit - 96 : 0; size <= limit + 8; size++) {
             swap(peer, peer, size, 0);
             uint8_t *out = filled(size, size), *in = blank(size);
             MPI_Request request;
@@ -53,7 +53,9 @@ static void types(char **args)
         MPI_Recv(in, 1, gaps, peer, 0, WORLD, MPI_STATUS_IGNORE);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         for (size_t i = 0; i < extent; i++) {
-            require(in[i] == (i / width % 3 == 2 ? 0 : out[i]), "wrong byte with this datatype", n);
+            /* Open MPI 5 does not keep a long double's padding, with any BTL. */
+            int padding = elements[n % 4] == MPI_C_LONG_DOUBLE_COMPLEX && i % 16 >= 10;
+            require(i / width % 3 == 2 ? in[i] == 0 : padding || in[i] == out[i], "wrong byte with this datatype", n);
         }
         MPI_Type_free(&gaps);
         free(in);
