@@ -9,9 +9,9 @@ import (
 	"runtime"
 	"runtime/cgo"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 )
@@ -21,6 +21,7 @@ type peer struct {
 	link    *link.Link
 	handle  cgo.Handle
 	payload runtime.Pinner // holds the message that C is reading
+	cause   atomic.Pointer[error]
 	told    sync.Once
 }
 
@@ -59,13 +60,7 @@ func (p *peer) status(err error) C.xs_status {
 	case errors.Is(err, link.ErrClosed):
 		return C.XS_CLOSED
 	}
-	p.told.Do(func() {
-		component.Say(err.Error())
-		if errors.Is(err, link.ErrTimeout) || errors.Is(err, grant.ErrGuestGone) {
-			// Open MPI 4.1 has no timeout of its own for this, and no call that forces an exit.
-			component.Say("the ranks end now, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set net.ipv4.tcp_retries2=4 where it runs)")
-		}
-	})
+	p.failed(err)
 	return C.XS_FAILED
 }
 

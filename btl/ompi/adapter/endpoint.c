@@ -12,8 +12,10 @@ static uint64_t key(opal_process_name_t name)
     return (uint64_t) name.jobid << 32 | name.vpid;
 }
 
+/* With MPI sessions, Open MPI may open the component again after closing it. */
 void xs_endpoints_open(void)
 {
+    xs.closing = false;
     OBJ_CONSTRUCT(&table, opal_hash_table_t);
     opal_hash_table_init(&table, 64);
 }
@@ -94,10 +96,11 @@ int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
     return OPAL_SUCCESS;
 }
 
-/* Open MPI calls this at the end, and at once for a peer that it gives to another BTL. */
+/* Open MPI calls this at the end, and at once for a peer that it gives to another BTL.
+ * A job that has not asked for xensock does not hear why. */
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && xs_asked_for(); i++) {
         GO(xs_go_del_peer(endpoints[i]->link));
     }
     return OPAL_SUCCESS;

@@ -3,16 +3,62 @@
 
 #include <unistd.h>
 
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/runtime/params.h"
+
+#if OPAL_ENABLE_FT_MPI
+/* So that it is guard.c, and not the loader, that refuses another Open MPI. */
+#pragma weak ompi_ftmpi_enabled
+#define FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
+#else
+#define FAULT_TOLERANT false
+#endif
+
+static bool has_job(const ompi_group_t *group, opal_jobid_t job)
+{
+    if (group == NULL) {
+        return false;
+    }
+    /* A sparse group is a part of another, and may hold anyone. */
+    bool found = !OMPI_GROUP_IS_DENSE(group);
+    for (int i = 0; !found && i < group->grp_proc_count; i++) {
+        ompi_proc_t *proc = group->grp_proc_pointers[i];
+        found = job == (ompi_proc_is_sentinel(proc) ? ompi_proc_sentinel_to_name((uintptr_t) proc).jobid
+                                                    : proc->super.proc_name.jobid);
+    }
+    return found;
+}
+
+/* Open MPI tells no BTL of MPI_Comm_disconnect. After it, no communicator has a process of that job. */
+static bool is_connected(opal_jobid_t job)
+{
+    bool found = job == OPAL_PROC_MY_NAME.jobid;
+    for (int i = 0; !found && i < opal_pointer_array_get_size(&ompi_mpi_communicators); i++) {
+        const ompi_communicator_t *comm = ompi_comm_lookup(i);
+        found = comm != NULL && (has_job(comm->c_local_group, job) || has_job(comm->c_remote_group, job));
+    }
+    return found;
+}
+
 void xs_fail(xs_endpoint *endpoint)
 {
-    if (__atomic_exchange_n(&endpoint->failed, true, __ATOMIC_RELAXED)) {
+    if (__atomic_load_n(&endpoint->failed, __ATOMIC_RELAXED) || !is_connected(endpoint->name.jobid)
+        || __atomic_exchange_n(&endpoint->failed, true, __ATOMIC_RELAXED)) {
+        return;
+    }
+    opal_proc_t *proc = opal_proc_for_name(endpoint->name);
+    if (GO(xs_go_survive(endpoint->link, FAULT_TOLERANT && xs.on_error != NULL))) {
+        xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, "xensock: a link has failed");
         return;
     }
     /* If the peer crashed or called MPI_Abort, mpirun is about to end the job
      * with that as the cause, which says more than ours. */
     sleep(1);
     if (xs.on_error != NULL) {
-        xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_FATAL, opal_proc_for_name(endpoint->name),
+        /* Given a process, ULFM would go on without it. */
+        xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
                     "xensock: ending the job, as a link has failed");
     }
     _exit(EXIT_FAILURE);
