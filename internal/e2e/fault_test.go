@@ -84,24 +84,18 @@ func TestStoppedRankIsNotDead(t *testing.T) {
 
 func TestRegionIsFreeAfter50KilledJobs(t *testing.T) {
 	path := RegionFile(t, 4<<20)
-	// What the next job would find.
-	free := func() int64 {
-		backend := Must(grant.OpenRegion(path))
-		defer backend.Close()
-		return backend.Space().Free
-	}
-	before := free()
+	before := freeBytes(path)
 	for i := range 50 {
 		j := here.start(t, "-n 2 --mca odls_base_sigkill_timeout 0", over(path), traffic, "until /nonexistent")
 		pids := j.ready()
-		if now := free(); now >= before {
+		if now := freeBytes(path); now >= before {
 			j.fatalf("job %d holds no pages", i)
 		}
 		Check(t, syscall.Kill(pids[i%2], syscall.SIGKILL))
 		_ = syscall.Kill(pids[1-i%2], syscall.SIGKILL) // mpirun may have been quicker
 		j.fails(hang)
 	}
-	if after := free(); after != before {
+	if after := freeBytes(path); after != before {
 		t.Errorf("%d bytes free, %d before", after, before)
 	}
 }

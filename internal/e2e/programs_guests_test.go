@@ -1,0 +1,47 @@
+//go:build mpi && guests
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/vmtest"
+)
+
+// programs runs those of programs_test.go between vm1 and vm2, all at once.
+func (c cluster) programs(t *testing.T, m openMPI, via string) {
+	c = c.with(m)
+	// With that, there are more ranks than cores too.
+	habits := c.start(t, "-n 3 --host vm1:2,vm2", ownPIDs, m.program("habits"), "all")
+	python := c.start(t, "--host vm1,vm2", m.pythonHabits())
+	spawn := c.start(t, "-n 1 --host vm1,vm2:2", m.program("spawn"), "again 1 vm2")
+	habits.passes().routes(0, viaLocal, via)
+	python.passes().routes(0, via)
+	spawn.passes().routesBetweenJobs(4, via)
+}
+
+// forkedChild kills a rank in vm2 whose child lives on.
+func (c cluster) forkedChild(t *testing.T, m openMPI) {
+	j := c.with(m).start(t, "--host vm1,vm2", m.program("death"), "orphan /")
+	shell(t, c.Guests[1], fmt.Sprint("kill -9 ", j.ready()[1]))
+	j.fails(time.Minute, "link to rank 1 on vm2", "the peer is gone")
+}
+
+func TestProgramsInGuests(t *testing.T) {
+	c := boot(t, vmtest.Config{})
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		t.Run("at once", func(t *testing.T) { c.programs(t, m, viaRegion) })
+		t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, m) })
+	})
+	t.Run("ULFM outlives a guest", func(t *testing.T) {
+		c.limitMpirunsWait(t)
+		m := openMPI5
+		j := c.with(m).start(t, "-n 3 --host vm1:2,vm2 --map-by node peer_timeout=3", ulfm, m.program("death"), "survive /")
+		j.ready()
+		c.Guests[1].Kill()
+		j.printsWithin(time.Minute, "survived\n")
+		j.passes("link to rank 1 on vm2", "does not answer", "the other ranks go on").routes(0, viaRegion, viaLocal)
+	})
+}
