@@ -25,6 +25,16 @@ typedef struct {
     uint64_t value, expected;
 } xs_operands;
 
+/* For small allocations that cannot be refused. */
+static inline void *xs_must(void *allocated)
+{
+    if (allocated == NULL) {
+        fputs("xensock: out of memory\n", stderr);
+        abort();
+    }
+    return allocated;
+}
+
 /* remote_send.c */
 void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size);
 /* Sends header->length bytes, which must stay in place until the last has gone. */
@@ -60,5 +70,11 @@ xs_endpoint *xs_peer_of(const xs_caller *caller);
 /* remote_bid.c */
 bool xs_bids_for_windows(void);
 bool xs_has_self_btl(void);
+
+/* remote_repair.c and remote_table.c, for 4.1 */
+void xs_repair_osc_rdma(void);
+struct ompi_communicator_t;
+/* Collective. slice counts only on each host's first rank. */
+int xs_repair_table(struct ompi_communicator_t *comm, void *slice);
 
 #endif

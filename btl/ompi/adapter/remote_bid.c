@@ -19,15 +19,23 @@ static bool has_osc(const char *name)
     return mca_base_var_group_find("ompi", "osc", name) >= 0;
 }
 
-/* osc/rdma outranks osc/sm's 100 by one. If only xensock makes it usable, it goes one below. */
-static void give_way_to_osc_sm(void)
+/* Tells whether another BTL has atomics: vader, or else that of a network. */
+static bool has_atomics(bool in_vader)
 {
     mca_btl_base_selected_module_t *other;
     OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
-        if (other->btl_module != &xs_one_sided && other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) {
-            return;
+        bool vader = strcmp(other->btl_component->btl_version.mca_component_name, "vader") == 0;
+        if (vader == in_vader && other->btl_module != &xs_one_sided &&
+            other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) {
+            return true;
         }
     }
+    return false;
+}
+
+/* osc/rdma outranks osc/sm's 100 by one. Where only xensock makes it usable, it goes one below. */
+static void give_way_to_osc_sm(void)
+{
     unsigned int *priority;
     mca_base_var_source_t source;
     int index = mca_base_var_find("ompi", "osc", "rdma", "priority");
@@ -39,10 +47,13 @@ static void give_way_to_osc_sm(void)
 /* osc/rdma also outranks the components for real networks, and pt2pt, which gives each peer's own BTL its share. */
 static bool is_wanted(void)
 {
-    if (has_osc("ucx") || has_osc("portals4") || (has_osc("pt2pt") && !xs_asked_for())) {
+    if (has_atomics(false) || has_osc("ucx") || has_osc("portals4") || (has_osc("pt2pt") && !xs_asked_for())) {
         return false;
     }
-    give_way_to_osc_sm();
+    if (!has_atomics(true)) {
+        give_way_to_osc_sm();
+    }
+    xs_repair_osc_rdma();
     return true;
 }
 

@@ -108,6 +108,11 @@ static int compare_and_swap(mca_btl_base_module_t *btl, xs_endpoint *handle, voi
                         address, flags, (xs_operands){value, expected});
 }
 
+static int deregister_memory(mca_btl_base_module_t *btl, registration *token)
+{
+    return OPAL_SUCCESS;
+}
+
 void xs_one_sided_open(const xs_settings *settings)
 {
     /* A module that claims a rank has its component's progress run at full priority.
@@ -127,6 +132,7 @@ void xs_one_sided_open(const xs_settings *settings)
                             MCA_BTL_ATOMIC_SUPPORTS_32BIT,
         .btl_put_limit = settings->put_limit,
         .btl_get_limit = settings->get_limit,
+        .btl_deregister_mem = deregister_memory,
         .btl_add_procs = add_procs,
         .btl_del_procs = del_procs,
         .btl_put = put,
@@ -149,11 +155,6 @@ static registration *register_memory(mca_btl_base_module_t *btl, xs_endpoint *en
     static char token;
     bool by_get = btl->btl_flags & MCA_BTL_FLAGS_GET && size <= btl->btl_min_rdma_pipeline_size;
     return access == MCA_BTL_REG_FLAG_REMOTE_READ && !by_get ? NULL : (registration *) &token;
-}
-
-static int deregister_memory(mca_btl_base_module_t *btl, registration *token)
-{
-    return OPAL_SUCCESS;
 }
 
 void xs_add_put_and_get(mca_btl_base_module_t *sending, const xs_settings *settings)

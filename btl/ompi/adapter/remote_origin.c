@@ -54,11 +54,8 @@ static target *target_at(xs_endpoint *endpoint)
 {
     void *found = NULL;
     if (opal_hash_table_get_value_uint64(&targets, (uintptr_t) endpoint, &found) != OPAL_SUCCESS) {
-        found = calloc(1, sizeof(target));
-        if (found == NULL || opal_hash_table_set_value_uint64(&targets, (uintptr_t) endpoint, found) != OPAL_SUCCESS) {
-            fputs("xensock: out of memory\n", stderr);
-            abort();
-        }
+        found = xs_must(calloc(1, sizeof(target)));
+        xs_must(opal_hash_table_set_value_uint64(&targets, (uintptr_t) endpoint, found) == OPAL_SUCCESS ? found : NULL);
         OBJ_CONSTRUCT(&((target *) found)->pending, opal_list_t);
     }
     return found;

@@ -4,11 +4,7 @@
 
 static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, size_t more, uint32_t flags)
 {
-    xs_frag *frag = (xs_frag *) xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header + more, flags);
-    if (frag == NULL) {
-        fputs("xensock: out of memory\n", stderr);
-        abort();
-    }
+    xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header + more, flags));
     memcpy(frag->buffer, header, sizeof *header);
     return frag;
 }

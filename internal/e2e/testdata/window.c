@@ -218,14 +218,14 @@ typedef struct {
         }                                                                                                             \
     }
 
-/* All ranks count at the last one, in every way. Each value must be handed out once. */
-static void contend(const window *w, int rounds)
+/* All ranks count in every way at the last one, which alone has memory. Each value must be handed out once. */
+static void contend(flavour f, int rounds)
 {
     const int to = ranks - 1;
+    window only = make(f, rank == to ? sizeof(counters) : 0), *w = &only;
     const int64_t ones[2] = {1, 1}, total = (int64_t) ranks * rounds;
     int64_t drawn = 0, old, pair[2];
     int32_t narrow;
-    counters *here = memset(w->memory, 0, sizeof *here);
     begin(w, LOCK_ALL);
     for (int i = 0; i < rounds; i++) {
         MPI_Fetch_and_op(ones, &old, MPI_INT64_T, COUNTER(added), MPI_SUM, w->win);
@@ -248,7 +248,8 @@ static void contend(const window *w, int rounds)
     MPI_Allreduce(MPI_IN_PLACE, &drawn, 1, MPI_INT64_T, MPI_SUM, WORLD);
     require(drawn == 4 * total * (total - 1) / 2, "a value was handed out twice", drawn);
     const counters want = {total, total, total, {total, total}, total, total};
-    require(rank != to || memcmp(here, &want, sizeof want) == 0, "an increment was lost", total);
+    require(rank != to || memcmp(w->memory, &want, sizeof want) == 0, "an increment was lost", total);
+    discard(w);
 }
 
 static void on_flavour(flavour f, char **args)
@@ -267,8 +268,8 @@ static void on_flavour(flavour f, char **args)
         types(&w, s);
         accumulate(&w, s);
     }
-    contend(&w, atoi(args[0]));
     discard(&w);
+    contend(f, atoi(args[0]));
 }
 
 /* all ROUNDS SIZE...: each kind of window, of epoch and of operation, at each size and the two beside it. */
