@@ -115,7 +115,7 @@ func (c *Component) Module(peer modex.Record) Module {
 // back end, the user is told, as no link will do so.
 func (c *Component) Outbid(peer modex.Record) {
 	if c.faults != "" && c.Module(peer) == Anywhere {
-		c.warn(fmt.Sprintf("leaving %s to another BTL: %s", peer.Name(), c.faults))
+		c.warn(fmt.Sprintf("leaving %s to another BTL: %s", peer.NameBeside(c.self), c.faults))
 	}
 }
 

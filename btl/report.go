@@ -1,6 +1,10 @@
 package btl
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/xensock/xensock/modex"
+)
 
 // report writes a line for each peer that the rank has talked to.
 func (c *Component) report(peers []Peer) {
@@ -10,8 +14,9 @@ func (c *Component) report(peers []Peer) {
 			continue
 		}
 		talked = true
-		c.Say(fmt.Sprintf("peer rank %d on %s: domains=%s,%s path=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
-			p.Rank, p.Host, domain(c.self.Domain), domain(p.Domain), p.Path, p.RingSize,
+		record := modex.Record{Process: modex.Process{Job: p.job, Rank: uint32(p.Rank)}, Host: p.Host}
+		c.SayOf(record, fmt.Sprintf("peer %s: domains=%s,%s path=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
+			record.NameBeside(c.self), domain(c.self.Domain), domain(p.Domain), p.Path, p.RingSize,
 			p.Shared.Sent, p.Shared.Received, p.TCP.Sent, p.TCP.Received, p.Why))
 	}
 	if !talked {

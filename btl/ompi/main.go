@@ -96,12 +96,16 @@ func xs_go_configure(out *C.xs_settings) C.bool {
 var modules = map[btl.Module]C.xs_module{btl.SharedMemory: C.XS_SHARED_MEMORY, btl.Anywhere: C.XS_ANYWHERE}
 
 //export xs_go_open
-func xs_go_open(job, rank C.uint32_t, out *C.xs_opened) C.bool {
+func xs_go_open(job, rank C.uint32_t, asked C.bool, out *C.xs_opened) C.bool {
 	var err error
 	if component, err = btl.Open(modex.Process{Job: uint32(job), Rank: uint32(rank)}, settings, os.Stderr); err == nil {
 		signals, record := component.Node().Signals(), component.Record()
 		pinned.Pin(signals)
 		*out = C.xs_opened{signals: unsafe.Pointer(signals), record: C.CBytes(record), record_size: C.size_t(len(record))}
+	}
+	// A job that has not asked for xensock does not hear of it.
+	if !asked {
+		return err == nil
 	}
 	return succeeded(err)
 }

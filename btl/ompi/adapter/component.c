@@ -65,7 +65,7 @@ static int finalize(mca_btl_base_module_t *btl)
 static bool start(void)
 {
     xs_opened opened = {0};
-    if (!GO(xs_go_open(OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, &opened))) {
+    if (!GO(xs_go_open(OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid, xs_asked_for(), &opened))) {
         return false;
     }
     xs.signals = opened.signals;
