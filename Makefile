@@ -101,14 +101,15 @@ bench: deps
 	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
 
 lint: lint-c openmpi5
-	@$(MAKE) $(FOR_5) lint-c
+	@$(MAKE) $(FOR_5) lint-c LINTED=internal/e2e
 	golangci-lint run ./...
 	$(GO) vet -tags mpi,guests ./...
 	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 
+LINTED = .
 lint-c: $(ARCHIVE) $(MPI_FLAGS)
-	for c in $(ADAPTER) $$(find . -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
+	for c in $(ADAPTER) $$(find $(LINTED) -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
 
 install: all
 	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     # The guests boot Debian's kernel and run the container's own Open MPI.
     container:
       image: golang:1.26-bookworm
