@@ -39,6 +39,7 @@ func TestUnusedComponentPrintsNothing(t *testing.T) {
 			"as installed":      "",
 			"no back end":       outbid + "xen",
 			"a faulty back end": outbid + "region --mca btl_xensock_region " + RegionFile(t, 0),
+			"no address":        "--mca btl_xensock_if_include nosuch0",
 		} {
 			var output strings.Builder
 			ctx, cancel := context.WithTimeout(t.Context(), hang)

@@ -114,7 +114,7 @@ func (j *job) routesBetweenJobs(count int, via string) {
 func TestSpawnAgainAndAgain(t *testing.T) {
 	onAll(t, func(t *testing.T, m openMPI, parameters, via string) {
 		// In each round, two parents and two children report on each other.
-		m.start(t, "-n 2", parameters, m.program("spawn"), "again 2").passes().routes(0, via)
+		m.start(t, "-n 2", parameters, m.program("spawn"), "again 2").passes().routes(0, via).routesBetweenJobs(2*8, via)
 	})
 }
 
