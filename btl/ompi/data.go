@@ -1,19 +1,41 @@
 package main
 
+// #include <sys/uio.h>
 // #include "bridge.h"
 import "C"
 
 import (
+	"errors"
 	"unsafe"
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// These move the messages that C cannot: those on TCP, and those split across a ring.
+// These move the messages that C cannot: those that are split, and those
+// that meet a link while it has the ring or the socket to itself.
+
+//export xs_go_sockets
+func xs_go_sockets() unsafe.Pointer {
+	sockets := component.Node().Sockets()
+	pinned.Pin(sockets)
+	return unsafe.Pointer(sockets)
+}
 
 //export xs_go_poll
 func xs_go_poll() { component.Node().Poll() }
+
+//export xs_go_serve
+func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Serve() }
+
+//export xs_go_spill
+func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
+	var parts [3][]byte
+	for i, part := range unsafe.Slice(three, len(parts)) {
+		parts[i] = bytes(part.iov_base, part.iov_len)
+	}
+	lookUp(handle).link.Spill(parts[:]...)
+}
 
 //export xs_go_send
 func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing) C.xs_status {
@@ -21,6 +43,7 @@ func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing) C.xs_status {
 	m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(out.sent)}
 	err := p.link.TrySend(&m)
 	out.sent = C.size_t(m.Sent)
+	p.link.LendOut()
 	return p.status(err)
 }
 
@@ -35,6 +58,8 @@ func xs_go_recv(handle C.uintptr_t, in *C.xs_incoming) C.xs_status {
 		payload := unsafe.Pointer(unsafe.SliceData(m.Payload))
 		p.payload.Pin(payload)
 		*in = C.xs_incoming{payload: payload, size: C.size_t(len(m.Payload)), tag: C.uint8_t(m.Tag)}
+	} else if errors.Is(err, link.ErrNotReady) {
+		p.link.Lend()
 	}
 	return p.status(err)
 }

@@ -56,10 +56,12 @@ func (l *Link) checkBacklog() error {
 	return nil
 }
 
-// repay returns credit, in few frames.
+// repayAt keeps credit to few frames.
+const repayAt = window / 4
+
 func (l *Link) repay(consumed int) {
 	b := &l.inbox
-	if b.consumed += consumed; b.consumed >= window/4 {
+	if b.consumed += consumed; b.consumed >= repayAt {
 		l.sendNumber(frameCredit, uint64(b.consumed))
 		b.unpaid, b.consumed = b.unpaid-b.consumed, 0
 	}

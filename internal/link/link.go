@@ -72,6 +72,7 @@ type Link struct {
 
 	port *Port
 	sleeper
+	leases
 
 	attached chan struct{} // closed once there is a channel
 	settled  chan struct{} // closed once there is a path
@@ -168,6 +169,8 @@ func (l *Link) Status() Status {
 	s := l.status
 	s.Shared.Sent += l.port.Writer.Bytes()
 	s.Shared.Received += l.port.Reader.Bytes()
+	s.TCP.Sent += l.port.Lease.Sent.Load()
+	s.TCP.Received += l.port.Lease.Received.Load()
 	return s
 }
 

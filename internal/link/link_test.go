@@ -20,9 +20,20 @@ import (
 func TestGeneratedHeader(t *testing.T) {
 	var h cheader.Header
 	h.Include("../../ringbuf/layout.h")
+	for _, c := range []struct {
+		name  string
+		value uint64
+	}{
+		{"LEASE_LENT", leaseLent}, {"LEASE_BUSY", leaseBusy}, {"FRAME_HEADER", frameHeader}, {"MAX_FRAME_BODY", maxFrameBody},
+		{"FRAME_DATA", uint64(frameData)}, {"FRAME_CREDIT", uint64(frameCredit)}, {"WINDOW", window}, {"REPAY_AT", repayAt},
+	} {
+		h.Const(c.name, c.value)
+	}
 	h.Struct(reflect.TypeFor[gate]())
+	h.Struct(reflect.TypeFor[lease]())
 	h.Struct(reflect.TypeFor[Port]())
 	h.Struct(reflect.TypeFor[Signals]())
+	h.Struct(reflect.TypeFor[Sockets]())
 	h.Check(t, "layout.h")
 }
 

@@ -14,12 +14,21 @@ import (
 // has gone off to compute.
 const standBy = 20 * time.Millisecond
 
+// Sockets lets C spare itself the call of Poll while no channel is ready.
+type Sockets struct {
+	Epoll  uint32        // a descriptor that is readable while Poll has work
+	Polled atomic.Uint32 // C sets it to 1 at each look
+}
+
+// Sockets returns the node's sockets.
+func (n *Node) Sockets() *Sockets { return n.poller.shared }
+
 // A poller serves a node's channels: on the thread that calls poll, or else on
 // a goroutine. The channels are kept from Go's own poller, which would wake a
 // thread for every packet, on the one core that a pinned rank is spinning on.
 type poller struct {
 	epoll, stop int
-	polled      atomic.Bool
+	shared      *Sockets
 	done        chan struct{}
 
 	serving sync.Mutex
@@ -40,7 +49,7 @@ func newPoller() (*poller, error) {
 		unix.Close(epoll)
 		return nil, fmt.Errorf("eventfd: %w", err)
 	}
-	p := &poller{epoll: epoll, stop: stop, done: make(chan struct{}), ready: map[int]func(){}}
+	p := &poller{epoll: epoll, stop: stop, shared: &Sockets{Epoll: uint32(epoll)}, done: make(chan struct{}), ready: map[int]func(){}}
 	go p.run()
 	return p, nil
 }
@@ -49,7 +58,7 @@ func (p *poller) run() {
 	defer close(p.done)
 	for {
 		fds := []unix.PollFd{{Fd: int32(p.stop), Events: unix.POLLIN}, {Fd: int32(p.epoll), Events: unix.POLLIN}}
-		if p.polled.Swap(false) {
+		if p.shared.Polled.Swap(0) == 1 {
 			_, _ = unix.Poll(fds[:1], int(standBy.Milliseconds()))
 		} else if _, err := unix.Poll(fds, -1); err == nil {
 			p.serve()
@@ -61,7 +70,7 @@ func (p *poller) run() {
 }
 
 func (p *poller) poll() {
-	p.polled.Store(true)
+	p.shared.Polled.Store(1)
 	p.serve()
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +23,7 @@ type Port struct {
 	// it has, or when the ring has its full size.
 	MayGrow atomic.Uint32
 	Writer  ringbuf.Writer
+	Lease   lease
 }
 
 // A gate guards one end of a ring. Its user passes at the cost of two stores,
@@ -52,9 +52,7 @@ func (g *gate) drain() {
 	// This runs one on every thread: either it sees the gate closed, or we see
 	// its mark. It cannot fail once registered, and no gate opens before that.
 	_ = membarrier(membarrierPrivateExpedited)
-	for pause := time.Microsecond; g.busy.Load() != 0; pause = min(2*pause, 10*time.Millisecond) {
-		time.Sleep(pause)
-	}
+	waitUntil(func() bool { return g.busy.Load() == 0 })
 }
 
 const (

@@ -155,6 +155,7 @@ func (l *Link) refill() error {
 		l.port.In.open.Store(1)
 		return nil
 	case l.err != nil:
+		r.batch, r.partial, l.inbox = nil, nil, inbox{}
 		return l.err
 	}
 	return ErrNotReady

@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/grant"
@@ -68,7 +69,8 @@ type rings struct {
 	own, peer grant.Pages
 	events    grant.Events // nil if the back end has none
 	in, out   ringbuf.Memory
-	size      int // of the sending ring
+	size      int  // of the sending ring
+	ample     bool // and whether ampleRings counts it
 	why       string
 }
 
@@ -76,6 +78,10 @@ type rings struct {
 func (r *rings) close() {
 	if r == nil {
 		return
+	}
+	if r.ample {
+		r.ample = false
+		ampleRings.Add(-1)
 	}
 	for _, part := range []io.Closer{r.events, r.own, r.peer} {
 		if part != nil {
@@ -200,10 +206,26 @@ func (l *Link) ringSize(backend grant.Backend) int {
 	if size = l.cfg.RingSize; l.node == nil {
 		size = min(size, streamGrowth*l.rings.size)
 	}
-	for size > l.rings.size && !leavesHalf(space, size) {
+	for size > l.rings.size && !l.affords(space, size) {
 		size /= 2
 	}
 	return size
+}
+
+// A ring that outgrows a core's own cache is faster still, but only a rank's first
+// few busy links get one, and only from a quarter of the space.
+const ampleRingSize, maxAmpleRings = 256 << 10, 8
+
+// ampleRings counts this process's rings above ampleRingSize.
+var ampleRings atomic.Int32
+
+func (l *Link) ample(size int) bool { return l.node != nil && size > ampleRingSize }
+
+func (l *Link) affords(space grant.Space, size int) bool {
+	if l.ample(size) {
+		return ampleRings.Load() < maxAmpleRings && space.Free-int64(size) >= space.Total-space.Total/4
+	}
+	return leavesHalf(space, size)
 }
 
 // leavesHalf is the rule for growth, for the sake of links that do not exist yet.
@@ -238,7 +260,9 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 			pages.Close()
 			continue
 		}
-		r.own = pages
+		if r.own, r.ample = pages, l.ample(r.size); r.ample {
+			ampleRings.Add(1)
+		}
 		proof := make([]byte, proofSize)
 		rand.Read(proof)
 		copy(pages.Bytes(), proof)

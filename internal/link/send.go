@@ -120,14 +120,16 @@ func (l *Link) leaveWriting(err error) error {
 }
 
 func (l *Link) writeChannel(m *Outgoing) error {
+	l.takeOut()
+	credit := &l.port.Lease.Credit
 	for {
 		head, body, flags := m.piece(maxFrameBody)
 		n := len(head) + len(body)
-		if len(l.wire.output) > 0 || l.wire.credit < frameHeader+n {
+		if len(l.wire.output) > 0 || credit.Load() < uint64(frameHeader+n) {
 			return ErrNotReady
 		}
+		credit.Add(-uint64(frameHeader + n)) // first, as C may read the repayment at once
 		l.sendFrame(frameData, m.Tag, flags, head, body)
-		l.wire.credit -= frameHeader + n
 		l.status.TCP.Sent += uint64(n)
 		if m.Sent += n; flags&ringbuf.More == 0 {
 			return nil

@@ -156,6 +156,7 @@ func (l *Link) stopWriting() {
 	l.mu.Lock()
 	inUse := l.out == Shared
 	l.out = Pending
+	l.takeOut()
 	l.port.Out.open.Store(0)
 	l.mu.Unlock()
 	if inUse {
@@ -200,6 +201,11 @@ func (l *Link) stopReading() {
 	if inUse {
 		l.port.In.drain()
 	}
+	waitUntil(func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.takeIn()
+	})
 }
 
 // followMarker waits for the end of the peer's old path, and puts what is left

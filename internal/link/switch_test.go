@@ -203,3 +203,29 @@ func TestRequireSharedFailsBothEnds(t *testing.T) {
 	}
 	_ = expectEnd(t, b.to(a), ErrNotShared)
 }
+
+func TestOnlyAFewRingsGrowAmple(t *testing.T) {
+	grown := func(t *testing.T, via option) int {
+		a, b := pair(t, via, ringSize(1<<20))
+		Eventually(t, "the ring has grown", func() bool {
+			sizes := []int{100_000}
+			Check(t, Together(func() error { return sendAll(bounded(t), a, sizes) }, func() error { return recvAll(bounded(t), b, sizes) }))
+			return a.Status().RingSize > firstRingSize
+		})
+		return a.Status().RingSize
+	}
+	expect := func(t *testing.T, via option, want int) {
+		t.Helper()
+		if size := grown(t, via); size != want {
+			t.Errorf("a ring of %d bytes, want %d", size, want)
+		}
+	}
+	t.Run("a quarter of the region", func(t *testing.T) { expect(t, region(RegionFile(t, 4<<20)), 512<<10) })
+	t.Run("the first links", func(t *testing.T) {
+		for range maxAmpleRings {
+			expect(t, local, 1<<20)
+		}
+		expect(t, local, ampleRingSize)
+	})
+	t.Run("and others once those have ended", func(t *testing.T) { expect(t, local, 1<<20) })
+}

@@ -22,7 +22,6 @@ type wire struct {
 	channel Channel // nil before the link is attached and after it has ended
 	input   []byte  // the start of the next frame
 	output  []byte  // what the channel has not taken yet
-	credit  int     // what is left of the peer's window
 	mute    bool    // nothing more is to be sent
 	deaf    bool    // nothing more is to be read
 
@@ -39,7 +38,11 @@ func (l *Link) attach(c Channel) {
 		c.Close()
 		return
 	}
-	l.wire = wire{channel: c, credit: window, input: make([]byte, 0, 4096)}
+	l.wire = wire{channel: c, input: make([]byte, 0, 4096)}
+	l.port.Lease.Credit.Store(window)
+	if polled, ok := c.(polledChannel); ok {
+		l.port.Lease.Socket = uint32(polled.socket)
+	}
 	l.watch()
 	l.scheduleTick()
 	close(l.attached)
@@ -62,6 +65,7 @@ func (l *Link) sendNumber(kind frameKind, n uint64) {
 // sendFrame never fails and never waits: it keeps what the channel does not take.
 // It reports whether the frame has gone already.
 func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte) bool {
+	l.takeOut()
 	w := &l.wire
 	if w.channel == nil || w.mute {
 		return false
@@ -107,6 +111,9 @@ func (l *Link) serve() {
 			l.hintSender()
 		}
 	}
+	if !l.takeIn() {
+		return
+	}
 	if err := l.readFrames(); err != nil {
 		w.deaf = true
 		_ = w.channel.Watch(nil, false)
@@ -115,6 +122,10 @@ func (l *Link) serve() {
 }
 
 func (l *Link) readFrames() error {
+	// C may have left some.
+	if err := l.takeFrames(); err != nil {
+		return err
+	}
 	w := &l.wire
 	n, err := w.channel.Read(w.input[len(w.input):cap(w.input)])
 	if errors.Is(err, io.EOF) {
@@ -122,7 +133,14 @@ func (l *Link) readFrames() error {
 	} else if err != nil {
 		return fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, err)
 	}
-	rest := w.input[:len(w.input)+n]
+	w.input = w.input[:len(w.input)+n]
+	return l.takeFrames()
+}
+
+// takeFrames handles the whole frames in the input, and leaves room to read more.
+func (l *Link) takeFrames() error {
+	w := &l.wire
+	rest := w.input
 	filled := len(rest) == cap(rest)
 	for len(rest) >= frameHeader {
 		length := frameLength(rest)
@@ -140,7 +158,9 @@ func (l *Link) readFrames() error {
 	if filled && cap(w.input) < frameHeader+maxFrameBody {
 		w.input = make([]byte, 0, 4*cap(w.input))
 	}
-	w.input = append(w.input[:0], rest...)
+	if len(rest) != len(w.input) {
+		w.input = append(w.input[:0], rest...)
+	}
 	return nil
 }
 
@@ -181,10 +201,10 @@ func (l *Link) takeNumber(kind frameKind, n uint64) error {
 			return fmt.Errorf("%w: an end where there is no stream to end", ErrProtocol)
 		}
 		l.hintReceiver()
-	case n > uint64(window-l.wire.credit):
+	case n > window-l.port.Lease.Credit.Load():
 		return fmt.Errorf("%w: credit for %d bytes that were never sent", ErrProtocol, n)
 	default:
-		l.wire.credit += int(n)
+		l.port.Lease.Credit.Add(n)
 		l.hintSender()
 	}
 	return nil

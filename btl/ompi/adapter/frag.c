@@ -3,8 +3,8 @@
 
 static OBJ_CLASS_INSTANCE(xs_frag, mca_btl_base_descriptor_t, NULL, NULL);
 
-/* Three sizes, so that a long queue of short messages stays small. */
-enum { POOLS = 3 };
+/* Several sizes, so that a long queue of short messages stays small. */
+enum { TINY, SHORT, FOR_RINGS, FOR_TCP, POOLS };
 static struct {
     opal_free_list_t list;
     size_t capacity;
@@ -13,12 +13,12 @@ static struct {
 void xs_frags_open(const xs_settings *settings)
 {
     size_t longest = settings->eager_limit > settings->max_send_size ? settings->eager_limit : settings->max_send_size;
-    const size_t capacities[POOLS] = {256, 4096, longest};
+    const size_t capacities[POOLS] = {[TINY] = 256, [SHORT] = 4096, [FOR_RINGS] = longest, [FOR_TCP] = XS_MAX_FRAME_BODY};
     for (int i = 0; i < POOLS; i++) {
         pools[i].capacity = capacities[i];
         OBJ_CONSTRUCT(&pools[i].list, opal_free_list_t);
         opal_free_list_init(&pools[i].list, sizeof(xs_frag) + capacities[i], XS_SLOT_SIZE, OBJ_CLASS(xs_frag), 0,
-                            XS_SLOT_SIZE, 0, -1, i == POOLS - 1 ? 4 : 32, NULL, 0, NULL, NULL, NULL);
+                            XS_SLOT_SIZE, 0, -1, i >= FOR_RINGS ? 4 : 32, NULL, 0, NULL, NULL, NULL);
     }
 }
 
@@ -70,14 +70,18 @@ mca_btl_base_descriptor_t *xs_prepare_src(mca_btl_base_module_t *btl, xs_endpoin
                                           opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
                                           uint32_t flags)
 {
-    size_t room = pools[POOLS - 1].capacity;
+    /* A module's fragments may be sized for TCP, and a ring wants shorter ones. */
+    bool packed = opal_convertor_need_buffers(convertor);
+    size_t room = pools[FOR_RINGS].capacity;
+    if (!packed && btl->btl_max_send_size > room && !__atomic_load_n(&endpoint->port->out.open, __ATOMIC_RELAXED)) {
+        room = btl->btl_max_send_size;
+    }
     if (reserve > room) {
         return NULL;
     }
     if (*size > room - reserve) {
         *size = room - reserve;
     }
-    bool packed = opal_convertor_need_buffers(convertor);
     xs_frag *frag = (xs_frag *) xs_alloc(btl, endpoint, order, reserve + (packed ? *size : 0), flags);
     if (frag == NULL) {
         return NULL;

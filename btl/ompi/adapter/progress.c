@@ -1,77 +1,149 @@
-/* Receiving, and the loop over all peers. */
-#include "xensock.h"
+/* The loop over the peers, whose cost follows those that are talking.
+ *
+ *     unwatched --its link begins--> lively <--> quiet --its link ends--> unwatched
+ *
+ * A lively peer is looked at in every call. It turns quiet after a whole period
+ * of silence, and lively again with a message either way. Quiet peers take turns,
+ * the more in one call the longer ago the last call was. So a program that
+ * seldom calls MPI still sees them all each time. */
+#include "receive.h"
 
 #include <sched.h>
 
-static xs_endpoint *active; /* those whose links have begun */
+enum {
+    PERIOD = 4096,                /* calls */
+    TICKS_FOR_A_LOOK = 512,       /* at one more quiet peer */
+    TICKS_FOR_SOCKETS = 64 * 1024 /* between two looks at all sockets */
+};
+
+static struct {
+    xs_endpoint *lively;
+    xs_endpoint *watched, **turn; /* the lively among them too; and whose turn is next */
+    size_t watching;
+    bool some_quiet; /* false only if none is */
+    uint32_t calls;
+    uint64_t quiet_seen, sockets_seen;
+} peers;
 
 void xs_watch(xs_endpoint *endpoint)
 {
-    endpoint->next_active = active;
-    active = endpoint;
+    peers.turn = &peers.watched;
+    endpoint->next_watched = peers.watched;
+    peers.watched = endpoint;
+    peers.watching++;
+    OPAL_THREAD_SCOPED_LOCK(&xs.lock, xs_rouse(endpoint));
 }
 
 void xs_watch_none(void)
 {
-    active = NULL;
+    memset(&peers, 0, sizeof peers);
+    xs.roused = NULL;
+    xs_sockets_close();
 }
 
-static inline void deliver(xs_endpoint *endpoint, uint8_t tag, const void *payload, size_t size)
+static __attribute__((noinline)) void admit_roused(void)
 {
-    if (OPAL_UNLIKELY(xs.closing)) {
-        return;
+    OPAL_THREAD_LOCK(&xs.lock);
+    while (xs.roused != NULL) {
+        xs_endpoint *endpoint = xs.roused;
+        __atomic_store_n(&xs.roused, endpoint->next_lively, __ATOMIC_RELAXED);
+        endpoint->next_lively = peers.lively;
+        peers.lively = endpoint;
     }
-    if (OPAL_LIKELY(tag < MCA_BTL_TAG_MAX && mca_btl_base_active_message_trigger[tag].cbfunc != NULL)) {
-        mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
-        xs_hand_over(endpoint->module, endpoint, tag, &segment, 1);
-    } else if (tag == XS_TAG_REMOTE && xs.on_remote != NULL) {
-        xs.on_remote(endpoint, payload, size);
-    } else {
-        fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
-                "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
-        xs_fail(endpoint);
-    }
+    OPAL_THREAD_UNLOCK(&xs.lock);
 }
 
-/* For all but whole messages in a sound ring. */
-static __attribute__((noinline)) int receive_through_go(xs_endpoint *endpoint)
+static __attribute__((noinline)) void end_period(void)
 {
-    for (int count = 0; count < XS_BATCH; count++) {
-        xs_incoming m = {0};
-        xs_status status = GO(xs_go_recv(endpoint->link, &m));
-        if (status == XS_FAILED && !xs.closing) {
-            xs_fail(endpoint);
+    OPAL_THREAD_LOCK(&xs.lock);
+    for (xs_endpoint **at = &peers.lively, *endpoint; (endpoint = *at) != NULL;) {
+        if (endpoint->stirred || endpoint->first != NULL) {
+            endpoint->stirred = false;
+            at = &endpoint->next_lively;
+        } else {
+            endpoint->lively = false;
+            *at = endpoint->next_lively;
         }
-        if (status != XS_DONE) {
-            if (status != XS_WAIT && !xs.closing && xs.on_end != NULL) {
-                xs.on_end(endpoint);
-            }
-            return count;
-        }
-        deliver(endpoint, m.tag, m.payload, m.size);
     }
-    GO(xs_go_release(endpoint->link));
-    return XS_BATCH;
+    peers.some_quiet = false;
+    for (xs_endpoint *endpoint = peers.watched; endpoint != NULL && !peers.some_quiet; endpoint = endpoint->next_watched) {
+        peers.some_quiet = !endpoint->lively;
+    }
+    OPAL_THREAD_UNLOCK(&xs.lock);
 }
 
-static inline int receive(xs_endpoint *endpoint)
+static __attribute__((noinline)) int look_at_quiet(size_t looks)
 {
-    for (int count = 0; count < XS_BATCH; count++) {
-        xs_record record;
-        xs_port_result result = xs_port_peek(endpoint->port, &record);
-        if (result != XS_PORT_OK) {
-            return result == XS_PORT_WAIT ? count : count + receive_through_go(endpoint);
+    int count = 0;
+    for (; looks > 0 && peers.watched != NULL; looks--) {
+        if (*peers.turn == NULL) {
+            peers.turn = &peers.watched;
         }
-        deliver(endpoint, record.tag, record.payload, record.length);
-        xs_port_advance(endpoint->port, &record);
+        xs_endpoint *endpoint = *peers.turn;
+        if (endpoint->ended) {
+            *peers.turn = endpoint->next_watched;
+            peers.watching--;
+            continue;
+        }
+        peers.turn = &endpoint->next_watched;
+        int received = __atomic_load_n(&endpoint->lively, __ATOMIC_RELAXED) ? 0 : xs_receive(endpoint);
+        if (received > 0) {
+            OPAL_THREAD_SCOPED_LOCK(&xs.lock, xs_rouse(endpoint));
+            count += received;
+        }
     }
-    return XS_BATCH;
+    return count;
 }
 
-/* Apart, so that its signal mask is not on the stack of the ring's path. */
-static __attribute__((noinline)) void poll_sockets(void)
+/* Reading one socket is quicker than asking which are ready, and then reading it. */
+static __attribute__((noinline)) int visit_sockets(void)
 {
-    GO(xs_go_poll());
+    xs_endpoint *only = NULL;
+    int lively = 0;
+    for (xs_endpoint *endpoint = peers.lively; endpoint != NULL && lively < 2; endpoint = endpoint->next_lively) {
+        if (!__atomic_load_n(&endpoint->port->in.open, __ATOMIC_RELAXED)) {
+            only = endpoint;
+            lively++;
+        }
+    }
+    uint64_t now = xs_ticks();
+    if (peers.lively == NULL || lively > 1 || (only != NULL && !xs_socket_is_lent(only)) ||
+        now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
+        peers.sockets_seen = now;
+        return xs_sockets_poll();
+    }
+    int count = only != NULL ? xs_socket_receive(only) : 0;
+    if (count > 0) {
+        __atomic_store_n(&only->stirred, true, __ATOMIC_RELAXED);
+    }
+    return count;
+}
+
+static inline int visit_quiet(void)
+{
+    uint64_t now = xs_ticks();
+    uint64_t looks = peers.lively == NULL ? peers.watching : 1 + (now - peers.quiet_seen) / TICKS_FOR_A_LOOK;
+    peers.quiet_seen = now;
+    return look_at_quiet(looks < peers.watching ? looks : peers.watching);
+}
+
+static inline int visit_lively(void)
+{
+    int count = 0;
+    for (xs_endpoint *endpoint = peers.lively; endpoint != NULL; endpoint = endpoint->next_lively) {
+        __atomic_store_n(&endpoint->cache.burst, 0, __ATOMIC_RELAXED);
+        int done = xs_receive(endpoint);
+        if (OPAL_UNLIKELY(__atomic_load_n(&endpoint->first, __ATOMIC_RELAXED) != NULL)) {
+            done += xs_flush(endpoint);
+        }
+        if (done > 0) {
+            __atomic_store_n(&endpoint->stirred, true, __ATOMIC_RELAXED);
+            count += done;
+        } else {
+            xs_prepare(&endpoint->cache);
+        }
+    }
+    return count;
 }
 
 int xs_progress(void)
@@ -84,15 +156,20 @@ int xs_progress(void)
     if (OPAL_UNLIKELY(__atomic_load_n(&xs.signals->arrivals, __ATOMIC_RELAXED))) {
         xs_activate_arrivals();
     }
-    if (__atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED)) {
-        poll_sockets();
+    if (OPAL_UNLIKELY(__atomic_load_n(&xs.roused, __ATOMIC_RELAXED) != NULL)) {
+        admit_roused();
     }
-    int count = 0;
-    for (xs_endpoint *endpoint = active; endpoint != NULL; endpoint = endpoint->next_active) {
-        count += receive(endpoint);
-        if (OPAL_UNLIKELY(__atomic_load_n(&endpoint->first, __ATOMIC_RELAXED) != NULL)) {
-            count += xs_flush(endpoint);
-        }
+    int count = visit_lively();
+    /* A message that has just come is not kept waiting, most times. */
+    bool thorough = ++peers.calls % 4 == 0;
+    if (__atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED) != 0 && (thorough || count == 0)) {
+        count += visit_sockets();
+    }
+    if (peers.some_quiet && (thorough || count == 0)) {
+        count += visit_quiet();
+    }
+    if (OPAL_UNLIKELY(peers.calls % PERIOD == 0)) {
+        end_period();
     }
     __atomic_store_n(&running, 0, __ATOMIC_RELEASE);
     return count;
@@ -104,8 +181,8 @@ void xs_finish_sends(void)
 {
     for (bool queued = true; queued; sched_yield()) {
         xs_progress();
-        queued = false;
-        for (xs_endpoint *endpoint = active; endpoint != NULL; endpoint = endpoint->next_active) {
+        queued = xs.roused != NULL;
+        for (xs_endpoint *endpoint = peers.lively; endpoint != NULL; endpoint = endpoint->next_lively) {
             queued = queued || endpoint->first != NULL;
         }
     }

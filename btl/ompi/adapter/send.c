@@ -4,19 +4,34 @@
 
 #include <string.h>
 
+/* Finishes a message whose head is in the ring. */
+static inline void commit(xs_endpoint *endpoint, uint8_t tag, char *room, size_t head_size, const void *body,
+                          size_t body_size)
+{
+    const struct xs_writer *w = &endpoint->port->writer;
+    if (body != NULL) {
+        xs_copy(&endpoint->cache, w, room + head_size, body, body_size);
+    }
+    xs_expect(&endpoint->cache, w, head_size + body_size);
+    xs_port_commit(endpoint->port, tag, head_size + body_size);
+}
+
+static __attribute__((noinline)) xs_status send_off_ring(xs_endpoint *endpoint, xs_outgoing *m)
+{
+    xs_port_result result = m->sent == 0 ? xs_socket_send(endpoint, m) : XS_PORT_CALL_GO;
+    return result == XS_PORT_OK ? XS_DONE : result == XS_PORT_WAIT ? XS_WAIT : GO(xs_go_send(endpoint->link, m));
+}
+
 static xs_status try_send(xs_endpoint *endpoint, xs_outgoing *m)
 {
     void *room = NULL;
     size_t size = m->head_size + m->body_size;
     xs_port_result result = m->sent == 0 ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_CALL_GO;
     if (result != XS_PORT_OK) {
-        return result == XS_PORT_WAIT ? XS_WAIT : GO(xs_go_send(endpoint->link, m));
+        return result == XS_PORT_WAIT ? XS_WAIT : send_off_ring(endpoint, m);
     }
-    memcpy(room, m->head, m->head_size);
-    if (m->body_size > 0) {
-        memcpy((char *) room + m->head_size, m->body, m->body_size);
-    }
-    xs_port_commit(endpoint->port, m->tag, size);
+    xs_copy(&endpoint->cache, &endpoint->port->writer, room, m->head, m->head_size);
+    commit(endpoint, m->tag, room, m->head_size, m->body, m->body_size);
     return XS_DONE;
 }
 
@@ -56,6 +71,7 @@ int xs_send(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_desc
         *(endpoint->first == NULL ? &endpoint->first : &endpoint->last->next) = frag;
         endpoint->last = frag;
     }
+    xs_rouse(endpoint);
     OPAL_THREAD_UNLOCK(&xs.lock);
 
     if (queued) {
@@ -65,29 +81,45 @@ int xs_send(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_desc
     return 1;
 }
 
+/* A call of memcpy costs more than ob1's usual header takes to copy. */
+static inline void copy_header(char *to, const char *from, size_t size)
+{
+    if (OPAL_LIKELY(size >= 8 && size <= 16)) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
 int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
              mca_btl_base_descriptor_t **descriptor)
 {
     size_t size = header_size + payload_size;
-    void *room = NULL;
-    OPAL_THREAD_LOCK(&xs.lock);
-    bool fits = endpoint->first == NULL && xs_port_reserve(endpoint->port, size, &room) == XS_PORT_OK;
-    if (OPAL_LIKELY(fits)) {
-        memcpy(room, header, header_size);
-        /* Without a payload, the convertor may not have been initialised. */
-        if (payload_size > 0 && opal_convertor_need_buffers(convertor)) {
-            xs_pack(convertor, (char *) room + header_size, payload_size);
-        } else if (payload_size > 0) {
-            void *payload;
-            opal_convertor_get_current_pointer(convertor, &payload);
-            memcpy((char *) room + header_size, payload, payload_size);
-        }
-        xs_port_commit(endpoint->port, tag, size);
+    void *room = NULL, *payload = NULL;
+    /* Without a payload, the convertor may not have been initialised. */
+    bool packed = payload_size > 0 && opal_convertor_need_buffers(convertor);
+    if (payload_size > 0 && !packed) {
+        opal_convertor_get_current_pointer(convertor, &payload);
     }
+
+    OPAL_THREAD_LOCK(&xs.lock);
+    xs_port_result result = endpoint->first == NULL ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_WAIT;
+    bool sent = result == XS_PORT_OK;
+    if (OPAL_LIKELY(sent)) {
+        copy_header(room, header, header_size);
+        if (packed) {
+            xs_pack(convertor, (char *) room + header_size, payload_size);
+        }
+        commit(endpoint, tag, room, header_size, payload, payload_size);
+    } else if (result == XS_PORT_CALL_GO && !packed) {
+        sent = xs_socket_send(endpoint, &(xs_outgoing){header, payload, header_size, payload_size, 0, tag}) == XS_PORT_OK;
+    }
+    xs_rouse(endpoint);
     OPAL_THREAD_UNLOCK(&xs.lock);
 
-    if (OPAL_LIKELY(fits)) {
+    if (OPAL_LIKELY(sent)) {
         return OPAL_SUCCESS;
     }
     /* ob1 fills this in and calls xs_send. It would not ask for one itself. */

@@ -13,6 +13,7 @@
 #include "opal/class/opal_free_list.h"
 #include "opal/class/opal_hash_table.h"
 
+#include "cache.h"
 #include "internal/link/port.h"
 #include "xensock_go.h"
 
@@ -38,7 +39,10 @@ typedef struct xs_frag {
 typedef struct mca_btl_base_endpoint_t {
     struct xs_port *port;
     xs_frag *first, *last; /* sends that wait for room */
-    struct mca_btl_base_endpoint_t *next_active;
+    /* progress.c explains these. */
+    struct mca_btl_base_endpoint_t *next_lively, *next_watched;
+    bool lively, stirred, ended;
+    xs_cache cache;
     mca_btl_base_module_t *module; /* NULL if xensock cannot reach the peer */
     uintptr_t link;
     opal_process_name_t name;
@@ -46,6 +50,7 @@ typedef struct mca_btl_base_endpoint_t {
 } xs_endpoint;
 
 extern struct xs_state {
+    xs_endpoint *roused; /* lively, which progress has yet to learn */
     struct xs_signals *signals;
     opal_mutex_t lock;
     mca_btl_base_module_t modules[XS_MODULES];
@@ -58,6 +63,17 @@ extern struct xs_state {
 } xs;
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
+
+/* Has progress attend to a peer. It needs xs.lock. */
+static inline void xs_rouse(xs_endpoint *endpoint)
+{
+    __atomic_store_n(&endpoint->stirred, true, __ATOMIC_RELAXED);
+    if (OPAL_UNLIKELY(!endpoint->lively)) {
+        __atomic_store_n(&endpoint->lively, true, __ATOMIC_RELAXED);
+        endpoint->next_lively = xs.roused;
+        __atomic_store_n(&xs.roused, endpoint, __ATOMIC_RELAXED);
+    }
+}
 
 /* runtime.c */
 bool xs_start_go(void);
@@ -112,6 +128,19 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
              mca_btl_base_descriptor_t **descriptor);
 int xs_flush(xs_endpoint *endpoint);
+
+/* socket.c */
+xs_port_result xs_socket_send(xs_endpoint *endpoint, const xs_outgoing *m);
+/* The others are for progress alone. Those with a result give the number of messages. */
+void xs_socket_note(xs_endpoint *endpoint);
+int xs_socket_receive(xs_endpoint *endpoint);
+int xs_sockets_poll(void);
+void xs_sockets_close(void);
+
+static inline bool xs_socket_is_lent(const xs_endpoint *endpoint)
+{
+    return __atomic_load_n(&endpoint->port->lease.in, __ATOMIC_RELAXED) == XS_LEASE_LENT;
+}
 
 /* progress.c */
 void xs_watch(xs_endpoint *endpoint);

@@ -1,42 +1,84 @@
-// Command cport sends numbers through the C side of a link's Port while both
-// ends switch paths, and fails if one is lost, repeated or late. A ring that is
-// unmapped under C crashes it.
+// Command cport sends numbered messages through the C side of a link's Port while
+// both ends switch paths, and fails if one is lost, repeated, late or damaged. A
+// ring that is unmapped under C crashes it.
 package main
 
 /*
 #cgo CFLAGS: -O2 -Wall -Werror -I${SRCDIR}/../..
-#include <string.h>
-#include "port.h"
+#include "lease.h"
 
-// Both stay in C for long, so that switches find them inside a gate.
+void spill(void *, struct iovec *);
 
-static xs_port_result send_some(void *port, uint64_t *next) {
-	for (int i = 0; i < 10000; i++, ++*next) {
+typedef struct { uint64_t next, wrong, in_ring, on_socket; } tally;
+
+// Some are long, so that the socket fills in the middle of a frame.
+static size_t size_of(uint64_t n) { return n % 1000 < 990 ? 8 + n % 8 : 100000 + n % 1000; }
+
+static void fill(char *to, uint64_t n) {
+	memset(to, (int) n, size_of(n));
+	memcpy(to, &n, 8);
+}
+
+static void check(tally *t, const void *payload, size_t size) {
+	static char want[1 << 17];
+	fill(want, t->next);
+	t->wrong += size != size_of(t->next++) || memcmp(payload, want, size) != 0;
+}
+
+static void on_spill(void *context, const struct iovec *parts) { spill(context, (struct iovec *) parts); }
+
+static void on_message(void *context, uint8_t tag, const void *payload, size_t size) {
+	check(context, payload, size);
+	((tally *) context)->on_socket++;
+}
+
+static const xs_lessee lessee = {on_spill, on_message};
+
+// Both stay in C for long, so that switches find them inside a gate or a lease.
+
+static inline xs_port_result send_some(uintptr_t address, uint64_t *next) {
+	struct xs_port *port = (void *) address;
+	static char message[1 << 17];
+	for (int i = 0; i < 2000; i++, ++*next) {
 		void *room;
-		xs_port_result result = xs_port_reserve(port, 8, &room);
+		xs_port_result result = xs_port_reserve(port, size_of(*next), &room);
+		if (result == XS_PORT_OK) {
+			fill(room, *next);
+			xs_port_commit(port, 0, size_of(*next));
+		} else if (result == XS_PORT_CALL_GO) {
+			fill(message, *next);
+			result = xs_lease_send(&port->lease, 0, (struct iovec){message, 3}, (struct iovec){message + 3, size_of(*next) - 3}, &lessee, NULL);
+		}
 		if (result != XS_PORT_OK) return result;
-		memcpy(room, next, 8);
-		xs_port_commit(port, 0, 8);
 	}
 	return XS_PORT_OK;
 }
 
-static xs_port_result receive_some(void *port, uint64_t *next, uint64_t *wrong) {
-	for (int i = 0; i < 10000; i++, ++*next) {
+static inline xs_port_result receive_some(uintptr_t address, tally *t) {
+	struct xs_port *port = (void *) address;
+	for (int i = 0; i < 2000; i++, t->in_ring++) {
 		xs_record record;
 		xs_port_result result = xs_port_peek(port, &record);
 		if (result != XS_PORT_OK) return result;
-		*wrong += record.length != 8 || memcmp(record.payload, next, 8) != 0;
+		check(t, record.payload, record.length);
 		xs_port_advance(port, &record);
 	}
 	return XS_PORT_OK;
+}
+
+static inline xs_port_result read_some(uintptr_t address, tally *t) {
+	struct xs_port *port = (void *) address;
+	xs_port_result result = XS_PORT_OK;
+	for (int i = 0, count = 0; i < 100 && result == XS_PORT_OK; i++) {
+		result = xs_lease_receive(&port->lease, &lessee, t, &count);
+	}
+	return result;
 }
 */
 import "C"
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log"
@@ -44,7 +86,10 @@ import (
 	"net/netip"
 	"runtime"
 	"sync/atomic"
+	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
@@ -74,52 +119,90 @@ func newNode(rank uint32) (*link.Node, modex.Record) {
 	})), self
 }
 
-func port(l *link.Link) unsafe.Pointer { return unsafe.Pointer(l.Port()) }
+// port is a number, or cgo would check the pointers in it while the link changes them.
+func port(l *link.Link) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(l.Port()))) }
+
+var (
+	sender, receiver *link.Link
+	spills           atomic.Uint32
+)
+
+// spill has no context from the sender, and the tally from the receiver, which writes credit.
+//
+//export spill
+func spill(context unsafe.Pointer, three *C.struct_iovec) {
+	var parts [][]byte
+	for _, part := range unsafe.Slice(three, 3) {
+		parts = append(parts, unsafe.Slice((*byte)(part.iov_base), part.iov_len))
+	}
+	if spills.Add(1); context == nil {
+		sender.Spill(parts...)
+	} else {
+		receiver.Spill(parts...)
+	}
+}
+
+func send(stop *atomic.Bool) (sent C.uint64_t) {
+	for !stop.Load() {
+		if C.send_some(port(sender), &sent) != C.XS_PORT_CALL_GO {
+			continue
+		}
+		m := link.Outgoing{Body: make([]byte, C.size_of(sent))}
+		C.fill((*C.char)(unsafe.Pointer(&m.Body[0])), sent)
+		for !ready(sender.TrySend(&m)) {
+			sender.LendOut()
+		}
+		sender.LendOut()
+		sent++
+	}
+	return sent
+}
+
+func receive(t *C.tally) {
+	if C.read_some(port(receiver), t) == C.XS_PORT_CALL_GO {
+		receiver.Serve()
+	} else if C.receive_some(port(receiver), t) != C.XS_PORT_CALL_GO {
+		return
+	}
+	defer receiver.Release()
+	for range 100 {
+		m, err := receiver.TryRecv()
+		if !ready(err) {
+			receiver.Lend()
+			return
+		}
+		C.check(t, unsafe.Pointer(&m.Payload[0]), C.size_t(len(m.Payload)))
+	}
+}
 
 func main() {
 	nodeA, recordA := newNode(0)
 	nodeB, recordB := newNode(1)
-	a, b := nodeA.Link(recordB), nodeB.Link(recordA)
+	sender, receiver = nodeA.Link(recordB), nodeB.Link(recordA)
+	// A small buffer makes partial writes common.
+	must(0, sender.Upgrade(context.Background()))
+	must(0, unix.SetsockoptInt(int(sender.Port().Lease.Socket), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10))
 	var stop atomic.Bool
 	go func() {
 		for i := range 100 {
-			l := []*link.Link{a, b}[i/4%2]
+			l := []*link.Link{sender, receiver}[i/4%2]
 			if i%4 == 0 {
 				must(0, l.Withdraw(context.Background()))
+				time.Sleep(20 * time.Millisecond)
 			}
 			must(0, l.Upgrade(context.Background()))
 		}
 		stop.Store(true)
 	}()
-
-	var sent C.uint64_t
 	var total atomic.Uint64
-	go func() {
-		for !stop.Load() {
-			if C.send_some(port(a), &sent) == C.XS_PORT_CALL_GO && ready(a.TrySend(&link.Outgoing{Body: binary.LittleEndian.AppendUint64(nil, uint64(sent))})) {
-				sent++
-			}
-		}
-		total.Store(uint64(sent))
-	}()
+	go func() { total.Store(uint64(send(&stop))) }()
 
-	var received, wrong, inGo C.uint64_t
-	for total.Load() == 0 || uint64(received) < total.Load() {
-		if C.receive_some(port(b), &received, &wrong) != C.XS_PORT_CALL_GO {
-			continue
-		}
-		for m, err := b.TryRecv(); ready(err); m, err = b.TryRecv() {
-			if binary.LittleEndian.Uint64(m.Payload) != uint64(received) {
-				wrong++
-			}
-			if received, inGo = received+1, inGo+1; inGo%100 == 0 {
-				break
-			}
-		}
-		b.Release()
+	var t C.tally
+	for total.Load() == 0 || uint64(t.next) < total.Load() {
+		receive(&t)
 	}
-	if wrong != 0 || inGo == 0 || inGo == received {
-		log.Fatalf("%d of %d numbers were wrong; %d came through Go", wrong, received, inGo)
+	if inGo := t.next - t.in_ring - t.on_socket; t.wrong != 0 || t.in_ring == 0 || t.on_socket == 0 || inGo == 0 || spills.Load() == 0 {
+		log.Fatalf("%+v; %d through Go, %d spills", t, inGo, spills.Load())
 	}
 	fmt.Println("ok")
 }
