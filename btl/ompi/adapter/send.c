@@ -40,6 +40,8 @@ static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, boo
 {
     if (status == XS_FAILED && !xs.closing) {
         xs_fail(endpoint);
+        /* Under ULFM, ob1 fails a dead peer's requests itself, and ends the job if one is completed after that. */
+        call_back &= !endpoint->failed || frag->message.tag < MCA_BTL_TAG_PML || frag->message.tag >= MCA_BTL_TAG_OSC_RDMA;
     }
     bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
     if (call_back && frag->base.des_cbfunc != NULL && !xs.closing) {

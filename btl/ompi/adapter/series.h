@@ -47,13 +47,21 @@ static inline char *xs_host_name(const opal_proc_t *proc)
     return opal_get_proc_hostname(proc);
 }
 
+/* scribble.c */
+void xs_hand_over_copy(mca_btl_base_module_t *btl, const mca_btl_base_receive_descriptor_t *descriptor);
+
 static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,
                                 mca_btl_base_tag_t tag, mca_btl_base_segment_t *segments, size_t count)
 {
     const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
     const mca_btl_base_receive_descriptor_t descriptor = {
         .endpoint = endpoint, .des_segments = segments, .des_segment_count = count, .tag = tag, .cbdata = handler->cbdata};
-    handler->cbfunc(btl, &descriptor);
+    /* ob1's first nine tags, from a match to a FIN, are known only to read. */
+    if (OPAL_LIKELY(tag > MCA_BTL_TAG_PML && tag <= MCA_BTL_TAG_PML + 9)) {
+        handler->cbfunc(btl, &descriptor);
+    } else {
+        xs_hand_over_copy(btl, &descriptor);
+    }
 }
 
 #else
