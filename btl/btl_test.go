@@ -39,7 +39,7 @@ func TestGoodValues(t *testing.T) {
 		"ring_size=":               func(*Settings) {},
 		"ring_size=64k":            func(s *Settings) { s.ringSize = 65536 },
 		"eager_limit= 64K ":        func(s *Settings) { s.EagerLimit = 65536 },
-		"max_send_size=64KiB":      func(s *Settings) { s.MaxSendSize = 65536 },
+		"max_send_size=64KiB":      func(s *Settings) { s.MaxSendSize, s.MaxSendSizeOnTCP = 65536, 65536 },
 		"backends=Region, local":   func(s *Settings) { s.backends = []grant.Kind{grant.Local, grant.Region} },
 		"backends=none":            func(s *Settings) { s.backends = nil },
 		"flags=7":                  func(s *Settings) { s.Put, s.Get = true, true },

@@ -21,6 +21,8 @@ const Prefix = "btl_xensock_"
 type Settings struct {
 	// The limits on a message's pieces, which the layer above applies.
 	EagerLimit, RndvEagerLimit, MaxSendSize int
+	// MaxSendSizeOnTCP is for the Anywhere module's links, while they are on TCP.
+	MaxSendSizeOnTCP int
 	// The longest put and get, for windows and messages alike.
 	PutLimit, GetLimit int
 	// Whether long messages may go by put and by get, and how they are divided for put.
@@ -56,14 +58,14 @@ var parameters = []Parameter{
 		func(s *Settings, v string) error { s.region = v; return nil }},
 	{"host_id", "", "Name of this Xen host; xensock outbids other BTLs for peers with the same one. If empty, what \"xsctl xen host-id\" has set in dom0",
 		func(s *Settings, v string) error { return parseName(&s.hostID, v) }},
-	{"ring_size", "256k", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",
+	{"ring_size", "1M", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",
 		func(s *Settings, v string) error { return parseRingSize(&s.ringSize, v) }},
 	{"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.EagerLimit, v, minFragment, link.MaxMessage) }},
 	{"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.RndvEagerLimit, v, 0, link.MaxMessage) }},
-	{"max_send_size", "32k", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M",
-		func(s *Settings, v string) error { return parseSize(&s.MaxSendSize, v, minFragment, link.MaxMessage) }},
+	{"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 256k over TCP",
+		parseMaxSendSize},
 	{"flags", "1", "Ways to move a long message, as a sum or by name: send=1 (required, and the fastest), put=2, get=4. Windows have put and get regardless",
 		func(s *Settings, v string) error { return parseFlags(&s.Put, &s.Get, v) }},
 	{"put_limit", "1G", "Longest single put; Open MPI divides longer ones: 128 to 1G",
@@ -144,6 +146,18 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 		return Settings{}, errors.New(Prefix + "require_shm is set, but backends is none: change one")
 	}
 	return s, nil
+}
+
+func parseMaxSendSize(s *Settings, text string) error {
+	if strings.EqualFold(text, "auto") {
+		s.MaxSendSize, s.MaxSendSizeOnTCP = 32<<10, 256<<10
+		return nil
+	}
+	if err := parseSize(&s.MaxSendSize, text, minFragment, link.MaxMessage); err != nil {
+		return fmt.Errorf("%w; or auto", err)
+	}
+	s.MaxSendSizeOnTCP = s.MaxSendSize
+	return nil
 }
 
 func parseRingSize(size *int, text string) error {

@@ -23,7 +23,7 @@ typedef struct {
 } xs_parameter;
 
 typedef struct {
-    size_t eager_limit, rndv_eager_limit, max_send_size;
+    size_t eager_limit, rndv_eager_limit, max_send_size, max_send_size_on_tcp;
     size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
     bool put, get; /* for messages */
     uint32_t exclusivity[XS_MODULES];

@@ -81,6 +81,7 @@ func xs_go_configure(out *C.xs_settings) C.bool {
 	out.eager_limit = C.size_t(settings.EagerLimit)
 	out.rndv_eager_limit = C.size_t(settings.RndvEagerLimit)
 	out.max_send_size = C.size_t(settings.MaxSendSize)
+	out.max_send_size_on_tcp = C.size_t(settings.MaxSendSizeOnTCP)
 	out.put, out.get = C.bool(settings.Put), C.bool(settings.Get)
 	out.put_limit = C.size_t(settings.PutLimit)
 	out.get_limit = C.size_t(settings.GetLimit)

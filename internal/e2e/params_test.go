@@ -54,6 +54,16 @@ func TestFragmentLimitsAreObeyed(t *testing.T) {
 	}
 }
 
+func TestFragmentsAreLongerOnTCP(t *testing.T) {
+	const size = 1000000
+	for backends, fragment := range map[string]int64{"local": 32 << 10, "none": 256 << 10} {
+		j := here.start(t, "-n 2 rndv_eager_limit=0 backends="+backends, traffic, "one", fmt.Sprint(size)).passes()
+		if fragments := 2 + size/(fragment-32); j.sent(0, 1) != size+32*fragments {
+			j.fatalf("%s: that is not %d fragments", backends, fragments)
+		}
+	}
+}
+
 func TestRingSizeIsObeyed(t *testing.T) {
 	for _, size := range []int64{4 << 10, 64 << 10} {
 		j := here.start(t, fmt.Sprint("-n 2 ring_size=", size), traffic, "one 100000000").passes()

@@ -102,14 +102,14 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     OBJ_CONSTRUCT(&xs.lock, opal_mutex_t);
     xs_endpoints_open();
     xs_frags_open(&settings);
-    xs_remote_open();
+    xs_remote_open(&settings);
     opal_progress_register_lp(xs_check_pml);
     for (int i = 0; i < XS_MODULES; i++) {
         xs.modules[i] = (mca_btl_base_module_t){
             .btl_component = &mca_btl_xensock_component,
             .btl_eager_limit = settings.eager_limit,
             .btl_rndv_eager_limit = settings.rndv_eager_limit,
-            .btl_max_send_size = settings.max_send_size,
+            .btl_max_send_size = i == XS_ANYWHERE ? settings.max_send_size_on_tcp : settings.max_send_size,
             .btl_exclusivity = settings.exclusivity[i],
             /* These count only where another BTL bids the same: vader's and tcp's. */
             .btl_latency = i == XS_SHARED_MEMORY ? 1 : 100,

@@ -36,6 +36,7 @@ static inline void *xs_must(void *allocated)
 }
 
 /* remote_send.c */
+extern size_t xs_ring_piece_size;
 void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size);
 /* Sends header->length bytes, which must stay in place until the last has gone. */
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from);
@@ -54,7 +55,7 @@ typedef struct {
     void *context, *data;
 } xs_caller;
 
-void xs_remote_open(void);
+void xs_remote_open(const xs_settings *settings);
 void xs_remote_close(void);
 int xs_remote_start(const xs_caller *caller, xs_remote_header request, xs_operands operands);
 bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, const void *body, size_t size);

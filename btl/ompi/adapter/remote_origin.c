@@ -25,8 +25,9 @@ static opal_free_list_t operations;
 static opal_mutex_t lock;         /* guards the targets, and is never held across a callback */
 static opal_hash_table_t targets; /* by endpoint */
 
-void xs_remote_open(void)
+void xs_remote_open(const xs_settings *settings)
 {
+    xs_ring_piece_size = settings->max_send_size;
     OBJ_CONSTRUCT(&lock, opal_mutex_t);
     OBJ_CONSTRUCT(&targets, opal_hash_table_t);
     opal_hash_table_init(&targets, 16);

@@ -2,6 +2,8 @@
  * points at the next piece in place, so nothing is copied but into the link. */
 #include "remote.h"
 
+size_t xs_ring_piece_size;
+
 static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, size_t more, uint32_t flags)
 {
     xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header + more, flags));
@@ -19,7 +21,7 @@ void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, 
 }
 
 /* Moves past the piece that has gone, and returns the length of the next. */
-static size_t advance(xs_frag *frag, size_t max_send_size)
+static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
 {
     xs_remote_header header;
     mca_btl_base_segment_t *piece = &frag->segments[1];
@@ -28,7 +30,9 @@ static size_t advance(xs_frag *frag, size_t max_send_size)
     header.length -= piece->seg_len;
     memcpy(frag->buffer, &header, sizeof header);
 
-    size_t room = max_send_size - sizeof header;
+    /* The module's size may be meant for TCP. */
+    bool on_ring = __atomic_load_n(&endpoint->port->out.open, __ATOMIC_RELAXED);
+    size_t room = (on_ring ? xs_ring_piece_size : endpoint->module->btl_max_send_size) - sizeof header;
     piece->seg_addr.lval += piece->seg_len;
     return piece->seg_len = header.length < room ? header.length : room;
 }
@@ -36,7 +40,7 @@ static size_t advance(xs_frag *frag, size_t max_send_size)
 /* Sends pieces until one has to wait, and is called again when that one has gone. */
 static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor, int status)
 {
-    while (status == OPAL_SUCCESS && advance((xs_frag *) descriptor, btl->btl_max_send_size) > 0) {
+    while (status == OPAL_SUCCESS && advance((xs_frag *) descriptor, endpoint) > 0) {
         if (xs_send(btl, endpoint, descriptor, XS_TAG_REMOTE) == 0) {
             return;
         }
