@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -79,6 +80,13 @@ func TestWindowsUnderThreads(t *testing.T) {
 		onEveryRoute(t, func(t *testing.T, parameters, via string) {
 			m.start(t, "-n 2 --bind-to none", yield, parameters, m.program("window"), "threads").passes().routes(0, via).carries(16e6, 1)
 		})
+	})
+}
+
+func TestOperationsOnADeadRankEnd(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		j := openMPI5.start(t, "-n 2 --with-ft ulfm", parameters, openMPI5.program("window"), "orphan")
+		j.printsWithin(time.Minute, "survived\n")
 	})
 }
 

@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stddef.h>
 #include <sys/resource.h>
 
@@ -374,10 +375,41 @@ static void threads(char **args)
     discard(&shared);
 }
 
+/* Rank 1 dies with operations on it under way. They must end, and so must later ones. */
+static void orphan(char **args)
+{
+    enum { SIZE = 8 << 20 };
+    window w = make(CREATE, SIZE);
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, w.win);
+    MPI_Get(w.memory, 1, MPI_BYTE, 1, 0, 1, MPI_BYTE, w.win);
+    MPI_Win_flush_all(w.win);
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        usleep(300000);
+        raise(SIGKILL);
+    }
+    usleep(100000);
+    for (int round = 0; round < 2; round++) {
+        uint8_t *in = filled(SIZE, 1);
+        int64_t old;
+        MPI_Request request;
+        MPI_Put(w.memory, SIZE, MPI_BYTE, 1, 0, SIZE, MPI_BYTE, w.win);
+        MPI_Rget(in, SIZE, MPI_BYTE, 1, 0, SIZE, MPI_BYTE, w.win, &request);
+        require(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS, "a get from a dead rank succeeded", round);
+        require(in[0] == 0 && memcmp(in, in + 1, SIZE) == 0, "a failed get gave other than zeros", round);
+        MPI_Fetch_and_op(&(int64_t){1}, &old, MPI_INT64_T, 1, 0, MPI_SUM, w.win);
+        MPI_Win_flush_all(w.win);
+    }
+    say("survived");
+    _exit(0); /* the window cannot be freed without its other rank */
+}
+
 int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {{"all", all}, {"created", created}, {"allocated", allocated}, {"put", put},
-                                         {"get", get}, {"threads", threads}, {NULL, NULL}};
+                                         {"get", get}, {"threads", threads}, {"orphan", orphan}, {NULL, NULL}};
     return run_scenario(argc, argv, scenarios,
                         argc > 1 && strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
 }
