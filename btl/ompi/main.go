@@ -41,12 +41,7 @@ func succeeded(err error) C.bool {
 // xs_go_started returns once the runtime is up, as every export waits for that.
 //
 //export xs_go_started
-func xs_go_started() {
-	// The rank's thread keeps a P between its calls, so with only one, as on a
-	// pinned rank, links would wait for the runtime to take it back. More than
-	// two would only add threads.
-	runtime.GOMAXPROCS(2)
-}
+func xs_go_started() {}
 
 // registered returns the parameters and then their former names, without help:
 // Open MPI passes on only the values of names that it was given.
