@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 
+	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/internal/samefloor"
 )
 
@@ -19,6 +21,10 @@ type row struct {
 	size       int
 }
 
+func sizeRow(size int64) row {
+	return row{strconv.FormatInt(size, 10), bytesize.Format(size), int(size)}
+}
+
 // A comparison times xensock beside a peer, and the peer beside itself, which
 // shows how far the method can be trusted.
 type comparison struct {
@@ -29,37 +35,59 @@ type comparison struct {
 	rounds        int
 }
 
-func (c comparison) print() error {
-	contenders := []contender{c.xensock, c.peer, c.peer}
-	samples := map[string][]samefloor.Sample{}
-	allocations := map[string]float64{} // xensock's most in any round, for each trip
-	for round := range c.rounds {
-		fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", round+1, c.rounds, c.title)
+// takeTurns runs the contenders in rotating order, and passes on each line that they print.
+func takeTurns(title string, rounds int, contenders []contender, take func(contender int, line string)) error {
+	for round := range rounds {
+		fmt.Fprintf(os.Stderr, "round %d of %d: %s\n", round+1, rounds, title)
 		for turn := range contenders {
-			s := samefloor.Sample{Contender: (round + turn) % len(contenders)}
-			out, err := contenders[s.Contender]()
+			i := (round + turn) % len(contenders)
+			out, err := contenders[i]()
 			if err != nil {
 				return fmt.Errorf("%w\n%s", err, out)
 			}
 			for line := range strings.Lines(out) {
-				var key string
-				var n float64
-				if _, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.Before, &s.Time, &s.After); err == nil {
-					samples[key] = append(samples[key], s)
-				} else if _, err := fmt.Sscanf(line, "allocations %s %f", &key, &n); err == nil && s.Contender == 0 {
-					allocations[key] = max(allocations[key], n)
-				}
+				take(i, line)
 			}
 		}
 	}
+	return nil
+}
+
+func parseSample(contender int, line string) (key string, s samefloor.Sample, ok bool) {
+	s.Contender = contender
+	_, err := fmt.Sscanf(line, "sample %s %f %f %f", &key, &s.Before, &s.Time, &s.After)
+	return key, s, err == nil
+}
+
+const unsteady = "too unsteady: run again on an idle machine"
+
+func newTable() *tabwriter.Writer {
+	return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+}
+
+func (c comparison) print() error {
+	contenders := []contender{c.xensock, c.peer, c.peer}
+	samples := map[string][]samefloor.Sample{}
+	allocations := map[string]float64{} // xensock's most in any round, for each trip
+	err := takeTurns(c.title, c.rounds, contenders, func(contender int, line string) {
+		var n float64
+		if key, s, ok := parseSample(contender, line); ok {
+			samples[key] = append(samples[key], s)
+		} else if _, err := fmt.Sscanf(line, "allocations %s %f", &key, &n); err == nil && contender == 0 {
+			allocations[key] = max(allocations[key], n)
+		}
+	})
+	if err != nil {
+		return err
+	}
 
 	fmt.Printf("\n%s. Medians, one way; the ratios are of times.\n", c.title)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	table := newTable()
 	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\txensock/floor\tallocations\t\n", c.peerName)
 	for _, r := range c.rows {
 		found := samefloor.Levels(samples[r.key], len(contenders))
 		if len(found) == 0 {
-			fmt.Fprintf(table, "%s\ttoo unsteady: run again on an idle machine\t\n", r.label)
+			fmt.Fprintf(table, "%s\t%s\t\n", r.label, unsteady)
 		}
 		for _, l := range found {
 			own, peer, again := l.Median[0], l.Median[1], l.Median[2]

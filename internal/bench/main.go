@@ -7,13 +7,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/internal/mpijob"
 	"github.com/xensock/xensock/vmtest"
@@ -22,9 +24,9 @@ import (
 var (
 	build    = flag.String("build", "build", "directory that make wrote")
 	accel    = flag.String("accel", "auto", "auto, kvm or tcg")
-	sections = flag.String("sections", "native,conn,idle,qemu,xen", "sections to run, with commas")
-	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas")
-	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 12 without VMs, 3 between guests)")
+	sections = flag.String("sections", "native,five,threads,tcp,silent,start,conn,idle,split,qemu,xen", "sections to run, with commas")
+	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas; native and five always take all from 1 to 4M")
+	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
 	rival    = flag.String("rival", "", "for the section rival: another library's program under package conntime")
 )
 
@@ -53,7 +55,7 @@ func run(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		b.sizes = append(b.sizes, row{strconv.FormatInt(size, 10), bytesize.Format(size), int(size)})
+		b.sizes = append(b.sizes, sizeRow(size))
 	}
 	if b.accel, err = vmtest.ParseAccel(*accel); err != nil {
 		return err
@@ -69,6 +71,9 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer os.RemoveAll(b.shm)
+	if _, err := grant.CreateRegion(b.region(), 256<<20, 0o600); err != nil {
+		return err
+	}
 	// The text keeps xensock from taking the flags' device for an empty region.
 	err = errors.Join(mpijob.Compile("internal/bench/testdata/pingpong.c", b.program("pingpong")),
 		mpijob.BuildGo("internal/bench/connpeer", b.program("connpeer")),
@@ -76,10 +81,13 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	known := map[string]func(context.Context) error{"native": b.native, "conn": b.conn, "idle": b.idle, "rival": b.rival, "qemu": b.qemu, "xen": b.xen}
+	known := map[string]func(context.Context) error{
+		"native": b.native, "five": b.five, "threads": b.threads, "tcp": b.tcp, "silent": b.silent, "start": b.start,
+		"conn": b.conn, "idle": b.idle, "rival": b.rival, "split": b.split, "qemu": b.qemu, "xen": b.xen,
+	}
 	for name := range strings.SplitSeq(*sections, ",") {
 		if known[name] == nil {
-			return fmt.Errorf("no section %q: there are native, conn, idle, rival, qemu and xen", name)
+			return fmt.Errorf("no section %q: there are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		} else if err := known[name](ctx); err != nil {
 			return err
 		}
@@ -90,6 +98,8 @@ func run(ctx context.Context) (err error) {
 func (b bench) program(name string) string { return filepath.Join(b.dir, name) }
 
 func (b bench) flags() string { return filepath.Join(b.shm, "flags") }
+
+func (b bench) region() string { return filepath.Join(b.shm, "ranks") }
 
 // boot also returns what to call the guests.
 func (b bench) boot(ctx context.Context, kind string, cfg vmtest.Config) (*vmtest.Cluster, string, error) {

@@ -4,76 +4,104 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/mpijob"
 	"github.com/xensock/xensock/vmtest"
 )
 
 // With require_shm, a figure cannot come from a fallback.
-var overXensock = []string{"--mca", "btl", "xensock,self", "--mca", "btl_xensock_require_shm", "1"}
+var overXensock = mca("btl", "xensock,self", "btl_xensock_require_shm", "1")
 
-func (b bench) pingpong(flags, samples string) []string {
-	args := []string{b.program("pingpong"), flags, "4096", samples}
-	for _, size := range b.sizes {
-		args = append(args, size.key)
+var overTCP = mca("btl", "tcp,self")
+
+// mca takes names and values in turn.
+func mca(pairs ...string) (args []string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		args = append(args, "--mca", pair[0], pair[1])
 	}
 	return args
 }
 
-func (b bench) native(ctx context.Context) error {
-	region := filepath.Join(b.shm, "region")
-	if _, err := grant.CreateRegion(region, 64<<20, 0o600); err != nil {
-		return err
+// ownSharedMemory is vader, or sm as Open MPI 5 calls it. No guest can read
+// another's heap, so the like for like comparison is without single copy.
+func ownSharedMemory(btl string, singleCopy bool) []string {
+	if singleCopy {
+		return mca("btl", btl+",self", "btl_vader_single_copy_mechanism", "cma", "smsc", "cma")
 	}
-	with := func(options ...string) contender {
-		return func() (string, error) {
-			args := slices.Concat([]string{"-n", "2", "--bind-to", "core"}, options, b.pingpong(b.flags(), "100"))
-			out, err := mpijob.Local(ctx, mpijob.ComponentDir(b.build), args...).CombinedOutput()
-			return string(out), err
-		}
+	return mca("btl", btl+",self", "btl_vader_single_copy_mechanism", "none", "smsc", "^cma,xpmem,knem")
+}
+
+func (b bench) pingpong(flags, samples string) []string {
+	return pingpongArgs(b.program("pingpong"), flags, samples, b.sizes)
+}
+
+func pingpongArgs(program, flags, samples string, rows []row) []string {
+	args := []string{program, flags, "4096", samples}
+	for _, r := range rows {
+		args = append(args, r.key)
 	}
-	return comparison{
-		title:    "MPI ping-pong between two processes without VMs, over a region file",
-		peerName: "vader",
-		xensock:  with(slices.Concat(overXensock, []string{"--mca", "btl_xensock_backends", "region", "--mca", "btl_xensock_region", region})...),
-		// No guest can read another's heap, so neither may vader.
-		peer:   with("--mca", "btl", "vader,self", "--mca", "btl_vader_single_copy_mechanism", "none"),
-		rows:   b.sizes,
-		rounds: cmp.Or(*rounds, 12),
-	}.print()
+	return args
+}
+
+// mpirun runs a job in vm1, or from it.
+func mpirun(ctx context.Context, cluster *vmtest.Cluster, args ...[]string) contender {
+	return func() (string, error) {
+		return cluster.Guests[0].Output(ctx, append([]string{"mpirun"}, slices.Concat(args...)...)...)
+	}
+}
+
+var bothGuests = []string{"--host", "vm1,vm2"}
+
+// bootWithFlags also returns where the guests find the page for the bare flag.
+func (b bench) bootWithFlags(ctx context.Context, cpus int) (cluster *vmtest.Cluster, guests, flags string, err error) {
+	if cluster, guests, err = b.boot(ctx, "QEMU", vmtest.Config{CPUs: cpus, ExtraDevices: []string{b.flags()}}); err != nil {
+		return nil, "", "", err
+	}
+	device, err := cluster.Guests[0].Output(ctx, "sh", "-c", `dirname "$(grep -lx 0x1110 /sys/bus/pci/devices/*/device | head -n 1)"`)
+	if err != nil {
+		cluster.Close()
+		return nil, "", "", fmt.Errorf("finding the flags' device: %w: %s", err, device)
+	}
+	return cluster, guests, strings.TrimSpace(device) + "/resource2", nil
 }
 
 func (b bench) qemu(ctx context.Context) error {
-	cluster, guests, err := b.boot(ctx, "QEMU", vmtest.Config{ExtraDevices: []string{b.flags()}})
+	cluster, guests, flags, err := b.bootWithFlags(ctx, 1)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	device, err := cluster.Guests[0].Output(ctx, "sh", "-c", `dirname "$(grep -lx 0x1110 /sys/bus/pci/devices/*/device | head -n 1)"`)
-	if err != nil {
-		return fmt.Errorf("finding the flags' device: %w: %s", err, device)
-	}
-	if err := b.besideTCP(ctx, cluster, guests, b.pingpong(strings.TrimSpace(device)+"/resource2", "100")); err != nil {
+	if err := b.besideTCP(ctx, cluster, guests, b.pingpong(flags, "100")); err != nil {
 		return err
 	}
 	return b.connBetween(ctx, cluster, guests)
 }
 
-func (b bench) besideTCP(ctx context.Context, cluster *vmtest.Cluster, guests string, program []string) error {
-	with := func(options ...string) contender {
-		return func() (string, error) {
-			return cluster.Guests[0].Output(ctx, slices.Concat([]string{"mpirun", "--host", "vm1,vm2"}, options, program)...)
-		}
+// split shows what it costs a job to be split between two guests.
+func (b bench) split(ctx context.Context) error {
+	cluster, guests, flags, err := b.bootWithFlags(ctx, 2)
+	if err != nil {
+		return err
 	}
+	defer cluster.Close()
+	program := b.pingpong(flags, "150")
+	return comparison{
+		title:    "MPI ping-pong between " + guests + ", beside vader within one of them",
+		peerName: "vader",
+		xensock:  mpirun(ctx, cluster, bothGuests, overXensock, program),
+		peer:     mpirun(ctx, cluster, []string{"--host", "vm1:2"}, ownSharedMemory("vader", false), program),
+		rows:     b.sizes,
+		rounds:   cmp.Or(*rounds, 6),
+	}.print()
+}
+
+func (b bench) besideTCP(ctx context.Context, cluster *vmtest.Cluster, guests string, program []string) error {
 	return comparison{
 		title:    "MPI ping-pong between " + guests,
 		peerName: "tcp",
-		xensock:  with(overXensock...),
-		peer:     with("--mca", "btl", "tcp,self"),
+		xensock:  mpirun(ctx, cluster, bothGuests, overXensock, program),
+		peer:     mpirun(ctx, cluster, bothGuests, overTCP, program),
 		rows:     b.sizes,
 		rounds:   cmp.Or(*rounds, 3),
 	}.print()
