@@ -49,6 +49,7 @@ _Static_assert(sizeof(struct xs_lease) == 72, "as in Go");
 struct xs_port {
     struct xs_gate in;
     uint32_t mail;
+    uint32_t switching;
     struct xs_reader reader;
     struct xs_gate out;
     uint32_t may_grow;
@@ -57,6 +58,7 @@ struct xs_port {
 };
 _Static_assert(offsetof(struct xs_port, in) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_port, mail) == 8, "as in Go");
+_Static_assert(offsetof(struct xs_port, switching) == 12, "as in Go");
 _Static_assert(offsetof(struct xs_port, reader) == 16, "as in Go");
 _Static_assert(offsetof(struct xs_port, out) == 96, "as in Go");
 _Static_assert(offsetof(struct xs_port, may_grow) == 104, "as in Go");

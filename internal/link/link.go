@@ -198,6 +198,7 @@ func (l *Link) startLocked() bool {
 		return false
 	}
 	l.started = true
+	l.port.Switching.Store(1)
 	l.node.announce(l)
 	go l.run()
 	return true
@@ -215,6 +216,7 @@ func (l *Link) run() {
 		cause = context.Cause(l.alive)
 	}
 	l.release(cause)
+	l.port.Switching.Store(0)
 	close(l.done)
 }
 

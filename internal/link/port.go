@@ -15,10 +15,12 @@ import (
 // port.h says how. Whatever is unusual, C leaves to those two. C wakes nobody,
 // so both ends of such a link must poll.
 type Port struct {
-	In     gate
-	Mail   atomic.Uint32 // TryRecv has something to do, although In is closed
-	Reader ringbuf.Reader
-	Out    gate
+	In   gate
+	Mail atomic.Uint32 // TryRecv has something to do, although In is closed
+	// Switching is 1 while the link's own goroutine has work, and may need the core.
+	Switching atomic.Uint32
+	Reader    ringbuf.Reader
+	Out       gate
 	// MayGrow is 1 while TrySend should hear that the ring is full. It is 0 once
 	// it has, or when the ring has its full size.
 	MayGrow atomic.Uint32

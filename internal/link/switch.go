@@ -95,6 +95,8 @@ func (l *Link) manage() error {
 
 // round takes the peer's proposal, if that is what began it.
 func (l *Link) round(first *frame) error {
+	l.port.Switching.Store(1)
+	defer l.port.Switching.Store(0)
 	mine := l.propose()
 	l.sendStep(frameProposal, mine)
 	var theirs proposal

@@ -3,7 +3,7 @@
  * Where the two cores share a cache, an ordinary copy is the fastest. Where they
  * do not, stores that bypass the caches are over twice as fast. A guest cannot
  * see which is so, and it changes as the host moves its CPUs. So this times the
- * way that it uses, and remembers what the other cost. */
+ * way that it uses, remembers what the other cost, and tries that now and then. */
 #include "cache.h"
 
 #ifdef __x86_64__
@@ -34,7 +34,7 @@ static void bypass(char *to, const char *from, size_t size)
     _mm_sfence();
 }
 
-/* Steps towards the median, so that an interrupt or a page fault counts for little. */
+/* Takes small steps, so that an interrupt or a page fault counts for little. */
 static void learn(uint32_t *cost, uint64_t sample)
 {
     if (*cost == 0) {
@@ -42,7 +42,7 @@ static void learn(uint32_t *cost, uint64_t sample)
     } else if (sample > *cost) {
         *cost += *cost < UINT32_MAX / 2 ? *cost / 8 + 1 : 0;
     } else {
-        *cost -= *cost / 8;
+        *cost -= *cost / 4;
     }
 }
 
@@ -57,17 +57,39 @@ static void end_lap(xs_cache *cache)
     }
 }
 
-void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size)
+static void copy(bool bypassing, char *to, const char *from, size_t size)
 {
-    bool timed = cache->laps > 0 && ++cache->copies % TIMED_EVERY == 0;
-    uint64_t start = timed ? xs_ticks() : 0;
-    if (cache->bypassing) {
+    if (bypassing) {
         bypass(to, from, size);
     } else {
         memcpy(to, from, size);
     }
-    if (timed) {
-        learn(&cache->cost[cache->bypassing], (xs_ticks() - start) * XS_LONG_COPY / size);
+}
+
+/* Copies, and returns the ticks that this costs the two ends together. */
+static uint64_t timed_copy(bool bypassing, char *to, const char *from, size_t size)
+{
+    uint64_t start = xs_ticks();
+    copy(bypassing, to, from, size);
+    if (!bypassing) {
+        /* Each line must go back to the reader, which is quicker than winning it was. */
+        return 3 * (xs_ticks() - start) / 2;
+    }
+    /* The writer gets off lightly, and the reader must go to memory. So try that too. */
+    for (size_t i = 0; i < size; i += XS_SLOT_SIZE) {
+        (void) *(volatile char *) (to + i);
+    }
+    _mm_lfence();
+    return xs_ticks() - start;
+}
+
+void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size)
+{
+    bool learning = cache->bypassing ? cache->laps == LEAST_LAPS - 1 : cache->laps >= LEAST_LAPS - 1;
+    if (learning && ++cache->copies % TIMED_EVERY == 0) {
+        learn(&cache->cost[cache->bypassing], timed_copy(cache->bypassing, to, from, size) * XS_LONG_COPY / size);
+    } else {
+        copy(cache->bypassing, to, from, size);
     }
     if ((cache->in_lap += size) >= ring_size) {
         end_lap(cache);

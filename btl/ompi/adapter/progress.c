@@ -130,6 +130,7 @@ static inline int visit_quiet(void)
 static inline int visit_lively(void)
 {
     int count = 0;
+    uint32_t switching = 0;
     for (xs_endpoint *endpoint = peers.lively; endpoint != NULL; endpoint = endpoint->next_lively) {
         __atomic_store_n(&endpoint->cache.burst, 0, __ATOMIC_RELAXED);
         int done = xs_receive(endpoint);
@@ -141,11 +142,17 @@ static inline int visit_lively(void)
             count += done;
         } else {
             xs_prepare(&endpoint->cache);
+            switching |= __atomic_load_n(&endpoint->port->switching, __ATOMIC_RELAXED);
         }
+    }
+    /* A pinned rank's threads share its core, and each step of a switch would wait out a time slice. */
+    if (OPAL_UNLIKELY(switching) && count == 0) {
+        sched_yield();
     }
     return count;
 }
 
+__attribute__((flatten))
 int xs_progress(void)
 {
     /* Keeps out other threads, and a callback that calls progress. */

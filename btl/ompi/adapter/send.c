@@ -94,6 +94,7 @@ static inline void copy_header(char *to, const char *from, size_t size)
     }
 }
 
+__attribute__((flatten))
 int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
              mca_btl_base_descriptor_t **descriptor)
