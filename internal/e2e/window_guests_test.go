@@ -11,9 +11,9 @@ import (
 // windows runs every kind of window on the hosts given, and checks rank 0's route to each other rank.
 func (c cluster) windows(t *testing.T, m openMPI, hosts string, via ...string) {
 	t.Helper()
-	j := c.with(m).start(t, "--host", hosts, m.program("window"), "all 2 40000").passes().routes(0, via...)
+	j := c.with(m).start(t, "--bind-to none --host", hosts, m.program("window"), "brief 40000").passes().routes(0, via...)
 	for peer := range via {
-		j.carries(24*40000, peer+1)
+		j.carries(16*40000, peer+1)
 	}
 }
 
@@ -25,9 +25,9 @@ func TestWindowsInGuests(t *testing.T) {
 		t.Run("beside other BTLs", func(t *testing.T) {
 			// Open MPI 5 keeps to each peer's own BTL; in 4.1 one must serve the whole window.
 			want := map[int][]string{4: {viaLocal, viaRegion, viaTCP}, 5: {viaOther, viaRegion, viaOther}}[m.major]
-			const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --host"
-			c.with(m).start(t, m.besideOthers("default"), options, hosts, m.program("window"), "all 2 40000").passes().
-				routes(0, want...).carries(24*40000, 2)
+			const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --bind-to none --host"
+			c.with(m).start(t, m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
+				routes(0, want...).carries(16*40000, 2)
 		})
 	})
 }

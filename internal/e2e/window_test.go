@@ -71,7 +71,7 @@ func TestWindowsOverUnevenHosts(t *testing.T) {
 	for _, hosts := range []string{"127.0.0.2:2,127.0.0.3,127.0.0.4", "127.0.0.2,127.0.0.3:3,127.0.0.4,127.0.0.5:2 --map-by node"} {
 		agent := Must(filepath.Abs("testdata/rsh-here"))
 		here.start(t, "--bind-to none --mca rtc ^hwloc --mca plm_rsh_no_tree_spawn 1 --mca plm_rsh_agent", agent, "--host", hosts, yield,
-			openMPI4.program("window"), "all 2 40000").passes().routes(0, viaLocal, viaLocal, viaLocal).carries(24*40000, 1, 2, 3)
+			openMPI4.program("window"), "brief 40000").passes().routes(0, viaLocal, viaLocal, viaLocal).carries(16*40000, 1, 2, 3)
 	}
 }
 

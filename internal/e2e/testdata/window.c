@@ -292,6 +292,21 @@ static void allocated(char **args)
     on_flavour(ALLOCATE, args);
 }
 
+/* brief SIZE: a sample of all, for where a round trip is slow. */
+static void brief(char **args)
+{
+    const int size = atoi(args[0]);
+    for (flavour f = 0; f < FLAVOURS; f++) {
+        window w = make(f, ranks * (size / 64 + 2) * 64);
+        for (style s = 0; s < STYLES; s++) {
+            bytes(&w, s, size);
+        }
+        accumulate(&w, (style) f);
+        discard(&w);
+        contend(f, 1);
+    }
+}
+
 static long peak_kib(void)
 {
     struct rusage usage;
@@ -408,8 +423,9 @@ static void orphan(char **args)
 
 int main(int argc, char **argv)
 {
-    static const scenario scenarios[] = {{"all", all}, {"created", created}, {"allocated", allocated}, {"put", put},
-                                         {"get", get}, {"threads", threads}, {"orphan", orphan}, {NULL, NULL}};
+    static const scenario scenarios[] = {{"all", all}, {"created", created}, {"allocated", allocated},
+                                         {"brief", brief}, {"put", put}, {"get", get},
+                                         {"threads", threads}, {"orphan", orphan}, {NULL, NULL}};
     return run_scenario(argc, argv, scenarios,
                         argc > 1 && strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
 }
