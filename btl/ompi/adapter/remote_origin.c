@@ -77,7 +77,10 @@ static void finish(operation *op, int status)
     }
     const xs_caller caller = op->caller;
     opal_free_list_return(&operations, &op->super);
-    call_back(&caller, status);
+    /* Under ULFM, ob1 fails a dead peer's requests itself, and may have freed them. */
+    if (status == OPAL_SUCCESS || caller.btl == &xs_one_sided || !caller.handle->failed) {
+        call_back(&caller, status);
+    }
 }
 
 static void work_on_self(const xs_caller *caller, const xs_remote_header *request, xs_operands operands)
