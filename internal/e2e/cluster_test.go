@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -26,7 +27,7 @@ type cluster struct {
 func boot(t *testing.T, cfg vmtest.Config) cluster {
 	cfg.Dir, cfg.BinDir = t.TempDir(), filepath.Join(root, "build", "bin")
 	// There are more ranks than the machine has cores, which Open MPI cannot know.
-	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1")
+	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1", "PRTE_MCA_hwloc_default_binding_policy=none")
 	booted, err := vmtest.Boot(t.Context(), cfg)
 	Check(t, err)
 	t.Cleanup(booted.Close)
@@ -40,6 +41,22 @@ func (c cluster) with(m openMPI) cluster {
 		return c.Guests[0].Run(ctx, vmtest.Cmd{Args: append(mpirun, args...), Stdout: output, Stderr: output})
 	}
 	return c
+}
+
+// napping is the option that puts testdata/nap.c into a job's ranks.
+func napping(t *testing.T) string {
+	library := filepath.Join(programDir, "nap.so")
+	if _, err := os.Stat(library); err != nil {
+		if out, err := exec.Command("gcc", "-O2", "-shared", "-fPIC", "-o", library, "testdata/nap.c").CombinedOutput(); err != nil {
+			t.Fatalf("gcc: %v\n%s", err, out)
+		}
+	}
+	return "-x LD_PRELOAD=" + library
+}
+
+// underFive has all ranks swap messages under Open MPI 5. The routes are those from rank 0.
+func (c cluster) underFive(t *testing.T, options string, routes ...string) {
+	c.with(openMPI5).start(t, options, openMPI5.program("traffic"), "all 0 1 5000 1000000").passes().routes(0, routes...)
 }
 
 func shell(t *testing.T, g *vmtest.Guest, script string) string {
@@ -87,7 +104,7 @@ func (c cluster) netpipe(t *testing.T, via string) {
 func (c cluster) hpcc(t *testing.T, hosts string) *job {
 	results := filepath.Join(c.dir, "hpccoutf.txt")
 	Check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), Must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
-	j := c.start(t, "-n 4 --host", hosts, "hpcc").succeeds()
+	j := c.start(t, napping(t), "-n 4 --host", hosts, "hpcc").succeeds()
 	out := string(Must(os.ReadFile(results)))
 	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=64", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
 		if !strings.Contains(out, "\n"+line+"\n") {

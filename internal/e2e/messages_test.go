@@ -57,5 +57,9 @@ func TestGoRanks(t *testing.T) {
 		program := filepath.Join(m.dir, "messages")
 		m.run(t, "-n 1 "+program+" : -n 1 env OMPI_MCA_orte_precondition_transports=0-0").fails(hang, "different keys")
 	})
-	t.Run("a killed rank", func(t *testing.T) { checkMessages(t, here, m.dir, "-n 3", viaLocal, viaLocal) })
+	t.Run("a killed rank", func(t *testing.T) {
+		onBothVersions(t, func(t *testing.T, version openMPI) {
+			checkMessages(t, version.launcher, m.dir, "-n 3", viaLocal, viaLocal)
+		})
+	})
 }

@@ -35,6 +35,7 @@ func TestTwoGuests(t *testing.T) {
 	})
 	t.Run("NetPIPE", func(t *testing.T) { c.netpipe(t, viaRegion) })
 	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion) })
+	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaRegion) })
 	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "qemu", viaRegion) })
 	t.Run("a peer that was never added", func(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "one 10").passes().routes(0, viaRegion)
@@ -80,6 +81,13 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 				routes(0, viaOther, viaRegion, viaOther).routes(3, viaOther, viaOther, viaOther)
 		})
 	}
+	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, ranks+" "+napping(t), viaLocal, viaRegion, viaTCP) })
+	t.Run("Open MPI 5 beside other BTLs", func(t *testing.T) {
+		c.underFive(t, ranks+" --mca btl default --mca btl_tcp_if_include eth0", viaOther, viaRegion, viaOther)
+	})
+	t.Run("Open MPI 5 and Go ranks", func(t *testing.T) {
+		checkMessages(t, c.with(openMPI5).launcher, c.dir, "--host vm1,vm3,vm2", viaTCP, viaRegion)
+	})
 	t.Run("Go ranks", func(t *testing.T) {
 		checkMessages(t, c.launcher, c.dir, "--host vm1:2,vm3,vm2", viaLocal, viaTCP, viaRegion)
 	})
