@@ -155,3 +155,9 @@ func TestSurvivorsGoOnUnderULFM(t *testing.T) {
 	})
 	m.start(t, "-n 2", ulfm, "require_shm=1", over("/nonexistent"), m.program("traffic"), "one 1").fails(time.Minute, "shared memory is required")
 }
+
+func TestSessionsOneAfterAnother(t *testing.T) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		openMPI5.start(t, "-n 2", parameters, openMPI5.program("sessions")).passes().routes(0, via)
+	})
+}
