@@ -84,8 +84,14 @@ func TestMoreRanksThanCoresThatNeverYield(t *testing.T) {
 
 func Test64RanksFit256MiB(t *testing.T) {
 	const ranks = 64
-	j := here.start(t, "-n", fmt.Sprint(ranks), "require_shm=1", over(RegionFile(t, 256<<20)), traffic, "all 1 40000").passes()
-	reports := j.reports()
+	dir := t.TempDir()
+	here.start(t, "-n", fmt.Sprint(ranks), "--output-filename", dir, over(RegionFile(t, 256<<20)), traffic, "all 1 40000").passes()
+	// In mpirun's own output, so many lines break into each other.
+	var whole job
+	for _, file := range Must(filepath.Glob(filepath.Join(dir, "*/rank.*/stderr"))) {
+		whole.out.Write(Must(os.ReadFile(file)))
+	}
+	reports := whole.reports()
 	for pair, r := range reports {
 		if r.path != "shm" || r.shmSent < 40000 || r.tcpSent > 0 {
 			t.Fatalf("ranks %v: %+v", pair, r)
