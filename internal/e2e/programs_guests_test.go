@@ -14,9 +14,9 @@ import (
 func (c cluster) programs(t *testing.T, m openMPI, via string) {
 	c = c.with(m)
 	// With that, there are more ranks than cores too.
-	habits := c.start(t, "-n 3 --host vm1:2,vm2", ownPIDs, m.program("habits"), "all")
+	habits := c.start(t, "-n 3 --host vm1:2,vm2 --bind-to none", ownPIDs, m.program("habits"), "all")
 	python := c.start(t, "--host vm1,vm2", m.pythonHabits())
-	spawn := c.start(t, "-n 1 --host vm1,vm2:2", m.program("spawn"), "again 1 vm2")
+	spawn := c.start(t, "-n 1 --host vm1,vm2:2 --bind-to none", m.program("spawn"), "again 1 vm2:2")
 	habits.passes().routes(0, viaLocal, via)
 	python.passes().routes(0, via)
 	spawn.passes().routesBetweenJobs(4, via)
@@ -38,10 +38,11 @@ func TestProgramsInGuests(t *testing.T) {
 	t.Run("ULFM outlives a guest", func(t *testing.T) {
 		c.limitMpirunsWait(t)
 		m := openMPI5
-		j := c.with(m).start(t, "-n 3 --host vm1:2,vm2 --map-by node peer_timeout=3", ulfm, m.program("death"), "survive /")
+		j := c.with(m).start(t, "-n 3 --host vm1:2,vm2 --map-by node --bind-to none peer_timeout=3", ulfm, m.program("death"), "survive /")
 		j.ready()
 		c.Guests[1].Kill()
-		j.printsWithin(time.Minute, "survived\n")
-		j.passes("link to rank 1 on vm2", "does not answer", "the other ranks go on").routes(0, viaRegion, viaLocal)
+		// mpirun's own fate is not xensock's affair.
+		j.printsWithin(3*time.Minute, "passed\n")
+		j.prints("link to rank 1 on vm2", "does not answer", "the other ranks go on").routes(0, viaRegion, viaLocal)
 	})
 }

@@ -39,6 +39,7 @@ static MPI_Comm start(int count, char *fate, char *host)
     MPI_Info_create(&info);
     if (host != NULL) {
         MPI_Info_set(info, "host", host);
+        MPI_Info_set(info, "bind_to", "none");
     }
     MPI_Comm_spawn(program, (char *[]){"child", fate, NULL}, count, info, 0, WORLD, &children, MPI_ERRCODES_IGNORE);
     MPI_Info_free(&info);
