@@ -119,8 +119,10 @@ func (j *job) routesBetweenJobs(count int, via string) {
 
 func TestSpawnAgainAndAgain(t *testing.T) {
 	onAll(t, func(t *testing.T, m openMPI, parameters, via string) {
+		// With any BTL, the mpirun of 4.1 can hang if it starts children as others are ending.
+		rounds := map[int]int{4: 1, 5: 2}[m.major]
 		// In each round, two parents and two children report on each other.
-		m.start(t, "-n 2", parameters, m.program("spawn"), "again 2").passes().routes(0, via).routesBetweenJobs(2*8, via)
+		m.start(t, "-n 2", parameters, m.program("spawn"), "again", fmt.Sprint(rounds)).passes().routes(0, via).routesBetweenJobs(rounds*8, via)
 	})
 }
 
