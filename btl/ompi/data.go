@@ -37,14 +37,28 @@ func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
 	lookUp(handle).link.Spill(parts[:]...)
 }
 
+// xs_go_send sets detour while the outbox has the ring and the socket to itself.
+//
 //export xs_go_send
-func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing) C.xs_status {
+func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing, detour *C.bool) C.xs_status {
 	p := lookUp(handle)
 	m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(out.sent)}
-	err := p.link.TrySend(&m)
-	out.sent = C.size_t(m.Sent)
+	err := p.outbox.Send(&m)
+	out.sent, *detour = C.size_t(m.Sent), C.bool(!p.outbox.Empty())
 	p.link.LendOut()
 	return p.status(err)
+}
+
+//export xs_go_all_sent
+func xs_go_all_sent() C.bool {
+	peers.Lock()
+	defer peers.Unlock()
+	for _, p := range peers.byLink {
+		if !p.outbox.Empty() {
+			return false
+		}
+	}
+	return true
 }
 
 // xs_go_recv releases the last message and returns the next.

@@ -19,6 +19,7 @@ import (
 // A peer is a link as C holds it.
 type peer struct {
 	link    *link.Link
+	outbox  link.Outbox
 	handle  cgo.Handle
 	payload runtime.Pinner // holds the message that C is reading
 	cause   atomic.Pointer[error]
@@ -35,7 +36,7 @@ func describe(l *link.Link) C.xs_peer {
 	defer peers.Unlock()
 	p := peers.byLink[l]
 	if p == nil {
-		p = &peer{link: l}
+		p = &peer{link: l, outbox: link.Outbox{Link: l}}
 		p.handle = cgo.NewHandle(p)
 		peers.byLink[l] = p
 		pinned.Pin(l.Port())

@@ -95,6 +95,7 @@ func (l *Link) writeRing(m *Outgoing) error {
 
 func (l *Link) askToGrow() {
 	if l.port.MayGrow.Load() == 1 && l.port.MayGrow.CompareAndSwap(1, 0) {
+		l.port.Switching.Store(1)
 		nudge.Send(l.grow)
 	}
 }

@@ -86,6 +86,7 @@ func (l *Link) manage() error {
 			if l.rings != nil && l.ringSize(l.rings.backend) > l.rings.size {
 				err = l.round(nil)
 			}
+			l.port.Switching.Store(0)
 		case <-l.alive.Done():
 			err = context.Cause(l.alive)
 		}

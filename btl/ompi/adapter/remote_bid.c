@@ -19,21 +19,20 @@ static bool has_osc(const char *name)
     return mca_base_var_group_find("ompi", "osc", name) >= 0;
 }
 
-/* Tells whether another BTL has atomics: vader, or else that of a network. */
-static bool has_atomics(bool in_vader)
+static bool network_has_atomics(void)
 {
     mca_btl_base_selected_module_t *other;
     OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
         bool vader = strcmp(other->btl_component->btl_version.mca_component_name, "vader") == 0;
-        if (vader == in_vader && other->btl_module != &xs_one_sided &&
-            other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) {
+        if (!vader && other->btl_module != &xs_one_sided && other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) {
             return true;
         }
     }
     return false;
 }
 
-/* osc/rdma outranks osc/sm's 100 by one. Where only xensock makes it usable, it goes one below. */
+/* osc/rdma outranks osc/sm's 100 by one, and with this module would take all of its
+ * windows. That vader is there cannot count: a job's only rank in a guest lacks it. */
 static void give_way_to_osc_sm(void)
 {
     unsigned int *priority;
@@ -47,12 +46,10 @@ static void give_way_to_osc_sm(void)
 /* osc/rdma also outranks the components for real networks, and pt2pt, which gives each peer's own BTL its share. */
 static bool is_wanted(void)
 {
-    if (has_atomics(false) || has_osc("ucx") || has_osc("portals4") || (has_osc("pt2pt") && !xs_asked_for())) {
+    if (network_has_atomics() || has_osc("ucx") || has_osc("portals4") || (has_osc("pt2pt") && !xs_asked_for())) {
         return false;
     }
-    if (!has_atomics(true)) {
-        give_way_to_osc_sm();
-    }
+    give_way_to_osc_sm();
     xs_repair_osc_rdma();
     return true;
 }

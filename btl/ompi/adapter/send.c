@@ -16,19 +16,22 @@ static inline void commit(xs_endpoint *endpoint, uint8_t tag, char *room, size_t
     xs_port_commit(endpoint->port, tag, head_size + body_size);
 }
 
-static __attribute__((noinline)) xs_status send_off_ring(xs_endpoint *endpoint, xs_outgoing *m)
+static __attribute__((noinline)) xs_status send_off_ring(xs_endpoint *endpoint, xs_outgoing *m, bool direct)
 {
-    xs_port_result result = m->sent == 0 ? xs_socket_send(endpoint, m) : XS_PORT_CALL_GO;
-    return result == XS_PORT_OK ? XS_DONE : result == XS_PORT_WAIT ? XS_WAIT : GO(xs_go_send(endpoint->link, m));
+    xs_port_result result = direct ? xs_socket_send(endpoint, m) : XS_PORT_CALL_GO;
+    if (result != XS_PORT_CALL_GO) {
+        return result == XS_PORT_OK ? XS_DONE : XS_WAIT;
+    }
+    return GO(xs_go_send(endpoint->link, m, &endpoint->detour));
 }
 
 static xs_status try_send(xs_endpoint *endpoint, xs_outgoing *m)
 {
     void *room = NULL;
-    size_t size = m->head_size + m->body_size;
-    xs_port_result result = m->sent == 0 ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_CALL_GO;
+    bool direct = m->sent == 0 && !endpoint->detour;
+    xs_port_result result = direct ? xs_port_reserve(endpoint->port, m->head_size + m->body_size, &room) : XS_PORT_CALL_GO;
     if (result != XS_PORT_OK) {
-        return result == XS_PORT_WAIT ? XS_WAIT : send_off_ring(endpoint, m);
+        return result == XS_PORT_WAIT ? XS_WAIT : send_off_ring(endpoint, m, direct);
     }
     xs_copy(&endpoint->cache, &endpoint->port->writer, room, m->head, m->head_size);
     commit(endpoint, m->tag, room, m->head_size, m->body, m->body_size);
@@ -108,7 +111,8 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
     }
 
     OPAL_THREAD_LOCK(&xs.lock);
-    xs_port_result result = endpoint->first == NULL ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_WAIT;
+    bool direct = endpoint->first == NULL && !endpoint->detour;
+    xs_port_result result = direct ? xs_port_reserve(endpoint->port, size, &room) : XS_PORT_WAIT;
     bool sent = result == XS_PORT_OK;
     if (OPAL_LIKELY(sent)) {
         copy_header(room, header, header_size);

@@ -39,6 +39,7 @@ typedef struct xs_frag {
 typedef struct mca_btl_base_endpoint_t {
     struct xs_port *port;
     xs_frag *first, *last; /* sends that wait for room */
+    bool detour;           /* sends must go through Go, which has kept some */
     /* progress.c explains these. */
     struct mca_btl_base_endpoint_t *next_lively, *next_watched;
     bool lively, stirred, ended;
