@@ -97,7 +97,7 @@ test: deps
 	$(GO) test -race -count=1 -p 1 -timeout 80m -tags mpi,guests ./...
 
 bench: deps
-	@$(MAKE) --no-print-directory all
+	@$(MAKE) --no-print-directory all openmpi5
 	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
 
 lint: lint-c openmpi5

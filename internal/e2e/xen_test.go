@@ -31,6 +31,8 @@ func TestXenGuests(t *testing.T) {
 	t.Run("NetPIPE", func(t *testing.T) { c.netpipe(t, viaXen) })
 	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaXen, viaXen) })
 	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaXen) })
+	t.Run("windows", func(t *testing.T) { c.windows(t, openMPI4, "vm1,vm2", viaXen) })
+	t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, openMPI4) })
 	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "xen", viaXen) })
 	t.Run("eight ranks in each guest", func(t *testing.T) {
 		j := c.start(t, "--host vm1:8,vm2:8", traffic, "all 100000").passes()
