@@ -64,7 +64,7 @@ var parameters = []Parameter{
 		func(s *Settings, v string) error { return parseSize(&s.EagerLimit, v, minFragment, link.MaxMessage) }},
 	{"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.RndvEagerLimit, v, 0, link.MaxMessage) }},
-	{"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 256k over TCP",
+	{"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 254k over TCP",
 		parseMaxSendSize},
 	{"flags", "1", "Ways to move a long message, as a sum or by name: send=1 (required, and the fastest), put=2, get=4. Windows have put and get regardless",
 		func(s *Settings, v string) error { return parseFlags(&s.Put, &s.Get, v) }},
@@ -150,7 +150,7 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 
 func parseMaxSendSize(s *Settings, text string) error {
 	if strings.EqualFold(text, "auto") {
-		s.MaxSendSize, s.MaxSendSizeOnTCP = 32<<10, 256<<10
+		s.MaxSendSize, s.MaxSendSizeOnTCP = 32<<10, 254<<10 // four of the kernel's largest packets, and no small fifth
 		return nil
 	}
 	if err := parseSize(&s.MaxSendSize, text, minFragment, link.MaxMessage); err != nil {

@@ -56,7 +56,7 @@ func TestFragmentLimitsAreObeyed(t *testing.T) {
 
 func TestFragmentsAreLongerOnTCP(t *testing.T) {
 	const size = 1000000
-	for backends, fragment := range map[string]int64{"local": 32 << 10, "none": 256 << 10} {
+	for backends, fragment := range map[string]int64{"local": 32 << 10, "none": 254 << 10} {
 		j := here.start(t, "-n 2 rndv_eager_limit=0 backends="+backends, traffic, "one", fmt.Sprint(size)).passes()
 		if fragments := 2 + size/(fragment-32); j.sent(0, 1) != size+32*fragments {
 			j.fatalf("%s: that is not %d fragments", backends, fragments)
