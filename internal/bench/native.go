@@ -71,7 +71,7 @@ var crowded = append(mca("mpi_yield_when_idle", "0"), "--oversubscribe", "--bind
 
 func (b bench) silent(ctx context.Context) error {
 	rows := []row{sizeRow(8)}
-	program := pingpongArgs(b.program("pingpong"), b.flags(), "300", rows)
+	program := pingpongArgs(b.program("pingpong"), b.flags(), "100", rows)
 	with := func(title string, options, others []string) error {
 		return comparison{
 			title: "MPI ping-pong over a region file, with 62 silent peers " + title, peerName: "alone", rows: rows, rounds: cmp.Or(*rounds, 6),

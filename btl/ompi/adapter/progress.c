@@ -96,7 +96,7 @@ static __attribute__((noinline)) int look_at_quiet(size_t looks)
 }
 
 /* Reading one socket is quicker than asking which are ready, and then reading it. */
-static __attribute__((noinline)) int visit_sockets(void)
+static __attribute__((noinline)) int visit_sockets(uint64_t now)
 {
     xs_endpoint *only = NULL;
     int lively = 0;
@@ -106,7 +106,6 @@ static __attribute__((noinline)) int visit_sockets(void)
             lively++;
         }
     }
-    uint64_t now = xs_ticks();
     if (peers.lively == NULL || lively > 1 || (only != NULL && !xs_socket_is_lent(only)) ||
         now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
         peers.sockets_seen = now;
@@ -119,9 +118,8 @@ static __attribute__((noinline)) int visit_sockets(void)
     return count;
 }
 
-static inline int visit_quiet(void)
+static inline int visit_quiet(uint64_t now)
 {
-    uint64_t now = xs_ticks();
     uint64_t looks = peers.lively == NULL ? peers.watching : 1 + (now - peers.quiet_seen) / TICKS_FOR_A_LOOK;
     peers.quiet_seen = now;
     return look_at_quiet(looks < peers.watching ? looks : peers.watching);
@@ -169,11 +167,11 @@ int xs_progress(void)
     int count = visit_lively();
     /* A message that has just come is not kept waiting, most times. */
     bool thorough = ++peers.calls % 4 == 0;
-    if (__atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED) != 0 && (thorough || count == 0)) {
-        count += visit_sockets();
-    }
-    if (peers.some_quiet && (thorough || count == 0)) {
-        count += visit_quiet();
+    bool on_tcp = __atomic_load_n(&xs.signals->sockets, __ATOMIC_RELAXED) != 0;
+    if ((on_tcp || peers.some_quiet) && (thorough || count == 0)) {
+        uint64_t now = xs_ticks();
+        count += on_tcp ? visit_sockets(now) : 0;
+        count += peers.some_quiet && (thorough || count == 0) ? visit_quiet(now) : 0;
     }
     if (OPAL_UNLIKELY(peers.calls % PERIOD == 0)) {
         end_period();
