@@ -107,8 +107,10 @@ func TestAWriteFromReadInPlaceSeesTheEnd(t *testing.T) {
 		}{{a, func() { b.Close() }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
 			var err error
 			Check(t, Second(end.c.ReadInPlace(func([]byte) int {
-				time.AfterFunc(50*time.Millisecond, end.cause)
-				_, err = end.c.Write(pattern(16 << 20))
+				// By then the ring has asked to grow, and that round waits for this call.
+				data := pattern(16 << 20)
+				time.AfterFunc(100*time.Millisecond, end.cause)
+				_, err = end.c.Write(data)
 				return 1
 			})))
 			expect(t, err, end.want)

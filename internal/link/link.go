@@ -85,6 +85,9 @@ type Link struct {
 	// tried again and again: Xen is slow to take back grants that end that way.
 	stunted atomic.Bool
 
+	// parting is set once the peer has proposed to close, though run may not have got to that.
+	parting atomic.Bool
+
 	// alive ends, with the cause, when the link must.
 	alive context.Context
 	fail  context.CancelCauseFunc

@@ -107,10 +107,10 @@ func (s *Stream) awaitRoom(err *error, try func() error) {
 }
 
 // obstacle returns ErrNotReady, unless room will never come. It does not wait for
-// the link to be released, which may be waiting for this writer: one that was
-// called from ReadInPlace.
+// the link to be released or to end a round, as either may be waiting for this
+// writer: one that was called from ReadInPlace.
 func (l *Link) obstacle() error {
-	if l.port.Out.open.Load() == 1 && l.alive.Err() == nil {
+	if l.port.Out.open.Load() == 1 && l.alive.Err() == nil && !l.parting.Load() {
 		return ErrNotReady
 	}
 	l.mu.Lock()
@@ -118,7 +118,7 @@ func (l *Link) obstacle() error {
 	switch {
 	case l.err != nil:
 		return l.err
-	case l.wire.mute:
+	case l.wire.mute || l.parting.Load():
 		return l.wrap(ErrClosed)
 	case l.alive.Err() != nil:
 		return l.wrap(context.Cause(l.alive))

@@ -180,6 +180,10 @@ func (l *Link) handle(raw []byte) error {
 		return fmt.Errorf("%w: it cut the link, saying %.500q", ErrPeerLost, f.Payload)
 	case frameProposal, frameOffer, frameVerdict, frameMarker:
 		l.inbox.holding = l.inbox.holding || f.kind == frameMarker
+		if proposesClose(f) {
+			l.parting.Store(true)
+			l.hintSender()
+		}
 		f.Payload = bytes.Clone(f.Payload)
 		select {
 		case l.control <- f:
