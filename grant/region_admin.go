@@ -15,7 +15,8 @@ type RegionStatus struct {
 	Path      string
 	Formatted bool     // false until a blank region is first used
 	ID        [16]byte // the Scope of those who use it
-	Size      int64    // in bytes, with the allocator's tables
+	Device    Device   // that it was made for
+	Size      int64    // in bytes, as it was created: with the allocator's tables
 	Space     Space
 	Guests    []GuestStatus // by domain ID
 }
@@ -78,6 +79,8 @@ func (g *guest) inspect(path string) (RegionStatus, error) {
 		status, err = t.status(g)
 		return err
 	})
+	status.Device = f.made
+	status.Size += f.made.preamble()
 	return status, errors.Join(err, f.close())
 }
 

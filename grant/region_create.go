@@ -19,17 +19,30 @@ import (
 // All of the file's memory is allocated, since a guest cannot do that for
 // itself, and QEMU dies if it touches a page that the host cannot supply.
 func CreateRegion(path string, size int64, mode fs.FileMode) (created bool, err error) {
+	return CreateRegionFor(Ivshmem, path, size, mode)
+}
+
+// CreateRegionFor is [CreateRegion] for either device. The size is the file's,
+// and so the one to give QEMU. For [Pmem] it is at least 4 MiB, of which the
+// first 2 MiB make a stock guest kernel present the rest as /dev/daxN.M.
+func CreateRegionFor(device Device, path string, size int64, mode fs.FileMode) (created bool, err error) {
+	if _, err := ParseDevice(string(device)); err != nil {
+		return false, err
+	}
+	if device == Pmem && size < minPmemSize {
+		return false, fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(minPmemSize))
+	}
 	if err := checkRegionSize(size); err != nil {
 		return false, err
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
-		return prepareRegion(path, size)
+		return prepareRegion(device, path, size)
 	} else if err != nil {
 		return false, fmt.Errorf("cannot create region %s: %w (choose a directory that you can write, such as /dev/shm)", path, errors.Unwrap(err))
 	}
 	if err = errors.Join(file.Chmod(mode), file.Close()); err == nil {
-		_, err = prepareRegion(path, size)
+		_, err = prepareRegion(device, path, size)
 	}
 	// If somebody else has formatted the file meanwhile, it is theirs now.
 	if err != nil && !hasMagic(path) {
@@ -50,10 +63,16 @@ func checkRegionSize(size int64) error {
 	return nil
 }
 
-func prepareRegion(path string, size int64) (formatted bool, err error) {
+func prepareRegion(device Device, path string, size int64) (formatted bool, err error) {
 	switch info, err := os.Stat(path); {
 	case err != nil, !info.Mode().IsRegular(): // probeRegion explains
-	case info.Size() == 0:
+	case info.Size() == 0, device == Pmem && info.Size() == infoBlockEnd && madeFor(path) == Pmem:
+		// The block comes first, so that nobody takes the file for a blank ivshmem one.
+		if device == Pmem {
+			if err := writeInfoBlock(path, size); err != nil {
+				return false, err
+			}
+		}
 		if err := extend(path, size); err != nil {
 			return false, err
 		}
@@ -65,14 +84,37 @@ func prepareRegion(path string, size int64) (formatted bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if f.made != device {
+		if err := f.close(); err != nil {
+			return false, err
+		}
+		if !blank || device != Pmem {
+			return false, fmt.Errorf("%s is already a region for %s, not %s, and was left alone (choose another path, or delete it once nothing uses it)", path, f.made, device)
+		}
+		if err := writeInfoBlock(path, size); err != nil {
+			return false, err
+		}
+		if f, blank, err = probeRegion(path, true); err != nil {
+			return false, err
+		}
+	}
 	err = f.guard(func() error {
-		if err := f.reserve(0, size); err != nil {
+		if err := f.reserve(-f.start, size); err != nil {
 			return err
 		}
 		_, err := f.format()
 		return err
 	})
 	return blank, errors.Join(err, f.close())
+}
+
+func madeFor(path string) Device {
+	file, err := os.Open(path)
+	if err != nil {
+		return Ivshmem
+	}
+	defer file.Close()
+	return deviceOf(int(file.Fd()))
 }
 
 // extend gives an empty file its size in one step, so that nobody formats it

@@ -20,6 +20,8 @@ type regionFile struct {
 	path     string
 	fd       int
 	inode    [16]byte // device and inode numbers
+	made     Device   // what the file was made for
+	start    int64    // of the region in a plain file
 	device   bool     // can only be mapped: no read, write or fallocate
 	writable bool
 	mem      []byte
@@ -79,15 +81,20 @@ func (f *regionFile) mapAll(prot int) error {
 	f.device = fs.Type == unix.SYSFS_MAGIC
 	binary.LittleEndian.PutUint64(f.inode[:], st.Dev)
 	binary.LittleEndian.PutUint64(f.inode[8:], st.Ino)
-	if st.Size < minRegionSize {
+	f.made = Ivshmem
+	if !f.device {
+		f.made = deviceOf(f.fd)
+		f.start = f.made.preamble()
+	}
+	if st.Size < f.start+minRegionSize {
 		return fmt.Errorf("region %s is too small: it has %s, and the least is %s (make a larger one with: xsctl region create PATH --size 64M)",
-			f.path, bytesize.Format(st.Size), bytesize.Format(minRegionSize))
+			f.path, bytesize.Format(st.Size), bytesize.Format(f.start+minRegionSize))
 	}
 	if st.Size > maxRegionSize {
 		return fmt.Errorf("region %s is too large: it has %s, and the most is %s (make a smaller one with xsctl region create)",
 			f.path, bytesize.Format(st.Size), bytesize.Format(maxRegionSize))
 	}
-	mem, err := mapShared(f.fd, int(st.Size), prot)
+	mem, err := mapSharedAt(f.fd, f.start, int(st.Size-f.start), prot)
 	switch {
 	case f.device && errors.Is(err, unix.EPERM):
 		return fmt.Errorf("cannot map region %s: %w (kernel lockdown forbids it: boot the guest without Secure Boot)", f.path, err)
@@ -144,7 +151,7 @@ func (f *regionFile) reserve(offset, size int64) error {
 	if f.device {
 		return nil
 	}
-	err := fallocate(f.fd, offset, size)
+	err := fallocate(f.fd, f.start+offset, size)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return nil // guard catches the fault instead
 	}
@@ -166,7 +173,7 @@ func allocationError(path string, size int64, err error) error {
 func (f *regionFile) peek() (uint64, error) {
 	var b [wordSize]byte
 	if !f.device {
-		if _, err := unix.Pread(f.fd, b[:], 0); err != nil {
+		if _, err := unix.Pread(f.fd, b[:], f.start); err != nil {
 			return 0, fmt.Errorf("cannot read region %s: %w", f.path, err)
 		}
 		if b == [wordSize]byte{} {
@@ -186,13 +193,13 @@ func (f *regionFile) allZero() (bool, error) {
 		if f.device {
 			got = f.mem[at:min(at+chunk, size)]
 		} else {
-			next, err := unix.Seek(f.fd, at, unix.SEEK_DATA)
+			next, err := unix.Seek(f.fd, f.start+at, unix.SEEK_DATA)
 			if errors.Is(err, unix.ENXIO) {
 				break
 			} else if err == nil {
-				at = next
+				at = next - f.start
 			}
-			n, err := unix.Pread(f.fd, buf, at)
+			n, err := unix.Pread(f.fd, buf, f.start+at)
 			if err != nil {
 				return false, fmt.Errorf("cannot read region %s: %w", f.path, err)
 			}

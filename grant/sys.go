@@ -8,8 +8,10 @@ import (
 
 // mapShared maps the start of a file, for this process alone: a forked child
 // would keep the pages alive after its parent's death.
-func mapShared(fd, size, prot int) ([]byte, error) {
-	mem, err := unix.Mmap(fd, 0, size, prot, unix.MAP_SHARED)
+func mapShared(fd, size, prot int) ([]byte, error) { return mapSharedAt(fd, 0, size, prot) }
+
+func mapSharedAt(fd int, offset int64, size, prot int) ([]byte, error) {
+	mem, err := unix.Mmap(fd, offset, size, prot, unix.MAP_SHARED)
 	if err != nil {
 		return nil, err
 	}

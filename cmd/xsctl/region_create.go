@@ -14,7 +14,7 @@ import (
 )
 
 func regionCreate() *cobra.Command {
-	var sizeFlag, modeFlag string
+	var sizeFlag, modeFlag, deviceFlag string
 	cmd := &cobra.Command{
 		Use:   "create PATH --size SIZE",
 		Short: "Create a region file for guests to share",
@@ -40,8 +40,12 @@ A file that already holds data is never changed, so running this twice is harmle
 			if err != nil || mode&0o600 != 0o600 {
 				return fmt.Errorf("--mode: %q is not an octal mode that lets the owner read and write, such as 0600 or 0660", modeFlag)
 			}
+			device, err := grant.ParseDevice(deviceFlag)
+			if err != nil {
+				return fmt.Errorf("--device: %w", err)
+			}
 			path := args[0]
-			created, err := grant.CreateRegion(path, size, fs.FileMode(mode))
+			created, err := grant.CreateRegionFor(device, path, size, fs.FileMode(mode))
 			if err != nil {
 				return err
 			}
@@ -58,7 +62,8 @@ A file that already holds data is never changed, so running this twice is harmle
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&sizeFlag, "size", "", "a power of two from 1M to 64G")
+	cmd.Flags().StringVar(&sizeFlag, "size", "", "a power of two from 1M (4M for pmem) to 64G")
+	cmd.Flags().StringVar(&deviceFlag, "device", string(grant.Ivshmem), "the device that guests will get it through: ivshmem or pmem")
 	cmd.Flags().StringVar(&modeFlag, "mode", "0600", "the file's permissions, in octal; QEMU must be able to read and write it")
 	return cmd
 }
