@@ -24,7 +24,8 @@ const (
 // Config is the options that either end may set. The zero value takes any peer,
 // by the fastest path there is.
 type Config struct {
-	// RequireShared makes a connection fail where it would start on TCP.
+	// RequireShared makes a connection fail where it would start on TCP. It also
+	// accepts a region that is too slow to beat TCP.
 	RequireShared bool
 	// Domains, unless empty, are the guests of this host that the peer may be in.
 	// It implies RequireShared. Only Xen proves a domain ID: see Status.
@@ -36,9 +37,14 @@ type Config struct {
 	Backends []grant.Kind
 	// TCPOnly allows none of them.
 	TCPOnly bool
-	// Region is the file or device that holds the region. The default is the
-	// guest's ivshmem device.
+	// Region is the file or device that holds the region. The default is every
+	// region of the guest that the process may open; but only the first of them
+	// with Domains, or on the vm network.
 	Region string
+	// RegionShare, unless zero, is the most bytes of each region that this process
+	// may take, for all its connections and listeners that give the same Region and
+	// RegionShare. Connections that do not fit use TCP.
+	RegionShare int64
 	// RingSize is the size to which this end's sending ring grows when it is busy:
 	// a power of two from 4 KiB to 16 MiB.
 	RingSize int
@@ -59,6 +65,8 @@ func (c Config) resolve() (Config, error) {
 	switch {
 	case c.RingSize < link.MinRingSize || ringbuf.CheckSize(c.RingSize) != nil:
 		return c, fmt.Errorf("RingSize is %d: use a power of two from %d to %d", c.RingSize, link.MinRingSize, ringbuf.MaxSize)
+	case c.RegionShare < 0:
+		return c, fmt.Errorf("RegionShare is %d: use a number of bytes, or 0 for no limit", c.RegionShare)
 	case c.HandshakeTimeout < 0:
 		return c, fmt.Errorf("HandshakeTimeout is %v: use a positive time, or 0 for %v", c.HandshakeTimeout, DefaultHandshakeTimeout)
 	case c.PeerTimeout > 0 && c.PeerTimeout < time.Second:
@@ -84,7 +92,10 @@ type terms struct {
 
 // borrow opens the back ends that a resolved Config allows.
 func (c Config) borrow(network string) (*terms, error) {
-	set, giveBack := backends.Borrow(c.Backends, c.Region)
+	byDomain := network == vmNetwork || len(c.Domains) > 0
+	set, giveBack := backends.Options{
+		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, OneRegion: byDomain, KeepSlow: byDomain || c.RequireShared,
+	}.Borrow()
 	t := &terms{numbering: set.Numbering, StreamConfig: link.StreamConfig{
 		Config: link.Config{Backends: set.List, Lacks: set.Lacks, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
 		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: giveBack,
@@ -92,7 +103,7 @@ func (c Config) borrow(network string) (*terms, error) {
 	if c.TCPOnly {
 		t.Lacks = "TCPOnly is set"
 	}
-	if t.numbering == nil && (network == vmNetwork || len(c.Domains) > 0) {
+	if t.numbering == nil && byDomain {
 		giveBack()
 		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Lacks, "Backends allows neither"))
 	} else if network == vmNetwork {

@@ -29,14 +29,14 @@ type Settings struct {
 	Put, Get                                              bool
 	PipelineSendLength, PipelineFragSize, MinPipelineSize int
 
-	backends             []grant.Kind
-	region, hostID       string
-	ringSize             int
-	exclusivity          uint32
-	ifInclude, ifExclude []selector
-	portMin, portRange   uint32
-	peerTimeout          time.Duration
-	requireShm, report   bool
+	backends              []grant.Kind
+	region, hostID        string
+	ringSize, regionShare int
+	exclusivity           uint32
+	ifInclude, ifExclude  []selector
+	portMin, portRange    uint32
+	peerTimeout           time.Duration
+	requireShm, report    bool
 }
 
 // A Parameter is one MCA parameter.
@@ -54,8 +54,10 @@ const maxTransfer = 1 << 30
 var parameters = []Parameter{
 	{"backends", "local,region,xen", "Ways to share memory, with commas: local (within one guest), region (between QEMU guests), xen (between Xen guests); or none, for TCP only",
 		func(s *Settings, v string) error { return parseBackends(&s.backends, v) }},
-	{"region", "", "File or device that holds the region; if empty, the guest's ivshmem device",
+	{"region", "", "File or device that holds the region; if empty, every region of the guest that the rank may open",
 		func(s *Settings, v string) error { s.region = v; return nil }},
+	{"region_share", "0", "Most that the job may take of each region, divided evenly among its ranks; links that do not fit use TCP: up to 64G, or 0 for no limit",
+		func(s *Settings, v string) error { return parseSize(&s.regionShare, v, 0, 64<<30) }},
 	{"host_id", "", "Name of this Xen host; xensock outbids other BTLs for peers with the same one. If empty, what \"xsctl xen host-id\" has set in dom0",
 		func(s *Settings, v string) error { return parseName(&s.hostID, v) }},
 	{"ring_size", "1M", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",

@@ -20,9 +20,12 @@ type region struct {
 	guest  *guest
 	home   guestSlot
 	self   processSlot
+	memory Memory
+	share  int64 // the most that offered may reach, or 0
 
 	mu      sync.Mutex // also keeps the mapping from going away
 	open    map[*regionPages]struct{}
+	offered int64 // bytes of the open pages that this process owns
 	closed  bool
 	broken  error  // why there will be no more offers
 	endLife func() // nil until Enrol
@@ -36,8 +39,9 @@ type regionPages struct {
 }
 
 // OpenRegion returns the back end for peers that map the same memory: a plain
-// file, or a PCI resource in sysfs. An empty path stands for this guest's
-// ivshmem device; the error wraps [ErrAbsent] if it has none to spare.
+// file, a PCI resource in sysfs, or a DAX device. An empty path stands for this
+// guest's first region; the error wraps [ErrAbsent] if it has no device to spare.
+// A region opens however slow its memory is: see [MemoryOf].
 //
 // Memory that is all zeros is formatted. Memory that holds anything other than
 // a region is never written.
@@ -74,6 +78,7 @@ func (g *guest) attach(f *regionFile) (*region, error) {
 		if r.tables, err = f.format(); err != nil {
 			return err
 		}
+		r.memory = f.measure()
 		if r.home, err = r.tables.joinGuest(g); err != nil {
 			return err
 		}
@@ -132,6 +137,7 @@ func (r *region) Space() Space {
 	// With an error nothing is free, and the next Offer says why.
 	_ = r.use(func() (err error) {
 		s.Free, err = r.tables.freeBytes()
+		s = r.withinShare(s)
 		return err
 	})
 	return s
@@ -156,6 +162,9 @@ func (r *region) Offer(peer Identity, size int) (Pages, Ticket, error) {
 
 // offer needs r.mu.
 func (r *region) offer(pages int) (*regionPages, error) {
+	if err := r.checkShare(pages); err != nil {
+		return nil, err
+	}
 	e, err := r.claim(pages)
 	if err != nil {
 		return nil, err
@@ -225,6 +234,7 @@ func (r *region) hold(e extent, as role) (*regionPages, error) {
 	p := &regionPages{r, e, as, t.mem[start : start+size : start+size]}
 	if as == owner {
 		clear(p.mem)
+		r.offered += size
 	}
 	r.open[p] = struct{}{}
 	return p, nil
@@ -236,6 +246,9 @@ func (r *region) release(p *regionPages) error {
 		return nil
 	}
 	delete(r.open, p)
+	if p.role == owner {
+		r.offered -= int64(len(p.mem))
+	}
 	return r.guard(func() error {
 		// In a region that was formatted anew, generations start again.
 		if err := r.tables.checkHeader(); err != nil {

@@ -18,6 +18,7 @@ type RegionStatus struct {
 	Device    Device   // that it was made for
 	Size      int64    // in bytes, as it was created: with the allocator's tables
 	Space     Space
+	Memory    Memory        // as the caller has mapped it
 	Guests    []GuestStatus // by domain ID
 }
 
@@ -66,8 +67,13 @@ func (g *guest) inspect(path string) (RegionStatus, error) {
 	}
 	l := layoutFor(int64(len(f.mem)))
 	status := RegionStatus{Path: f.path, Size: l.size, Space: Space{l.capacity(), l.capacity()}}
+	memory := Memory{Path: f.path, Mapping: f.mapping}
 	err = f.guard(func() error {
 		t, err := f.existing()
+		// Reading a blank file would fill its holes.
+		if t != nil || f.device {
+			memory = f.measure()
+		}
 		if t == nil {
 			return err
 		}
@@ -79,7 +85,7 @@ func (g *guest) inspect(path string) (RegionStatus, error) {
 		status, err = t.status(g)
 		return err
 	})
-	status.Device = f.made
+	status.Device, status.Memory = f.made, memory
 	status.Size += f.made.preamble()
 	return status, errors.Join(err, f.close())
 }

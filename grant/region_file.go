@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"runtime/debug"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +16,7 @@ import (
 	"github.com/xensock/xensock/internal/forkmark"
 )
 
-// A regionFile is a plain file or a PCI resource, mapped whole.
+// A regionFile is a plain file, a PCI resource or a DAX device, mapped whole.
 type regionFile struct {
 	path     string
 	fd       int
@@ -23,6 +24,7 @@ type regionFile struct {
 	made     Device   // what the file was made for
 	start    int64    // of the region in a plain file
 	device   bool     // can only be mapped: no read, write or fallocate
+	mapping  Mapping
 	writable bool
 	mem      []byte
 	words    []atomic.Uint64
@@ -38,7 +40,9 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 		return nil, openError(path, err)
 	}
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, fmt.Errorf("region %s is not a plain file (name a region file, or an ivshmem device's resource2 in sysfs)", path)
+		if _, ours := daxSize(&st); !ours {
+			return nil, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
+		}
 	}
 	flags, prot := unix.O_RDONLY, unix.PROT_READ
 	if writable {
@@ -50,7 +54,7 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 	}
 	forkmark.Set(fd)
 	f := &regionFile{path: path, fd: fd, writable: writable}
-	if err := f.mapAll(prot); err != nil {
+	if err := f.mapAll(flags, prot); err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
@@ -59,6 +63,8 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 
 func openError(path string, err error) error {
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && strings.HasPrefix(path, "/dev/dax"):
+		return explain(err, "region %s does not exist (load the module device_dax, or pass the device to this container)", path)
 	case errors.Is(err, fs.ErrNotExist):
 		return explain(err, "region %s does not exist (make it with: xsctl region create %[1]s --size 64M)", path)
 	case errors.Is(err, fs.ErrPermission):
@@ -69,7 +75,7 @@ func openError(path string, err error) error {
 	return fmt.Errorf("cannot open region %s: %w", path, err)
 }
 
-func (f *regionFile) mapAll(prot int) error {
+func (f *regionFile) mapAll(flags, prot int) error {
 	var st unix.Stat_t
 	var fs unix.Statfs_t
 	if err := unix.Fstat(f.fd, &st); err != nil {
@@ -78,12 +84,16 @@ func (f *regionFile) mapAll(prot int) error {
 	if err := unix.Fstatfs(f.fd, &fs); err != nil {
 		return openError(f.path, err)
 	}
-	f.device = fs.Type == unix.SYSFS_MAGIC
 	binary.LittleEndian.PutUint64(f.inode[:], st.Dev)
 	binary.LittleEndian.PutUint64(f.inode[8:], st.Ino)
-	f.made = Ivshmem
-	if !f.device {
-		f.made = deviceOf(f.fd)
+	switch {
+	case st.Mode&unix.S_IFMT == unix.S_IFCHR:
+		f.made, f.mapping, f.device = Pmem, MappedDAX, true
+		st.Size, _ = daxSize(&st)
+	case fs.Type == unix.SYSFS_MAGIC:
+		f.made, f.mapping, f.device = Ivshmem, MappedSysfs, true
+	default:
+		f.made, f.mapping = deviceOf(f.fd), MappedFile
 		f.start = f.made.preamble()
 	}
 	if st.Size < f.start+minRegionSize {
@@ -94,10 +104,18 @@ func (f *regionFile) mapAll(prot int) error {
 		return fmt.Errorf("region %s is too large: it has %s, and the most is %s (make a smaller one with xsctl region create)",
 			f.path, bytesize.Format(st.Size), bytesize.Format(maxRegionSize))
 	}
+	if f.mapping == MappedSysfs {
+		if mem := mapCachedBAR(f.path, &st, flags, prot); mem != nil {
+			f.mem, f.words, f.mapping = mem, wordsOf(mem), MappedDevMem
+			return nil
+		}
+	}
 	mem, err := mapSharedAt(f.fd, f.start, int(st.Size-f.start), prot)
 	switch {
-	case f.device && errors.Is(err, unix.EPERM):
-		return fmt.Errorf("cannot map region %s: %w (kernel lockdown forbids it: boot the guest without Secure Boot)", f.path, err)
+	case f.mapping == MappedSysfs && errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("cannot map region %s: %w (a driver has claimed it, or root has it mapped write-back: run as root too, or use a region on virtio-pmem, from xsctl region create --device pmem)", f.path, err)
+	case f.mapping == MappedSysfs && errors.Is(err, unix.EPERM):
+		return fmt.Errorf("cannot map region %s: %w (kernel lockdown forbids it: boot the guest without Secure Boot, or use a region on virtio-pmem)", f.path, err)
 	case errors.Is(err, unix.ENOMEM):
 		return fmt.Errorf("cannot map the %s of region %s: %w (raise ulimit -v)", bytesize.Format(st.Size), f.path, err)
 	case err != nil:

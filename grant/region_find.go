@@ -6,20 +6,29 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
-const pciDevices = "/sys/bus/pci/devices"
+const (
+	pciDevices = "/sys/bus/pci/devices"
+	daxBus     = "/sys/bus/dax/devices"
+)
 
-// findRegion opens path, or the best ivshmem device if path is empty, and
+// devices puts DAX first, since that is always cached.
+func (g *guest) devices() []string {
+	return append(daxDevices(g.daxDevices), ivshmemDevices(g.pciDevices)...)
+}
+
+// findRegion opens path, or the best device if path is empty, and
 // reports whether it is blank. It writes nothing.
 func (g *guest) findRegion(path string, writable bool) (f *regionFile, blank bool, err error) {
 	if path != "" {
 		return probeRegion(path, writable)
 	}
-	devices := ivshmemDevices(g.pciDevices)
-	if len(devices) == 0 {
-		return nil, false, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device to the guest, or name a region file)", ErrAbsent)
+	devices := g.devices()
+	if len(devices) == 0 && len(pciDevicesOf(g.pciDevices, virtioPmemID)) > 0 {
+		return nil, false, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", ErrAbsent)
+	} else if len(devices) == 0 {
+		return nil, false, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", ErrAbsent)
 	}
 	var failure error
 	for _, path := range regionsFirst(devices) {
@@ -55,18 +64,32 @@ func probeRegion(path string, writable bool) (f *regionFile, blank bool, err err
 	return f, blank, nil
 }
 
-// ivshmemDevices lists the devices' memory files, in the order of their addresses.
-func ivshmemDevices(dir string) []string {
+// PCI device IDs, under Red Hat's vendor ID.
+const (
+	ivshmemID    = "0x1110"
+	virtioPmemID = "0x105b"
+)
+
+func hasID(dir, id string) bool {
+	return attribute(dir, "device") == id && attribute(dir, "vendor") == "0x1af4"
+}
+
+// pciDevicesOf lists the directories of one kind of device, in the order of their addresses.
+func pciDevicesOf(dir, id string) (found []string) {
 	entries, _ := os.ReadDir(dir) // absent on a machine without PCI
-	var found []string
 	for _, e := range entries {
-		is := func(attribute, want string) bool {
-			b, err := os.ReadFile(filepath.Join(dir, e.Name(), attribute))
-			return err == nil && strings.TrimSpace(string(b)) == want
+		if device := filepath.Join(dir, e.Name()); hasID(device, id) {
+			found = append(found, device)
 		}
-		if is("device", "0x1110") && is("vendor", "0x1af4") {
-			found = append(found, filepath.Join(dir, e.Name(), "resource2"))
-		}
+	}
+	return found
+}
+
+// ivshmemDevices lists the devices' memory files.
+func ivshmemDevices(dir string) []string {
+	found := pciDevicesOf(dir, ivshmemID)
+	for i := range found {
+		found[i] = filepath.Join(found[i], "resource2")
 	}
 	return found
 }

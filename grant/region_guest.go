@@ -10,10 +10,10 @@ import (
 // A guest is the kernel that this process runs on, be it a VM's or the host's.
 // Its slot is found by its boot ID, since only root can read its UUID.
 type guest struct {
-	boot       [16]byte
-	uuid       [16]byte // zero if unknown
-	name       string
-	pciDevices string
+	boot                   [16]byte
+	uuid                   [16]byte // zero if unknown
+	name                   string
+	pciDevices, daxDevices string // directories in sysfs
 }
 
 func thisGuest() (*guest, error) {
@@ -23,7 +23,7 @@ func thisGuest() (*guest, error) {
 	}
 	uuid, _ := machine.UUID()
 	name, _ := os.Hostname() // only ever shown to people
-	return &guest{boot: boot, uuid: uuid, name: name, pciDevices: pciDevices}, nil
+	return &guest{boot: boot, uuid: uuid, name: name, pciDevices: pciDevices, daxDevices: daxBus}, nil
 }
 
 func (g *guest) key() bootKey {

@@ -53,6 +53,33 @@ func TestVersion1Bytes(t *testing.T) {
 	}
 }
 
+func TestSeveralRegions(t *testing.T) {
+	in := func(ids ...ID) Record { return Record{Region: ids[0], Regions: ids} }
+	earlier := func(id ID) Record { return Record{Region: id} }
+	for _, c := range []struct {
+		a, b Record
+		want bool
+	}{
+		{in(ID{1}, ID{2}), in(ID{3}, ID{2}), true},
+		{in(ID{1}, ID{2}), in(ID{3}, ID{4}), false},
+		{in(ID{1}, ID{2}), earlier(ID{1}), true},
+		{in(ID{1}, ID{2}), earlier(ID{2}), false}, // as the earlier release would answer
+	} {
+		a, err := Unpack(pack(t, c.a), "peer")
+		if err != nil || !reflect.DeepEqual(a, c.a) || a.Neighbour(c.b) != c.want || c.b.Neighbour(a) != c.want {
+			t.Errorf("%v and %v: want %v (%v)", a.Regions, c.b, c.want, err)
+		}
+	}
+	// An earlier release skips the new fields, and must find the rest as it was.
+	with := sample
+	with.Regions = []ID{sample.Region, {9}}
+	field := func(id ID) string { return "00090010" + hex.EncodeToString(id[:]) }
+	rest := strings.Replace(hex.EncodeToString(pack(t, with)[recordHeader:]), field(sample.Region)+field(ID{9}), "", 1)
+	if rest != hex.EncodeToString(pack(t, sample)[recordHeader:]) {
+		t.Errorf("the other fields are now %s", rest)
+	}
+}
+
 func TestAnyNumberOfAddresses(t *testing.T) {
 	for _, n := range []int{0, 1, 40000} {
 		want := sample

@@ -19,6 +19,7 @@ import (
 const (
 	recordHeader = 6
 	fieldHeader  = 4
+	maxRegions   = 16
 )
 
 type kind uint16
@@ -32,6 +33,7 @@ const (
 	kindIPv4 // once for each address
 	kindIPv6
 	kindHostID // only if there is one
+	kindRegion // once for each of Regions
 )
 
 // kinds describes the fields of this version. A size of 0 means any.
@@ -48,6 +50,7 @@ var kinds = [...]struct {
 	kindIPv4:       {"an IPv4 address", 6, false},
 	kindIPv6:       {"an IPv6 address", 18, false},
 	kindHostID:     {"the host ID", 0, false},
+	kindRegion:     {"a region", 16, false},
 }
 
 var order = binary.BigEndian
@@ -57,6 +60,9 @@ var order = binary.BigEndian
 func (r Record) Pack() ([]byte, error) {
 	if n := max(len(r.Host), len(r.Hypervisor), len(r.HostID)); n > math.MaxUint16 {
 		return nil, fmt.Errorf("a name of %d bytes does not fit an address record, which takes %d", n, math.MaxUint16)
+	}
+	if len(r.Regions) > maxRegions {
+		return nil, fmt.Errorf("%d regions do not fit an address record, which takes %d", len(r.Regions), maxRegions)
 	}
 	b := make([]byte, recordHeader)
 	add := func(k kind, parts ...[]byte) {
@@ -70,6 +76,9 @@ func (r Record) Pack() ([]byte, error) {
 	add(kindHypervisor, []byte(r.Hypervisor))
 	if r.HostID != "" {
 		add(kindHostID, []byte(r.HostID))
+	}
+	for _, id := range r.Regions {
+		add(kindRegion, id[:])
 	}
 	for _, addr := range r.Addrs {
 		k := kindIPv6
@@ -160,6 +169,10 @@ func (r *Record) set(k kind, value []byte) {
 		r.Hypervisor = string(value)
 	case kindHostID:
 		r.HostID = string(value)
+	case kindRegion:
+		if len(r.Regions) < maxRegions {
+			r.Regions = append(r.Regions, ID(value))
+		}
 	case kindIPv4:
 		r.Addrs = append(r.Addrs, netip.AddrPortFrom(netip.AddrFrom4([4]byte(value[2:])), order.Uint16(value)))
 	case kindIPv6:

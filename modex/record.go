@@ -10,6 +10,7 @@ package modex
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // Version is the version of the records that this release writes.
@@ -42,9 +43,11 @@ type Record struct {
 	Guest ID
 	// Kernel names the processes with which this one can share private memory.
 	Kernel ID
-	// Region is the region that the process has open.
+	// Region is the first region that the process has open.
 	Region ID
-	Secret Secret
+	// Regions are all of them, up to 16. Releases that know only Region leave it empty.
+	Regions []ID
+	Secret  Secret
 	// Host is the guest's host name, and Hypervisor what it runs on.
 	Host, Hypervisor string
 	// HostID is what an administrator calls the Xen host, if anything: a Xen guest
@@ -69,5 +72,7 @@ func (r Record) NameBeside(other Record) string {
 // Neighbour reports whether the two records promise shared memory. Both
 // processes get the same answer.
 func (r Record) Neighbour(other Record) bool {
-	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region) || r.HostID != "" && r.HostID == other.HostID
+	// Region is not looked for among Regions, as its owner may be unable to see those.
+	inCommon := slices.ContainsFunc(r.Regions, func(id ID) bool { return slices.ContainsFunc(other.Regions, id.Same) })
+	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region) || inCommon || r.HostID != "" && r.HostID == other.HostID
 }

@@ -3,7 +3,7 @@
 //
 // Guests see the host's files at the same paths, so they run the host's own
 // programs with no disk image. They are joined by a private network, and those
-// on one simulated host share an ivshmem device or a Xen hypervisor. None of it
+// on one simulated host share a region or a Xen hypervisor. None of it
 // needs root or the host's network. It is no sandbox: a guest can read whatever
 // its user can.
 //
@@ -23,6 +23,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
 
@@ -129,6 +130,10 @@ func (c *Cluster) addRegion() error {
 		return err
 	}
 	c.regions = append(c.regions, region)
+	if c.cfg.MemoryDevice == grant.Pmem {
+		_, err := grant.CreateRegionFor(grant.Pmem, procPath(region), c.cfg.RegionSize, 0o600)
+		return err
+	}
 	return region.Truncate(c.cfg.RegionSize)
 }
 
@@ -152,10 +157,10 @@ func bootAll(ctx context.Context, guests []*Guest) error {
 func (c *Cluster) Accel() Accel { return c.cfg.Accel }
 
 // RegionPath returns a path by which this user's processes on the real host can
-// open the region of a simulated host, counting from 0, until Close. The region
-// is all zeros at first. It is a file in memory that no directory holds, so the
-// path can be opened but not resolved, renamed or removed. Xen hosts have no
-// region, and their path is empty.
+// open the region of a simulated host, counting from 0, until Close. One for
+// ivshmem is all zeros at first. It is a file in memory that no directory holds,
+// so the path can be opened but not resolved, renamed or removed. Xen hosts have
+// no region, and their path is empty.
 func (c *Cluster) RegionPath(host int) string {
 	if c.cfg.Hypervisor == Xen {
 		return ""

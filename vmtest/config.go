@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
 )
 
@@ -53,6 +54,9 @@ type Config struct {
 	// RegionSize is the size in bytes of each host's region, a power of two.
 	// Xen guests have no region.
 	RegionSize int64
+	// MemoryDevice is how guests get the region. The default is grant.Ivshmem.
+	// It is for QEMU only.
+	MemoryDevice grant.Device
 	// ExtraDevices are files to attach to every guest as further ivshmem
 	// devices, in order, at lower PCI addresses than the region. The size of
 	// each must be a power of two. They are for QEMU only.
@@ -124,6 +128,13 @@ func (c Config) checkShape() error {
 		return errors.New("only Xen takes a guest type or a command line: choose it as the hypervisor")
 	case c.Hypervisor == Xen && len(c.ExtraDevices) > 0:
 		return errors.New("ivshmem devices cannot be attached to Xen guests: choose QEMU as the hypervisor")
+	}
+	if c.MemoryDevice != "" {
+		if c.Hypervisor == Xen {
+			return errors.New("a Xen host has no region, and so no memory device: choose QEMU as the hypervisor")
+		} else if _, err := grant.ParseDevice(string(c.MemoryDevice)); err != nil {
+			return fmt.Errorf("memory device: %w", err)
+		}
 	}
 	if err := checkDeviceSize(c.RegionSize); err != nil {
 		return fmt.Errorf("region size: %w", err)

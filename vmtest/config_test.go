@@ -53,6 +53,8 @@ func TestBadConfig(t *testing.T) {
 		"from 4 KiB":          {RegionSize: 64},
 		"use 4 KiB or 8 KiB":  {ExtraDevices: []string{odd}},
 		"at most 8":           {ExtraDevices: make([]string, 9)},
+		"ivshmem or pmem":     {MemoryDevice: "nvdimm"},
+		"no memory device":    {Hypervisor: Xen, MemoryDevice: "pmem"},
 		"Accel(9)":            {Accel: 9},
 		"Hypervisor(9)":       {Hypervisor: 9},
 		"only Xen takes":      {XenArgs: []string{"noreboot"}},

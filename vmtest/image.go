@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/preload"
 	"github.com/xensock/xensock/vmtest/internal/tool"
@@ -26,6 +27,7 @@ var (
 
 	virtioModules = []string{"virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio"}
 	grantModules  = []string{"xen_evtchn", "xen_gntdev", "xen_gntalloc"}
+	pmemModules   = []string{"virtio_pmem", "nd_pmem", "dax_pmem", "device_dax"} // which udev would load
 	fileModules   = []string{"9p", "overlay"}
 
 	bootModules = map[wire.Role][]string{
@@ -51,11 +53,19 @@ if [ -d /preload ]; then
 	/busybox mount -t tmpfs tmpfs /preload
 fi
 /busybox mount -t devtmpfs devtmpfs /host/dev
+%s
 /busybox mount -t tmpfs -o mode=755 tmpfs /host/run
 /busybox cp -a /agent /host` + wire.RunDir + `
 export PATH=` + systemPath + `
 exec /busybox switch_root /host /bin/sh -c '` + wire.RunDir + `/xsvm agent; exit'
 `
+
+// awaitDAX is for initScript, since the kernel makes that device in the background.
+const awaitDAX = `tries=0
+until /busybox ls /host/dev/dax* >/host/dev/null 2>&1; do
+	[ $((tries += 1)) -le 600 ] || { echo "virtio-pmem gave no DAX device: the kernel needs NVDIMM_DAX"; exit 1; }
+	/busybox usleep 50000
+done`
 
 // An image is what every guest of a cluster boots from.
 type image struct {
@@ -95,13 +105,13 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
-		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, slices.Concat(files, preloaded()))
+		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, "", slices.Concat(files, preloaded()))
 		if err != nil {
 			return nil, err
 		}
 		role, files = wire.Dom0, append(files, cpioEntry{"agent/" + domUInitramfs, unix.S_IFREG | 0o644, inner})
 	}
-	archive, err := buildInitramfs(ctx, img.kernel, role, files)
+	archive, err := buildInitramfs(ctx, img.kernel, role, cfg.MemoryDevice, files)
 	if err != nil {
 		return nil, err
 	}
@@ -122,8 +132,12 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 
 // buildInitramfs adds the modules and the init script of a role to files.
-func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, files []cpioEntry) ([]byte, error) {
-	modules, err := k.Load(ctx, bootModules[role]...)
+func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, device grant.Device, files []cpioEntry) ([]byte, error) {
+	wanted, await := bootModules[role], ""
+	if device == grant.Pmem {
+		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
+	}
+	modules, err := k.Load(ctx, wanted...)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +147,7 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, files 
 		names = append(names, m.Name)
 		files = append(files, cpioEntry{m.Name + ".ko", unix.S_IFREG | 0o644, m.Data})
 	}
-	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions())
+	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions(), await)
 	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/vmtest/internal/tool"
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
@@ -174,23 +175,32 @@ func plainGuestArgs(cfg Config) (qemuArgs, error) {
 	// If a guest could never have a second CPU, emulation would turn its atomic
 	// instructions into plain ones, and updates to the region would get lost.
 	args.add("-smp", "%d,maxcpus=%d,sockets=1,cores=%[2]d,threads=1", cfg.CPUs, max(cfg.CPUs, 2))
-	args.add("-m", "%dB", cfg.Memory)
+	if cfg.MemoryDevice == grant.Pmem {
+		// QEMU wants the sum in whole pages, and rounds only the first term.
+		args.add("-m", "%dB,maxmem=%dM", cfg.Memory, (cfg.Memory+cfg.RegionSize)>>20+1)
+	} else {
+		args.add("-m", "%dB", cfg.Memory)
+	}
 	args.add("-kernel", "/proc/self/fd/%d", kernelFD)
 	args.add("-initrd", "/proc/self/fd/%d", initramfsFD)
 	args.add("-append", "%s console=ttyS0 acpi=noirq", strings.Join(kernelArgs, " "))
 
-	ivshmem := func(slot int, path string, size int64) {
+	attach := func(device string, slot int, path string, size int64) {
 		args.add("-object", "memory-backend-file,id=shm%d,mem-path=%s,size=%d,share=on", slot, escapeOption(path), size)
-		args.add("-device", "ivshmem-plain,memdev=shm%d,addr=%#[1]x", slot)
+		args.add("-device", "%s,memdev=shm%d,addr=%#[2]x", device, slot)
 	}
 	for i, path := range cfg.ExtraDevices {
 		info, err := os.Stat(path)
 		if err != nil {
 			return nil, err
 		}
-		ivshmem(firstExtraSlot+i, path, info.Size())
+		attach("ivshmem-plain", firstExtraSlot+i, path, info.Size())
 	}
-	ivshmem(regionSlot, fmt.Sprintf("/proc/self/fd/%d", regionFD), cfg.RegionSize)
+	device := "ivshmem-plain"
+	if cfg.MemoryDevice == grant.Pmem {
+		device = "virtio-pmem-pci"
+	}
+	attach(device, regionSlot, fmt.Sprintf("/proc/self/fd/%d", regionFD), cfg.RegionSize)
 	return args, nil
 }
 

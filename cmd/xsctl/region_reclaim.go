@@ -19,7 +19,7 @@ func regionReclaim() *cobra.Command {
 		Use:   "reclaim [PATH] [--domain N | --uuid UUID]",
 		Short: "Free the pages of a guest that is dead",
 		Long: `Free the pages and the domain ID of a guest that is dead. With neither flag,
-list the candidates. In a guest, PATH defaults to the ivshmem device.
+list the candidates. In a guest, PATH defaults to its first region.
 
 A paused guest looks the same as a dead one, so ask the hypervisor first. A guest
 that wakes up after this can still write to pages that others now use.`,

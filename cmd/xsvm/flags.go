@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -60,6 +62,17 @@ func (f *hypervisorFlag) String() string { return vmtest.Hypervisor(*f).String()
 func (f *hypervisorFlag) Set(s string) error {
 	hypervisor, err := vmtest.ParseHypervisor(s)
 	*f = hypervisorFlag(hypervisor)
+	return err
+}
+
+type deviceFlag grant.Device
+
+func (f *deviceFlag) Type() string   { return "ivshmem|pmem" }
+func (f *deviceFlag) String() string { return string(cmp.Or(grant.Device(*f), grant.Ivshmem)) }
+
+func (f *deviceFlag) Set(s string) error {
+	device, err := grant.ParseDevice(s)
+	*f = deviceFlag(device)
 	return err
 }
 

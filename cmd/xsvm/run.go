@@ -24,7 +24,7 @@ func runCommand() *cobra.Command {
 		Long: `Boot guests vm1, vm2 and so on, run COMMAND in vm1 as root, and remove them.
 
 Guests see this machine's files read-only, and share the current directory
-read-write. Those on one simulated host share an ivshmem region, or are domains
+read-write. Those on one simulated host share a region, or are domains
 of one Xen. COMMAND's input, output and exit status pass through; xsvm's own
 failures give 125.`,
 		Example: `  xsvm run -- mpirun --host vm1,vm2 --mca btl xensock,self ./app
@@ -53,6 +53,7 @@ failures give 125.`,
 	flags.Var((*countFlag)(&cfg.CPUs), "cpus", "CPUs in each guest")
 	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
+	flags.Var((*deviceFlag)(&cfg.MemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
 	flags.Var((*accelFlag)(&cfg.Accel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
 	flags.BoolVar(&cfg.NoNetwork, "no-network", false, "give the guests no network adapter")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print no progress")

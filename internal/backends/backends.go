@@ -3,7 +3,10 @@
 package backends
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/xensock/xensock/grant"
@@ -15,6 +18,8 @@ var All = []grant.Kind{grant.Local, grant.Region, grant.Xen}
 // A Set is the back ends that could be opened.
 type Set struct {
 	List []grant.Backend
+	// Unused are open too, but not for links.
+	Unused []grant.Backend
 	// Numbering is the one that gives this guest its domain ID, or nil.
 	Numbering grant.Backend
 	// Faults says what is wrong with back ends that are there but do not work.
@@ -34,25 +39,64 @@ func Open(kind grant.Kind, region string) (grant.Backend, error) {
 	return grant.OpenLocal()
 }
 
+// Options say which back ends to open, and how.
+type Options struct {
+	Kinds []grant.Kind
+	// Region and Share are as for grant.OpenRegions.
+	Region string
+	Share  int64
+	// OneRegion leaves out all regions but the first, for those who go by its
+	// domain IDs: the same number is another guest in each region.
+	OneRegion bool
+	// KeepSlow lists even memory that TCP would beat, for those who cannot use TCP.
+	KeepSlow bool
+}
+
+// OpenKind opens all back ends of one kind. It may return some and an error.
+func (o Options) OpenKind(kind grant.Kind) ([]grant.Backend, error) {
+	if kind == grant.Region {
+		return grant.OpenRegions(o.Region, o.Share)
+	}
+	backend, err := Open(kind, "")
+	if err != nil {
+		return nil, err
+	}
+	return []grant.Backend{backend}, nil
+}
+
 // OpenEach calls open for each kind.
-func OpenEach(kinds []grant.Kind, open func(grant.Kind) (grant.Backend, error)) Set {
+func (o Options) OpenEach(open func(grant.Kind) ([]grant.Backend, error)) Set {
 	var s Set
 	var faults []string
 	var absent error
-	for _, kind := range kinds {
-		backend, err := open(kind)
+	for _, kind := range o.Kinds {
+		opened, err := open(kind)
 		switch {
 		case err == nil:
-			s.List = append(s.List, backend)
-			if backend.Identity().Domain != grant.NoDomain {
-				s.Numbering = backend
-			}
 		case !errors.Is(err, grant.ErrAbsent):
 			faults = append(faults, err.Error())
 		case absent == nil:
 			absent = err
 		}
+		if len(opened) > 0 && opened[0].Identity().Domain != grant.NoDomain {
+			s.Numbering = opened[0]
+		}
+		for i, backend := range opened {
+			if slow := grant.MemoryOf(backend).Check(); i > 0 && o.OneRegion {
+				s.Unused = append(s.Unused, backend)
+			} else if slow != nil && !o.KeepSlow {
+				s.Unused, faults = append(s.Unused, backend), append(faults, slow.Error())
+			} else {
+				s.List = append(s.List, backend)
+			}
+		}
 	}
+	// Both ends of a link go through their own lists, and must meet in the same
+	// region, however their guests' devices are arranged.
+	slices.SortFunc(s.List, func(a, b grant.Backend) int {
+		x, y := a.Identity(), b.Identity()
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), bytes.Compare(x.Scope[:], y.Scope[:]))
+	})
 	s.Faults = strings.Join(faults, "; ")
 	// A guest has a region or Xen, and the lack of the other is no news.
 	if s.Lacks = s.Faults; s.Lacks == "" && s.Numbering == nil && absent != nil {

@@ -14,14 +14,15 @@ const grace = 2 * time.Second
 type key struct {
 	kind   grant.Kind
 	region string
+	share  int64
 }
 
-// An entry is the outcome of one Open.
+// An entry is the outcome of one OpenKind.
 type entry struct {
-	backend grant.Backend
-	err     error
-	users   int
-	expiry  *time.Timer
+	opened []grant.Backend
+	err    error
+	users  int
+	expiry *time.Timer
 }
 
 var pool = struct {
@@ -31,24 +32,24 @@ var pool = struct {
 
 // Borrow is OpenEach with back ends that the whole process shares. Call giveBack
 // once, in place of closing them.
-func Borrow(kinds []grant.Kind, region string) (s Set, giveBack func()) {
+func (o Options) Borrow() (s Set, giveBack func()) {
 	pool.Lock()
 	defer pool.Unlock()
 	var held []*entry
-	s = OpenEach(kinds, func(kind grant.Kind) (grant.Backend, error) {
+	s = o.OpenEach(func(kind grant.Kind) ([]grant.Backend, error) {
 		k := key{kind: kind}
 		if kind == grant.Region {
-			k.region = region
+			k.region, k.share = o.Region, o.Share
 		}
 		e := pool.entries[k]
 		if e == nil {
-			e = newEntry(k)
+			e = o.newEntry(k)
 		}
-		if e.err == nil {
+		if len(e.opened) > 0 {
 			e.users++
 			held = append(held, e)
 		}
-		return e.backend, e.err
+		return e.opened, e.err
 	})
 	return s, func() {
 		pool.Lock()
@@ -62,17 +63,18 @@ func Borrow(kinds []grant.Kind, region string) (s Set, giveBack func()) {
 }
 
 // newEntry needs the pool's lock.
-func newEntry(k key) *entry {
+func (o Options) newEntry(k key) *entry {
 	e := new(entry)
-	e.backend, e.err = Open(k.kind, k.region)
+	e.opened, e.err = o.OpenKind(k.kind)
 	e.expiry = time.AfterFunc(grace, func() {
 		pool.Lock()
 		defer pool.Unlock()
 		if e.users > 0 || pool.entries[k] != e {
 			return
 		}
-		if delete(pool.entries, k); e.err == nil {
-			e.backend.Close()
+		delete(pool.entries, k)
+		for _, backend := range e.opened {
+			backend.Close()
 		}
 	})
 	pool.entries[k] = e
