@@ -29,9 +29,9 @@ func pmemFile(t *testing.T, size int64) string {
 func TestPmemContract(t *testing.T) {
 	testContract(t, func(t *testing.T) (a, b Backend) {
 		path := pmemFile(t, 8<<20)
-		before := contents(t, path)[:pmemPreamble]
+		before := contents(t, path)[:2<<20]
 		t.Cleanup(func() {
-			if !bytes.Equal(contents(t, path)[:pmemPreamble], before) {
+			if !bytes.Equal(contents(t, path)[:2<<20], before) {
 				t.Error("the preamble was changed")
 			}
 		})

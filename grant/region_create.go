@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/daxinfo"
 )
 
 // CreateRegion makes path a region of size bytes, and reports false if it was
@@ -29,8 +30,8 @@ func CreateRegionFor(device Device, path string, size int64, mode fs.FileMode) (
 	if _, err := ParseDevice(string(device)); err != nil {
 		return false, err
 	}
-	if device == Pmem && size < minPmemSize {
-		return false, fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(minPmemSize))
+	if device == Pmem && size < daxinfo.MinSize {
+		return false, fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(daxinfo.MinSize))
 	}
 	if err := checkRegionSize(size); err != nil {
 		return false, err
@@ -66,7 +67,7 @@ func checkRegionSize(size int64) error {
 func prepareRegion(device Device, path string, size int64) (formatted bool, err error) {
 	switch info, err := os.Stat(path); {
 	case err != nil, !info.Mode().IsRegular(): // probeRegion explains
-	case info.Size() == 0, device == Pmem && info.Size() == infoBlockEnd && madeFor(path) == Pmem:
+	case info.Size() == 0, device == Pmem && info.Size() == daxinfo.End && madeFor(path) == Pmem:
 		// The block comes first, so that nobody takes the file for a blank ivshmem one.
 		if device == Pmem {
 			if err := writeInfoBlock(path, size); err != nil {

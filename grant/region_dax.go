@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/daxinfo"
 	"github.com/xensock/xensock/internal/machine"
 )
 
@@ -22,7 +23,7 @@ func attribute(dir, name string) string {
 // isOurDAX reports whether a directory in sysfs is the DAX device of a file from
 // CreateRegionFor. Any other may be real storage, and is never opened.
 func isOurDAX(dir string) bool {
-	return attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxUUID)))
+	return attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxinfo.UUID)))
 }
 
 // daxDevices lists the nodes of our DAX devices, in the order of their PCI

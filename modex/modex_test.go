@@ -12,7 +12,7 @@ import (
 
 var sample = Record{
 	Process: Process{Job: 0x0a0b0c0d, Rank: 3},
-	Domain:  7, Guest: ID{1}, Kernel: ID{2}, Region: ID{3}, Secret: Secret{4},
+	Domain:  7, Guest: ID{1}, Kernel: ID{2}, Region: ID{3}, Regions: []ID{{3}}, Secret: Secret{4},
 	Host: "vm2", Hypervisor: "qemu",
 	Addrs: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1024"), netip.MustParseAddrPort("[::1]:1025")},
 }
@@ -48,8 +48,15 @@ func TestVersion1Bytes(t *testing.T) {
 		"00030020" + "04" + zeros + "00" + zeros +
 		"00040003" + "766d32" + "00050004" + "71656d75" +
 		"00060006" + "04007f000001" + "00070012" + "0401" + zeros + "01"
-	if got := hex.EncodeToString(pack(t, sample)); got != want {
+	earlier := sample
+	earlier.Regions = nil
+	if got := hex.EncodeToString(pack(t, earlier)); got != want {
 		t.Errorf("packed as\n%s, want\n%s", got, want)
+	}
+	// Regions is one more kind of field, which an earlier release skips.
+	want = strings.NewReplacer("00000097", "000000ab", "00060006", "00090010"+"03"+zeros+"00060006").Replace(want)
+	if got := hex.EncodeToString(pack(t, sample)); got != want {
+		t.Errorf("with Regions, packed as\n%s, want\n%s", got, want)
 	}
 }
 
@@ -69,14 +76,6 @@ func TestSeveralRegions(t *testing.T) {
 		if err != nil || !reflect.DeepEqual(a, c.a) || a.Neighbour(c.b) != c.want || c.b.Neighbour(a) != c.want {
 			t.Errorf("%v and %v: want %v (%v)", a.Regions, c.b, c.want, err)
 		}
-	}
-	// An earlier release skips the new fields, and must find the rest as it was.
-	with := sample
-	with.Regions = []ID{sample.Region, {9}}
-	field := func(id ID) string { return "00090010" + hex.EncodeToString(id[:]) }
-	rest := strings.Replace(hex.EncodeToString(pack(t, with)[recordHeader:]), field(sample.Region)+field(ID{9}), "", 1)
-	if rest != hex.EncodeToString(pack(t, sample)[recordHeader:]) {
-		t.Errorf("the other fields are now %s", rest)
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/daxinfo"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
 
@@ -130,9 +130,10 @@ func (c *Cluster) addRegion() error {
 		return err
 	}
 	c.regions = append(c.regions, region)
-	if c.cfg.MemoryDevice == grant.Pmem {
-		_, err := grant.CreateRegionFor(grant.Pmem, procPath(region), c.cfg.RegionSize, 0o600)
-		return err
+	if c.cfg.MemoryDevice == Pmem {
+		if _, err := region.WriteAt(daxinfo.Block(c.cfg.RegionSize), daxinfo.At); err != nil {
+			return err
+		}
 	}
 	return region.Truncate(c.cfg.RegionSize)
 }
@@ -157,10 +158,10 @@ func bootAll(ctx context.Context, guests []*Guest) error {
 func (c *Cluster) Accel() Accel { return c.cfg.Accel }
 
 // RegionPath returns a path by which this user's processes on the real host can
-// open the region of a simulated host, counting from 0, until Close. One for
-// ivshmem is all zeros at first. It is a file in memory that no directory holds,
-// so the path can be opened but not resolved, renamed or removed. Xen hosts have
-// no region, and their path is empty.
+// open the region of a simulated host, counting from 0, until Close. The region
+// is all zeros at first. It is a file in memory that no directory holds, so the
+// path can be opened but not resolved, renamed or removed. Xen hosts have no
+// region, and their path is empty.
 func (c *Cluster) RegionPath(host int) string {
 	if c.cfg.Hypervisor == Xen {
 		return ""

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/daxinfo"
 )
 
 // What the zero fields of a Config stand for.
@@ -54,9 +54,8 @@ type Config struct {
 	// RegionSize is the size in bytes of each host's region, a power of two.
 	// Xen guests have no region.
 	RegionSize int64
-	// MemoryDevice is how guests get the region. The default is grant.Ivshmem.
-	// It is for QEMU only.
-	MemoryDevice grant.Device
+	// MemoryDevice is how guests get the region. It is for QEMU only.
+	MemoryDevice MemoryDevice
 	// ExtraDevices are files to attach to every guest as further ivshmem
 	// devices, in order, at lower PCI addresses than the region. The size of
 	// each must be a power of two. They are for QEMU only.
@@ -126,15 +125,14 @@ func (c Config) checkShape() error {
 		return fmt.Errorf("unknown guest type %v: use PV or PVH", c.GuestType)
 	case c.Hypervisor != Xen && (c.GuestType != PV || len(c.XenArgs) > 0):
 		return errors.New("only Xen takes a guest type or a command line: choose it as the hypervisor")
+	case c.MemoryDevice > Pmem:
+		return fmt.Errorf("unknown memory device %v: use Ivshmem or Pmem", c.MemoryDevice)
+	case c.MemoryDevice == Pmem && c.Hypervisor == Xen:
+		return errors.New("a Xen host has no region, and so no memory device: choose QEMU as the hypervisor")
+	case c.MemoryDevice == Pmem && c.RegionSize < daxinfo.MinSize:
+		return fmt.Errorf("a region on pmem cannot have %s: give it at least %s", bytesize.Format(c.RegionSize), bytesize.Format(daxinfo.MinSize))
 	case c.Hypervisor == Xen && len(c.ExtraDevices) > 0:
 		return errors.New("ivshmem devices cannot be attached to Xen guests: choose QEMU as the hypervisor")
-	}
-	if c.MemoryDevice != "" {
-		if c.Hypervisor == Xen {
-			return errors.New("a Xen host has no region, and so no memory device: choose QEMU as the hypervisor")
-		} else if _, err := grant.ParseDevice(string(c.MemoryDevice)); err != nil {
-			return fmt.Errorf("memory device: %w", err)
-		}
 	}
 	if err := checkDeviceSize(c.RegionSize); err != nil {
 		return fmt.Errorf("region size: %w", err)

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/preload"
 	"github.com/xensock/xensock/vmtest/internal/tool"
@@ -105,7 +104,7 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
-		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, "", slices.Concat(files, preloaded()))
+		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, cfg.MemoryDevice, slices.Concat(files, preloaded()))
 		if err != nil {
 			return nil, err
 		}
@@ -132,9 +131,9 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 
 // buildInitramfs adds the modules and the init script of a role to files.
-func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, device grant.Device, files []cpioEntry) ([]byte, error) {
+func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, device MemoryDevice, files []cpioEntry) ([]byte, error) {
 	wanted, await := bootModules[role], ""
-	if device == grant.Pmem {
+	if device == Pmem {
 		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
 	}
 	modules, err := k.Load(ctx, wanted...)

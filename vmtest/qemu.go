@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/vmtest/internal/tool"
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
@@ -175,8 +174,7 @@ func plainGuestArgs(cfg Config) (qemuArgs, error) {
 	// If a guest could never have a second CPU, emulation would turn its atomic
 	// instructions into plain ones, and updates to the region would get lost.
 	args.add("-smp", "%d,maxcpus=%d,sockets=1,cores=%[2]d,threads=1", cfg.CPUs, max(cfg.CPUs, 2))
-	if cfg.MemoryDevice == grant.Pmem {
-		// QEMU wants the sum in whole pages, and rounds only the first term.
+	if cfg.MemoryDevice == Pmem {
 		args.add("-m", "%dB,maxmem=%dM", cfg.Memory, (cfg.Memory+cfg.RegionSize)>>20+1)
 	} else {
 		args.add("-m", "%dB", cfg.Memory)
@@ -197,7 +195,7 @@ func plainGuestArgs(cfg Config) (qemuArgs, error) {
 		attach("ivshmem-plain", firstExtraSlot+i, path, info.Size())
 	}
 	device := "ivshmem-plain"
-	if cfg.MemoryDevice == grant.Pmem {
+	if cfg.MemoryDevice == Pmem {
 		device = "virtio-pmem-pci"
 	}
 	attach(device, regionSlot, fmt.Sprintf("/proc/self/fd/%d", regionFD), cfg.RegionSize)

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"strconv"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -65,13 +63,13 @@ func (f *hypervisorFlag) Set(s string) error {
 	return err
 }
 
-type deviceFlag grant.Device
+type deviceFlag vmtest.MemoryDevice
 
 func (f *deviceFlag) Type() string   { return "ivshmem|pmem" }
-func (f *deviceFlag) String() string { return string(cmp.Or(grant.Device(*f), grant.Ivshmem)) }
+func (f *deviceFlag) String() string { return vmtest.MemoryDevice(*f).String() }
 
 func (f *deviceFlag) Set(s string) error {
-	device, err := grant.ParseDevice(s)
+	device, err := vmtest.ParseMemoryDevice(s)
 	*f = deviceFlag(device)
 	return err
 }

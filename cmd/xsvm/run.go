@@ -37,6 +37,9 @@ failures give 125.`,
 			if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed("region-size") {
 				return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --region-size")
 			}
+			if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed("memory-device") {
+				return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --memory-device")
+			}
 			if !quiet {
 				cfg.Progress = cmd.ErrOrStderr()
 			}

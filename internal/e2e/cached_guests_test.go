@@ -165,8 +165,10 @@ func (c cluster) deathsShow(t *testing.T) {
 func TestPmemAndSeveralRegions(t *testing.T) {
 	extra := filepath.Join(t.TempDir(), "physics")
 	Must(grant.CreateRegion(extra, 8<<20, 0o600))
-	c := boot(t, vmtest.Config{MemoryDevice: grant.Pmem, ExtraDevices: []string{extra}})
+	c := boot(t, vmtest.Config{MemoryDevice: vmtest.Pmem, ExtraDevices: []string{extra}})
 	vm1 := c.Guests[0]
+	// Beside a region, a blank device would be left alone.
+	Must(grant.CreateRegionFor(grant.Pmem, c.RegionPath(0), vmtest.DefaultRegionSize, 0o600))
 	c.applyUdevRules(t)
 	const until = "until stop"
 
@@ -216,7 +218,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 }
 
 func TestIvshmemAbove4GiB(t *testing.T) {
-	c := boot(t, vmtest.Config{MemoryDevice: grant.Ivshmem, RegionSize: 2 << 30})
+	c := boot(t, vmtest.Config{MemoryDevice: vmtest.Ivshmem, RegionSize: 2 << 30})
 	vm1 := c.Guests[0]
 	// A guest would read all of a blank region, and so have the host allocate it.
 	Check(t, Must(grant.OpenRegion(c.RegionPath(0))).Close())
