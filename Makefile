@@ -5,7 +5,7 @@
 # make test       all tests, guests included
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
-# make install    honours PREFIX, DESTDIR and COMPONENTDIR
+# make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
 # make component  build and install only the component, without root; see docs/building.md
 # make generate   rewrite the C headers that are made from Go definitions
 
@@ -16,6 +16,7 @@ CFLAGS  ?= -O2 -g
 PREFIX  ?= /usr/local
 ACCEL   ?= auto
 BUILD   ?= build
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 
 # Open MPI looks in its own directory, and in the user's. The first serves a
 # system-wide PREFIX, the second a PREFIX below $HOME.
@@ -24,6 +25,7 @@ SYSTEMDIR     = $(shell $(OMPI_INFO) --path pkglibdir --parsable | cut -d: -f3 |
 COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/components,$(SYSTEMDIR))
 
 COMMANDS  := $(patsubst cmd/%,$(BUILD)/bin/%,$(wildcard cmd/*))
+UNITS     := $(notdir $(wildcard dist/*.service))
 COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
 ARCHIVE   := $(BUILD)/obj/xensock_go.a
 MPI_FLAGS := $(BUILD)/obj/mpi.flags
@@ -116,9 +118,12 @@ install: all
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
 	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"
 	install -m 644 $(COMPONENT) "$(DESTDIR)$(COMPONENTDIR)"
+	install -d "$(DESTDIR)$(UNITDIR)"
+	for u in $(UNITS); do sed 's|^ExecStart=|&$(PREFIX)/bin/|' dist/$$u >"$(DESTDIR)$(UNITDIR)/$$u" || exit 1; done
 
 uninstall:
 	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") "$(DESTDIR)$(COMPONENTDIR)/$(notdir $(COMPONENT))"
+	rm -f $(foreach u,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(u)")
 
 generate:
 	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link

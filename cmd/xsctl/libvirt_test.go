@@ -1,0 +1,327 @@
+//go:build guests
+
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/digitalocean/go-libvirt"
+
+	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/virt/virttest"
+)
+
+// A host has domains with no operating system, whose CPUs never run.
+type host struct {
+	*virttest.Daemon
+	virttest.Xsctl
+	t *testing.T
+}
+
+const roomForPmem = `<maxMemory slots="1" unit="M">512</maxMemory><cpu><numa><cell id="0" cpus="0" memory="32" unit="M"/></numa></cpu>`
+
+// domainXML gives vm1 and vm2 the UUIDs of the guests in the abandoned region.
+func domainXML(n int, machine, more, devices string) string {
+	return fmt.Sprintf(`<domain type="qemu"><name>vm%d</name><uuid>%02[1]d000000-0000-0000-0000-000000000000</uuid><memory unit="M">32</memory>%[3]s
+		<os><type arch="x86_64" machine="%[2]s">hvm</type></os><features><acpi/></features>
+		<devices><memballoon model="none"/>%[4]s</devices></domain>`, n, machine, more, devices)
+}
+
+func (h host) define(n int, machine, more, devices string) libvirt.Domain {
+	return Must(h.DomainDefineXML(domainXML(n, machine, more, devices)))
+}
+
+func (h host) start(d libvirt.Domain) libvirt.Domain {
+	return Must(h.DomainCreateWithFlags(d, uint32(libvirt.DomainStartPaused)))
+}
+
+// xml returns the current and the saved definitions.
+func (h host) xml(domains ...libvirt.Domain) (text string) {
+	for _, d := range domains {
+		text += Must(h.DomainGetXMLDesc(d, 0)) + Must(h.DomainGetXMLDesc(d, libvirt.DomainXMLInactive))
+	}
+	return text
+}
+
+func (h host) mentions(want int, text string, domains ...libvirt.Domain) {
+	h.t.Helper()
+	if xml := h.xml(domains...); strings.Count(xml, text) != want {
+		h.t.Fatalf("want %q %d times in\n%s", text, want, xml)
+	}
+}
+
+// untouched runs a command that must change neither domains nor regions.
+func (h host) untouched(args string, status int, phrases ...string) string {
+	h.t.Helper()
+	state := func() string {
+		domains, _, err := h.ConnectListAllDomains(1, 0)
+		check(h.t, err)
+		slices.SortFunc(domains, func(a, b libvirt.Domain) int { return strings.Compare(a.Name, b.Name) })
+		return fmt.Sprint(h.xml(domains...), Must(h.Store.Regions()), Must(filepath.Glob("/dev/shm/xensock-v1-*")))
+	}
+	before := state()
+	out := h.Run(args, status, phrases...)
+	if after := state(); after != before {
+		h.t.Fatalf("xsctl %s changed\n%s\nto\n%s", args, before, after)
+	}
+	return out
+}
+
+// populate makes a region look as if vm1 and vm2 were using it.
+func (h host) populate(r *virt.RegionReport) {
+	data, at := Must(os.ReadFile(abandoned(h.t))), int64(0)
+	if r.Device == grant.Pmem {
+		const pages = 512
+		at = 2 << 20
+		binary.LittleEndian.PutUint64(data[8:], pages|(1<<32-1-pages)<<32)
+	}
+	file := Must(os.OpenFile(r.Path, os.O_WRONLY, 0))
+	check(h.t, Second(file.WriteAt(data, at)))
+	check(h.t, file.Close())
+}
+
+func TestLibvirt(t *testing.T) {
+	daemon := virttest.Start(t)
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T, host)
+	}{
+		{"attach and detach", testAttach}, {"groups", testGroups}, {"q35", testQ35}, {"pmem", testPmem},
+		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
+		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
+		{"QEMU without the device", testMissingDevice},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			defer daemon.DestroyAll()
+			test.run(t, host{daemon, daemon.Xsctl(t, "../../build/bin/xsctl"), t})
+		})
+	}
+}
+
+func testAttach(t *testing.T, h host) {
+	vm1, vm2 := h.start(h.define(1, "pc", "", "")), h.define(2, "pc", "", "")
+	original := h.xml(vm2)
+	h.untouched("attach vm1 vm2 --dry-run", 0, "Dry run", "created", "attached")
+	h.untouched("attach vm1 vm9", 1, `no domain "vm9"`)
+	h.untouched("attach vm1 --size 3M", 1, "the next is 4 MiB")
+	h.untouched("detach vm1", 0, "unchanged")
+
+	r := h.Report("attach vm1 02000000-0000-0000-0000-000000000000 vm1 --size 2M")
+	if got := fmt.Sprintf("%s %s %v", r.Region.Change, r.Region.Device, r.Domains); !regexp.MustCompile(`^created ivshmem \[{vm1 \S+ attached attached} {vm2 \S+ none attached}\]$`).MatchString(got) {
+		t.Error(got)
+	}
+	if info := Must(os.Stat(r.Region.Path)); info.Mode() != 0o600 || info.Size() != 2<<20 || !status(t, r.Region.Path).Formatted {
+		t.Errorf("%v, %d bytes", info.Mode(), info.Size())
+	}
+	h.mentions(4, fmt.Sprintf("<shmem name='%s' role='peer'>", filepath.Base(r.Region.Path)), vm1, vm2)
+	h.untouched("attach vm1 vm2", 0, "unchanged (2 MiB")
+	h.untouched("attach vm1 --size 4M", 1, "already has a region of 2 MiB")
+	h.untouched("detach vm2 vm1", 1, "vm1 is not running its CPUs", "--next-boot")
+	h.untouched("detach vm2 --dry-run", 0, "detached", "unchanged (2 MiB")
+
+	h.Run("detach vm1 vm2 --next-boot", 0, "vm1 keeps the device until it is shut down", "unchanged (2 MiB")
+	h.mentions(1, "<shmem", vm1, vm2)
+	check(t, h.DomainDestroy(vm1))
+	h.untouched("detach vm1 --dry-run", 0, "removed")
+	h.Run("detach vm1", 0, "removed")
+	if _, err := os.Stat(r.Region.Path); err == nil || h.xml(vm2) != original || len(Must(h.Store.Regions())) > 0 {
+		t.Error("something is left")
+	}
+}
+
+func testGroups(t *testing.T, h host) {
+	vm1, vm2 := h.define(1, "pc", "", ""), h.define(2, "pc", "", "")
+	blue, red := h.Report("attach --group blue vm1 --size 1M").Region, h.Report("attach --group red vm1 vm2 --size 1M").Region
+	h.mentions(0, filepath.Base(blue.Path), vm2)
+	h.Run("detach --group blue vm1 vm2", 0, "removed")
+	h.mentions(4, filepath.Base(red.Path), vm1, vm2)
+	h.mentions(4, "<shmem", vm1, vm2)
+
+	// To a host with other records, these domains have come from elsewhere.
+	other := host{h.Daemon, h.Daemon.Xsctl(t, "../../build/bin/xsctl"), t}
+	other.untouched("attach --group red vm1", 1, "not this host's region", "xsctl detach --group red vm1")
+	other.Run("detach --group red vm1", 0, "detached")
+	if other.Report("attach --group red vm1 --size 1M").Region.Path == red.Path {
+		t.Error("two hosts chose one name")
+	}
+}
+
+func testQ35(t *testing.T, h host) {
+	vm1 := h.start(h.define(1, "q35", "", ""))
+	h.untouched("attach vm1", 1, "vm1 is a pc-q35", "no pcie-to-pci-bridge", "--next-boot")
+	h.Run("attach vm1 --next-boot --size 1M", 0, "next-boot")
+	check(t, h.DomainDestroy(vm1))
+	h.mentions(2, "<shmem", h.start(vm1))
+	h.Run("attach vm1 --group second --size 1M", 0)
+	h.mentions(4, "<shmem", vm1)
+}
+
+func testPmem(t *testing.T, h host) {
+	vm1 := h.start(h.define(1, "pc", "", ""))
+	cure := h.untouched("attach vm1 --device pmem", 1, "virsh edit vm1")
+	lines := regexp.MustCompile(`(?s)(<maxMemory.*</maxMemory>).*(<numa>.*</numa>)`).FindStringSubmatch(cure)
+	h.define(1, "pc", lines[1]+"<cpu>"+lines[2]+"</cpu>", "")
+	const theirs = `<commandline xmlns="http://libvirt.org/schemas/domain/qemu/1.0"><arg value="-device"/><arg value="pci-testdev,addr=0x1e"/><env name="A" value="b"/></commandline>`
+	vm2 := h.define(2, "q35", roomForPmem+theirs, "")
+	original := h.xml(vm2)
+	h.Run("attach vm1 vm2 --device pmem", 0, "vm1 gets the device when it is next shut down")
+	h.untouched("attach vm1 vm2", 0, "next-boot")
+	h.untouched("attach vm1 --device pmem --group more", 1, `unit="KiB">163840<`)
+	h.Run("attach vm2 --device pmem --group more", 0)
+	check(t, h.DomainDestroy(vm1))
+	h.start(vm1)
+	h.start(vm2)
+
+	// libvirt's own form of the device would not outlive this.
+	h.Kill()
+	h.Resume()
+	for domain, want := range map[libvirt.Domain]int{vm1: 1, vm2: 2} {
+		if out := Must(h.QEMUDomainMonitorCommand(domain, `{"execute":"query-memory-devices"}`, 0)); strings.Count(out, `"virtio-pmem"`) != want {
+			t.Error(out)
+		}
+	}
+	h.Run("detach vm1 vm2", 0, "vm2 keeps the device until it is shut down, because virtio-pmem cannot be unplugged", "unchanged (64 MiB")
+	Check(t, h.DomainDestroy(vm1), h.DomainDestroy(vm2))
+	h.Run("detach vm1", 0, "removed")
+	h.Run("detach vm2 --group more", 0, "removed")
+	if h.mentions(0, "commandline", vm1); h.xml(vm2) != original {
+		t.Error(h.xml(vm2))
+	}
+}
+
+func testRollBack(t *testing.T, h host) {
+	// The full bus of vm2 shows only once both definitions have been changed.
+	h.define(1, "q35", "", "")
+	h.FillBus(h.start(h.define(2, "pc", "", "")))
+	h.untouched("attach vm1 vm2", 1, "cannot plug the device into vm2", "--next-boot", "were undone")
+
+	// A guest with no operating system never answers a request to unplug.
+	vm3 := h.start(h.define(3, "pc", "", ""))
+	r := h.Report("attach vm1 vm3 --size 1M").Region
+	check(t, h.DomainResume(vm3))
+	h.untouched("detach vm1 vm3 --timeout 1s", 1, "has not let go of the device in 1s", "were undone")
+	check(t, os.WriteFile(r.Path, make([]byte, 100), 0o600))
+	h.untouched("detach vm3", 1, "cannot tell whether vm3 uses the region", "--force")
+}
+
+func testReboot(t *testing.T, h host) {
+	vm1 := h.define(1, "pc", roomForPmem, "")
+	regions := []*virt.RegionReport{h.Report("attach vm1 --size 2M --mode 0660").Region, h.Report("attach vm1 --group b --size 4M --device pmem").Region}
+	h.Kill()
+	Check(t, os.Remove(regions[0].Path), os.Remove(regions[1].Path))
+	region(t, "restore --state-dir "+string(h.Store), 0, "created (2 MiB, ivshmem", "created (4 MiB, pmem")
+	h.Resume()
+	h.start(vm1)
+	for _, r := range regions {
+		if s := Must(grant.InspectRegion(r.Path)); !s.Formatted || s.Device != r.Device || s.Size != r.Size || virt.Mode(Must(os.Stat(r.Path)).Mode()) != r.Mode {
+			t.Errorf("%+v for %+v", s, r)
+		}
+	}
+}
+
+func testPrinted(t *testing.T, h host) {
+	shmem, line := regexp.MustCompile(`(?s)<shmem.*</shmem>`), regexp.MustCompile(`(?s)<commandline.*</commandline>`)
+	for i, kind := range []string{"ivshmem", "pmem"} {
+		flags := " --size 4M --device " + kind + " --group " + kind
+		printed := h.Run("attach --print libvirt"+flags, 0)
+		h.start(h.define(i+1, "pc", roomForPmem+line.FindString(printed), shmem.FindString(printed)))
+		h.Run(fmt.Sprintf("detach vm%d --next-boot --group %s", i+1, kind), 0, "detached")
+
+		args := regexp.MustCompile(`(?m)^-object.*`).FindString(h.Run("attach --print qemu"+flags, 0))
+		qemu := exec.Command("qemu-system-x86_64", strings.Fields("-nodefaults -S -display none -monitor stdio -m 32M,maxmem=64M "+args)...)
+		qemu.Stdin = strings.NewReader("info qtree\nquit\n")
+		if out, err := qemu.CombinedOutput(); err != nil || !strings.Contains(string(out), "dev: "+[]string{"ivshmem-plain", "virtio-pmem-pci"}[i]) {
+			t.Errorf("%s: %v\n%s", args, err, out)
+		}
+	}
+	h.DestroyAll()
+	h.define(1, "pc", "", "")
+	h.untouched("detach vm1 --group pmem", 0, "The region stays")
+}
+
+func testWatch(t *testing.T, h host) {
+	vm1 := h.start(h.define(1, "pc", "", ""))
+	vm2 := Must(h.DomainCreateXML(domainXML(2, "pc", "", ""), libvirt.DomainStartPaused))
+	r := h.Report("attach vm1 vm2 --size 1M").Region
+	h.populate(r)
+	check(t, h.DomainResume(vm1))
+	h.untouched("detach vm1", 1, "vm1 has processes on the region")
+	check(t, h.DomainSuspend(vm1))
+
+	// Both are paused throughout a restart, and one is transient.
+	await := h.Watch("")
+	await("connected")
+	h.Kill()
+	await("disconnected")
+	h.Resume()
+	await("connected")
+	check(t, h.DomainDestroy(vm2))
+	e := await("reclaimed")
+	if s := status(t, r.Path); e.Domain != "vm2" || len(s.Guests) != 1 || s.Guests[0].Held != 32<<10 {
+		t.Fatalf("%+v and %+v", e, s)
+	}
+
+	// The other dies while nobody can report it.
+	pid := Must(strconv.Atoi(string(Must(os.ReadFile(h.Dir + "/libvirt/qemu/run/vm1.pid")))))
+	h.Kill()
+	check(t, syscall.Kill(pid, syscall.SIGKILL))
+	h.Resume()
+	if e, s := await("reclaimed"), status(t, r.Path); e.Domain != "vm1" || e.Freed != 32<<10 || s.Free != s.Usable {
+		t.Fatalf("%+v and %+v", e, s)
+	}
+}
+
+func testWatchPmem(t *testing.T, h host) {
+	vm1 := h.define(1, "pc", roomForPmem, "")
+	r := h.Report("attach vm1 --device pmem --size 4M").Region
+	h.start(vm1)
+	h.populate(r)
+	await := h.Watch("")
+	if e := await("kept"); !strings.Contains(e.Message, `"vm2" gave no UUID that libvirt knows`) {
+		t.Fatal(e)
+	}
+	check(t, h.DomainManagedSave(vm1, 0))
+	if e := await("kept"); e.Domain != "vm1" {
+		t.Fatal(e)
+	}
+	check(t, h.DomainDestroy(h.start(vm1)))
+	if e, s := await("reclaimed"), status(t, r.Path); e.Domain != "vm1" || e.Freed != 16<<10 || len(s.Guests) != 1 {
+		t.Fatalf("%+v and %+v", e, s)
+	}
+}
+
+func testWatchDryRun(t *testing.T, h host) {
+	h.define(1, "pc", "", "")
+	r := h.Report("attach vm1 --size 1M").Region
+	h.populate(r)
+	if e := h.Watch("--dry-run")("reclaimed"); !strings.Contains(e.Message, "would reclaim its 32 KiB") || len(status(t, r.Path).Guests) != 2 {
+		t.Error(e)
+	}
+}
+
+func testMissingDevice(t *testing.T, h host) {
+	// libvirt believes its own note of what a QEMU can do.
+	h.start(h.define(1, "pc", "", ""))
+	h.DestroyAll()
+	h.Kill()
+	for _, path := range Must(filepath.Glob(h.Dir + "/cache/libvirt/qemu/cache/capabilities/*")) {
+		lacking := regexp.MustCompile(`<flag name='(ivshmem-plain|virtio-pmem-pci)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
+		check(t, os.WriteFile(path, lacking, 0o600))
+	}
+	h.Resume()
+	h.define(1, "pc", roomForPmem, "")
+	h.untouched("attach vm1", 1, "qemu-system-x86_64, has no ivshmem-plain device")
+	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
+}

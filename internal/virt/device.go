@@ -1,0 +1,81 @@
+package virt
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+)
+
+// A device is one of xensock's in a domain's definition.
+type device struct {
+	kind  grant.Device
+	path  string
+	size  int64                   // of pmem
+	shmem *libvirtxml.DomainShmem // of ivshmem
+}
+
+// models are QEMU's and libvirt's names. NVDIMM would be cached too, but
+// migrating one overwrites the destination's file.
+var models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
+
+func (r Region) shmem() *libvirtxml.DomainShmem {
+	// A master would be migrated, over the destination's file.
+	return &libvirtxml.DomainShmem{
+		Name: filepath.Base(r.Path), Role: "peer",
+		Model: &libvirtxml.DomainShmemModel{Type: models[grant.Ivshmem]},
+		Size:  &libvirtxml.DomainShmemSize{Value: uint(r.Size >> 20), Unit: "M"},
+	}
+}
+
+// XML returns an element for a domain's <devices>, or for pmem, for <domain> itself.
+func (r Region) XML() (string, error) {
+	if r.Device == grant.Pmem {
+		return commandLineXML(r.argsAt(firstPmemSlot), nil)
+	}
+	return r.shmem().Marshal()
+}
+
+// QEMUArgs returns the arguments that add the device.
+func (r Region) QEMUArgs() []string {
+	id, model := "xensock-"+r.Group, models[r.Device]
+	if r.Device == grant.Pmem {
+		model += "-pci"
+	}
+	return []string{
+		"-object", fmt.Sprintf("memory-backend-file,id=%s,mem-path=%s,size=%dM,share=on", id, r.Path, r.Size>>20),
+		"-device", fmt.Sprintf("%s,memdev=%s", model, id),
+	}
+}
+
+// devicesOf returns a group's devices, whichever host named them. def may be nil.
+func devicesOf(def *libvirtxml.Domain, group string) []device {
+	if def == nil {
+		return nil
+	}
+	found := pmemsOf(def)
+	for _, s := range def.Devices.Shmems {
+		found = append(found, device{kind: grant.Ivshmem, path: filepath.Join(shmDir, s.Name), shmem: &s})
+	}
+	return slices.DeleteFunc(found, func(d device) bool { return groupOf(d.path) != group })
+}
+
+func has(def *libvirtxml.Domain, path string) bool {
+	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
+}
+
+var intel = regexp.MustCompile(`(?m)^vendor_id\s*: GenuineIntel$`)
+
+// cachedDevice returns the simplest kind that guests will map write-back. Only
+// on Intel does KVM overrule a guest that maps a PCI device uncached, and
+// emulation has no memory types.
+func cachedDevice(cpuinfo []byte, kvm bool) grant.Device {
+	if !kvm || intel.Match(cpuinfo) {
+		return grant.Ivshmem
+	}
+	return grant.Pmem
+}

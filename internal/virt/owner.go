@@ -1,0 +1,65 @@
+package virt
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+
+	"libvirt.org/go/libvirtxml"
+)
+
+// ParseOwner reads USER:GROUP, where each is a name or a number. As in libvirt,
+// a plus sign may come before a number.
+func ParseOwner(text string) (Owner, error) {
+	name, group, ok := strings.Cut(text, ":")
+	if !ok {
+		return Owner{}, fmt.Errorf("%q is not an owner: write USER:GROUP", text)
+	}
+	if u, err := user.Lookup(name); err == nil {
+		name = u.Uid
+	}
+	if g, err := user.LookupGroup(group); err == nil {
+		group = g.Gid
+	}
+	uid, badUser := strconv.ParseUint(strings.TrimPrefix(name, "+"), 10, 31)
+	gid, badGroup := strconv.ParseUint(strings.TrimPrefix(group, "+"), 10, 31)
+	if badUser != nil || badGroup != nil {
+		return Owner{}, fmt.Errorf("%q names a user or group that /etc/passwd and /etc/group lack: give their numbers", text)
+	}
+	return Owner{int(uid), int(gid)}, nil
+}
+
+func self() Owner { return Owner{os.Geteuid(), os.Getegid()} }
+
+// qemuUser returns whom a domain's QEMU runs as.
+func (h *Host) qemuUser(d *domain) (Owner, error) {
+	if !h.system {
+		return self(), nil
+	}
+	text, err := h.rpc.ConnectGetCapabilities()
+	if err != nil {
+		return Owner{}, err
+	}
+	var caps libvirtxml.Caps
+	if err := caps.Unmarshal(text); err != nil {
+		return Owner{}, err
+	}
+	return ParseOwner(cmp.Or(dacLabel(caps.Host, d.definitions()[0]), "0:0"))
+}
+
+func dacLabel(host libvirtxml.CapsHost, def *libvirtxml.Domain) string {
+	for _, l := range def.SecLabel {
+		if l.Model == "dac" && l.Label != "" {
+			return l.Label
+		}
+	}
+	for _, model := range host.SecModel {
+		if model.Name == "dac" && len(model.Labels) > 0 {
+			return model.Labels[0].Value // the same for KVM and emulation
+		}
+	}
+	return ""
+}

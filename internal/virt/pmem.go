@@ -1,0 +1,139 @@
+package virt
+
+import (
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+)
+
+// virtio-pmem goes on QEMU's command line, out of libvirt's sight. libvirt 9.0
+// has <memory model="virtio-pmem"> too, but cannot start such a domain, and if
+// the device was plugged in later, kills the guest when the daemon restarts.
+
+// libvirt fills the root bus from the bottom, and q35 keeps the last slot.
+const firstPmemSlot, lastPmemSlot = 0x1e, 0x10
+
+var (
+	backendArg  = regexp.MustCompile(`^memory-backend-file,id=xensock-[^,]+,mem-path=([^,]+),size=(\d+)M,share=on$`)
+	commandLine = regexp.MustCompile(`(?s)\n  <qemu:commandline>.*?</qemu:commandline>`)
+)
+
+func argsOf(def *libvirtxml.Domain) (args []string) {
+	if def.QEMUCommandline != nil {
+		for _, arg := range def.QEMUCommandline.Args {
+			args = append(args, arg.Value)
+		}
+	}
+	return args
+}
+
+func pmemsOf(def *libvirtxml.Domain) (found []device) {
+	for _, arg := range argsOf(def) {
+		if m := backendArg.FindStringSubmatch(arg); m != nil {
+			mib, _ := strconv.ParseInt(m[2], 10, 32) // too many digits give the largest
+			found = append(found, device{kind: grant.Pmem, path: m[1], size: mib << 20})
+		}
+	}
+	return found
+}
+
+func (r Region) argsAt(slot int) []string {
+	args := r.QEMUArgs()
+	args[len(args)-1] += fmt.Sprintf(",addr=%#x", slot)
+	return args
+}
+
+func commandLineXML(args []string, env []libvirtxml.DomainQEMUCommandlineEnv) (string, error) {
+	line := libvirtxml.DomainQEMUCommandline{Envs: env}
+	for _, arg := range args {
+		line.Args = append(line.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
+	}
+	text, err := xml.MarshalIndent(line, "", "  ")
+	return string(text), err
+}
+
+// setArgs edits the text, so that all else in the definition stays as it is.
+func (h *Host) setArgs(d *domain, args []string) error {
+	var env []libvirtxml.DomainQEMUCommandlineEnv
+	if d.saved.QEMUCommandline != nil {
+		env = d.saved.QEMUCommandline.Envs
+	}
+	line, err := commandLineXML(args, env)
+	if err != nil {
+		return err
+	}
+	rest := strings.TrimSuffix(strings.TrimSpace(commandLine.ReplaceAllString(d.savedXML, "")), "</domain>")
+	_, err = h.rpc.DomainDefineXML(rest + line + "</domain>")
+	return err
+}
+
+func (h *Host) addPmem(d *domain, r Region) error {
+	if err := h.probePmem(d); err != nil {
+		return explain(err, d, grant.Pmem)
+	}
+	for slot := firstPmemSlot; slot >= lastPmemSlot; slot-- {
+		if !strings.Contains(d.savedXML, fmt.Sprintf("bus='0x00' slot='%#x'", slot)) && !strings.Contains(d.savedXML, fmt.Sprintf("addr=%#x", slot)) {
+			return h.setArgs(d, append(argsOf(d.saved), r.argsAt(slot)...))
+		}
+	}
+	return fmt.Errorf("slots %#x to %#x of its first PCI bus are all taken (move a device behind a bridge)", lastPmemSlot, firstPmemSlot)
+}
+
+// probePmem has libvirt judge a definition with its own form of the device,
+// since it checks no arguments, and a QEMU that lacks the device would not start.
+func (h *Host) probePmem(d *domain) error {
+	probe := *d.saved
+	probe.Devices = &libvirtxml.DomainDeviceList{Emulator: d.saved.Devices.Emulator, Memorydevs: []libvirtxml.DomainMemorydev{{
+		Model: models[grant.Pmem], Access: "shared",
+		Source: &libvirtxml.DomainMemorydevSource{Path: shmDir},
+		Target: &libvirtxml.DomainMemorydevTarget{Size: &libvirtxml.DomainMemorydevTargetSize{Value: 2, Unit: "MiB"}},
+	}}}
+	text, err := probe.Marshal()
+	if err != nil {
+		return err
+	}
+	// Anything else that it objects to is about the probe, not the domain.
+	if _, err = h.rpc.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil && lacksDevice(err) {
+		return err
+	}
+	return nil
+}
+
+func (h *Host) removePmem(d *domain, group string) error {
+	args, id := argsOf(d.saved), "=xensock-"+group+","
+	for i := len(args) - 1; i > 0; i-- {
+		if flag := args[i-1]; (flag == "-object" || flag == "-device") && strings.Contains(args[i]+",", id) {
+			args = slices.Delete(args, i-1, i+1)
+			i--
+		}
+	}
+	return h.setArgs(d, args)
+}
+
+// fitsInMemory counts in KiB, as libvirt prints sizes.
+func (r Region) fitsInMemory(d *domain) error {
+	def, name := d.saved, d.ref.Name
+	if len(def.Devices.Memorydevs) > 0 {
+		return errors.New(name + " has <memory> devices, and libvirt 9.0 cannot run a guest with both those and virtio-pmem (remove them, or use --device ivshmem)")
+	}
+	need := def.Memory.Value + uint(r.Size>>10)
+	for _, other := range pmemsOf(def) {
+		need += uint(other.size >> 10)
+	}
+	if def.MaximumMemory != nil && def.MaximumMemory.Value >= need {
+		return nil
+	}
+	cure := fmt.Sprintf(`in <domain>:  <maxMemory slots="1" unit="KiB">%d</maxMemory>`, need)
+	if def.CPU == nil || def.CPU.Numa == nil {
+		cure += fmt.Sprintf("\n"+`  in <cpu>:     <numa><cell id="0" cpus="0-%d" memory="%d" unit="KiB"/></numa>`, def.VCPU.Value-1, def.Memory.Value)
+	}
+	return fmt.Errorf("%s has no room for virtio-pmem. With \"virsh edit %[1]s\", set\n  %s\nand run this again", name, cure)
+}

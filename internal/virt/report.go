@@ -1,0 +1,65 @@
+package virt
+
+import "fmt"
+
+// A Change is what a command did to one thing, or in a dry run would do.
+type Change string
+
+// The changes.
+const (
+	Unchanged Change = "unchanged"
+	Created   Change = "created"
+	Removed   Change = "removed"
+	Attached  Change = "attached"
+	Detached  Change = "detached"
+	NextBoot  Change = "next-boot" // the running guest stays as it is until it is shut down
+	Absent    Change = "none"      // the domain is not running, or has no saved definition
+)
+
+func either(changed bool, c Change) Change {
+	if changed {
+		return c
+	}
+	return Unchanged
+}
+
+// A Report is the outcome of attaching or detaching.
+type Report struct {
+	DryRun  bool           `json:"dry_run"`
+	Region  *RegionReport  `json:"region"` // nil if the group has none on this host
+	Domains []DomainReport `json:"domains"`
+	Notes   []string       `json:"notes"`
+}
+
+// A RegionReport is a region, and what became of its file.
+type RegionReport struct {
+	Region
+	Change Change `json:"change"`
+}
+
+// A DomainReport says what became of a running guest and of its saved definition.
+type DomainReport struct {
+	Name   string `json:"name"`
+	UUID   string `json:"uuid"`
+	Live   Change `json:"live"`
+	Config Change `json:"config"`
+}
+
+func newReport(dryRun bool) *Report {
+	return &Report{DryRun: dryRun, Domains: []DomainReport{}, Notes: []string{}}
+}
+
+func (r *Report) note(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+func (d *domain) unchanged() DomainReport {
+	r := DomainReport{d.ref.Name, d.uuid(), Unchanged, Unchanged}
+	if d.live == nil {
+		r.Live = Absent
+	}
+	if d.saved == nil {
+		r.Config = Absent
+	}
+	return r
+}

@@ -1,0 +1,144 @@
+package virt
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/grant"
+)
+
+// A Store is a directory with a record for each group. Regions are in memory,
+// and libvirt starts guests before it answers questions, so only these records
+// can bring regions back in time after a reboot.
+type Store string
+
+// SystemStore is root's, which the systemd units use.
+const SystemStore Store = "/var/lib/xensock"
+
+const recordVersion = 1
+
+type record struct {
+	Version int `json:"version"`
+	Region
+}
+
+// DefaultStore returns the directory for the user who runs this process.
+func DefaultStore() Store {
+	if os.Geteuid() == 0 {
+		return SystemStore
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
+		return Store(filepath.Join(dir, "xensock"))
+	}
+	return Store(filepath.Join(os.Getenv("HOME"), ".local/state/xensock"))
+}
+
+const recordSuffix = ".region.json"
+
+func (s Store) file(group string) string { return filepath.Join(string(s), group+recordSuffix) }
+
+// lock keeps two commands from changing regions at once. A dry run takes no
+// lock, so that it creates no directory.
+func (s Store) lock(dryRun bool) (unlock func(), err error) {
+	if dryRun {
+		return func() {}, nil
+	}
+	if err := os.MkdirAll(string(s), 0o700); err != nil {
+		return nil, fmt.Errorf("cannot keep records: %w (choose another --state-dir)", err)
+	}
+	dir, err := os.Open(string(s))
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		dir.Close()
+		return nil, fmt.Errorf("another xsctl is changing the regions in %s: %w (run this again when it has finished)", s, err)
+	}
+	return func() { dir.Close() }, nil
+}
+
+func (s Store) load(group string) (r Region, found bool, err error) {
+	path := s.file(group)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, false, nil
+	} else if err != nil {
+		return r, false, err
+	}
+	var rec record
+	err = json.Unmarshal(data, &rec)
+	if rec.Version > recordVersion {
+		return r, false, fmt.Errorf("%s has version %d, and this xsctl reads up to %d (upgrade it)", path, rec.Version, recordVersion)
+	}
+	_, badDevice := grant.ParseDevice(string(rec.Device))
+	if err != nil || badDevice != nil || rec.Version < 1 || rec.Mode == 0 || rec.Group != group || groupOf(rec.Path) != group {
+		return r, false, fmt.Errorf("%s is damaged (delete it, then detach the group's domains and attach them again)", path)
+	}
+	return rec.Region, true, nil
+}
+
+// Regions returns those whose records can be read, even if others cannot.
+func (s Store) Regions() (regions []Region, err error) {
+	entries, err := os.ReadDir(string(s))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if group, ok := strings.CutSuffix(entry.Name(), recordSuffix); ok {
+			r, found, failure := s.load(group)
+			if err = errors.Join(err, failure); found {
+				regions = append(regions, r)
+			}
+		}
+	}
+	return regions, err
+}
+
+func (s Store) save(r Region) error {
+	data, err := json.MarshalIndent(record{recordVersion, r}, "", "  ")
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(string(s), ".new")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(append(data, '\n'))
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), s.file(r.Group))
+}
+
+func (s Store) remove(r Region) error {
+	if err := os.Remove(r.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Remove(s.file(r.Group))
+}
+
+// Restore creates the files that are missing. One bad region does not hold up the rest.
+func (s Store) Restore() ([]RegionReport, error) {
+	reports := []RegionReport{}
+	unlock, err := s.lock(false)
+	if err != nil {
+		return reports, err
+	}
+	defer unlock()
+	regions, err := s.Regions()
+	for _, r := range regions {
+		created, failure := r.create()
+		if err = errors.Join(err, failure); failure == nil {
+			reports = append(reports, RegionReport{r, either(created, Created)})
+		}
+	}
+	return reports, err
+}

@@ -1,0 +1,72 @@
+//go:build guests
+
+package virttest
+
+import (
+	"net"
+	"os"
+	"strings"
+	"text/template"
+
+	"github.com/digitalocean/go-libvirt"
+
+	"github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/vmtest"
+)
+
+// The second CPU keeps emulated atomic instructions atomic. libvirt has no
+// interface type for Unix datagrams, which need no network on the host.
+var guestXML = template.Must(template.New("").Parse(`
+<domain type="{{if eq .Accel.String "kvm"}}kvm{{else}}qemu{{end}}" xmlns:q="http://libvirt.org/schemas/domain/qemu/1.0">
+  <name>{{.Name}}</name><uuid>{{.UUID}}</uuid>
+  <maxMemory slots="1" unit="G">2</maxMemory><memory unit="G">1</memory><vcpu current="1">2</vcpu>
+  <cpu><numa><cell id="0" cpus="0-1" memory="1" unit="G"/></numa></cpu>
+  <os>
+    <type arch="x86_64" machine="pc">hvm</type>
+    <kernel>{{.Kernel}}</kernel><initrd>{{.Initramfs}}</initrd><cmdline>{{.Cmdline}}</cmdline>
+  </os>
+  <features><acpi/></features><on_reboot>destroy</on_reboot>
+  <devices>
+    <controller type="usb" model="none"/><memballoon model="none"/>
+    <filesystem accessmode="squash" multidevs="remap"><source dir="/"/><target dir="{{.RootTag}}"/><readonly/></filesystem>
+    <filesystem accessmode="squash" multidevs="remap"><source dir="{{html .WorkDir}}"/><target dir="{{.WorkTag}}"/></filesystem>
+    <serial type="file"><source path="{{.Dir}}/{{.Name}}.console"/></serial>
+    <channel type="unix"><source mode="bind" path="{{.Dir}}/{{.Name}}.agent"/><target type="virtio" name="agent"/></channel>
+  </devices>
+  <q:commandline>
+    <q:arg value="-netdev"/>
+    <q:arg value="dgram,id=net,local.type=unix,local.path={{.Dir}}/{{.Name}}.net,remote.type=unix,remote.path={{.Dir}}/{{.Peer}}.net"/>
+    <q:arg value="-device"/>
+    <q:arg value="virtio-net-pci,netdev=net,addr=0x1e,romfile=,mac=52:54:00:77:00:0{{.Number}}"/>
+  </q:commandline>
+</domain>`))
+
+// Boot defines and starts two of vmtest's guests, joined by a cable, with no region.
+func (d *Daemon) Boot(cfg vmtest.Config) (*vmtest.Cluster, [2]libvirt.Domain) {
+	cfg.Guests = 2
+	c, recipe, err := vmtest.Plan(d.t.Context(), cfg, d.Dir)
+	testkit.Check(d.t, err)
+	d.t.Cleanup(c.Close)
+	var domains [2]libvirt.Domain
+	var adoptions []func() error
+	for i, g := range c.Guests {
+		var xml strings.Builder
+		testkit.Check(d.t, guestXML.Execute(&xml, struct {
+			vmtest.Recipe
+			Name, UUID, Peer, Dir string
+			Number                int
+		}{recipe, g.Name, g.UUID, c.Guests[1-i].Name, d.Dir, i + 1}))
+		domains[i] = testkit.Must(d.DomainDefineXML(xml.String()))
+		testkit.Check(d.t, d.DomainCreate(domains[i]))
+		line := testkit.Must(net.Dial("unix", d.Dir+"/"+g.Name+".agent"))
+		adoptions = append(adoptions, func() error {
+			err := g.Adopt(d.t.Context(), line)
+			if err != nil {
+				d.t.Logf("%s", testkit.Must(os.ReadFile(d.Dir+"/"+g.Name+".console")))
+			}
+			return err
+		})
+	}
+	testkit.Check(d.t, testkit.Together(adoptions...))
+	return c, domains
+}
