@@ -94,17 +94,27 @@ func TestDataOutlivesItsWriterForAStoppedReader(t *testing.T) {
 	})
 }
 
+// flood writes until there is no room, and closes.
+func flood(c *xensock.Conn) {
+	_ = c.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
+	_, _ = c.Write(pattern(16 << 20))
+	c.Close()
+}
+
 func TestAWriteFromReadInPlaceSeesTheEnd(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		p := w.start(t, order{Role: writeStay, Size: 1})
 		orphan := w.dial(t, p.address)
 		a, b := w.pair(t)
 		Check(t, Second(b.Write([]byte{1})))
+		// This peer's own ring wants to grow too, so it is in a round when it closes.
+		flooded, flooder := w.pair(t)
+		Check(t, Second(flooder.Write([]byte{1})))
 		for _, end := range []struct {
 			c     *xensock.Conn
 			cause func()
 			want  error
-		}{{a, func() { b.Close() }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
+		}{{a, func() { b.Close() }, syscall.EPIPE}, {flooded, func() { flood(flooder) }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
 			var err error
 			Check(t, Second(end.c.ReadInPlace(func([]byte) int {
 				// By then the ring has asked to grow, and that round waits for this call.

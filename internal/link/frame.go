@@ -31,6 +31,9 @@ const (
 	frameEnd // 8 bytes: a Stream ends after so many bytes
 )
 
+// partingWake is the body of a frameWake from a Stream that has been closed.
+const partingWake = "closed"
+
 type frame struct {
 	kind frameKind
 	ringbuf.Record

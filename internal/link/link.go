@@ -85,7 +85,7 @@ type Link struct {
 	// tried again and again: Xen is slow to take back grants that end that way.
 	stunted atomic.Bool
 
-	// parting is set once the peer has proposed to close, though run may not have got to that.
+	// parting is set once the peer has closed its Stream, though no round may have said so yet.
 	parting atomic.Bool
 
 	// alive ends, with the cause, when the link must.

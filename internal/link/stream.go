@@ -132,11 +132,20 @@ func (s *Stream) Close() error {
 	}
 	go func() {
 		s.sendEnd()
+		s.link.sayParting()
 		ctx, cancel := s.link.cfg.patience(context.Background())
 		defer cancel()
 		_ = s.link.Close(ctx) // it is the peer that must know, and it does
 	}()
 	return nil
+}
+
+// sayParting does not wait for a round, as the one under way may be waiting for
+// the peer's reader, and that for room to write.
+func (l *Link) sayParting() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sendControl(frameWake, []byte(partingWake))
 }
 
 // Abort cuts the stream. The peer gets an error that gives the cause.

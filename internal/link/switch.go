@@ -274,11 +274,6 @@ func (l *Link) linger() error {
 	}
 }
 
-func proposesClose(f frame) bool {
-	var p proposal
-	return f.kind == frameProposal && json.Unmarshal(f.Payload, &p) == nil && p.Want == wantClose
-}
-
 func encode(step any) []byte {
 	b, err := json.Marshal(step)
 	if err != nil {

@@ -174,16 +174,15 @@ func (l *Link) handle(raw []byte) error {
 		}
 		return l.takeNumber(f.kind, binary.BigEndian.Uint64(f.Payload))
 	case frameWake:
+		if string(f.Payload) == partingWake {
+			l.parting.Store(true)
+		}
 		l.hintReceiver()
 		l.hintSender()
 	case frameAbort:
 		return fmt.Errorf("%w: it cut the link, saying %.500q", ErrPeerLost, f.Payload)
 	case frameProposal, frameOffer, frameVerdict, frameMarker:
 		l.inbox.holding = l.inbox.holding || f.kind == frameMarker
-		if proposesClose(f) {
-			l.parting.Store(true)
-			l.hintSender()
-		}
 		f.Payload = bytes.Clone(f.Payload)
 		select {
 		case l.control <- f:
