@@ -296,6 +296,10 @@ func testWatchPmem(t *testing.T, h host) {
 	if e := await("kept"); e.Domain != "vm1" {
 		t.Fatal(e)
 	}
+	// It will start from its image, which still has the device.
+	if kept := h.Report("detach vm1"); kept.Region.Change != virt.Unchanged || kept.Domains[0].Live != virt.NextBoot {
+		t.Fatalf("%+v", kept)
+	}
 	check(t, h.DomainDestroy(h.start(vm1)))
 	if e, s := await("reclaimed"), status(t, r.Path); e.Domain != "vm1" || e.Freed != 16<<10 || len(s.Guests) != 1 {
 		t.Fatalf("%+v and %+v", e, s)

@@ -50,6 +50,10 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 				func() error { return h.unplug(ctx, d, dev, o.Timeout) },
 				func() error { return h.add(d, dev.shmem, inGuest) }})
 		}
+		for _, dev := range devicesOf(d.image, o.Group) {
+			outcome.Live = NextBoot
+			refusals = errors.Join(refusals, d.keeps(dev, report))
+		}
 		report.Domains = append(report.Domains, outcome)
 	}
 	if refusals != nil {

@@ -101,8 +101,9 @@ func (h *Host) Close() { h.conn.Close() }
 type domain struct {
 	ref         libvirt.Domain
 	live, saved *libvirtxml.Domain
-	savedXML    string // as libvirt gave it, since parsing drops what is unknown
-	paused      bool   // or otherwise active with its CPUs stopped
+	image       *libvirtxml.Domain // of a managed save, from which it will start
+	savedXML    string             // as libvirt gave it, since parsing drops what is unknown
+	paused      bool               // or otherwise active with its CPUs stopped
 }
 
 func (d *domain) uuid() string { return machine.FormatUUID(d.ref.UUID) }
@@ -166,10 +167,21 @@ func (h *Host) describe(ref libvirt.Domain) (*domain, error) {
 			return nil, err
 		}
 	}
+	if d.image, err = h.managedSave(ref); err != nil {
+		return nil, err
+	}
 	if persistent != 0 {
 		d.saved, d.savedXML, err = h.definition(ref, libvirt.DomainXMLInactive|libvirt.DomainXMLSecure)
 	}
 	return d, err
+}
+
+func (h *Host) managedSave(ref libvirt.Domain) (*libvirtxml.Domain, error) {
+	if saved, err := h.rpc.DomainHasManagedSaveImage(ref, 0); err != nil || saved == 0 {
+		return nil, err
+	}
+	def, _, err := parseDomain(h.rpc.DomainManagedSaveGetXMLDesc(ref, 0))
+	return def, err
 }
 
 func (h *Host) state(ref libvirt.Domain) (libvirt.DomainState, libvirt.DomainShutoffReason, error) {
@@ -178,7 +190,10 @@ func (h *Host) state(ref libvirt.Domain) (libvirt.DomainState, libvirt.DomainShu
 }
 
 func (h *Host) definition(ref libvirt.Domain, flags libvirt.DomainXMLFlags) (*libvirtxml.Domain, string, error) {
-	text, err := h.rpc.DomainGetXMLDesc(ref, flags)
+	return parseDomain(h.rpc.DomainGetXMLDesc(ref, flags))
+}
+
+func parseDomain(text string, err error) (*libvirtxml.Domain, string, error) {
 	if err != nil {
 		return nil, "", err
 	}

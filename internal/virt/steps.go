@@ -110,7 +110,7 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 	}
 }
 
-// users returns the domains that have the region, running or in their definition.
+// users returns the domains that have the region, running, saved or in their definition.
 func (h *Host) users(r Region) ([]*domain, error) {
 	refs, err := h.list()
 	if err != nil {
@@ -124,7 +124,7 @@ func (h *Host) users(r Region) ([]*domain, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if has(d.live, r.Path) || has(d.saved, r.Path) {
+		if has(d.live, r.Path) || has(d.image, r.Path) || has(d.saved, r.Path) {
 			users = append(users, d)
 		}
 	}
