@@ -38,11 +38,8 @@ static xs_endpoint *enter(opal_process_name_t name, const xs_peer *peer)
     void *found = NULL;
     OPAL_THREAD_LOCK(&xs.lock);
     if (opal_hash_table_get_value_uint64(&table, key(name), &found) != OPAL_SUCCESS) {
-        found = calloc(1, sizeof(xs_endpoint));
-        if (found == NULL || opal_hash_table_set_value_uint64(&table, key(name), found) != OPAL_SUCCESS) {
-            fputs("xensock: out of memory\n", stderr);
-            abort();
-        }
+        found = xs_must(calloc(1, sizeof(xs_endpoint)));
+        xs_must(opal_hash_table_set_value_uint64(&table, key(name), found) == OPAL_SUCCESS ? found : NULL);
     }
     xs_endpoint *endpoint = found;
     if (peer != NULL && endpoint->module == NULL) {

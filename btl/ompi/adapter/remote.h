@@ -25,16 +25,6 @@ typedef struct {
     uint64_t value, expected;
 } xs_operands;
 
-/* For small allocations that cannot be refused. */
-static inline void *xs_must(void *allocated)
-{
-    if (allocated == NULL) {
-        fputs("xensock: out of memory\n", stderr);
-        abort();
-    }
-    return allocated;
-}
-
 /* remote_send.c */
 extern size_t xs_ring_piece_size;
 void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size);

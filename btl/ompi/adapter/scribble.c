@@ -6,11 +6,7 @@
 void xs_hand_over_copy(mca_btl_base_module_t *btl, const mca_btl_base_receive_descriptor_t *descriptor)
 {
     size_t size = descriptor->des_segments->seg_len; /* there is only one */
-    char *bytes = malloc(size + 1);
-    if (bytes == NULL) {
-        fputs("xensock: out of memory\n", stderr);
-        abort();
-    }
+    char *bytes = xs_must(malloc(size + 1));
     mca_btl_base_segment_t segment = {.seg_addr.pval = memcpy(bytes, descriptor->des_segments->seg_addr.pval, size),
                                       .seg_len = size};
     mca_btl_base_receive_descriptor_t copy = *descriptor;

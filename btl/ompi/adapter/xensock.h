@@ -9,6 +9,7 @@
 #include "series.h"
 
 #include <signal.h>
+#include <stdio.h>
 
 #include "opal/class/opal_free_list.h"
 #include "opal/class/opal_hash_table.h"
@@ -64,6 +65,16 @@ extern struct xs_state {
 } xs;
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
+
+/* For small allocations that cannot be refused. */
+static inline void *xs_must(void *allocated)
+{
+    if (allocated == NULL) {
+        fputs("xensock: out of memory\n", stderr);
+        abort();
+    }
+    return allocated;
+}
 
 /* Has progress attend to a peer. It needs xs.lock. */
 static inline void xs_rouse(xs_endpoint *endpoint)
