@@ -16,7 +16,12 @@ func (c cluster) programs(t *testing.T, m openMPI, via string) {
 	// With that, there are more ranks than cores too.
 	habits := c.start(t, "-n 3 --host vm1:2,vm2 --bind-to none", ownPIDs, m.program("habits"), "all")
 	python := c.start(t, "--host vm1,vm2", m.pythonHabits())
-	spawn := c.start(t, "-n 1 --host vm1,vm2:2 --bind-to none", m.program("spawn"), "again 1 vm2:2")
+	hosts, children := "vm1,vm2:2", "vm2:2"
+	if m.major == 5 {
+		// Its mpirun misreads its own messages about a spawn on another host, and sometimes crashes.
+		hosts, children = "vm1:3 backends="+via, "vm1:3"
+	}
+	spawn := c.start(t, "-n 1 --bind-to none --host", hosts, m.program("spawn"), "again 1", children)
 	habits.passes().routes(0, viaLocal, via)
 	python.passes().routes(0, via)
 	spawn.passes().routesBetweenJobs(4, via)
