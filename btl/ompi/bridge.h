@@ -46,6 +46,7 @@ typedef struct {
     void *head, *body;
     size_t head_size, body_size, sent;
     uint8_t tag;
+    bool kept; /* Go sends a copy, and tells the outcome at a later try */
 } xs_outgoing;
 
 typedef struct {

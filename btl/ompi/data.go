@@ -42,23 +42,18 @@ func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
 //export xs_go_send
 func xs_go_send(handle C.uintptr_t, out *C.xs_outgoing, detour *C.bool) C.xs_status {
 	p := lookUp(handle)
-	m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(out.sent)}
-	err := p.outbox.Send(&m)
-	out.sent, *detour = C.size_t(m.Sent), C.bool(!p.outbox.Empty())
+	var err error
+	if out.kept {
+		err = p.outbox.Outcome()
+	} else {
+		m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(out.sent)}
+		var kept bool
+		kept, err = p.outbox.Send(&m)
+		out.sent, out.kept = C.size_t(m.Sent), C.bool(kept)
+	}
+	*detour = C.bool(errors.Is(p.outbox.Outcome(), link.ErrNotReady))
 	p.link.LendOut()
 	return p.status(err)
-}
-
-//export xs_go_all_sent
-func xs_go_all_sent() C.bool {
-	peers.Lock()
-	defer peers.Unlock()
-	for _, p := range peers.byLink {
-		if !p.outbox.Empty() {
-			return false
-		}
-	}
-	return true
 }
 
 // xs_go_recv releases the last message and returns the next.

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -21,32 +22,36 @@ type Outbox struct {
 	mu    sync.Mutex
 	queue []*Outgoing // while there are any, a goroutine is the link's sender
 	bytes int
+	err   error // why one of them could not be sent
 }
 
-// Send is TrySend, but may keep m. If the link fails meanwhile, its receiver hears of it.
-func (o *Outbox) Send(m *Outgoing) error {
+// Send is TrySend. If it gives ErrNotReady and has kept m, ask Outcome from then on.
+func (o *Outbox) Send(m *Outgoing) (kept bool, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.queue) == 0 {
 		if err := o.Link.TrySend(m); !errors.Is(err, ErrNotReady) {
-			return err
+			return false, err
 		}
 	}
 	if o.Link.port.Switching.Load() == 0 || o.bytes+frameHeader+m.length() > outboxSize {
-		return ErrNotReady
+		return false, ErrNotReady
 	}
 	o.queue = append(o.queue, &Outgoing{Tag: m.Tag, Body: slices.Concat(m.Head, m.Body), Sent: m.Sent})
 	if o.bytes += frameHeader + m.length(); len(o.queue) == 1 {
 		go o.run(o.queue[0])
 	}
-	return nil
+	return true, ErrNotReady
 }
 
-// Empty reports whether all that was kept has gone, or never will.
-func (o *Outbox) Empty() bool {
+// Outcome gives ErrNotReady until the outbox is empty, and then nil if all has gone.
+func (o *Outbox) Outcome() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.queue) == 0
+	if len(o.queue) > 0 {
+		return ErrNotReady
+	}
+	return o.err
 }
 
 func (o *Outbox) run(m *Outgoing) {
@@ -55,21 +60,27 @@ func (o *Outbox) run(m *Outgoing) {
 	case <-o.Link.done:
 	}
 	for m != nil {
-		// It polls, as a rank's C side wakes nobody.
-		for pause, sent := time.Duration(0), m.Sent; errors.Is(o.Link.TrySend(m), ErrNotReady); sent = m.Sent {
-			if m.Sent > sent {
-				pause = 0
-			}
-			pause = min(max(2*pause, 50*time.Microsecond), 10*time.Millisecond)
-			time.Sleep(pause)
-		}
-		m = o.next()
+		m = o.next(o.finish(m))
 	}
 }
 
-func (o *Outbox) next() *Outgoing {
+// finish polls, as a rank's C side wakes nobody.
+func (o *Outbox) finish(m *Outgoing) error {
+	for pause := time.Duration(0); ; time.Sleep(pause) {
+		sent := m.Sent
+		if err := o.Link.TrySend(m); !errors.Is(err, ErrNotReady) {
+			return err
+		} else if m.Sent > sent {
+			pause = 0
+		}
+		pause = min(max(2*pause, 50*time.Microsecond), 10*time.Millisecond)
+	}
+}
+
+func (o *Outbox) next(err error) *Outgoing {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.err = cmp.Or(o.err, err)
 	o.bytes -= frameHeader + o.queue[0].length()
 	if o.queue[0], o.queue = nil, o.queue[1:]; len(o.queue) == 0 {
 		return nil

@@ -186,7 +186,7 @@ void xs_finish_sends(void)
 {
     for (bool queued = true; queued; sched_yield()) {
         xs_progress();
-        queued = xs.roused != NULL || !GO(xs_go_all_sent());
+        queued = xs.roused != NULL;
         for (xs_endpoint *endpoint = peers.lively; endpoint != NULL; endpoint = endpoint->next_lively) {
             queued = queued || endpoint->first != NULL;
         }

@@ -28,7 +28,7 @@ static __attribute__((noinline)) xs_status send_off_ring(xs_endpoint *endpoint, 
 static xs_status try_send(xs_endpoint *endpoint, xs_outgoing *m)
 {
     void *room = NULL;
-    bool direct = m->sent == 0 && !endpoint->detour;
+    bool direct = m->sent == 0 && !m->kept && !endpoint->detour;
     xs_port_result result = direct ? xs_port_reserve(endpoint->port, m->head_size + m->body_size, &room) : XS_PORT_CALL_GO;
     if (result != XS_PORT_OK) {
         return result == XS_PORT_WAIT ? XS_WAIT : send_off_ring(endpoint, m, direct);
@@ -69,7 +69,8 @@ int xs_send(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_desc
     };
 
     OPAL_THREAD_LOCK(&xs.lock);
-    xs_status status = endpoint->first == NULL ? try_send(endpoint, &frag->message) : XS_WAIT;
+    bool its_turn = endpoint->first == NULL || endpoint->last->message.kept;
+    xs_status status = its_turn ? try_send(endpoint, &frag->message) : XS_WAIT;
     /* A failure is told from progress, where ob1 expects it. */
     bool queued = status == XS_WAIT || status == XS_FAILED;
     if (queued) {
@@ -121,7 +122,7 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
         }
         commit(endpoint, tag, room, header_size, payload, payload_size);
     } else if (result == XS_PORT_CALL_GO && !packed) {
-        sent = xs_socket_send(endpoint, &(xs_outgoing){header, payload, header_size, payload_size, 0, tag}) == XS_PORT_OK;
+        sent = xs_socket_send(endpoint, &(xs_outgoing){header, payload, header_size, payload_size, 0, tag, false}) == XS_PORT_OK;
     }
     xs_rouse(endpoint);
     OPAL_THREAD_UNLOCK(&xs.lock);

@@ -12,18 +12,20 @@ static void wait_for_file(const char *path)
     unlink(path);
 }
 
-/* away PATH SIZE...: rank 0 sends, and waits outside MPI for rank 1's word that it has the message. */
+/* away PATH SIZE...: rank 0 sends two messages, and waits outside MPI for rank 1's word that it has both. */
 static void away(char **args)
 {
     for (char **arg = args + 1; *arg != NULL; arg++) {
         int size = atoi(*arg);
         uint8_t *buffer = rank == 0 ? filled(size, size) : blank(size);
         if (rank == 0) {
-            MPI_Request request;
-            MPI_Isend(buffer, size, MPI_BYTE, 1, DATA, WORLD, &request);
+            MPI_Request requests[2];
+            MPI_Isend(buffer, size, MPI_BYTE, 1, DATA, WORLD, &requests[0]);
+            MPI_Isend(NULL, 0, MPI_BYTE, 1, STOP, WORLD, &requests[1]);
             wait_for_file(args[0]);
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            MPI_Waitall(2, requests, (MPI_Status[2]){0});
         } else {
+            MPI_Recv(NULL, 0, MPI_BYTE, 0, STOP, WORLD, MPI_STATUS_IGNORE);
             MPI_Recv(buffer, size, MPI_BYTE, 0, DATA, WORLD, MPI_STATUS_IGNORE);
             fclose(fopen(args[0], "w"));
         }
