@@ -2,6 +2,7 @@ package link
 
 import (
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -76,10 +77,7 @@ func (l *Link) Serve() { l.serve() }
 // Spill takes over the rest of a frame that C has begun to write, and so ends
 // C's use of the socket.
 func (l *Link) Spill(parts ...[]byte) {
-	var rest []byte
-	for _, part := range parts {
-		rest = append(rest, part...)
-	}
+	rest := slices.Concat(parts...)
 	// The mutex comes last, as its holder may be waiting for C to leave.
 	l.spilled.Store(&rest)
 	l.port.Lease.Out.Store(leaseKept)

@@ -54,11 +54,6 @@ func BuildGo(dir, program string) error {
 	return nil
 }
 
-// Local is Installation.Local for the system's Open MPI.
-func Local(ctx context.Context, componentDir string, args ...string) *exec.Cmd {
-	return Installation{Components: componentDir}.Local(ctx, args...)
-}
-
 // Local returns mpirun for ranks on this machine. All traffic stays on loopback.
 // When ctx ends, mpirun is asked to end the job.
 func (in Installation) Local(ctx context.Context, args ...string) *exec.Cmd {
