@@ -27,8 +27,9 @@ type region struct {
 	open    map[*regionPages]struct{}
 	offered int64 // bytes of the open pages that this process owns
 	closed  bool
-	broken  error  // why there will be no more offers
-	endLife func() // nil until Enrol
+	broken  error        // why there will be no more offers
+	endLife func()       // nil until Enrol
+	card    *regionPages // nil until Show
 }
 
 type regionPages struct {
@@ -47,7 +48,8 @@ type regionPages struct {
 // a region is never written.
 //
 // If the guest is reclaimed while it lives, Offer and Map fail from then on with
-// an error that wraps [ErrDamaged].
+// an error that wraps [ErrDamaged]. While it is drained, the region does not open:
+// see [DrainRegion].
 func OpenRegion(path string) (Backend, error) {
 	g, err := thisGuest()
 	if err != nil {
@@ -75,7 +77,13 @@ func (g *guest) open(path string) (*region, error) {
 func (g *guest) attach(f *regionFile) (*region, error) {
 	r := &region{guest: g, open: make(map[*regionPages]struct{})}
 	return r, f.guard(func() (err error) {
+		// Marks are read first. A drained guest may be migrated at any moment, and so
+		// must find no mark only in the region whose header it then reads.
+		marks := f.marks()
 		if r.tables, err = f.format(); err != nil {
+			return err
+		}
+		if err = r.tables.checkMarks(g, marks); err != nil {
 			return err
 		}
 		r.memory = f.measure()
@@ -85,7 +93,13 @@ func (g *guest) attach(f *regionFile) (*region, error) {
 		if err = r.tables.sweep(g, 0, false); err != nil {
 			return err
 		}
-		r.self, err = r.tables.joinProcess(r.home, g.view(f))
+		if r.self, err = r.tables.joinProcess(r.home, g.view(f)); err != nil {
+			return err
+		}
+		// A drain that began meanwhile may not have seen this process.
+		if err = r.tables.checkMarks(g, f.marks()); err != nil {
+			r.tables.setState(r.self, slotFree)
+		}
 		return err
 	})
 }

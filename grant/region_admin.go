@@ -20,6 +20,17 @@ type RegionStatus struct {
 	Space     Space
 	Memory    Memory        // as the caller has mapped it
 	Guests    []GuestStatus // by domain ID
+	// Processes have the region open and are not known to be dead.
+	Processes []ProcessStatus
+}
+
+// ProcessStatus describes one user of a region.
+type ProcessStatus struct {
+	Slot   int // tells it from the others
+	Domain DomainID
+	Held   int64 // bytes that it has offered or mapped
+	// Card is what it says of itself and its links, for xsctl, or nil.
+	Card []byte
 }
 
 // GuestStatus describes one kernel that has used a region.
@@ -31,6 +42,7 @@ type GuestStatus struct {
 	Self      bool     // it is the caller's own kernel
 	Processes int      // that have the region open and are not known to be dead
 	Held      int64    // bytes that it has offered or mapped
+	Drained   bool     // see DrainRegion
 
 	word guestWord
 }
@@ -48,7 +60,8 @@ func InspectRegion(path string) (RegionStatus, error) {
 
 // ReclaimGuest frees the slot and the pages of a guest that [InspectRegion] has
 // listed, and returns the bytes that became free: those that no other guest
-// holds too. The caller vouches that the guest is dead, not just paused.
+// holds too. It ends the guest's drain. The caller vouches that the guest is
+// dead or has left this host, and is not just paused.
 func ReclaimGuest(path string, dead GuestStatus) (freed int64, err error) {
 	g, err := thisGuest()
 	if err != nil {
@@ -114,16 +127,14 @@ func (t *tables) status(g *guest) (RegionStatus, error) {
 		return s, err
 	}
 	var domainOf [maxProcesses + 1]DomainID
-	var live [maxGuests + 1]int
 	for _, p := range processes {
 		if d := p.word.domain(); p.word.belongsTo(t.guest(d).word) {
 			domainOf[p.id] = d
-			if p.word.state() == slotLive {
-				live[d]++
-			}
 		}
 	}
 	var held [maxGuests + 1]int64
+	var heldBy [maxProcesses + 1]int64
+	cards := map[processID][]byte{}
 	for page := range t.pages {
 		w, err := t.page(page)
 		if err != nil {
@@ -133,21 +144,37 @@ func (t *tables) status(g *guest) (RegionStatus, error) {
 			s.Space.Free += PageSize
 			continue
 		}
+		if sheet := t.cardOn(page, w); sheet != nil {
+			cards[w.holder(owner)] = sheet
+		}
+		heldBy[w.holder(owner)] += PageSize
+		if w.holder(reader) != w.holder(owner) {
+			heldBy[w.holder(reader)] += PageSize
+		}
 		a, b := domainOf[w.holder(owner)], domainOf[w.holder(reader)]
 		held[a] += PageSize
 		if b != a {
 			held[b] += PageSize
 		}
 	}
+	var live [maxGuests + 1]int
+	for _, p := range processes {
+		// One with a card has enrolled, so its kernel tells of its death.
+		life, _ := t.signs(p.id)
+		if d := domainOf[p.id]; d != 0 && p.word.state() == slotLive && (cards[p.id] == nil || life.Load()&lifeEnded == 0) {
+			s.Processes = append(s.Processes, ProcessStatus{int(p.id), d, heldBy[p.id], cards[p.id]})
+			live[d]++
+		}
+	}
+	marks := t.marks()
 	for _, slot := range guests {
 		d := slot.domain
 		gs := GuestStatus{Domain: d, Self: slot.word.key() == g.key(), Processes: live[d], Held: held[d], word: slot.word}
 		if name, ok := t.readLabel(slot, nameLabel); ok {
 			gs.Name = string(bytes.TrimRight(name, "\x00"))
 		}
-		if uuid, ok := t.readLabel(slot, uuidLabel); ok {
-			gs.UUID = [16]byte(uuid)
-		}
+		gs.UUID = t.uuidIn(slot)
+		gs.Drained = drains(marks, slot.word.key(), gs.UUID)
 		if boot, ok := t.readLabel(slot, bootLabel); ok {
 			gs.BootID = [16]byte(boot)
 		}
@@ -182,9 +209,11 @@ func (g *guest) reclaimIn(f *regionFile, dead guestSlot) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	vm := t.uuidIn(dead)
 	if !t.vacate(dead) {
 		return 0, fmt.Errorf("domain %d of region %s has just changed hands, and was left alone (look again with xsctl region status)", dead.domain, f.path)
 	}
+	t.unmark(dead.word.key(), vm)
 	if err := t.sweep(g, 0, true); err != nil {
 		return 0, err
 	}

@@ -1,5 +1,7 @@
 package grant
 
+import "encoding/binary"
+
 // This file is version 1 of the region's format, which docs/regions.md also
 // describes. Guests are upgraded one at a time, so none of it can change.
 //
@@ -207,6 +209,25 @@ const (
 	mailboxPortAt  = 0
 	mailboxSlotsAt = 1
 )
+
+// Drain marks were added in reserved words of the header too. A release that does
+// not know them never lets go, and the drain says so.
+const (
+	marksAt  wordIndex = 64
+	maxMarks           = mailboxesAt - marksAt
+)
+
+// A drainMark names a guest that is to leave the region, or is zero. From the
+// lowest bit: 1 for a UUID or 2 for a boot (2), the UUID's digest or the boot key (62).
+type drainMark uint64
+
+func bootMark(key bootKey) drainMark { return drainMark(key)<<2 | 2 }
+func (m drainMark) byUUID() bool     { return m&3 == 1 }
+
+func uuidMark(vm [16]byte) drainMark {
+	sum := digest(vm[:])
+	return drainMark(binary.LittleEndian.Uint64(sum[:]))<<2 | 1
+}
 
 // A pageName is an offer of one page. From the lowest bit: the page (31), a one,
 // generation (32). The page table says whether the offer is still open.

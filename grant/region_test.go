@@ -209,8 +209,8 @@ func TestStatus(t *testing.T) {
 	s := inspect(t, testGuest(2, 0), path)
 	wantUsed(t, s.Space, 3)
 	want := []GuestStatus{
-		{1, "vm1", [16]byte{7}, a.guest.boot, false, 2, 3 * PageSize, a.home.word},
-		{2, "vm2", [16]byte{}, b.guest.boot, true, 1, 2 * PageSize, b.home.word},
+		{1, "vm1", [16]byte{7}, a.guest.boot, false, 2, 3 * PageSize, false, a.home.word},
+		{2, "vm2", [16]byte{}, b.guest.boot, true, 1, 2 * PageSize, false, b.home.word},
 	}
 	if fmt.Sprint(s.Guests) != fmt.Sprint(want) || s.ID != a.Identity().Scope {
 		t.Errorf("got %+v\nwant %+v", s.Guests, want)

@@ -75,8 +75,10 @@ func (b *xenBackend) openDevices() (err error) {
 	if b.store, err = xen.OpenStore(); err != nil {
 		return err
 	}
-	b.self, err = b.store.Self()
-	return err
+	if b.self, err = b.store.Self(); err != nil {
+		return err
+	}
+	return checkXenDrain(b.store)
 }
 
 func (b *xenBackend) closeDevices() error {
@@ -98,16 +100,15 @@ func closeIfOpen[T any, P interface {
 
 // XenHostID returns the host ID that "xsctl xen host-id" has set for this guest
 // from dom0. It is empty if none was set, or if this is no Xen domain.
-func XenHostID() (string, error) {
+func XenHostID() (id string, err error) {
 	if !xen.Present() {
 		return "", nil
 	}
-	store, err := xen.OpenStore()
-	if err != nil {
-		return "", err
-	}
-	defer store.Close()
-	return store.HostID()
+	err = withStore(func(s *xen.Store) (err error) {
+		id, err = s.HostID()
+		return err
+	})
+	return id, err
 }
 
 var _ granthook.Xen = (*xenBackend)(nil)

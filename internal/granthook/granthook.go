@@ -65,3 +65,9 @@ type Parker interface {
 	// Park is Wait for a goroutine that is in no hurry: it never keeps its thread.
 	Park()
 }
+
+// A Bulletin is a back end that shows a process's card to those who inspect it.
+type Bulletin interface {
+	// Show replaces the card. The first call takes a page, and enrols the process.
+	Show(sheet []byte) error
+}

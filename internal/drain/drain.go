@@ -1,0 +1,134 @@
+// Package drain takes shared memory away from a guest's processes, from inside
+// that guest, and gives it back. Their links go on over TCP meanwhile.
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/xen"
+)
+
+const lookEvery = 100 * time.Millisecond
+
+// Start drains this guest's regions, or else the ones named, and Xen. It returns
+// once every process has let go. If ctx ends first, it names those that have
+// not, and undoes the drain.
+func Start(ctx context.Context, regions ...string) error {
+	regions, err := reach(regions)
+	if err != nil {
+		return err
+	}
+	err = change(regions, grant.DrainRegion, grant.DrainXen)
+	if err == nil {
+		err = Wait(ctx, func() ([]string, error) { return holdersHere(regions) })
+	}
+	if err != nil {
+		return errors.Join(err, change(regions, grant.ResumeRegion, grant.ResumeXen))
+	}
+	return nil
+}
+
+// End undoes Start. Links move back within about a second, and it does not wait.
+func End(regions ...string) error {
+	regions, err := reach(regions)
+	if err != nil {
+		return err
+	}
+	return change(regions, grant.ResumeRegion, grant.ResumeXen)
+}
+
+// reach returns the regions to act on, if the caller can speak for the whole guest.
+func reach(named []string) (regions []string, err error) {
+	devices := grant.RegionDevices()
+	switch {
+	case len(named) == 0 && len(devices) == 0 && !xen.Present():
+		return nil, fmt.Errorf("%w: this machine has no region and is no Xen domain (run this inside the guest, or name a domain)", grant.ErrAbsent)
+	case os.Geteuid() != 0 && (len(named) == 0 || xen.Present()):
+		return nil, errors.New("only root sees all of a guest's processes and regions (run this with sudo)")
+	case len(named) > 0:
+		return named, nil
+	}
+	// The others are blank, or another program's.
+	return slices.DeleteFunc(devices, func(path string) bool {
+		s, err := grant.InspectRegion(path)
+		return !s.Formatted && !errors.Is(err, grant.ErrDamaged)
+	}), nil
+}
+
+func change(regions []string, region func(string, [16]byte) error, grants func() error) (err error) {
+	for _, path := range regions {
+		err = errors.Join(err, region(path, [16]byte{}))
+	}
+	if xen.Present() {
+		err = errors.Join(err, grants())
+	}
+	return err
+}
+
+// Wait calls holders until it names nobody. If ctx ends first, the error names them.
+func Wait(ctx context.Context, holders func() ([]string, error)) error {
+	for {
+		names, err := holders()
+		if err != nil || len(names) == 0 {
+			return err
+		}
+		select {
+		case <-time.After(lookEvery):
+		case <-ctx.Done():
+			return fmt.Errorf("shared memory is still held by %s (end or continue what is named, or allow more time): %w", strings.Join(names, "; "), context.Cause(ctx))
+		}
+	}
+}
+
+func holdersHere(regions []string) (names []string, err error) {
+	for _, path := range regions {
+		s, err := grant.InspectRegion(path)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, Holders(s, func(g grant.GuestStatus) bool { return g.Self })...)
+	}
+	if !xen.Present() {
+		return names, nil
+	}
+	cards, err := card.OfThisGuest()
+	for _, c := range cards {
+		if slices.Contains(c.Holds, grant.Xen.String()) {
+			names = append(names, describe(c))
+		}
+	}
+	return names, err
+}
+
+// Holders names the processes that have a region open, in the guests that match.
+// The names are safe to print.
+func Holders(s grant.RegionStatus, match func(grant.GuestStatus) bool) (names []string) {
+	for _, g := range s.Guests {
+		for _, p := range s.Processes {
+			if p.Domain != g.Domain || !match(g) {
+				continue
+			}
+			if c, err := card.Decode(p.Card); err == nil {
+				names = append(names, fmt.Sprintf("in %q, %s", g.Name, describe(c)))
+			} else {
+				names = append(names, fmt.Sprintf("in %q, a process that shows no name (lsof finds it by the region's device)", g.Name))
+			}
+		}
+	}
+	return names
+}
+
+func describe(c card.Card) string {
+	if c.Obstacle != "" {
+		return fmt.Sprintf("%v, which says %q", c, c.Obstacle)
+	}
+	return fmt.Sprintf("%v, which is stopped, or waits for a peer that is", c)
+}
