@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,7 +23,15 @@ type RegionStatus struct {
 	Guests    []GuestStatus // by domain ID
 	// Processes have the region open and are not known to be dead.
 	Processes []ProcessStatus
+	// Drained is about the caller's own guest, which need not be among Guests.
+	Drained bool
+
+	marks []drainMark
 }
+
+// Drains reports whether [DrainRegion] is in force for a UUID, even if that guest
+// has never used the region.
+func (s RegionStatus) Drains(vm [16]byte) bool { return slices.Contains(s.marks, uuidMark(vm)) }
 
 // ProcessStatus describes one user of a region.
 type ProcessStatus struct {
@@ -58,6 +67,23 @@ func InspectRegion(path string) (RegionStatus, error) {
 	return g.inspect(path)
 }
 
+// ObserveRegion is [InspectRegion] without any write, so it is safe in a guest
+// that is being migrated. The pages of dead processes still count as held. For
+// memory that holds something else, the error wraps [ErrAbsent].
+func ObserveRegion(path string) (RegionStatus, error) {
+	g, err := thisGuest()
+	if err != nil {
+		return RegionStatus{}, err
+	}
+	f, _, err := g.findRegion(path, false)
+	if errors.Is(err, errForeign) {
+		return RegionStatus{}, explain(ErrAbsent, "%v", err)
+	} else if err != nil {
+		return RegionStatus{}, err
+	}
+	return g.inspectAndClose(f)
+}
+
 // ReclaimGuest frees the slot and the pages of a guest that [InspectRegion] has
 // listed, and returns the bytes that became free: those that no other guest
 // holds too. It ends the guest's drain. The caller vouches that the guest is
@@ -78,10 +104,14 @@ func (g *guest) inspect(path string) (RegionStatus, error) {
 	if err != nil {
 		return RegionStatus{}, err
 	}
+	return g.inspectAndClose(f)
+}
+
+func (g *guest) inspectAndClose(f *regionFile) (RegionStatus, error) {
 	l := layoutFor(int64(len(f.mem)))
 	status := RegionStatus{Path: f.path, Size: l.size, Space: Space{l.capacity(), l.capacity()}}
 	memory := Memory{Path: f.path, Mapping: f.mapping}
-	err = f.guard(func() error {
+	err := f.guard(func() error {
 		t, err := f.existing()
 		// Reading a blank file would fill its holes.
 		if t != nil || f.device {
@@ -167,6 +197,7 @@ func (t *tables) status(g *guest) (RegionStatus, error) {
 		}
 	}
 	marks := t.marks()
+	s.marks, s.Drained = marks, t.checkMarks(g, marks) != nil
 	for _, slot := range guests {
 		d := slot.domain
 		gs := GuestStatus{Domain: d, Self: slot.word.key() == g.key(), Processes: live[d], Held: held[d], word: slot.word}

@@ -10,7 +10,7 @@ import (
 
 // xenDrained is a node that is there while the guest is drained. A guest that is
 // restored or migrated gets a new directory in xenstore, which ends the drain.
-const xenDrained = "data/xensock-drained"
+const xenDrained = xen.DrainedKey
 
 // DrainXen asks this guest to stop using grants. From then on [OpenXen] and
 // [Standing] give [ErrDrained], until [ResumeXen] or until the guest has been

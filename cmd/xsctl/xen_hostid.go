@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -89,7 +88,7 @@ func defaultHostID() (string, error) {
 }
 
 func setHostID(cmd *cobra.Command, store *xen.Store, id string, wanted []string) error {
-	running, err := runningDomains(store)
+	running, err := store.Running()
 	if err != nil {
 		return err
 	}
@@ -98,52 +97,24 @@ func setHostID(cmd *cobra.Command, store *xen.Store, id string, wanted []string)
 		return err
 	}
 	for _, d := range chosen {
-		if err := store.SetHostID(d.id, id); err != nil {
+		if err := store.SetHostID(d.ID, id); err != nil {
 			return err
 		}
-		cmd.Printf("Domain %d (%s) has host ID %s.\n", d.id, d.name, id)
+		cmd.Printf("Domain %d (%s) has host ID %s.\n", d.ID, d.Name, id)
 	}
 	return nil
 }
 
-type xenDomain struct {
-	id   xen.Domain
-	name string
-}
-
-func runningDomains(store *xen.Store) ([]xenDomain, error) {
-	numbers, err := store.List(xen.Homes)
-	if err != nil {
-		return nil, err
-	}
-	var running []xenDomain
-	for _, number := range numbers {
-		id, err := xen.ParseDomain(number)
-		if err != nil {
-			continue
-		}
-		// A directory with no name is what is left of a domain that has gone.
-		switch name, err := store.Read(xen.Home(id) + "/name"); {
-		case err == nil:
-			running = append(running, xenDomain{id, name})
-		case !errors.Is(err, fs.ErrNotExist):
-			return nil, err
-		}
-	}
-	slices.SortFunc(running, func(a, b xenDomain) int { return int(a.id) - int(b.id) })
-	return running, nil
-}
-
 // chooseDomains takes a number for an ID before it takes it for a name, as xl does.
-func chooseDomains(running []xenDomain, wanted []string) ([]xenDomain, error) {
+func chooseDomains(running []xen.Guest, wanted []string) ([]xen.Guest, error) {
 	if len(wanted) == 0 {
 		return running, nil
 	}
-	var chosen []xenDomain
+	var chosen []xen.Guest
 	for _, word := range wanted {
-		i := slices.IndexFunc(running, func(d xenDomain) bool { return strconv.Itoa(int(d.id)) == word })
+		i := slices.IndexFunc(running, func(d xen.Guest) bool { return strconv.Itoa(int(d.ID)) == word })
 		if i < 0 {
-			i = slices.IndexFunc(running, func(d xenDomain) bool { return d.name == word })
+			i = slices.IndexFunc(running, func(d xen.Guest) bool { return d.Name == word })
 		}
 		if i < 0 {
 			return nil, fmt.Errorf("no domain %q is running, so nothing was set (xl list shows those that are)", word)

@@ -11,8 +11,8 @@ import (
 // The command's work in real domains is tested with package grant's guests.
 
 func TestChooseDomains(t *testing.T) {
-	running := []xenDomain{{0, "Domain-0"}, {3, "7"}, {7, "vm1"}, {9, "12"}}
-	for words, want := range map[string][]xenDomain{
+	running := []xen.Guest{{Name: "Domain-0"}, {ID: 3, Name: "7"}, {ID: 7, Name: "vm1"}, {ID: 9, Name: "12"}}
+	for words, want := range map[string][]xen.Guest{
 		"":      running,
 		"vm1 3": {running[2], running[1]},
 		"7":     {running[2]},
