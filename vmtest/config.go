@@ -63,6 +63,14 @@ type Config struct {
 	// NoNetwork gives the guests no network adapter, and so no address but
 	// loopback's. xsvm-rsh does not work then.
 	NoNetwork bool
+	// Portable makes guests that can be saved, restored and migrated, which no
+	// guest with a 9p mount can. They do not see the host's files. Each has in its
+	// memory a writable copy, made at boot, of: a shell, busybox's commands, the
+	// system's Open MPI, BinDir and the component, the files directly in Dir, and
+	// those that match the patterns of Carry, all with their libraries. So Dir is
+	// not shared, and modprobe does not work.
+	Portable bool
+	Carry    []string
 	// Accel chooses between KVM and emulation.
 	Accel Accel
 	// Dir is shared read-write with all guests, and commands start in it. The
@@ -125,6 +133,8 @@ func (c Config) checkShape() error {
 		return fmt.Errorf("unknown guest type %v: use PV or PVH", c.GuestType)
 	case c.Hypervisor != Xen && (c.GuestType != PV || len(c.XenArgs) > 0):
 		return errors.New("only Xen takes a guest type or a command line: choose it as the hypervisor")
+	case len(c.Carry) > 0 && !c.Portable:
+		return errors.New("only portable guests carry files, since others see all the host's: set Portable, or drop Carry")
 	case c.MemoryDevice > Pmem:
 		return fmt.Errorf("unknown memory device %v: use Ivshmem or Pmem", c.MemoryDevice)
 	case c.MemoryDevice == Pmem && c.Hypervisor == Xen:

@@ -22,6 +22,7 @@ type Recipe struct {
 	Accel                      Accel
 	Kernel, Initramfs, Cmdline string
 	// RootTag is for a read-only 9p share of /, and WorkTag for one of WorkDir.
+	// Portable guests must have neither: see Follow and Switch for what they need.
 	RootTag, WorkTag, WorkDir string
 }
 

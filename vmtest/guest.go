@@ -89,6 +89,9 @@ func (g *Guest) boot(ctx context.Context) error {
 	var session *yamux.Session
 	line, err := m.powerOn(limited)
 	if err == nil {
+		if g.cluster.cfg.Portable && g.role == wire.QEMUGuest {
+			line = relayed(line)
+		}
 		session, err = wire.Connect(line, g.setup())
 	}
 	spared := spare()

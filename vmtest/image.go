@@ -5,7 +5,6 @@ import (
 	"context"
 	"debug/elf"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -104,13 +103,13 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
-		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, cfg.MemoryDevice, slices.Concat(files, preloaded()))
+		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, cfg, files)
 		if err != nil {
 			return nil, err
 		}
 		role, files = wire.Dom0, append(files, cpioEntry{"agent/" + domUInitramfs, unix.S_IFREG | 0o644, inner})
 	}
-	archive, err := buildInitramfs(ctx, img.kernel, role, cfg.MemoryDevice, files)
+	archive, err := buildInitramfs(ctx, img.kernel, role, cfg, files)
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +129,10 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 
 func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 
-// buildInitramfs adds the modules and the init script of a role to files.
-func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, device MemoryDevice, files []cpioEntry) ([]byte, error) {
+// buildInitramfs adds the modules, the init script and the copies of a role to files.
+func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Config, files []cpioEntry) ([]byte, error) {
 	wanted, await := bootModules[role], ""
-	if device == Pmem {
+	if cfg.MemoryDevice == Pmem {
 		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
 	}
 	modules, err := k.Load(ctx, wanted...)
@@ -147,18 +146,14 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, device
 		files = append(files, cpioEntry{m.Name + ".ko", unix.S_IFREG | 0o644, m.Data})
 	}
 	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions(), await)
-	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
-}
-
-// preloaded is a layer for the top of a Xen guest's root. Each of that guest's
-// file operations takes milliseconds, because it goes through a program in dom0.
-func preloaded() []cpioEntry {
-	kinds := map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}
-	entries := []cpioEntry{{"preload", unix.S_IFDIR | 0o755, nil}}
-	for _, f := range preload.Collect(preload.Startup) {
-		entries = append(entries, cpioEntry{"preload" + f.Path, kinds[f.Mode.Type()] | uint32(f.Mode.Perm()), f.Data})
+	if cfg.Portable && role != wire.Dom0 {
+		script, files = fmt.Appendf(nil, portableScript, strings.Join(names, " "), await), append(files, carried(cfg)...)
+	} else if role == wire.DomU {
+		// This is a layer for the top of the guest's root. Each of its file operations
+		// takes milliseconds, because it goes through a program in dom0.
+		files = append(files, copies("preload", preload.Startup)...)
 	}
-	return entries
+	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
 }
 
 func readBusybox() ([]byte, error) {

@@ -20,7 +20,7 @@ func Run() error {
 	if filepath.Dir(os.Args[0]) != wire.RunDir || os.Getppid() != 1 {
 		return errors.New(`the agent is started by a guest as it boots: use "xsvm run"`)
 	}
-	port, err := openPort()
+	port, err := openLine()
 	if err != nil {
 		return err
 	}

@@ -34,6 +34,9 @@ func mountAll(role wire.Role, workDir string) error {
 			return err
 		}
 	}
+	if portable() {
+		return nil // its whole root is its own
+	}
 	if err := overlay("/etc", 0o755); err != nil {
 		return err
 	}

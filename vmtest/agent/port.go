@@ -3,17 +3,44 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
 // xenPorts are the consoles that a Xen guest may have besides the kernel's. The
 // last one that it has is the agent's.
 var xenPorts = []string{"/dev/hvc1", "/dev/hvc2"}
+
+func portable() bool {
+	_, err := os.Stat(wire.PortableMark)
+	return err == nil
+}
+
+// openLine returns the stream to the host. A portable guest's port may end whenever
+// the guest moves, and is then opened again.
+func openLine() (io.ReadWriteCloser, error) {
+	if !portable() {
+		return openPort()
+	}
+	relay := wire.NewRelay()
+	go func() {
+		for ; ; time.Sleep(50 * time.Millisecond) {
+			if port, err := openPort(); err == nil {
+				relay.Carry(port)
+			} else {
+				fmt.Fprintln(os.Stderr, "xsvm:", err)
+			}
+		}
+	}()
+	return relay, nil
+}
 
 // openPort opens the line to the host, which appears a moment after its driver
 // is loaded: the only virtio serial port, or else a Xen console.

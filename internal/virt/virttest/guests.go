@@ -3,6 +3,7 @@
 package virttest
 
 import (
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -28,25 +29,39 @@ var guestXML = template.Must(template.New("").Parse(`
   <features><acpi/></features><on_reboot>destroy</on_reboot>
   <devices>
     <controller type="usb" model="none"/><memballoon model="none"/>
+    {{- if not .Portable}}
     <filesystem accessmode="squash" multidevs="remap"><source dir="/"/><target dir="{{.RootTag}}"/><readonly/></filesystem>
     <filesystem accessmode="squash" multidevs="remap"><source dir="{{html .WorkDir}}"/><target dir="{{.WorkTag}}"/></filesystem>
-    <serial type="file"><source path="{{.Dir}}/{{.Name}}.console"/></serial>
-    <channel type="unix"><source mode="bind" path="{{.Dir}}/{{.Name}}.agent"/><target type="virtio" name="agent"/></channel>
+    {{- end}}
+    <serial type="file"><source path="{{.Dir}}/{{.Name}}.console" append="on"/></serial>
+    <channel type="unix"><source mode="{{if .Portable}}connect{{else}}bind{{end}}" path="{{.Dir}}/{{.Name}}.agent"/><target type="virtio" name="agent"/></channel>
   </devices>
   <q:commandline>
     <q:arg value="-netdev"/>
+    {{- if .Portable}}
+    <q:arg value="stream,id=net,server=off,addr.type=unix,addr.path={{.Dir}}/switch"/>
+    {{- else}}
     <q:arg value="dgram,id=net,local.type=unix,local.path={{.Dir}}/{{.Name}}.net,remote.type=unix,remote.path={{.Dir}}/{{.Peer}}.net"/>
+    {{- end}}
     <q:arg value="-device"/>
     <q:arg value="virtio-net-pci,netdev=net,addr=0x1e,romfile=,mac=52:54:00:77:00:0{{.Number}}"/>
   </q:commandline>
 </domain>`))
 
 // Boot defines and starts two of vmtest's guests, joined by a cable, with no region.
+//
+// With cfg.Portable they can be saved and restored, or migrated to another Daemon
+// with their XML as it is. Their network and their commands carry on.
 func (d *Daemon) Boot(cfg vmtest.Config) (*vmtest.Cluster, [2]libvirt.Domain) {
 	cfg.Guests = 2
 	c, recipe, err := vmtest.Plan(d.t.Context(), cfg, d.Dir)
 	testkit.Check(d.t, err)
 	d.t.Cleanup(c.Close)
+	if cfg.Portable {
+		cables := testkit.Must(net.Listen("unix", d.Dir+"/switch"))
+		d.t.Cleanup(func() { cables.Close() })
+		go vmtest.Switch(cables)
+	}
 	var domains [2]libvirt.Domain
 	var adoptions []func() error
 	for i, g := range c.Guests {
@@ -55,10 +70,18 @@ func (d *Daemon) Boot(cfg vmtest.Config) (*vmtest.Cluster, [2]libvirt.Domain) {
 			vmtest.Recipe
 			Name, UUID, Peer, Dir string
 			Number                int
-		}{recipe, g.Name, g.UUID, c.Guests[1-i].Name, d.Dir, i + 1}))
+			Portable              bool
+		}{recipe, g.Name, g.UUID, c.Guests[1-i].Name, d.Dir, i + 1, cfg.Portable}))
 		domains[i] = testkit.Must(d.DomainDefineXML(xml.String()))
+		var line io.ReadWriteCloser
+		agent := d.Dir + "/" + g.Name + ".agent"
+		if cfg.Portable {
+			line = vmtest.Follow(testkit.Must(net.Listen("unix", agent)))
+		}
 		testkit.Check(d.t, d.DomainCreate(domains[i]))
-		line := testkit.Must(net.Dial("unix", d.Dir+"/"+g.Name+".agent"))
+		if !cfg.Portable {
+			line = testkit.Must(net.Dial("unix", agent))
+		}
 		adoptions = append(adoptions, func() error {
 			err := g.Adopt(d.t.Context(), line)
 			if err != nil {

@@ -1,7 +1,7 @@
 // Package preload finds the host's files that almost every job reads as it
 // starts, so that a guest with slow file access can be given them in memory.
 //
-// It only saves time. Whatever it misses, a guest reads from the host.
+// Whatever it misses, a guest reads from the host, unless it is portable.
 package preload
 
 import (
@@ -22,6 +22,12 @@ var Startup = []string{
 	libraryDir + "/libmpi.so.*",
 	libraryDir + "/openmpi/lib/openmpi*/*.so",
 	libraryDir + "/pmix*/lib/pmix/*.so",
+}
+
+// Standalone is what they also need in a guest that cannot read the host's files.
+var Standalone = []string{
+	"/lib64/ld-linux-x86-64.so.2", "/etc/passwd", "/etc/group", "/etc/openmpi/*", "/usr/share/openmpi/help-*",
+	libraryDir + "/pmix*/share/pmix/help-*",
 }
 
 // File is a regular file, a directory or a symbolic link.

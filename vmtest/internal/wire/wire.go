@@ -32,6 +32,8 @@ const (
 	ToolDir = RunDir + "/bin"
 	// RshPath is the program that stands in for ssh.
 	RshPath = ToolDir + "/xsvm-rsh"
+	// PortableMark exists in a guest that has no 9p, and speaks through a Relay.
+	PortableMark = RunDir + "/portable"
 )
 
 // Paths in dom0, which the agent prepares and the host names to xl.

@@ -1,0 +1,82 @@
+//go:build mpi && guests
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/internal/mpijob"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/vmtest"
+)
+
+// portableConfig is for guests that can move, and that carry testdata/stream and traffic.
+func portableConfig(t *testing.T) vmtest.Config {
+	cfg := vmtest.Config{
+		Portable: true, Carry: []string{traffic}, Dir: t.TempDir(), BinDir: filepath.Join(root, "build", "bin"),
+		Env: []string{"OMPI_MCA_mpi_yield_when_idle=1"},
+	}
+	Check(t, mpijob.BuildGo("internal/e2e/testdata/stream", filepath.Join(cfg.Dir, "stream")))
+	return cfg
+}
+
+// A checkedStream is both ends of testdata/stream.
+type checkedStream struct {
+	ends [2]*job // the listener and the dialer
+	stop func()
+}
+
+// startStream runs a stream between two guests of portableConfig.
+func startStream(t *testing.T, listener, dialer *vmtest.Guest, port int) checkedStream {
+	input, endInput := io.Pipe()
+	s := checkedStream{stop: func() { endInput.Close() }}
+	t.Cleanup(s.stop)
+	for i, args := range [][]string{{"./stream", "listen", fmt.Sprint(":", port)}, {"./stream", "dial", fmt.Sprint(listener.Name, ":", port)}} {
+		g := []*vmtest.Guest{listener, dialer}[i]
+		s.ends[i] = launcher(func(ctx context.Context, output io.Writer, _ []string) error {
+			return g.Run(ctx, vmtest.Cmd{Args: args, Stdin: input, Stdout: output, Stderr: output})
+		}).start(t)
+	}
+	return s
+}
+
+var pathLine = regexp.MustCompile(`(?m)^path (.*)\n`)
+
+// hasTaken waits until both ends have been on that many paths, which must be these:
+// "tcp", or "shm" and a back end.
+func (s checkedStream) hasTaken(paths ...string) {
+	for _, j := range s.ends {
+		j.t.Helper()
+		var got []string
+		for start := time.Now(); len(got) < len(paths) && time.Since(start) < 3*time.Minute; {
+			select {
+			case <-j.done:
+				start = time.Time{}
+			case <-time.After(50 * time.Millisecond):
+			}
+			got = nil
+			for _, match := range pathLine.FindAllStringSubmatch(j.output(), -1) {
+				got = append(got, match[1])
+			}
+		}
+		if !slices.Equal(got, paths) {
+			j.fatalf("the stream's paths were %q, want %q", got, paths)
+		}
+	}
+}
+
+// passes ends the stream, which must have lost nothing.
+func (s checkedStream) passes() {
+	s.stop()
+	for _, j := range s.ends {
+		j.t.Helper()
+		j.succeeds("passed: ")
+	}
+}
