@@ -31,9 +31,13 @@ func (f *hostFlags) addStore(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
 }
 
-func (f *hostFlags) addConnection(cmd *cobra.Command) {
+func (f *hostFlags) addSources(cmd *cobra.Command) {
 	f.addStore(cmd)
 	cmd.Flags().StringVarP(&f.uri, "connect", "c", cmp.Or(os.Getenv("LIBVIRT_DEFAULT_URI"), "qemu:///system"), "libvirt's `URI`")
+}
+
+func (f *hostFlags) addConnection(cmd *cobra.Command) {
+	f.addSources(cmd)
 	cmd.Flags().BoolVar(&f.DryRun, "dry-run", false, "say what would change, and change nothing")
 }
 
@@ -107,7 +111,7 @@ func (f *hostFlags) noteReboot(report *virt.Report) {
 	}
 	if f.Store != virt.SystemStore {
 		report.Notes = append(report.Notes, fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store))
-	} else if _, err := os.Stat("/etc/systemd/system/multi-user.target.wants/xensock-regions.service"); err != nil {
+	} else if !virt.RestoredAtBoot() {
 		report.Notes = append(report.Notes, "To have the region back after the host reboots, run systemctl enable xensock-regions.")
 	}
 }

@@ -101,6 +101,7 @@ func TestLibvirt(t *testing.T) {
 		{"attach and detach", testAttach}, {"groups", testGroups}, {"q35", testQ35}, {"pmem", testPmem},
 		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
+		{"doctor and status", testDoctorOnTheHost},
 		{"QEMU without the device", testMissingDevice},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -328,4 +329,5 @@ func testMissingDevice(t *testing.T, h host) {
 	h.define(1, "pc", roomForPmem, "")
 	h.untouched("attach vm1", 1, "qemu-system-x86_64, has no ivshmem-plain device")
 	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
+	h.untouched("doctor --ompi-info=", 1, "qemu-system-x86_64 has no ivshmem-plain device", "has no virtio-pmem device")
 }

@@ -14,6 +14,7 @@ func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
 func run(args []string, stdout, stderr io.Writer) int {
 	root := group("xsctl", "Manage the memory that xensock shares between guests",
 		attach(), detach(), watch(), drainCommand(), resume(),
+		statusCommand(), doctorCommand(),
 		group("xen", "Set up Xen guests", xenHostID()),
 		group("region", "Create, inspect and clean up a shared region",
 			regionCreate(), regionStatus(), regionReclaim(), regionRestore()))

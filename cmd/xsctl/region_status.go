@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -34,7 +33,7 @@ dead processes. Those of another guest count as alive until that guest notices.`
 				return err
 			}
 			if asJSON {
-				return writeJSON(cmd.OutOrStdout(), status)
+				return printJSON(cmd.OutOrStdout(), regionToJSON(status))
 			}
 			if err := writeStatus(cmd.OutOrStdout(), status); err != nil || len(args) > 0 {
 				return err
@@ -76,17 +75,16 @@ type guestJSON struct {
 	Self      bool           `json:"self"`
 	Processes int            `json:"processes"`
 	Held      int64          `json:"held_bytes"`
+	Drained   bool           `json:"drained"`
 }
 
-func writeJSON(w io.Writer, s grant.RegionStatus) error {
+func regionToJSON(s grant.RegionStatus) regionJSON {
 	memory := memoryJSON{s.Memory.Mapping, s.Memory.Speed, s.Memory.Ordinary, s.Memory.Check() != nil}
 	out := regionJSON{s.Path, s.Formatted, uuidText(s.ID), s.Size, s.Space.Total, s.Space.Free, []guestJSON{}, s.Device, memory}
 	for _, g := range s.Guests {
-		out.Guests = append(out.Guests, guestJSON{g.Domain, g.Name, uuidText(g.UUID), uuidText(g.BootID), g.Self, g.Processes, g.Held})
+		out.Guests = append(out.Guests, guestJSON{g.Domain, g.Name, uuidText(g.UUID), uuidText(g.BootID), g.Self, g.Processes, g.Held, g.Drained})
 	}
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	return enc.Encode(out)
+	return out
 }
 
 func writeStatus(w io.Writer, s grant.RegionStatus) error {
@@ -115,6 +113,9 @@ func writeGuests(w io.Writer, guests []grant.GuestStatus) error {
 		name := nameText(g)
 		if g.Self {
 			name += " (this machine)"
+		}
+		if g.Drained {
+			name += " (drained)"
 		}
 		fmt.Fprintf(table, "%d\t%s\t%s\t%d\t%s\n", g.Domain, name, cmp.Or(uuidText(g.UUID), "-"), g.Processes, bytesize.Format(g.Held))
 	}

@@ -1,0 +1,52 @@
+//go:build guests
+
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/doctor"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/virt"
+)
+
+func testDoctorOnTheHost(t *testing.T, h host) {
+	here := "--connect " + h.URI + " --state-dir " + string(h.Store)
+	examine(t, here).Healthy().Finds("libvirt", doctor.OK).Finds("QEMU", doctor.OK, "ivshmem-plain and virtio-pmem").Finds("devices", doctor.Warning, "xsctl attach")
+
+	// libvirt's names are not those that the guests give themselves.
+	const twoCPUs = `<vcpu current="1">2</vcpu>`
+	alpha := h.start(Must(h.DomainDefineXML(strings.Replace(domainXML(1, "pc", twoCPUs, ""), ">vm1<", ">alpha<", 1))))
+	r := h.Report("attach alpha --size 1M").Region
+	h.populate(r)
+	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, with "+r.Path)
+	h.untouched("status", 0, "alpha", "paused", "vm2", "872 KiB of 904 KiB")
+	h.untouched("status --prometheus", 0, `xensock_guest_held_bytes{domain="1",guest="alpha",region="`+r.Path+`"} 32768`)
+	var s surveyJSON
+	Check(t, json.Unmarshal([]byte(h.Run("status --json", 0)), &s))
+	if len(s.Domains) != 1 || s.Domains[0].State != virt.StatePaused || s.Regions[0].Guests[0].Name != "alpha" {
+		t.Errorf("%+v", s)
+	}
+
+	// vm3 has never used the region.
+	vm3 := h.start(h.define(3, "pc", "", ""))
+	h.Run("attach vm3 --next-boot", 0)
+	h.define(4, "pc", twoCPUs, `<shmem name="`+filepath.Base(r.Path)+`" role="master"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
+	h.define(5, "pc", twoCPUs, `<shmem name="xensock-v1-0000000000000000-far"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
+	Check(t, grant.DrainRegion(r.Path, vm3.UUID), h.DomainDestroy(alpha), os.Chmod(r.Path, 0o640))
+	examine(t, here).Finds("drain", doctor.Broken, "xsctl resume vm3").Finds("CPUs", doctor.Broken, "vm3").
+		Finds("device", doctor.Warning, "vm3", "shut it down").Finds("device", doctor.Broken, "vm4", "role='peer'").
+		Finds("device", doctor.Broken, "vm5", "not on this host").Finds("permissions", doctor.Warning, "0640", "region restore").
+		Finds("dead guests", doctor.Warning, "alpha", "32 KiB", "--domain 1")
+
+	Check(t, os.Truncate(r.Path, 0), os.Truncate(r.Path, 2<<20))
+	examine(t, here).Finds("region", doctor.Broken, "should have 1 MiB")
+	Check(t, os.Remove(r.Path))
+	examine(t, here).Finds("region", doctor.Broken, "does not exist", "xsctl region restore")
+	h.Run("status", 1, "alpha", "does not exist")
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/survey"
+	"github.com/xensock/xensock/internal/virt"
+)
+
+// Processes bring their cards up to date once a second.
+const leastInterval = time.Second
+
+func statusCommand() *cobra.Command {
+	var (
+		f                 hostFlags
+		follow, asMetrics bool
+		interval          time.Duration
+		listen            string
+	)
+	cmd := &cobra.Command{
+		Use:   "status [REGION...]",
+		Short: "Show domains, who holds which pages, links and their traffic",
+		Long: `Show the free space, the guests and their processes, and each link's path and
+traffic. Run it on the host or in a guest. It changes nothing.
+
+Without REGION, it looks at this guest's devices and at the regions that xsctl
+attach has made on this host. Run it as root to see every user's processes.`,
+		Example: "  xsctl status --watch\n  xsctl status /dev/shm/xensock\n  xsctl status --listen 127.0.0.1:9753",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			src, err := f.sources(cmd, args)
+			switch changed := cmd.Flags().Changed; {
+			case err != nil:
+				return err
+			case changed("interval") && !follow:
+				return usageError(cmd, errors.New("--interval goes with --watch"))
+			case interval < leastInterval:
+				return fmt.Errorf("--interval must be %v or more, since processes report no more often", leastInterval)
+			}
+			ctx, stop := interruptible(cmd)
+			defer stop()
+			w := cmd.OutOrStdout()
+			if cmd.Flags().Changed("listen") {
+				return serveMetrics(ctx, w, listen, src)
+			} else if follow {
+				return watchStatus(ctx, w, src, interval, f.asJSON)
+			}
+			s := src.Take(ctx)
+			switch {
+			case asMetrics:
+				err = writeMetrics(w, s)
+			case f.asJSON:
+				err = printJSON(w, surveyToJSON(s))
+			default:
+				err = writeSurvey(w, s, survey.Survey{})
+			}
+			if problems := s.Problems(); err == nil && len(problems) > 0 {
+				return errors.New(strings.Join(problems, "\nxsctl: "))
+			}
+			return err
+		},
+	}
+	f.addSources(cmd)
+	cmd.Flags().BoolVarP(&follow, "watch", "w", false, "look again and again, and show each link's rate")
+	cmd.Flags().DurationVar(&interval, "interval", 2*time.Second, "the time between two looks of --watch")
+	cmd.Flags().BoolVar(&asMetrics, "prometheus", false, "print Prometheus metrics")
+	cmd.Flags().StringVar(&listen, "listen", "", "serve those metrics at http://`ADDRESS`/metrics, to anyone who can reach it")
+	cmd.MarkFlagsMutuallyExclusive("json", "prometheus", "listen")
+	cmd.MarkFlagsMutuallyExclusive("watch", "prometheus", "listen")
+	return cmd
+}
+
+func (f *hostFlags) sources(cmd *cobra.Command, regions []string) (src survey.Sources, err error) {
+	src = survey.Sources{Paths: regions, Store: f.Store, Libvirt: f.address, Insist: cmd.Flags().Changed("connect")}
+	if src.Insist {
+		_, err = virt.ParseURI(f.uri)
+	}
+	return src, err
+}
+
+// watchStatus goes on through problems, since a region or libvirt may come back.
+func watchStatus(ctx context.Context, w io.Writer, src survey.Sources, interval time.Duration, asJSON bool) error {
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	var before survey.Survey
+	for {
+		s := src.Take(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		var err error
+		if asJSON {
+			err = json.NewEncoder(w).Encode(surveyToJSON(s))
+		} else {
+			err = writeFrame(w, s, before)
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+			before = s
+		}
+	}
+}
+
+// writeFrame writes at once, so that a terminal does not flicker.
+func writeFrame(w io.Writer, s, before survey.Survey) error {
+	var frame bytes.Buffer
+	if isTerminal(w) {
+		frame.WriteString("\x1b[H\x1b[2J")
+	} else if !before.Time.IsZero() {
+		frame.WriteString("\n")
+	}
+	fmt.Fprintf(&frame, "%s\n\n", s.Time.Format(time.DateTime))
+	for _, problem := range s.Problems() {
+		fmt.Fprintf(&frame, "Problem: %s\n\n", problem)
+	}
+	err := writeSurvey(&frame, s, before)
+	if err == nil {
+		_, err = frame.WriteTo(w)
+	}
+	return err
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
+}
