@@ -45,13 +45,25 @@ func (f *hostFlags) addChange(cmd *cobra.Command) {
 	f.addConnection(cmd)
 	cmd.Flags().StringVar(&f.Group, "group", virt.DefaultGroup, "the `NAME` of the domains that share a region")
 	cmd.Flags().BoolVar(&f.NextBoot, "next-boot", false, "change only the definitions, and not the running guests")
-	cmd.Flags().DurationVar(&f.Timeout, "timeout", 30*time.Second, "how long a guest may take to let go of a device")
+	f.addTimeout(cmd, "how long a guest may take to let go of a device")
+	f.completeDomains(cmd)
+}
+
+// addTimeout also checks the group, for the commands that take one.
+func (f *hostFlags) addTimeout(cmd *cobra.Command, usage string) {
+	cmd.Flags().DurationVar(&f.Timeout, "timeout", 30*time.Second, usage)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f.Timeout <= 0 {
 			return errors.New("--timeout must be above zero, such as 30s")
 		}
+		if !cmd.Flags().Changed("group") {
+			return nil
+		}
 		return virt.CheckGroup(f.Group)
 	}
+}
+
+func (f *hostFlags) completeDomains(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		var names []string
 		if h, err := f.connect(); err == nil {
@@ -78,8 +90,7 @@ func (f *hostFlags) connect() (*virt.Host, error) {
 	return a.Connect()
 }
 
-// change connects, acts and reports.
-func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.Host) (*virt.Report, error)) error {
+func (f *hostFlags) connected(cmd *cobra.Command, act func(context.Context, *virt.Host) error) error {
 	h, err := f.connect()
 	if err != nil {
 		return err
@@ -87,15 +98,22 @@ func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.H
 	defer h.Close()
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	report, err := act(ctx, h)
-	if err != nil {
-		return err
-	}
-	f.noteReboot(report)
-	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), report)
-	}
-	return writeReport(cmd.OutOrStdout(), report)
+	return act(ctx, h)
+}
+
+// change connects, acts and reports.
+func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.Host) (*virt.Report, error)) error {
+	return f.connected(cmd, func(ctx context.Context, h *virt.Host) error {
+		report, err := act(ctx, h)
+		if err != nil {
+			return err
+		}
+		f.noteReboot(report)
+		if f.asJSON {
+			return printJSON(cmd.OutOrStdout(), report)
+		}
+		return writeReport(cmd.OutOrStdout(), report)
+	})
 }
 
 // interruptible lets a first signal end the context, and a second the process.
@@ -106,14 +124,21 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 }
 
 func (f *hostFlags) noteReboot(report *virt.Report) {
-	if report.Region == nil || report.Region.Change != virt.Created {
-		return
+	if note := f.rebootNote(report.Region); note != "" {
+		report.Notes = append(report.Notes, note)
+	}
+}
+
+func (f *hostFlags) rebootNote(r *virt.RegionReport) string {
+	if r == nil || r.Change != virt.Created {
+		return ""
 	}
 	if f.Store != virt.SystemStore {
-		report.Notes = append(report.Notes, fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store))
+		return fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)
 	} else if !virt.RestoredAtBoot() {
-		report.Notes = append(report.Notes, "To have the region back after the host reboots, run systemctl enable xensock-regions.")
+		return "To have the region back after the host reboots, run systemctl enable xensock-regions."
 	}
+	return ""
 }
 
 func printJSON(w io.Writer, value any) error {
@@ -127,9 +152,11 @@ func writeRegion(w io.Writer, r virt.RegionReport) {
 	fmt.Fprintf(w, "Region %s: %s (%s, %s, owner %v, mode %v)\n", r.Path, r.Change, bytesize.Format(r.Size), r.Device, r.Owner, r.Mode)
 }
 
+const dryRunHeading = "Dry run: nothing below has been done."
+
 func writeReport(w io.Writer, r *virt.Report) error {
 	if r.DryRun {
-		fmt.Fprintln(w, "Dry run: nothing below has been done.")
+		fmt.Fprintln(w, dryRunHeading)
 	}
 	if r.Region != nil {
 		writeRegion(w, *r.Region)

@@ -62,18 +62,20 @@ func (h host) mentions(want int, text string, domains ...libvirt.Domain) {
 	}
 }
 
+func (h host) state() string {
+	domains, _, err := h.ConnectListAllDomains(1, 0)
+	check(h.t, err)
+	slices.SortFunc(domains, func(a, b libvirt.Domain) int { return strings.Compare(a.Name, b.Name) })
+	// libvirt keeps the element that held a drain's note.
+	return fmt.Sprint(strings.ReplaceAll(h.xml(domains...), "  <metadata/>\n", ""), Must(h.Store.Regions()), Must(filepath.Glob(h.Path("xensock-v1-*"))))
+}
+
 // untouched runs a command that must change neither domains nor regions.
 func (h host) untouched(args string, status int, phrases ...string) string {
 	h.t.Helper()
-	state := func() string {
-		domains, _, err := h.ConnectListAllDomains(1, 0)
-		check(h.t, err)
-		slices.SortFunc(domains, func(a, b libvirt.Domain) int { return strings.Compare(a.Name, b.Name) })
-		return fmt.Sprint(h.xml(domains...), Must(h.Store.Regions()), Must(filepath.Glob("/dev/shm/xensock-v1-*")))
-	}
-	before := state()
+	before := h.state()
 	out := h.Run(args, status, phrases...)
-	if after := state(); after != before {
+	if after := h.state(); after != before {
 		h.t.Fatalf("xsctl %s changed\n%s\nto\n%s", args, before, after)
 	}
 	return out
@@ -87,7 +89,7 @@ func (h host) populate(r *virt.RegionReport) {
 		at = 2 << 20
 		binary.LittleEndian.PutUint64(data[8:], pages|(1<<32-1-pages)<<32)
 	}
-	file := Must(os.OpenFile(r.Path, os.O_WRONLY, 0))
+	file := Must(os.OpenFile(h.Path(r.Path), os.O_WRONLY, 0))
 	check(h.t, Second(file.WriteAt(data, at)))
 	check(h.t, file.Close())
 }

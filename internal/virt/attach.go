@@ -20,7 +20,7 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*
 	if err != nil {
 		return nil, err
 	}
-	owner, err := h.qemuUser(domains[0])
+	owner, err := h.qemuUser(domains[0].definitions()[0])
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +69,9 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*
 
 func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report) (DomainReport, error) {
 	outcome, name := d.unchanged(), d.ref.Name
+	if len(d.drainedOf()) > 0 {
+		return outcome, fmt.Errorf("%s is drained (run xsctl resume %[1]s first)", name)
+	}
 	for _, def := range d.definitions() {
 		for _, dev := range devicesOf(def, r.Group) {
 			if dev.path != r.Path {
@@ -77,7 +80,7 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report
 		}
 	}
 	// Whoever names the owner may be counting on a supplementary group.
-	if user, err := h.qemuUser(d); err != nil {
+	if user, err := h.qemuUser(d.definitions()[0]); err != nil {
 		return outcome, err
 	} else if w.Owner == nil && !r.opensTo(user) {
 		return outcome, fmt.Errorf("the QEMU of %s runs as %v, and could not open a region of %v with mode %v (give --owner and --mode that suit all the group's domains)", name, user, r.Owner, r.Mode)

@@ -50,6 +50,12 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 				func() error { return h.unplug(ctx, d, dev, o.Timeout) },
 				func() error { return h.add(d, dev.shmem, inGuest) }})
 		}
+		if needs := d.drainedOf(); !o.NextBoot && slices.ContainsFunc(needs, inGroup(o.Group)) && len(devicesOf(d.live, o.Group)) == 0 {
+			outcome.Live = Detached
+			configs = append(configs, step{"keep xsctl resume from giving the device back to " + d.ref.Name,
+				func() error { return h.setNote(d, slices.DeleteFunc(d.drainedOf(), inGroup(o.Group))) },
+				func() error { return h.setNote(d, needs) }})
+		}
 		for _, dev := range devicesOf(d.image, o.Group) {
 			outcome.Live = NextBoot
 			refusals = errors.Join(refusals, d.keeps(dev, report))

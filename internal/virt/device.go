@@ -15,7 +15,7 @@ import (
 type device struct {
 	kind  grant.Device
 	path  string
-	size  int64                   // of pmem
+	size  int64
 	shmem *libvirtxml.DomainShmem // of ivshmem
 }
 
@@ -54,14 +54,22 @@ func (r Region) QEMUArgs() []string {
 
 // devicesOf returns a group's devices, whichever host named them. def may be nil.
 func devicesOf(def *libvirtxml.Domain, group string) []device {
+	return slices.DeleteFunc(allDevicesOf(def), func(d device) bool { return groupOf(d.path) != group })
+}
+
+func allDevicesOf(def *libvirtxml.Domain) []device {
 	if def == nil {
 		return nil
 	}
 	found := pmemsOf(def)
 	for _, s := range def.Devices.Shmems {
-		found = append(found, device{kind: grant.Ivshmem, path: filepath.Join(shmDir, s.Name), shmem: &s})
+		dev := device{kind: grant.Ivshmem, path: filepath.Join(shmDir, s.Name), shmem: &s}
+		if s.Size != nil {
+			dev.size = int64(s.Size.Value) << 20 // libvirt prints it in MiB
+		}
+		found = append(found, dev)
 	}
-	return slices.DeleteFunc(found, func(d device) bool { return groupOf(d.path) != group })
+	return slices.DeleteFunc(found, func(d device) bool { return groupOf(d.path) == "" })
 }
 
 func has(def *libvirtxml.Domain, path string) bool {

@@ -1,5 +1,6 @@
-// Package virt gives libvirt's QEMU domains a region, takes it away again, and
-// frees the pages of domains that have stopped. Only xsctl imports it.
+// Package virt gives libvirt's QEMU domains a region, takes it away again, moves
+// them between hosts, and frees the pages of those that have stopped. Only xsctl
+// imports it.
 //
 // It trusts libvirt and its own state directory. It does not trust what guests
 // write into a region, nor other users' files in /dev/shm.
@@ -112,6 +113,8 @@ func (d *domain) definitions() []*libvirtxml.Domain {
 	return slices.DeleteFunc([]*libvirtxml.Domain{d.live, d.saved}, func(def *libvirtxml.Domain) bool { return def == nil })
 }
 
+var errNoDomain = errors.New("libvirt has no domain")
+
 // lookUp takes names or UUIDs, and drops repeats.
 func (h *Host) lookUp(names []string) ([]*domain, error) {
 	var domains []*domain
@@ -121,7 +124,7 @@ func (h *Host) lookUp(names []string) ([]*domain, error) {
 			ref, err = h.rpc.DomainLookupByUUID(uuid)
 		}
 		if libvirt.IsNotFound(err) {
-			return nil, fmt.Errorf("libvirt has no domain %q (virsh list --all shows the names)", name)
+			return nil, fmt.Errorf("%w %q (virsh list --all shows the names)", errNoDomain, name)
 		} else if err != nil {
 			return nil, fmt.Errorf("looking for %s: %w", name, err)
 		}

@@ -113,7 +113,7 @@ func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
 		}
 		info := d.info(paths)
 		if len(info.Regions()) > 0 {
-			if info.User, err = h.qemuUser(d); err != nil {
+			if info.User, err = h.qemuUser(d.definitions()[0]); err != nil {
 				return nil, fmt.Errorf("reading %s: %w", ref.Name, err)
 			}
 		}

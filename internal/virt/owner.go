@@ -35,7 +35,7 @@ func ParseOwner(text string) (Owner, error) {
 func self() Owner { return Owner{os.Geteuid(), os.Getegid()} }
 
 // qemuUser returns whom a domain's QEMU runs as.
-func (h *Host) qemuUser(d *domain) (Owner, error) {
+func (h *Host) qemuUser(def *libvirtxml.Domain) (Owner, error) {
 	if !h.system {
 		return self(), nil
 	}
@@ -47,7 +47,7 @@ func (h *Host) qemuUser(d *domain) (Owner, error) {
 	if err := caps.Unmarshal(text); err != nil {
 		return Owner{}, err
 	}
-	return ParseOwner(cmp.Or(dacLabel(caps.Host, d.definitions()[0]), "0:0"))
+	return ParseOwner(cmp.Or(dacLabel(caps.Host, def), "0:0"))
 }
 
 func dacLabel(host libvirtxml.CapsHost, def *libvirtxml.Domain) string {

@@ -12,6 +12,8 @@ const (
 	Removed   Change = "removed"
 	Attached  Change = "attached"
 	Detached  Change = "detached"
+	Drained   Change = "drained" // the device stays, and the guest does not use it
+	Resumed   Change = "resumed"
 	NextBoot  Change = "next-boot" // the running guest stays as it is until it is shut down
 	Absent    Change = "none"      // the domain is not running, or has no saved definition
 )
@@ -62,4 +64,31 @@ func (d *domain) unchanged() DomainReport {
 		r.Config = Absent
 	}
 	return r
+}
+
+// A Move is the outcome of draining, resuming or migrating a domain.
+type Move struct {
+	DryRun      bool           `json:"dry_run"`
+	Name        string         `json:"name"`
+	UUID        string         `json:"uuid"`
+	Destination string         `json:"destination,omitempty"`
+	Devices     []DeviceReport `json:"devices"` // after a migration, on the destination
+	Notes       []string       `json:"notes"`
+}
+
+// A DeviceReport says what became of one group's device in a guest and in its definition.
+type DeviceReport struct {
+	Region RegionReport `json:"region"`
+	Live   Change       `json:"live"`
+	Config Change       `json:"config"`
+}
+
+func newMove(name, uuid string, o Options) *Move {
+	return &Move{DryRun: o.DryRun, Name: name, UUID: uuid, Devices: []DeviceReport{}, Notes: []string{}}
+}
+
+func (d *domain) newMove(o Options) *Move { return newMove(d.ref.Name, d.uuid(), o) }
+
+func (m *Move) note(format string, args ...any) {
+	m.Notes = append(m.Notes, fmt.Sprintf(format, args...))
 }

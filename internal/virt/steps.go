@@ -13,6 +13,8 @@ import (
 	"github.com/xensock/xensock/grant"
 )
 
+const pollEvery = 200 * time.Millisecond
+
 // A step is one change, and the way back.
 type step struct {
 	what     string // as in "cannot ..."
@@ -103,7 +105,7 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 			return err
 		}
 		select {
-		case <-time.After(200 * time.Millisecond):
+		case <-time.After(pollEvery):
 		case <-ctx.Done():
 			return fmt.Errorf("%w, though it still may (it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot)", context.Cause(ctx))
 		}

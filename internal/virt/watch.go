@@ -22,7 +22,7 @@ const (
 // An Event is one thing that a Watcher has to say.
 type Event struct {
 	Time    time.Time `json:"time"`
-	Kind    string    `json:"event"` // connected, disconnected, reclaimed, kept or error
+	Kind    string    `json:"event"` // connected, disconnected, reclaimed, unmarked, kept or error
 	Message string    `json:"message"`
 	Domain  string    `json:"domain,omitempty"`
 	UUID    string    `json:"uuid,omitempty"`
@@ -64,7 +64,7 @@ func (w *Watcher) Run(ctx context.Context) {
 }
 
 func (w *Watcher) say(e Event) {
-	if !w.said[e.Message] && !w.saying[e.Message] || e.Kind == "reclaimed" && !w.DryRun {
+	if !w.said[e.Message] && !w.saying[e.Message] || (e.Kind == "reclaimed" || e.Kind == "unmarked") && !w.DryRun {
 		e.Time = time.Now()
 		w.Say(e)
 	}
@@ -139,11 +139,40 @@ func (w *Watcher) look(h *Host) error {
 		// ended the boot that was seen, and a later boot has another slot word.
 		status, err := grant.InspectRegion(r.Path)
 		w.complain(err)
+		if err := w.unmark(h, r, status); err != nil {
+			return err
+		}
 		for _, g := range status.Guests {
 			if err := w.judge(h, r, g); err != nil {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// unmark ends the drain of each domain that has stopped or left. Its mark would
+// otherwise drain its next boot, and meanwhile every guest that gave no UUID.
+func (w *Watcher) unmark(h *Host, r Region, status grant.RegionStatus) error {
+	for vm, name := range w.names {
+		if !status.Drains(vm) {
+			continue
+		}
+		if off, _, err := w.fate(h, libvirt.Domain{Name: name, UUID: vm}); err != nil {
+			return err
+		} else if !off {
+			continue
+		}
+		did := "would end"
+		if !w.DryRun {
+			if err := grant.ResumeRegion(r.Path, vm); err != nil {
+				w.complain(err)
+				continue
+			}
+			did = "ended"
+		}
+		w.say(Event{Kind: "unmarked", Domain: name, UUID: machine.FormatUUID(vm), Group: r.Group,
+			Message: fmt.Sprintf("%s has stopped or left: %s its drain in group %s.", name, did, r.Group)})
 	}
 	return nil
 }
@@ -172,14 +201,16 @@ func (w *Watcher) judge(h *Host, r Region, g grant.GuestStatus) error {
 		return err
 	}
 	// A guest cannot be saved or migrated with ivshmem, but can with virtio-pmem.
-	if r.Device == grant.Pmem && !ended {
+	if r.Device == grant.Pmem && !ended && !isVacant(g) {
 		e.Message = fmt.Sprintf("%s is not running, but may have been saved or migrated, and come back to its pages. %s", name, byHand)
 		w.say(e)
 		return nil
 	}
 	e.Kind, e.Message = "reclaimed", fmt.Sprintf("%s has stopped: would reclaim its %s in group %s.", name, bytesize.Format(g.Held), r.Group)
 	if !w.DryRun {
-		if e.Freed, err = grant.ReclaimGuest(r.Path, g); err != nil {
+		if e.Freed, err = reclaim(r.Path, g); errors.Is(err, errReclaimed) {
+			return nil
+		} else if err != nil {
 			w.complain(err)
 			return nil
 		}

@@ -11,13 +11,13 @@ import (
 	"github.com/xensock/xensock/internal/bytesize"
 )
 
-// Options are common to attaching and detaching.
+// Options are common to the commands that change domains.
 type Options struct {
 	Store    Store
 	Group    string
 	DryRun   bool
 	NextBoot bool          // leave running guests alone
-	Timeout  time.Duration // for a guest to let go of a device
+	Timeout  time.Duration // for a guest to let go of a region or a device
 }
 
 // A Wish describes a region. What is zero is taken from the group's region if

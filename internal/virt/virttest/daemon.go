@@ -3,6 +3,9 @@
 package virttest
 
 import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/digitalocean/go-libvirt"
 
+	"github.com/xensock/xensock/internal/machine"
 	"github.com/xensock/xensock/internal/testkit"
 )
 
@@ -22,10 +26,17 @@ type Daemon struct {
 
 	t       *testing.T
 	process *exec.Cmd
+	shm     string // the directory that it sees as /dev/shm, if not the machine's
 }
 
 // Start runs a daemon until the test ends, and then destroys its domains.
-func Start(t *testing.T) *Daemon {
+func Start(t *testing.T) *Daemon { return start(t, false) }
+
+// StartHost is Start for a daemon that stands for a host of its own: it, its
+// QEMUs and its xsctl have a /dev/shm that no other sees.
+func StartHost(t *testing.T) *Daemon { return start(t, true) }
+
+func start(t *testing.T, apart bool) *Daemon {
 	// The paths of sockets must be short, and t.TempDir's is not.
 	dir := testkit.Must(os.MkdirTemp("", "xsvirt"))
 	d := &Daemon{Dir: dir, URI: "qemu+unix:///session?socket=" + dir + "/libvirt/libvirt-sock", t: t}
@@ -37,6 +48,14 @@ func Start(t *testing.T) *Daemon {
 	testkit.Check(t, os.MkdirAll(dir+"/config/libvirt", 0o700),
 		os.WriteFile(dir+"/config/libvirt/qemu.conf", []byte("security_driver=\"none\"\nstdio_handler=\"file\"\n"), 0o600),
 		os.Symlink(drivers[0], filepath.Join(dir, filepath.Base(drivers[0]))))
+	if apart {
+		// libvirt refuses to migrate to a host with the same UUID.
+		var uuid [16]byte
+		rand.Read(uuid[:])
+		d.shm = dir + "/shm"
+		testkit.Check(t, os.Mkdir(d.shm, 0o700),
+			os.WriteFile(dir+"/config/libvirt/libvirtd.conf", fmt.Appendf(nil, "host_uuid=%q\n", machine.FormatUUID(uuid)), 0o600))
+	}
 	t.Cleanup(func() {
 		if d.process == nil {
 			d.Resume()
@@ -50,11 +69,39 @@ func Start(t *testing.T) *Daemon {
 	return d
 }
 
+// Path returns the test's name for a file that the daemon has in /dev/shm.
+func (d *Daemon) Path(path string) string {
+	return filepath.Join(cmp.Or(d.shm, "/dev/shm"), filepath.Base(path))
+}
+
+// inside returns a command line that runs another with the daemon's /dev/shm.
+func (d *Daemon) inside(args ...string) []string {
+	if d.shm == "" {
+		return args
+	}
+	return append([]string{"unshare", "--map-root-user", "--mount", "sh", "-c", `mount -n --bind "$0" /dev/shm && exec "$@"`, d.shm}, args...)
+}
+
+// MigrationURI is where its QEMUs can listen for a guest with no network.
+func (d *Daemon) MigrationURI() string { return "unix://" + d.Dir + "/migration" }
+
+// MigrateTo migrates a domain as virsh would, with no thought of its regions.
+func (d *Daemon) MigrateTo(to *Daemon, domain libvirt.Domain) error {
+	params := []libvirt.TypedParam{{Field: libvirt.MigrateParamURI, Value: *libvirt.NewTypedParamValueString(to.MigrationURI())}}
+	return testkit.Second(d.DomainMigratePerform3Params(domain, libvirt.OptString{to.URI}, params, nil,
+		libvirt.MigrateLive|libvirt.MigratePeer2peer|libvirt.MigratePersistDest|libvirt.MigrateUndefineSource))
+}
+
 // Resume starts the daemon again after Kill.
 func (d *Daemon) Resume() {
 	log := testkit.Must(os.Create(d.Dir + "/log"))
 	defer log.Close()
-	cmd := exec.Command("/usr/sbin/libvirtd")
+	// A libvirtd that knows itself as root takes the machine's directories.
+	args := []string{"/usr/sbin/libvirtd"}
+	if os.Geteuid() == 0 || d.shm != "" {
+		args = d.inside("unshare", "--map-user=65534", "--map-group=65534", args[0])
+	}
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + d.Dir, "LIBVIRT_DRIVER_DIR=" + d.Dir,
@@ -62,11 +109,6 @@ func (d *Daemon) Resume() {
 		"DBUS_SYSTEM_BUS_ADDRESS=unix:path=" + d.Dir + "/no-bus", "DBUS_SESSION_BUS_ADDRESS=unix:path=" + d.Dir + "/no-bus",
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if os.Geteuid() == 0 {
-		// A libvirtd that knows itself as root takes the machine's directories.
-		user := []syscall.SysProcIDMap{{ContainerID: 65534, HostID: 0, Size: 1}}
-		cmd.SysProcAttr.Cloneflags, cmd.SysProcAttr.UidMappings, cmd.SysProcAttr.GidMappings = syscall.CLONE_NEWUSER, user, user
-	}
 	testkit.Check(d.t, cmd.Start())
 	d.process = cmd
 	testkit.Eventually(d.t, "libvirtd answers", func() bool {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,24 +19,26 @@ import (
 type Xsctl struct {
 	Store virt.Store
 
-	t            *testing.T
-	program, uri string
+	t       *testing.T
+	program string
+	daemon  *Daemon
 }
 
 // Xsctl deletes the regions when the test ends.
 func (d *Daemon) Xsctl(t *testing.T, program string) Xsctl {
-	x := Xsctl{virt.Store(t.TempDir()), t, program, d.URI}
+	x := Xsctl{virt.Store(t.TempDir()), t, program, d}
 	t.Cleanup(func() {
 		regions, _ := x.Store.Regions()
 		for _, r := range regions {
-			os.Remove(r.Path)
+			os.Remove(d.Path(r.Path))
 		}
 	})
 	return x
 }
 
 func (x Xsctl) command(args string) *exec.Cmd {
-	cmd := exec.Command(x.program, append(strings.Fields(args), "--connect", x.uri, "--state-dir", string(x.Store))...)
+	line := append(x.daemon.inside(x.program), strings.Fields(args)...)
+	cmd := exec.Command(line[0], append(line[1:], "--connect", x.daemon.URI, "--state-dir", string(x.Store))...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
@@ -43,12 +46,39 @@ func (x Xsctl) command(args string) *exec.Cmd {
 // Run checks the exit status, and that all the phrases are printed.
 func (x Xsctl) Run(args string, status int, phrases ...string) string {
 	x.t.Helper()
+	_, wait := x.Begin(args)
+	return wait(status, phrases...)
+}
+
+// Begin is Run in two halves.
+func (x Xsctl) Begin(args string) (_ *os.Process, wait func(status int, phrases ...string) string) {
+	var out strings.Builder
 	cmd := x.command(args)
-	out, err := cmd.CombinedOutput()
-	if cmd.ProcessState.ExitCode() != status || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(string(out), p) }) {
-		x.t.Fatalf("xsctl %s: %v, want status %d and %q:\n%s", args, err, status, phrases, out)
+	cmd.Stdout, cmd.Stderr = &out, &out
+	testkit.Check(x.t, cmd.Start())
+	return cmd.Process, func(status int, phrases ...string) string {
+		x.t.Helper()
+		err := cmd.Wait()
+		if cmd.ProcessState.ExitCode() != status || slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(out.String(), p) }) {
+			x.t.Fatalf("xsctl %s: %v, want status %d and %q:\n%s", args, err, status, phrases, &out)
+		}
+		return out.String()
 	}
-	return string(out)
+}
+
+// Destination returns the arguments of xsctl migrate that lead to this host.
+func (x Xsctl) Destination() string {
+	script := filepath.Join(x.t.TempDir(), "xsctl")
+	line := strings.Join(x.daemon.inside(x.program, "--state-dir", string(x.Store)), "' '")
+	testkit.Check(x.t, os.WriteFile(script, []byte("#!/bin/sh\nexec '"+line+`' "$@"`), 0o700))
+	return " " + x.daemon.URI + " --migrateuri " + x.daemon.MigrationURI() + " --remote-xsctl " + script
+}
+
+// Move is Report for drain, resume and migrate.
+func (x Xsctl) Move(args string) (m virt.Move) {
+	x.t.Helper()
+	testkit.Check(x.t, json.Unmarshal([]byte(x.Run(args+" --json", 0)), &m))
+	return m
 }
 
 // Report runs a command that must succeed.

@@ -1,0 +1,188 @@
+//go:build guests
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/digitalocean/go-libvirt"
+
+	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/virt/virttest"
+)
+
+// The domains here have no operating system. internal/e2e migrates guests that run jobs.
+func TestMigration(t *testing.T) {
+	source, destination := virttest.StartHost(t), virttest.StartHost(t)
+	for _, test := range []struct {
+		name string
+		run  func(t *testing.T, a, b host)
+	}{
+		{"away and back", testAwayAndBack}, {"refusals", testMigrationRefusals}, {"put back", testPutBack},
+		{"with another tool", testAnotherTool}, {"no answer to unplugging", testNoAnswer}, {"stale marks", testStaleMarks},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			defer source.DestroyAll()
+			defer destination.DestroyAll()
+			const program = "../../build/bin/xsctl"
+			test.run(t, host{source, source.Xsctl(t, program), t}, host{destination, destination.Xsctl(t, program), t})
+		})
+	}
+}
+
+// withPmem starts vm1 with a region.
+func (h host) withPmem() (libvirt.Domain, *virt.RegionReport) {
+	vm1 := h.define(1, "pc", roomForPmem, "")
+	r := h.Report("attach vm1 --device pmem --size 4M").Region
+	return h.start(vm1), r
+}
+
+func (h host) marks(r *virt.RegionReport, d libvirt.Domain) bool {
+	return Must(grant.InspectRegion(h.Path(r.Path))).Drains(d.UUID)
+}
+
+func testAwayAndBack(t *testing.T, a, b host) {
+	vm1, first := a.withPmem()
+	a.Run("attach vm1 --group blue --size 1M --next-boot", 0)
+	b.define(2, "pc", "", "")
+	blue := b.Report("attach vm2 --group blue --size 2M").Region
+	before := b.state()
+	if a.untouched("migrate vm1 --dry-run"+b.Destination(), 0, "Dry run", "created (4 MiB, pmem", blue.Path); b.state() != before {
+		t.Error("a dry run changed the destination")
+	}
+
+	m := a.Move("migrate vm1" + b.Destination())
+	second := m.Devices[0].Region
+	if got := fmt.Sprint(second.Change, m.Devices[0].Live, m.Devices[1].Live, m.Devices[1].Config); got != "createdattachedunchangedattached" || second.Path == first.Path {
+		t.Errorf("%+v", m)
+	}
+	b.mentions(2, second.Path, vm1)
+	b.mentions(1, filepath.Base(blue.Path)+"' role='peer'>\n      <model type='ivshmem-plain'/>\n      <size unit='M'>2<", vm1)
+	b.mentions(3, "xensock-v1-", vm1)
+	b.mentions(0, "drained", vm1)
+	if state := a.state(); state != "[] []" {
+		t.Errorf("the source still has %s", state)
+	}
+	b.untouched("resume vm1", 0, "unchanged")
+
+	third := b.Move("migrate vm1" + a.Destination()).Devices[0].Region
+	if b.state() != before {
+		t.Errorf("the other host still has %s", b.state())
+	}
+	check(t, a.DomainDestroy(vm1))
+	a.mentions(2, third.Path, a.start(vm1))
+
+	// A transient domain with no region needs no xsctl at the other end.
+	vm3 := Must(a.DomainCreateXML(domainXML(3, "pc", "", ""), 0))
+	a.Run("migrate vm3 --tunnelled "+b.URI, 0, "Migrated vm3")
+	if Must(b.DomainIsPersistent(vm3)) != 0 {
+		t.Error("it has gained a definition")
+	}
+}
+
+func testMigrationRefusals(t *testing.T, a, b host) {
+	vm1, _ := a.withPmem()
+	b.define(2, "pc", roomForPmem, "")
+	for flags, has := range map[string]string{"--device pmem --size 8M": "8 MiB for pmem", "--size 4M": "4 MiB for ivshmem"} {
+		b.Run("attach vm2 "+flags, 0)
+		a.untouched("migrate vm1"+b.Destination(), 1, "on the destination: group default has a region of "+has, "needs one of 4 MiB for pmem")
+		b.Run("detach vm2", 0)
+	}
+	a.untouched("migrate vm1"+a.Destination(), 1, "both hosts call their region")
+	a.untouched("migrate vm1 "+b.URI, 1, "names no host to reach with ssh")
+	a.untouched("migrate vm1 --remote-xsctl false "+b.URI, 1, "cannot run xsctl on the destination", "exit status 1")
+	a.untouched("migrate vm1 --remote-xsctl echo "+b.URI, 1, "not xsctl's answer")
+	host{a.Daemon, a.Daemon.Xsctl(t, "../../build/bin/xsctl"), t}.untouched("drain vm1", 1, "which is not a region in")
+	a.Run("attach vm1 --group blue --size 1M", 0)
+	a.untouched("drain vm1", 1, "vm1 is not running its CPUs")
+	check(t, a.DomainDestroy(vm1))
+	a.untouched("migrate vm1"+b.Destination(), 1, "vm1 is not running (")
+	a.untouched("resume vm9", 1, `no domain "vm9"`)
+}
+
+func testPutBack(t *testing.T, a, b host) {
+	vm1, r := a.withPmem()
+	before := b.state()
+	a.untouched("migrate vm1"+b.Destination()+" --migrateuri unix://"+b.Dir+"/missing/socket", 1, "cannot migrate vm1", "everything was put back")
+	if b.state() != before || a.marks(r, vm1) {
+		t.Errorf("a mark is left, or on the destination %s", b.state())
+	}
+
+	a.populate(r)
+	a.untouched("drain vm1 --dry-run", 0, "drained", `would have to let go: in "vm1"`)
+	out := a.untouched("migrate vm1 --timeout 300ms"+b.Destination(), 1, `still held by in "vm1"`, "gave up after 300ms", "everything was put back")
+	drained := func() bool { return a.marks(r, vm1) }
+	if strings.Contains(out, "vm2") || drained() {
+		t.Errorf("its neighbour is blamed, or it is still drained: %s", out)
+	}
+
+	draining, wait := a.Begin("drain vm1 --timeout 1h")
+	Eventually(t, "it is marked", drained)
+	a.Run("resume vm1", 1, "another xsctl is draining")
+	check(t, draining.Signal(os.Interrupt))
+	if wait(1, "interrupt", "everything was put back"); drained() {
+		t.Error("it is still drained")
+	}
+}
+
+func testAnotherTool(t *testing.T, a, b host) {
+	vm1, r := a.withPmem()
+	a.Run("drain vm1", 0, "Drained vm1")
+	a.untouched("drain vm1", 0, "drained")
+	a.untouched("attach vm1", 1, "vm1 is drained")
+
+	// The note outlives a save.
+	check(t, a.DomainManagedSave(vm1, 0))
+	a.start(vm1)
+	a.untouched("resume vm1 --dry-run", 0, "resumed")
+	a.Run("resume vm1", 0, "resumed")
+	if a.mentions(0, "drained", vm1); a.marks(r, vm1) {
+		t.Error("a mark is left")
+	}
+
+	// Its XML is not edited, so it arrives with the other host's file.
+	a.Run("drain vm1", 0)
+	check(t, a.MigrateTo(b.Daemon, vm1))
+	m := b.Move("resume vm1")
+	if d := m.Devices[0]; d.Live != virt.NextBoot || d.Config != virt.Attached || d.Region.Change != virt.Created || d.Region.Size != r.Size {
+		t.Errorf("%+v", m)
+	}
+	b.mentions(1, m.Devices[0].Region.Path, vm1)
+	if !a.marks(r, vm1) {
+		t.Error("the drain left no mark")
+	}
+	if a.Run("resume "+m.UUID, 0, "not on this host"); a.marks(r, vm1) {
+		t.Error("a mark is left")
+	}
+}
+
+func testNoAnswer(t *testing.T, a, _ host) {
+	vm1 := a.start(a.define(1, "pc", "", ""))
+	a.Run("attach vm1 --size 1M", 0)
+	check(t, a.DomainResume(vm1))
+	a.Run("drain vm1 --timeout 100ms", 1, "has not let go of the device", "it stays drained")
+	a.mentions(1, `region group="default" device="ivshmem" size="1048576"`, vm1)
+	a.Run("resume vm1", 0, "resumed")
+	a.mentions(0, "drained", vm1)
+}
+
+func testStaleMarks(t *testing.T, a, _ host) {
+	vm1, r := a.withPmem()
+	vm2 := a.define(2, "pc", roomForPmem, "")
+	a.Run("attach vm2", 0)
+	a.start(vm2)
+	a.Run("drain vm1", 0)
+	a.Run("drain vm2", 0)
+	await := a.Watch("")
+	await("connected")
+	check(t, a.DomainDestroy(vm1))
+	if e := await("unmarked"); e.Domain != "vm1" || a.marks(r, vm1) || !a.marks(r, vm2) {
+		t.Errorf("after %+v, vm1 is marked or vm2 is not", e)
+	}
+}

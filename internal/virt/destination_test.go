@@ -1,0 +1,39 @@
+package virt
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+func TestDestinations(t *testing.T) {
+	for _, c := range []struct{ uri, xsctl, want string }{
+		{"qemu+ssh://b.invalid/system", "", "qemu:///system [ssh -- b.invalid xsctl receive]"},
+		{"qemu+ssh://me@[::1]:22/session?keyfile=/k&socket=/s", "", "qemu:///session?socket=%2Fs [ssh -l me -p 22 -i /k -- ::1 xsctl receive]"},
+		{"qemu+tls://me@b.invalid:16514/system", "", "qemu:///system [ssh -- b.invalid xsctl receive]"},
+		{"qemu://b.invalid/system", "ssh b.invalid sudo xsctl", "qemu:///system [sh -c ssh b.invalid sudo xsctl receive]"},
+	} {
+		d := Must(ParseDestination(c.uri, c.xsctl))
+		if got := fmt.Sprint(d.localURI, " ", d.xsctl); got != c.want {
+			t.Errorf("%s: %s", c.uri, got)
+		}
+	}
+	refuses(t, Second(ParseDestination("qemu:///system", "xsctl")), "names no other host")
+	for _, uri := range []string{"b.invalid", "xen+ssh://b.invalid/system", "qemu+ssh://b.invalid", "%"} {
+		refuses(t, Second(ParseDestination(uri, "")), "not a URI")
+	}
+}
+
+func TestABadRequestIsRefused(t *testing.T) {
+	refuses(t, Request{Version: 2}.Check(), "the same xsctl on both hosts")
+	for want, need := range map[string]Need{
+		"cannot name a group":  {"../a", grant.Pmem, 4 << 20},
+		"not a kind of device": {"a", "nvdimm", 4 << 20},
+		"said to have 0 bytes": {"a", grant.Pmem, 0},
+		"the next is 4 MiB":    {"a", grant.Pmem, 1 << 20},
+	} {
+		refuses(t, Request{Version: requestVersion, Needs: []Need{need}}.Check(), want)
+	}
+}
