@@ -37,6 +37,9 @@ func (w world) offers() uint64 {
 // refused dials, and expects the error with no page offered.
 func (w world) refused(t *testing.T, address string, cause error, words ...string) {
 	t.Helper()
+	if w.Region != "" {
+		world{"tcp", w.Config}.listen(t) // so that this process has the page for its card
+	}
 	allowed := w.offers()
 	if w.Network == "vm" {
 		allowed += 2 // the listener renews its own page after this call, and perhaps after the last
@@ -161,6 +164,7 @@ func TestStrangersHoldNothingUp(t *testing.T) {
 	}
 	w.HandshakeTimeout = time.Duration(scaled(5, 15)) * time.Second
 	address := w.start(t, order{Role: echo}).address
+	before := w.offers()
 	call := func(words string) net.Conn {
 		c := Must(net.Dial("tcp", address))
 		t.Cleanup(func() { c.Close() })
@@ -183,7 +187,7 @@ func TestStrangersHoldNothingUp(t *testing.T) {
 	for i := range 600 {
 		last = call([]string{"", "xens", "xensock\n\xff\xff{", framed(hello)}[i%4])
 	}
-	if w.offers() != 0 {
+	if w.offers() != before {
 		t.Error("pages were offered")
 	}
 	Check(t, ping(w.dial(t, address), 10))

@@ -29,6 +29,7 @@ type Config struct {
 	RequireShared bool
 	// Domains, unless empty, are the guests of this host that the peer may be in.
 	// It implies RequireShared. Only Xen proves a domain ID: see Status.
+	// Such a connection, like one on the vm network, keeps both guests from being drained.
 	Domains []grant.DomainID
 	// Key, unless empty, is a secret that the peer must have too. It is not sent.
 	Key []byte
@@ -86,26 +87,34 @@ func (c Config) resolve() (Config, error) {
 // terms are what one end brings to a handshake.
 type terms struct {
 	link.StreamConfig
-	// numbering is the back end that gives this guest its domain ID, or nil.
+	// numbering is the back end that gives this guest its domain ID. It is nil
+	// unless this end goes by domain IDs.
 	numbering grant.Backend
 }
+
+// pool has the back ends of all the process's connections and listeners.
+var pool = backends.NewPool("")
 
 // borrow opens the back ends that a resolved Config allows.
 func (c Config) borrow(network string) (*terms, error) {
 	byDomain := network == vmNetwork || len(c.Domains) > 0
-	set, giveBack := backends.Options{
-		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, OneRegion: byDomain, KeepSlow: byDomain || c.RequireShared,
-	}.Borrow()
-	t := &terms{numbering: set.Numbering, StreamConfig: link.StreamConfig{
-		Config: link.Config{Backends: set.List, Lacks: set.Lacks, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
-		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: giveBack,
+	supply := pool.Supply(backends.Options{
+		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, ByDomain: byDomain, KeepSlow: byDomain || c.RequireShared,
+	})
+	set := supply.Borrow()
+	defer set.Close()
+	t := &terms{StreamConfig: link.StreamConfig{
+		Config: link.Config{Supply: supply, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
+		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: supply.Close,
 	}}
 	if c.TCPOnly {
 		t.Lacks = "TCPOnly is set"
 	}
-	if t.numbering == nil && byDomain {
-		giveBack()
-		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Lacks, "Backends allows neither"))
+	if !byDomain {
+		return t, nil
+	} else if t.numbering = set.Numbering; t.numbering == nil {
+		supply.Close()
+		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Lacks, set.Lacks, "Backends allows neither"))
 	} else if network == vmNetwork {
 		t.RequireShared = true // there is no TCP to fall back on
 	}

@@ -2,35 +2,32 @@ package btl
 
 import (
 	"os"
+	"strings"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/launch"
 )
 
-// openBackends enters those that work in the record, and says what is wrong with the rest.
-func (c *Component) openBackends() string {
+// openBackends enters those that work in the record, and notes what is wrong with the rest.
+func (c *Component) openBackends() {
 	s := c.settings
-	options := backends.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm}
-	set := options.OpenEach(func(kind grant.Kind) ([]grant.Backend, error) {
-		opened, err := options.OpenKind(kind)
-		if kind == grant.Xen && err == nil {
-			if err = c.findHostID(); err != nil {
-				closeAll(opened)
-				return nil, err
-			}
-		}
-		return opened, err
-	})
-	c.backends, c.faults, c.self.Domain = set.List, set.Faults, uint32(set.Self().Domain)
+	c.pool = backends.NewPool(c.self.Name())
+	c.supply = c.pool.Supply(backends.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm})
+	set := c.supply.Borrow()
+	defer set.Close()
+	c.faults, c.self.Domain = set.Faults, uint32(set.Self().Domain)
 	for _, backend := range set.List {
 		c.publish(backend, backend.Identity() == set.Self())
 		if slow := grant.MemoryOf(backend).Check(); slow != nil {
 			c.Say("going on, as require_shm is set, but " + slow.Error())
 		}
 	}
-	closeAll(set.Unused)
-	return set.Lacks
+}
+
+func (c *Component) closeBackends() {
+	c.closed.Do(c.supply.Close)
+	c.pool.Close()
 }
 
 func (c *Component) publish(backend grant.Backend, first bool) {
@@ -42,6 +39,10 @@ func (c *Component) publish(backend grant.Backend, first bool) {
 			c.self.Region = id.Scope
 		}
 	case grant.Xen: // has no scope
+		c.xen = true
+		if err := c.findHostID(); err != nil {
+			c.faults = strings.TrimPrefix(c.faults+"; "+err.Error(), "; ")
+		}
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/machine"
 	"github.com/xensock/xensock/modex"
@@ -57,10 +57,13 @@ type Component struct {
 	log      io.Writer
 	self     modex.Record
 	record   []byte
-	backends []grant.Backend
+	pool     *backends.Pool
+	supply   *backends.Supply
+	xen      bool   // that back end was there at the start
 	faults   string // what is wrong with back ends that are there but do not work
 	node     *link.Node
 	warned   sync.Once
+	closed   sync.Once
 }
 
 // Open starts to accept peers. Warnings and the report go to log. A back end
@@ -83,10 +86,10 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 		Process: process, Domain: modex.NoDomain, Guest: boot, Host: host, Hypervisor: machine.Hypervisor(), Addrs: addrs,
 	}}
 	rand.Read(c.self.Secret[:])
-	lacks := c.openBackends()
+	c.openBackends()
 	if c.record, err = c.self.Pack(); err == nil {
 		cfg := link.Config{
-			Self: c.self, Listeners: listeners, Backends: c.backends, Lacks: lacks,
+			Self: c.self, Listeners: listeners, Supply: c.supply,
 			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.warn,
 		}
 		adjust(&cfg)
@@ -94,7 +97,7 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 	}
 	if err != nil {
 		closeAll(listeners)
-		closeAll(c.backends)
+		c.closeBackends()
 		return nil, err
 	}
 	return c, nil
@@ -140,7 +143,7 @@ func (c *Component) Close(ctx context.Context) error {
 	go func() {
 		defer close(closed)
 		<-c.node.Released()
-		closeAll(c.backends)
+		c.closeBackends()
 	}()
 	select {
 	case <-closed:

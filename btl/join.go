@@ -9,9 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/courier"
 	"github.com/xensock/xensock/internal/launch"
 	"github.com/xensock/xensock/internal/link"
@@ -102,9 +100,8 @@ func (cfg Config) job(o options) (job launch.Job, err error) {
 
 func (r *Rank) card(o options) []byte {
 	c := r.component
-	xen := slices.ContainsFunc(c.backends, func(b grant.Backend) bool { return b.Identity().Kind == grant.Xen })
 	// Nothing in a card can fail to be encoded.
-	packed, _ := json.Marshal(card{c.record, []int{courier.Version}, o.selection, o.exclusivity, o.requireShm, xen})
+	packed, _ := json.Marshal(card{c.record, []int{courier.Version}, o.selection, o.exclusivity, o.requireShm, c.xen})
 	return packed
 }
 

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/launch"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
@@ -107,13 +106,15 @@ func TestXenGuestsTryForSharedMemory(t *testing.T) {
 
 func TestTheTCPModuleOffersNoPages(t *testing.T) {
 	a, b := pair(t, "exclusivity=10;backends=region;region="+newRegion(t))
-	space := func() grant.Space { return a.component.backends[0].Space() }
+	loan := a.component.supply.Borrow()
+	defer loan.Close()
+	space := loan.List[0].Space
 	before := space()
 	if Check(t, talk(bounded(t), a, b, 1, 100000)); space() != before {
 		t.Errorf("the region had %+v, and has %+v", before, space())
 	}
 	expectPath(t, a, 1, PathTCP)
-	if a, _ = pair(t, "btl=tcp,self"); len(a.component.backends) > 0 {
+	if a, _ = pair(t, "btl=tcp,self"); len(a.component.supply.Borrow().List) > 0 {
 		t.Error("a back end is open")
 	}
 }

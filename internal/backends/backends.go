@@ -1,5 +1,6 @@
 // Package backends opens the ways of sharing memory that a process is allowed,
-// and says what is wrong with those that do not work.
+// says what is wrong with those that do not work, and follows them as they are
+// drained, lost and plugged in.
 package backends
 
 import (
@@ -18,8 +19,6 @@ var All = []grant.Kind{grant.Local, grant.Region, grant.Xen}
 // A Set is the back ends that could be opened.
 type Set struct {
 	List []grant.Backend
-	// Unused are open too, but not for links.
-	Unused []grant.Backend
 	// Numbering is the one that gives this guest its domain ID, or nil.
 	Numbering grant.Backend
 	// Faults says what is wrong with back ends that are there but do not work.
@@ -45,15 +44,15 @@ type Options struct {
 	// Region and Share are as for grant.OpenRegions.
 	Region string
 	Share  int64
-	// OneRegion leaves out all regions but the first, for those who go by its
-	// domain IDs: the same number is another guest in each region.
-	OneRegion bool
+	// ByDomain is for those who go by domain IDs. As the same number is another
+	// guest in each region, it leaves out all but the first, and pins the supply.
+	ByDomain bool
 	// KeepSlow lists even memory that TCP would beat, for those who cannot use TCP.
 	KeepSlow bool
 }
 
-// OpenKind opens all back ends of one kind. It may return some and an error.
-func (o Options) OpenKind(kind grant.Kind) ([]grant.Backend, error) {
+// openKind opens all back ends of one kind. It may return some and an error.
+func (o Options) openKind(kind grant.Kind) ([]grant.Backend, error) {
 	if kind == grant.Region {
 		return grant.OpenRegions(o.Region, o.Share)
 	}
@@ -64,8 +63,8 @@ func (o Options) OpenKind(kind grant.Kind) ([]grant.Backend, error) {
 	return []grant.Backend{backend}, nil
 }
 
-// OpenEach calls open for each kind.
-func (o Options) OpenEach(open func(grant.Kind) ([]grant.Backend, error)) Set {
+// choose takes from what open gives for each kind.
+func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 	var s Set
 	var faults []string
 	var absent error
@@ -78,14 +77,17 @@ func (o Options) OpenEach(open func(grant.Kind) ([]grant.Backend, error)) Set {
 		case absent == nil:
 			absent = err
 		}
+		if o.ByDomain && errors.Is(err, grant.ErrDrained) {
+			opened = nil // the first may be the one that is missing
+		} else if o.ByDomain {
+			opened = opened[:min(len(opened), 1)]
+		}
 		if len(opened) > 0 && opened[0].Identity().Domain != grant.NoDomain {
 			s.Numbering = opened[0]
 		}
-		for i, backend := range opened {
-			if slow := grant.MemoryOf(backend).Check(); i > 0 && o.OneRegion {
-				s.Unused = append(s.Unused, backend)
-			} else if slow != nil && !o.KeepSlow {
-				s.Unused, faults = append(s.Unused, backend), append(faults, slow.Error())
+		for _, backend := range opened {
+			if slow := grant.MemoryOf(backend).Check(); slow != nil && !o.KeepSlow {
+				faults = append(faults, slow.Error())
 			} else {
 				s.List = append(s.List, backend)
 			}

@@ -12,7 +12,7 @@ import (
 // inGuest opens the files as if they were a guest's devices.
 func inGuest(t *testing.T, o Options, devices ...string) (s Set, listed []string) {
 	o.Kinds = []grant.Kind{grant.Region}
-	s = o.OpenEach(func(grant.Kind) (all []grant.Backend, _ error) {
+	s = o.choose(func(grant.Kind) (all []grant.Backend, _ error) {
 		for _, path := range devices {
 			b := Must(grant.OpenRegion(path))
 			t.Cleanup(func() { b.Close() })
@@ -36,14 +36,14 @@ func TestGuestsAgreeOnTheOrderOfRegions(t *testing.T) {
 	if grant.MemoryOf(one.Numbering).Path != a || grant.MemoryOf(other.Numbering).Path != b {
 		t.Error("domain IDs are not those of the first device")
 	}
-	if _, only := inGuest(t, Options{OneRegion: true}, b, a); !slices.Equal(only, []string{b}) {
+	if _, only := inGuest(t, Options{ByDomain: true}, b, a); !slices.Equal(only, []string{b}) {
 		t.Errorf("going by domain IDs: %q", only)
 	}
 }
 
 func TestSlowRegionLeavesTheOthers(t *testing.T) {
 	slow, fast := SlowRegionFile(t), RegionFile(t, 1<<20)
-	if s, listed := inGuest(t, Options{}, slow, fast); !slices.Equal(listed, []string{fast}) || len(s.Unused) != 1 || !strings.Contains(s.Lacks, slow+" is too slow") {
+	if s, listed := inGuest(t, Options{}, slow, fast); !slices.Equal(listed, []string{fast}) || !strings.Contains(s.Lacks, slow+" is too slow") {
 		t.Errorf("%q, %s", listed, s.Lacks)
 	}
 }

@@ -1,7 +1,10 @@
 package backends
 
 import (
+	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/grant"
@@ -11,72 +14,151 @@ import (
 // failure to open it is believed. Opening one costs more than a connection.
 const grace = 2 * time.Second
 
+// A Pool keeps back ends open for those who share them, gives up those that are
+// drained or lost, and opens those that come later. It shows one card for all.
+//
+// A caller may hold a lock of its own around any call: the pool calls its
+// members only while it holds none.
+type Pool struct {
+	changes atomic.Uint64 // counts new back ends and notices
+
+	mu       sync.Mutex
+	entries  map[key]*entry
+	open     map[*hold]struct{} // with those that only loans keep
+	supplies int
+	pinned   int // of the supplies
+	members  map[Member]struct{}
+	watcher  *time.Timer // nil while there is nothing to watch
+	hotplug  hotplug
+	display  display
+}
+
+// NewPool takes the label for the card.
+func NewPool(label string) *Pool {
+	return &Pool{entries: map[key]*entry{}, open: map[*hold]struct{}{}, members: map[Member]struct{}{}, display: display{label: label}}
+}
+
 type key struct {
 	kind   grant.Kind
 	region string
 	share  int64
 }
 
-// An entry is the outcome of one OpenKind.
+// An entry is what there is of one kind of back end.
 type entry struct {
-	opened []grant.Backend
-	err    error
-	users  int
-	expiry *time.Timer
+	key
+	holds    []*hold
+	err      error
+	scanned  time.Time
+	supplies int
+	idle     time.Time // since when there has been no supply
+	rescans  int       // that are still due
+
+	generation atomic.Uint64 // counts the changes of holds
 }
 
-var pool = struct {
-	sync.Mutex
-	entries map[key]*entry
-}{entries: map[key]*entry{}}
+// A hold is an open back end. Its entry counts as one of its users.
+type hold struct {
+	backend grant.Backend
+	users   int
+	notice  atomic.Pointer[error] // what grant.Standing had against it
+	shown   []byte                // the sheet that it has
+}
 
-// Borrow is OpenEach with back ends that the whole process shares. Call giveBack
-// once, in place of closing them.
-func (o Options) Borrow() (s Set, giveBack func()) {
-	pool.Lock()
-	defer pool.Unlock()
-	var held []*entry
-	s = o.OpenEach(func(kind grant.Kind) ([]grant.Backend, error) {
-		k := key{kind: kind}
-		if kind == grant.Region {
-			k.region, k.share = o.Region, o.Share
+// Close does not wait out the grace. It comes after all supplies and loans have
+// been closed.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expire(0)
+}
+
+// The rest of this file needs the pool's mutex.
+
+// enter returns the entry for one more supply.
+func (p *Pool) enter(k key) *entry {
+	e := p.entries[k]
+	if e == nil {
+		e = &entry{key: k}
+		p.entries[k] = e
+	}
+	if e.supplies++; len(e.holds) == 0 && time.Since(e.scanned) >= grace {
+		p.scan(e)
+	}
+	return e
+}
+
+// scan opens an entry's back ends anew, but keeps those that it has already.
+func (p *Pool) scan(e *entry) {
+	opened, err := Options{Region: e.region, Share: e.share}.openKind(e.kind)
+	var listed, fresh []*hold
+	for _, backend := range opened {
+		if i := slices.IndexFunc(e.holds, func(h *hold) bool { return h.backend.Identity() == backend.Identity() }); i >= 0 {
+			backend.Close()
+			listed, e.holds = append(listed, e.holds[i]), slices.Delete(e.holds, i, i+1)
+			continue
 		}
-		e := pool.entries[k]
-		if e == nil {
-			e = o.newEntry(k)
-		}
-		if len(e.opened) > 0 {
-			e.users++
-			held = append(held, e)
-		}
-		return e.opened, e.err
-	})
-	return s, func() {
-		pool.Lock()
-		defer pool.Unlock()
-		for _, e := range held {
-			if e.users--; e.users == 0 {
-				e.expiry.Reset(grace)
-			}
+		h := &hold{backend: backend, users: 1}
+		p.open[h] = struct{}{}
+		listed, fresh = append(listed, h), append(fresh, h)
+	}
+	e.holds, e.err, e.scanned = append(listed, e.holds...), err, time.Now()
+	if len(fresh) == 0 {
+		return
+	}
+	e.generation.Add(1)
+	p.changes.Add(1)
+	// A drain that began meanwhile either finds the card, or is found here.
+	p.show()
+	for _, h := range fresh {
+		if notice := grant.Standing(h.backend); notice != nil {
+			p.retire(e, h, notice)
 		}
 	}
 }
 
-// newEntry needs the pool's lock.
-func (o Options) newEntry(k key) *entry {
-	e := new(entry)
-	e.opened, e.err = o.OpenKind(k.kind)
-	e.expiry = time.AfterFunc(grace, func() {
-		pool.Lock()
-		defer pool.Unlock()
-		if e.users > 0 || pool.entries[k] != e {
-			return
+// retire lends a back end no more. It is closed with its last loan.
+func (p *Pool) retire(e *entry, h *hold, notice error) {
+	i := slices.Index(e.holds, h)
+	if i < 0 {
+		return
+	}
+	e.holds, e.err, e.rescans = slices.Delete(e.holds, i, i+1), notice, settling
+	e.generation.Add(1)
+	p.notify(h, notice)
+	p.drop(h)
+}
+
+// notify keeps the worse of two notices.
+func (p *Pool) notify(h *hold, notice error) {
+	if old := h.notice.Load(); old == nil || errors.Is(notice, grant.ErrLost) && !errors.Is(*old, grant.ErrLost) {
+		h.notice.Store(&notice)
+		p.changes.Add(1)
+	}
+}
+
+func (p *Pool) drop(h *hold) {
+	if h.users--; h.users == 0 {
+		delete(p.open, h)
+		h.backend.Close()
+	}
+}
+
+// expire closes what has been idle for so long, and with the last of it the
+// card and the watcher.
+func (p *Pool) expire(after time.Duration) {
+	for k, e := range p.entries {
+		if e.supplies == 0 && time.Since(e.idle) >= after {
+			delete(p.entries, k)
+			for _, h := range e.holds {
+				p.drop(h)
+			}
+			e.holds = nil
 		}
-		delete(pool.entries, k)
-		for _, backend := range e.opened {
-			backend.Close()
-		}
-	})
-	pool.entries[k] = e
-	return e
+	}
+	if p.watcher != nil && p.supplies == 0 && len(p.entries) == 0 && len(p.open) == 0 {
+		p.watcher.Stop()
+		p.watcher = nil
+		p.display.clear()
+	}
 }

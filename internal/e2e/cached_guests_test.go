@@ -130,9 +130,10 @@ func reportOf(t *testing.T, g *vmtest.Guest, command string) (r regionReport) {
 	return r
 }
 
+// inUse reports whether a region holds more than its processes' cards.
 func inUse(region string) bool {
-	s := Must(grant.InspectRegion(region)).Space
-	return s.Free < s.Total
+	s := Must(grant.InspectRegion(region))
+	return s.Space.Total-s.Space.Free > int64(len(s.Processes))*grant.PageSize
 }
 
 // deathsShow checks what rests on the kind of mapping: locks, fork marks, and the

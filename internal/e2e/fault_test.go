@@ -47,7 +47,7 @@ func TestBadRegionIsNoSecretBesideTCP(t *testing.T) {
 }
 
 func TestNearlyFullRegionMeansSmallerRings(t *testing.T) {
-	j := here.start(t, "-n 2", over(hog(t, RegionFile(t, 1<<20), 7)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
+	j := here.start(t, "-n 2", over(hog(t, RegionFile(t, 1<<20), 9)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
 	if r := j.reports(); min(r[[2]int{0, 1}].ring, r[[2]int{1, 0}].ring) >= 16<<10 {
 		j.fatalf("no ring is smaller than usual")
 	}
@@ -88,8 +88,8 @@ func TestRegionIsFreeAfter50KilledJobs(t *testing.T) {
 	for i := range 50 {
 		j := here.start(t, "-n 2 --mca odls_base_sigkill_timeout 0", over(path), traffic, "until /nonexistent")
 		pids := j.ready()
-		if now := freeBytes(path); now >= before {
-			j.fatalf("job %d holds no pages", i)
+		if now := freeBytes(path); now >= before-2*grant.PageSize {
+			j.fatalf("job %d holds no pages but its cards", i)
 		}
 		Check(t, syscall.Kill(pids[i%2], syscall.SIGKILL))
 		_ = syscall.Kill(pids[1-i%2], syscall.SIGKILL) // mpirun may have been quicker

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -79,11 +80,17 @@ type Link struct {
 	control  chan frame    // the peer's steps of a switch
 	requests chan request
 	grow     chan struct{}
+	news     chan struct{} // of the back ends
 	done     chan struct{} // closed once everything is released
 
 	// stunted is set while the last offers could not be mapped. Growth is then not
 	// tried again and again: Xen is slow to take back grants that end that way.
 	stunted atomic.Bool
+
+	// loan is that of the rings, if there are any.
+	loan atomic.Pointer[backends.Loan]
+	// peerFixed is set if the peer cannot do without rings.
+	peerFixed atomic.Bool
 
 	// parting is set once the peer has closed its Stream, though no round may have said so yet.
 	parting atomic.Bool
@@ -100,6 +107,7 @@ type Link struct {
 	// These belong to run.
 	want  want
 	rings *rings
+	tried uint64 // the generation of back ends in which rings were last asked for
 
 	mu       sync.Mutex
 	started  bool
@@ -150,6 +158,7 @@ func newLink(cfg *Config, name string, leads bool) *Link {
 		control:  make(chan frame, maxStepsAhead),
 		requests: make(chan request),
 		grow:     make(chan struct{}, 1),
+		news:     make(chan struct{}, 1),
 		done:     make(chan struct{}),
 		status:   Status{Why: "not connected"},
 	}
@@ -209,6 +218,10 @@ func (l *Link) startLocked() bool {
 
 // run is the link's own goroutine.
 func (l *Link) run() {
+	leave := func() {}
+	if supply := l.cfg.Supply; supply != nil {
+		leave = supply.Join(member{l})
+	}
 	var cause error
 	select {
 	case <-l.attached:
@@ -219,6 +232,7 @@ func (l *Link) run() {
 		cause = context.Cause(l.alive)
 	}
 	l.release(cause)
+	leave()
 	l.port.Switching.Store(0)
 	close(l.done)
 }
@@ -228,7 +242,7 @@ func (l *Link) release(cause error) {
 	l.stopWriting()
 	l.stopReading()
 	var saved []byte
-	if l.rings != nil && !errors.Is(cause, ringbuf.ErrCorrupt) {
+	if l.rings != nil && !errors.Is(cause, ringbuf.ErrCorrupt) && !errors.Is(cause, grant.ErrLost) {
 		// An error here only cuts the list short, and the link fails anyway.
 		saved, _ = saveUnread(&l.port.Reader)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -20,16 +21,19 @@ type Config struct {
 	Self modex.Record
 	// Listeners accept calls at Self.Addrs. The node closes them.
 	Listeners []net.Listener
-	// Backends are in order of kind. The caller closes them, after Released.
+	// Supply has the back ends. The caller closes it, after Released.
+	Supply *backends.Supply
+	// Backends stand in for a Supply, and never change. They are in order of kind.
 	Backends []grant.Backend
-	// Lacks says why a back end that was asked for is not among them.
+	// Lacks says why a back end that was asked for is not among them. It
+	// overrides what the Supply says.
 	Lacks string
 	// RingSize is the size to which a busy link's sending ring grows: a power of
 	// two from MinRingSize to ringbuf.MaxSize.
 	RingSize int
 	// PeerTimeout is how long a peer's guest may be silent. 0 is for ever.
 	PeerTimeout time.Duration
-	// RequireShared makes a link fail where it would fall back to TCP.
+	// RequireShared makes a link fail where it would start on TCP.
 	RequireShared bool
 	// Spin is for a program that waits in Send and Recv, and never calls Poll. They
 	// then poll briefly before they sleep.

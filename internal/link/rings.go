@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -44,6 +45,7 @@ type identity struct {
 type proposal struct {
 	Want         want       `json:"want"`
 	Require      bool       `json:"require,omitempty"`
+	Fixed        bool       `json:"fixed,omitempty"` // a drain is not to withdraw the rings
 	RingVersions []int      `json:"ring_versions"`
 	Backends     []identity `json:"backends"`
 	Lacks        string     `json:"lacks,omitempty"`
@@ -65,6 +67,7 @@ type verdict struct {
 // rings are the two offers of one round.
 type rings struct {
 	backend   grant.Backend
+	loan      *backends.Loan // keeps it open
 	via       grant.Identity // the peer's
 	own, peer grant.Pages
 	events    grant.Events // nil if the back end has none
@@ -88,6 +91,8 @@ func (r *rings) close() {
 			part.Close()
 		}
 	}
+	r.loan.Close()
+	r.loan = nil
 }
 
 // trouble is why two ends have no rings.
@@ -109,17 +114,16 @@ func (l *Link) blame(own, peer string) trouble {
 	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.leads)}
 }
 
-func (l *Link) propose() proposal {
-	cfg := l.cfg
-	p := proposal{Want: l.want, Require: cfg.RequireShared, RingVersions: []int{ringbuf.Version}, Lacks: cfg.Lacks}
-	for _, backend := range cfg.Backends {
+func (l *Link) propose(loan *backends.Loan) proposal {
+	p := proposal{Want: l.wanted(), Require: l.cfg.RequireShared, Fixed: l.cfg.fixed(), RingVersions: []int{ringbuf.Version}, Lacks: loan.Lacks}
+	for _, backend := range loan.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
 	}
 	return p
 }
 
 // negotiate returns new rings, or the reason that there are none.
-func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
+func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal) (*rings, trouble, error) {
 	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
 		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
 		return nil, l.blame(why, why), nil
@@ -136,7 +140,7 @@ func (l *Link) negotiate(mine, theirs proposal) (*rings, trouble, error) {
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: l.cfg.Backends[i], via: grant.Identity(theirs.Backends[j])}
+		r := &rings{backend: loan.List[i], loan: loan.Only(loan.List[i]), via: grant.Identity(theirs.Backends[j])}
 		var err error
 		if last, err = l.share(r); err == nil && last.why == "" {
 			return r, last, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -74,7 +75,14 @@ func (l *Link) manage() error {
 		close(l.settled)
 	}
 	for err == nil {
+		if due, lost := l.roundDue(); lost != nil {
+			return lost
+		} else if due {
+			err = l.round(nil)
+			continue
+		}
 		select {
+		case <-l.news:
 		case step := <-l.control:
 			err = l.round(&step)
 		case r := <-l.requests:
@@ -98,15 +106,21 @@ func (l *Link) manage() error {
 func (l *Link) round(first *frame) error {
 	l.port.Switching.Store(1)
 	defer l.port.Switching.Store(0)
-	mine := l.propose()
+	loan := l.cfg.borrow()
+	defer loan.Close()
+	mine := l.propose(loan)
+	if mine.Want == wantRings {
+		l.tried = loan.Generation
+	}
 	l.sendStep(frameProposal, mine)
 	var theirs proposal
 	if err := l.recvStep(frameProposal, first, &theirs); err != nil {
 		return err
 	}
+	l.peerFixed.Store(theirs.Fixed)
 	switch max(mine.Want, theirs.Want) {
 	case wantRings:
-		return l.upgrade(mine, theirs)
+		return l.upgrade(loan, mine, theirs)
 	case wantTCP:
 		// Rings may be withdrawn, but not done without, nor where they admit the peer.
 		if l.cfg.admit != nil || l.cfg.RequireShared && l.Status().Path == Pending {
@@ -122,8 +136,8 @@ func (l *Link) round(first *frame) error {
 	return fmt.Errorf("%w: a proposal of unknown kind %d", ErrProtocol, theirs.Want)
 }
 
-func (l *Link) upgrade(mine, theirs proposal) error {
-	next, trouble, err := l.negotiate(mine, theirs)
+func (l *Link) upgrade(loan *backends.Loan, mine, theirs proposal) error {
+	next, trouble, err := l.negotiate(loan, mine, theirs)
 	switch {
 	case err != nil:
 		return err
@@ -131,6 +145,8 @@ func (l *Link) upgrade(mine, theirs proposal) error {
 		return l.move(Shared, next, next.why)
 	case l.rings != nil:
 		return nil // the old rings will do
+	case l.Status().Path != Pending:
+		return l.move(TCP, nil, trouble.why) // it was on TCP, and now knows why
 	case mine.Require || theirs.Require:
 		return fmt.Errorf("%w: %s", ErrNotShared, trouble.why)
 	}
@@ -151,7 +167,11 @@ func (l *Link) move(to Path, next *rings, why string) error {
 		return err
 	}
 	l.rings.close()
-	l.rings = next
+	if l.rings = next; next != nil {
+		l.loan.Store(next.loan)
+	} else {
+		l.loan.Store(nil)
+	}
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,16 +22,23 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 		sizes[i] = random.IntN(1 << random.IntN(17))
 	}
 	a, b := pair(t, region(RegionFile(t, 4<<20)), ringSize(16<<10))
-	ctx := bounded(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	var switches atomic.Int64
 	switching, done := context.WithCancel(ctx)
 	switcher := func(l *Link) func() error {
 		return func() (err error) {
-			for i := 0; i < 300 && err == nil; i++ {
-				time.Sleep(rand.N(time.Millisecond))
+			for switches.Load() < 10000 && err == nil {
+				time.Sleep(rand.N(300 * time.Microsecond))
+				before := l.Status().Path
 				if rand.N(4) == 0 {
 					err = l.Withdraw(ctx)
 				} else {
 					err = l.Upgrade(ctx)
+				}
+				// From TCP to TCP is no switch, and a round that both ends began counts once.
+				if l.leads && (before == Shared || l.Status().Path == Shared) {
+					switches.Add(1)
 				}
 			}
 			return err

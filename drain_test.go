@@ -1,0 +1,116 @@
+package xensock_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/drain"
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+func startDrain(limit time.Duration, region string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return drain.Start(ctx, region)
+}
+
+func echoing(t *testing.T, listener, dialer world) *xensock.Conn {
+	l := listener.listen(t)
+	go echoAll(l)
+	return dialer.dial(t, l.Addr().String())
+}
+
+func TestConnectionsFollowADrain(t *testing.T) {
+	region := RegionFile(t, 16<<20)
+	w := optional(t, region)
+	strict := w.with(func(c *xensock.Config) { c.RequireShared = true })
+	busy, idle := echoing(t, w, w), echoing(t, strict, strict)
+	var stop atomic.Bool
+	load := make(chan error, 1)
+	go func() {
+		var err error
+		for err == nil && !stop.Load() {
+			err = ping(busy, 300000)
+		}
+		load <- err
+	}()
+
+	Check(t, startDrain(hang, region))
+	late := echoing(t, w, w)
+	for _, c := range []*xensock.Conn{busy, idle, late} {
+		Eventually(t, "TCP is explained", func() bool { s := c.Status(); return !s.Shared && strings.Contains(s.Why, "drained") })
+	}
+	if s := Must(grant.InspectRegion(region)).Space; s.Free != s.Total {
+		t.Errorf("drained, the region has %+v", s)
+	}
+	Eventually(t, "bytes go over TCP", func() bool { return busy.Status().TCPBytes.Received > 1<<20 })
+	expect(t, Second(strict.tryDial(late.RemoteAddr().String())), nil, "drained", "xsctl resume")
+
+	before := busy.Status().SharedBytes.Received
+	Check(t, drain.End(region))
+	for _, c := range []*xensock.Conn{busy, idle, late} {
+		Eventually(t, "it is back on the region", func() bool { return c.Status().Backend == grant.Region })
+	}
+	Eventually(t, "bytes go through the region", func() bool { return busy.Status().SharedBytes.Received > before+1<<20 })
+	stop.Store(true)
+	Check(t, <-load, ping(idle, 1000), ping(late, 1000))
+}
+
+func TestDrainNamesThoseWhoGoByDomainIDs(t *testing.T) {
+	for _, network := range []string{"vm", "tcp"} {
+		region := RegionFile(t, 4<<20)
+		dialer := optional(t, region)
+		dialer.Network = network
+		c := echoing(t, dialer.with(func(c *xensock.Config) { c.Domains = []grant.DomainID{1} }), dialer)
+		if err := startDrain(3*time.Second, region); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "Domains") {
+			t.Errorf("on %s: %v", network, err)
+		}
+		Check(t, ping(c, 1000), dialer.checkPath(c))
+	}
+}
+
+func TestReplacedRegionEndsItsConnections(t *testing.T) {
+	for _, network := range []string{"vm", "tcp"} {
+		region := RegionFile(t, 4<<20)
+		w := optional(t, region)
+		w.Network = network
+		dialled, accepted := w.pair(t)
+		file := Must(os.OpenFile(region, os.O_WRONLY, 0))
+		Check(t, Second(file.Write(make([]byte, grant.PageSize))), file.Close())
+		for _, c := range []*xensock.Conn{dialled, accepted} {
+			expect(t, Second(c.Read(make([]byte, 1))), syscall.ECONNRESET, "replaced", "xsctl migrate")
+		}
+	}
+}
+
+func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
+	region := RegionFile(t, 4<<20)
+	w := optional(t, region)
+	l := Must(w.listenAt("127.0.0.77:0"))
+	defer l.Close()
+	go echoAll(l)
+	row := func() (found card.Row) {
+		for _, p := range Must(grant.InspectRegion(region)).Processes {
+			c, _ := card.Decode(p.Card)
+			for _, row := range c.Links {
+				if row.Peer == "127.0.0.77" && c.PID == os.Getpid() {
+					found = row
+				}
+			}
+		}
+		return found
+	}
+	first, second := w.dial(t, l.Addr().String()), w.dial(t, l.Addr().String())
+	Check(t, ping(first, 1000), ping(second, 234), first.Close())
+	want := card.Row{Peer: "127.0.0.77", Shared: 1, Backend: "region", SharedSent: 1234, SharedReceived: 1234}
+	Eventually(t, "the card is up to date", func() bool { return row() == want })
+}

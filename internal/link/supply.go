@@ -1,0 +1,80 @@
+package link
+
+import (
+	"cmp"
+	"errors"
+	"net"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/card"
+)
+
+// A link borrows back ends for each round, and its rings keep the one that they
+// are in. When that is drained the link withdraws them, when it is lost the link
+// fails, and when there are new ones a link on TCP tries again.
+
+func (c *Config) borrow() *backends.Loan {
+	if c.Supply == nil {
+		return &backends.Loan{Set: backends.Set{List: c.Backends, Lacks: c.Lacks}}
+	}
+	loan := c.Supply.Borrow()
+	loan.Lacks = cmp.Or(c.Lacks, loan.Lacks)
+	return loan
+}
+
+// fixed reports whether this end cannot do without rings.
+func (c *Config) fixed() bool { return c.admit != nil || c.Supply != nil && c.Supply.Pinned() }
+
+// member is a link as its supply sees it.
+type member struct{ *Link }
+
+func (m member) Review() {
+	// Not left to run, which may be in a round with a peer that is stopped.
+	if notice := m.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
+		m.fail(notice)
+	}
+	select {
+	case m.news <- struct{}{}:
+	default:
+	}
+}
+
+func (m member) Describe() (row card.Row, obstacle string) {
+	s := m.Status()
+	row = card.Row{Peer: m.name, SharedSent: s.Shared.Sent, SharedReceived: s.Shared.Received, TCPSent: s.TCP.Sent, TCPReceived: s.TCP.Received}
+	if m.node == nil {
+		if host, _, err := net.SplitHostPort(m.name); err == nil {
+			row.Peer = host
+		}
+	}
+	switch s.Path {
+	case Shared:
+		row.Shared, row.Backend = 1, s.Via.Kind.String()
+		if m.peerFixed.Load() && s.Via.Kind != grant.Local {
+			obstacle = "its peer at " + row.Peer + " has set Domains, and so needs shared memory"
+		}
+	case TCP:
+		row.TCP, row.Why = 1, s.Why
+	case Pending, Closed:
+	}
+	return row, obstacle
+}
+
+// wanted is what this end proposes now.
+func (l *Link) wanted() want {
+	if l.loan.Load().Notice() != nil && !l.cfg.fixed() && !l.peerFixed.Load() {
+		return max(l.want, wantTCP)
+	}
+	return l.want
+}
+
+// roundDue reports whether the back ends have changed in a way that calls for one.
+func (l *Link) roundDue() (bool, error) {
+	if notice := l.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
+		return false, notice
+	} else if l.rings != nil {
+		return l.wanted() != l.want, nil
+	}
+	return l.want == wantRings && l.cfg.Supply != nil && l.cfg.Supply.Generation() != l.tried, nil
+}
