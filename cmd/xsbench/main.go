@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/internal/xsbench/pair"
 )
@@ -50,14 +51,15 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	root := &cobra.Command{
-		Use: "xsbench", Long: help, SilenceErrors: true, SilenceUsage: true, Args: noArgs,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-		RunE:              func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use: "xsbench", Short: "Measure xensock's messages between two ends", Long: help,
+		SilenceErrors: true, SilenceUsage: true, Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.AddCommand(
 		command(meeting, measure.Latency, "Time a ping-pong, one way", "8,64-1M:4", 0),
 		command(meeting, measure.Bandwidth, "Stream long messages, a window at a time", "1k-4M:4", 64),
 		command(meeting, measure.Rate, "Count short messages per second, a window at a time", "8-512:4", 256))
+	cli.Equip(root)
 	root.SetFlagErrorFunc(usageError)
 	// To cobra, nil would mean the process's own arguments.
 	root.SetArgs(append([]string{}, args...))

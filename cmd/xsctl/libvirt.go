@@ -27,7 +27,9 @@ type hostFlags struct {
 }
 
 func (f *hostFlags) addStore(cmd *cobra.Command) {
-	cmd.Flags().StringVar((*string)(&f.Store), "state-dir", string(virt.DefaultStore()), "where the regions are recorded")
+	cmd.Flags().StringVar((*string)(&f.Store), "state-dir", string(virt.DefaultStore()),
+		"the `DIR` in which regions are recorded (default "+string(virt.SystemStore)+" for root, otherwise ~/.local/state/xensock)")
+	cmd.Flags().Lookup("state-dir").DefValue = "" // a manual page must not give that of whoever built it
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
 }
 

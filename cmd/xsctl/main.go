@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/xensock/xensock/internal/cli"
 )
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -18,6 +20,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 		group("xen", "Set up Xen guests", xenHostID()),
 		group("region", "Create, inspect and clean up a shared region",
 			regionCreate(), regionStatus(), regionReclaim(), regionRestore()))
+	cli.Equip(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
