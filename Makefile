@@ -6,6 +6,7 @@
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
+# make package    a Debian package, into build/; see docs/building.md
 # make component  build and install only the component, without root; see docs/building.md
 # make generate   rewrite the C headers that are made from Go definitions
 
@@ -16,6 +17,7 @@ CFLAGS  ?= -O2 -g
 PREFIX  ?= /usr/local
 ACCEL   ?= auto
 BUILD   ?= build
+BIN     := $(BUILD)/bin
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 
 # Open MPI looks in its own directory, and in the user's. The first serves a
@@ -24,7 +26,7 @@ OMPI_INFO    ?= $(if $(findstring /,$(MPICC)),$(dir $(MPICC)))ompi_info
 SYSTEMDIR     = $(shell $(OMPI_INFO) --path pkglibdir --parsable | cut -d: -f3 | head -n 1)
 COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/components,$(SYSTEMDIR))
 
-COMMANDS  := $(patsubst cmd/%,$(BUILD)/bin/%,$(wildcard cmd/*))
+COMMANDS  := $(patsubst cmd/%,$(BIN)/%,$(wildcard cmd/*))
 UNITS     := $(notdir $(wildcard dist/*.service))
 COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
 ARCHIVE   := $(BUILD)/obj/xensock_go.a
@@ -44,13 +46,13 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall package generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
 
-$(BUILD)/bin/%: $(GOSOURCES)
-	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/$*
+$(BIN)/%: $(GOSOURCES)
+	CGO_ENABLED=0 $(GO) build -trimpath $(COMMAND_FLAGS) -o $@ ./cmd/$*
 	@touch $@
 
 # The adapter's runtime.c says why Go's constructor is moved, and its table of signals exposed.
@@ -120,10 +122,15 @@ install: all
 	install -m 644 $(COMPONENT) "$(DESTDIR)$(COMPONENTDIR)"
 	install -d "$(DESTDIR)$(UNITDIR)"
 	for u in $(UNITS); do sed 's|^ExecStart=|&$(PREFIX)/bin/|' dist/$$u >"$(DESTDIR)$(UNITDIR)/$$u" || exit 1; done
+	scripts/install-help "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
 
 uninstall:
 	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") "$(DESTDIR)$(COMPONENTDIR)/$(notdir $(COMPONENT))"
 	rm -f $(foreach u,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(u)")
+	scripts/install-help --undo "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
+
+package: $(COMPONENT)
+	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
 
 generate:
 	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link

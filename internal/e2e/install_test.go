@@ -37,8 +37,13 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 	for _, path := range []string{
 		filepath.Join(filepath.Dir(strings.TrimPrefix(own[0], stage)), "mca_btl_self.so"),
 		filepath.Join(stage, "opt/xs/bin/xsvm"), filepath.Join(stage, "opt/xs/bin/xsctl"),
+		filepath.Join(stage, "opt/xs/share/man/man1/xsctl-attach.1"), filepath.Join(stage, "opt/xs/share/zsh/site-functions/_xsctl"),
 	} {
 		Must(os.Stat(path))
+	}
+	runMake(t, "uninstall", "DESTDIR="+stage, "PREFIX=/opt/xs")
+	if left := Must(exec.Command("find", stage, "!", "-type", "d").Output()); len(left) > 0 {
+		t.Errorf("make uninstall leaves:\n%s", left)
 	}
 
 	home := t.TempDir()
