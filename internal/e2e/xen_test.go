@@ -80,6 +80,7 @@ func TestXenGuests(t *testing.T) {
 		shell(t, vm2, fmt.Sprint("kill -9 ", j.ready()[1]))
 		j.fails(10*time.Second, "link to rank 1 on vm2", "the peer is gone")
 	})
+	t.Run("the udev rule spares dom0", c.udevSparesDom0)
 	t.Run("a destroyed guest", func(t *testing.T) {
 		c.limitMpirunsWait(t)
 		j := c.start(t, "--host vm1,vm2 peer_timeout=0", traffic, "until never")
