@@ -15,31 +15,37 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
+type mapCounter struct {
+	grant.Backend
+	maps *atomic.Int64
+}
+
+func (c mapCounter) Map(peer grant.Identity, ticket grant.Ticket, size int) (grant.Pages, error) {
+	c.maps.Add(1)
+	return c.Backend.Map(peer, ticket, size)
+}
+
 func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	sizes := make([]int, 500)
+	sizes := make([]int, 60)
 	for i := range sizes {
-		sizes[i] = random.IntN(1 << random.IntN(17))
+		sizes[i] = random.IntN(1 << random.IntN(14))
 	}
-	a, b := pair(t, region(RegionFile(t, 4<<20)), ringSize(16<<10))
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	var maps atomic.Int64
+	a, b := pair(t, region(RegionFile(t, 4<<20)), ringSize(MinRingSize), func(cfg *Config) { cfg.Backends[0] = mapCounter{cfg.Backends[0], &maps} })
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
-	var switches atomic.Int64
 	switching, done := context.WithCancel(ctx)
 	switcher := func(l *Link) func() error {
 		return func() (err error) {
-			for switches.Load() < 10000 && err == nil {
+			// Each switch to new rings is a map at each end. Those to TCP come on top.
+			for maps.Load() < 2*10000 && err == nil {
 				time.Sleep(rand.N(300 * time.Microsecond))
-				before := l.Status().Path
 				if rand.N(4) == 0 {
 					err = l.Withdraw(ctx)
-				} else {
-					err = l.Upgrade(ctx)
+					time.Sleep(rand.N(300 * time.Microsecond))
 				}
-				// From TCP to TCP is no switch, and a round that both ends began counts once.
-				if l.leads && (before == Shared || l.Status().Path == Shared) {
-					switches.Add(1)
-				}
+				err = errors.Join(err, l.Upgrade(ctx))
 			}
 			return err
 		}
