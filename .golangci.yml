@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [mpi, guests]
+  build-tags: [mpi, guests, spin]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert]

@@ -1,0 +1,61 @@
+//go:build spin
+
+package model
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+const (
+	sound = "errors: 0"
+	hangs = "pan:1: invalid end state"
+	wrong = "pan:1: assertion violated"
+)
+
+// verify searches all states of a model, and returns Spin's report.
+func verify(t *testing.T, model, without string) (report string) {
+	dir := t.TempDir()
+	Check(t, os.CopyFS(dir, os.DirFS(".")))
+	optimise := "-O0" // a fault is found sooner than the compiler has finished
+	if without == "NOTHING" {
+		optimise = "-O1"
+	}
+	for _, command := range [][]string{
+		{"spin", "-DWITHOUT_" + without, "-a", model + ".pml"},
+		{"cc", optimise, "-w", "-DSAFETY", "-o", "pan", "pan.c"},
+		{"./pan", "-m100000"},
+	} {
+		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+		cmd.Dir = dir
+		out, err := cmd.CombinedOutput()
+		if report = string(out); err != nil {
+			t.Fatalf("%s: %v (scripts/install-deps installs Spin)\n%s", command[0], err, report)
+		}
+	}
+	return report
+}
+
+func TestModels(t *testing.T) {
+	for model, outcomes := range map[string]map[string]string{
+		"wake":   {"NOTHING": sound, "REQUEST_FENCE": hangs, "HEADER_FENCE": hangs, "POSITION_FENCE": hangs, "SECOND_LOOK": hangs},
+		"gate":   {"NOTHING": sound, "MEMBARRIER": wrong, "SECOND_LOOK": wrong},
+		"switch": {"NOTHING": sound, "STOP": wrong, "SAVING": wrong, "HOLDING": wrong, "AGREEMENT": wrong},
+		"region": {"NOTHING": sound, "SWAP": wrong, "GENERATION": wrong, "READER": wrong, "SLOT_LAST": wrong},
+	} {
+		for without, want := range outcomes {
+			t.Run(model+" without "+strings.ToLower(without), func(t *testing.T) {
+				t.Parallel()
+				report := verify(t, model, without)
+				partial := strings.Contains(report, "too small") || strings.Contains(report, "Search not completed")
+				if !strings.Contains(report, want) || want == sound && partial {
+					t.Errorf("want %q, got:\n%s", want, report)
+				}
+			})
+		}
+	}
+}
