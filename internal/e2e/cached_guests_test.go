@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/doctor"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -177,6 +178,8 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 		if r := reportOf(t, vm1, asUser(xensockGroup)+"/run/user-files/xsctl region status"); r.Memory.Mapping != grant.MappedDAX || r.Memory.Slow {
 			t.Errorf("%+v", r)
 		}
+		examine(t, vm1, asUser(xensockGroup)+"/run/user-files/"+quickDoctor).Healthy().
+			Finds("memory", doctor.OK, "DAX, write-back").Finds("device", doctor.OK, "not for this user").Finds("UUID", doctor.Warning, "chgrp")
 		c.as(xensockGroup).during(t, func(pids [2]int) {
 			for i, g := range c.Guests {
 				expectMapping(t, g, pids[i], "/dev/dax", "cat /sys/bus/dax/devices/*/resource", "write-back")
@@ -190,6 +193,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 		if out := shell(t, vm1, "! "+asUser(4003)+"/run/user-files/xsctl region status"); !strings.Contains(out, "permission denied") {
 			t.Error(out)
 		}
+		examine(t, vm1, asUser(4003)+"/run/user-files/"+quickDoctor).Finds("permissions", doctor.Broken, "user 4003", "60-xensock.rules")
 	})
 	// The extra device is below 4 GiB, so it is of no use under KVM on AMD.
 	if r := reportOf(t, vm1, "xsctl region status "+extraDevice+"/resource2"); r.Memory.Slow && c.Accel() == vmtest.TCG {

@@ -65,6 +65,8 @@ func TestGuestsOfLibvirt(t *testing.T) {
 	c.limitMpirunsWait(t)
 	j := c.start(t, "--host vm1,vm2 peer_timeout=3", traffic, "until never")
 	j.ready()
+	xsctl.Run("doctor --ompi-info=", 0, "2 of its 2 domains have a region")
+	xsctl.Run("status", 0, "running", "vm1", "vm2")
 	xsctl.Run("detach vm2", 1, "vm2 has processes on the region")
 
 	// To its peer a paused guest is dead, but its pages must stay its own.

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xensock/xensock/internal/doctor"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -37,6 +38,7 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion) })
 	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaRegion) })
 	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "qemu", viaRegion) })
+	t.Run("doctor and status", c.doctorAndStatus)
 	t.Run("a peer that was never added", func(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "one 10").passes().routes(0, viaRegion)
 	})
@@ -51,6 +53,7 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("a guest without the device", func(t *testing.T) {
 		shell(t, c.Guests[1], `echo 1 > "$(dirname "$(grep -lx 0x1110 /sys/bus/pci/devices/*/device | tail -n 1)")/remove"`)
 		c.start(t, "--host vm1,vm2", traffic, "all 100000").passes().routes(0, viaTCP).warnsOnce("rank 1 on vm2", "no shared-memory device")
+		examine(t, c.Guests[1], quickDoctor).Finds("devices", doctor.Broken, "xsctl attach")
 	})
 	if !bytes.Equal(Must(os.ReadFile(foreign)), data) {
 		t.Error("the other program's data was changed")

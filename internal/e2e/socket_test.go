@@ -100,10 +100,16 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 			t.Error(out)
 		}
 	})
+	if kind == grant.Xen && cfg.NoNetwork {
+		t.Run("doctor", c.xenDoctor)
+	}
 	t.Run("a destroyed guest", func(t *testing.T) {
 		next := background(t, vm1, append([]string{tests, "-outlive"}, world...)...)
 		if line := next(); line != "<nil>" {
 			t.Fatal(line)
+		}
+		if kind == grant.Xen && cfg.NoNetwork {
+			awaitXenConnection(t, vm1)
 		}
 		vm2.Kill()
 		if line, want := next(), fmt.Sprintf("reset=%v timeout=%v", kind == grant.Xen, kind != grant.Xen); !strings.HasPrefix(line, want) {
