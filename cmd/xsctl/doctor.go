@@ -1,9 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
 	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -58,18 +58,19 @@ REGION names files or devices to check instead of those that it would find.`,
 }
 
 func writeChecks(w io.Writer, checks []doctor.Check) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "This machine")
+	const line = "  %-8s %-13s %s\n"
+	out := bufio.NewWriter(w)
+	fmt.Fprintln(out, "This machine")
 	subject := ""
 	for _, c := range checks {
 		if c.Subject != subject {
 			subject = c.Subject
-			fmt.Fprintf(table, "\n%s\n", subject)
+			fmt.Fprintf(out, "\n%s\n", subject)
 		}
-		fmt.Fprintf(table, "  %-7s\t%-12s\t%s\n", c.Result, c.Name, c.Detail)
+		fmt.Fprintf(out, line, c.Result, c.Name, c.Detail)
 		if c.Cure != "" {
-			fmt.Fprintf(table, "\t\tCure: %s\n", c.Cure)
+			fmt.Fprintf(out, line, "", "", "Cure: "+c.Cure)
 		}
 	}
-	return table.Flush()
+	return out.Flush()
 }

@@ -44,6 +44,16 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 		Finds("device", doctor.Broken, "vm5", "not on this host").Finds("permissions", doctor.Warning, "0640", "region restore").
 		Finds("dead guests", doctor.Warning, "alpha", "32 KiB", "--domain 1")
 
+	// A drain with virtio-pmem is also noted in libvirt, where it outlasts the region's mark.
+	h.define(6, "pc", roomForPmem, "")
+	pmem := h.Report("attach vm6 --group pmem --device pmem --size 4M").Region
+	vm6 := h.start(Must(h.DomainLookupByName("vm6")))
+	Check(t, h.DomainResume(vm6))
+	h.Run("drain vm6", 0)
+	Check(t, grant.ResumeRegion(pmem.Path, vm6.UUID))
+	examine(t, here).Finds("drain", doctor.Broken, "xsctl resume vm6")
+	h.Run("status", 0, "running, drained")
+
 	Check(t, os.Truncate(r.Path, 0), os.Truncate(r.Path, 2<<20))
 	examine(t, here).Finds("region", doctor.Broken, "should have 1 MiB")
 	Check(t, os.Remove(r.Path))

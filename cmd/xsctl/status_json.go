@@ -21,6 +21,7 @@ type domainJSON struct {
 	Name    string     `json:"name"`
 	UUID    string     `json:"uuid"`
 	State   virt.State `json:"state"`
+	Drained bool       `json:"drained"`
 	Regions []string   `json:"regions"`
 }
 
@@ -61,7 +62,7 @@ func surveyToJSON(s survey.Survey) surveyJSON {
 		out.Regions = append(out.Regions, regionToJSON(named(s, r)))
 	}
 	for _, d := range s.Domains() {
-		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Regions()})
+		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Drained, append([]string{}, d.Regions()...)})
 	}
 	if x := s.Xen; x != nil && x.Known {
 		out.Xen = &xenJSON{Guest: x.Guest, Guests: append([]xen.Guest{}, x.Guests...)}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -27,7 +29,8 @@ func named(s survey.Survey, r survey.Region) grant.RegionStatus {
 // writeSurvey shows rates too, unless before is zero.
 func writeSurvey(w io.Writer, s, before survey.Survey) error {
 	// A line with no tab ends a table.
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	out := bufio.NewWriter(w)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, r := range s.Readable() {
 		if err := writeStatus(table, named(s, r)); err != nil {
 			return err
@@ -40,7 +43,11 @@ func writeSurvey(w io.Writer, s, before survey.Survey) error {
 	if domains := s.Domains(); len(domains) > 0 {
 		fmt.Fprintln(table, "LIBVIRT DOMAIN\tSTATE\tREGIONS")
 		for _, d := range domains {
-			fmt.Fprintf(table, "%s\t%s\t%s\n", survey.Printable(d.Name), d.State, strings.Join(d.Regions(), " "))
+			state := string(d.State)
+			if d.Drained {
+				state += ", drained"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\n", survey.Printable(d.Name), state, cmp.Or(strings.Join(d.Regions(), " "), "-"))
 		}
 		fmt.Fprintln(table)
 	}
@@ -51,7 +58,7 @@ func writeSurvey(w io.Writer, s, before survey.Survey) error {
 	}
 	writeProcesses(table, s.Processes)
 	writeLinks(table, s, before)
-	return table.Flush()
+	return errors.Join(table.Flush(), out.Flush())
 }
 
 func writeXen(w io.Writer, x *survey.Xen) {

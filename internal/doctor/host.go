@@ -60,10 +60,16 @@ func (e exam) domain(d virt.DomainInfo) {
 		if i >= 0 {
 			e.attachment(d, e.Regions[i])
 		} else if _, err := os.Stat(path); err != nil {
-			e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path), fmt.Sprintf("run xsctl detach and then xsctl attach for %s, with the --group that ends that name", d.Name))
+			e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path), fmt.Sprintf("if it came from another host, run xsctl resume %s; or detach it from the --group that ends that name", d.Name))
 		} else {
-			e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path), "name that file, or the --state-dir that records it; if it came from another host, detach it")
+			e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path), "name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
 		}
+	}
+	marked := func(r survey.Region) bool {
+		return r.Drains(d.UUID) || slices.ContainsFunc(r.Guests, func(g grant.GuestStatus) bool { return g.UUID == d.UUID && g.Drained })
+	}
+	if d.Drained || slices.ContainsFunc(e.Regions, marked) {
+		e.add(Broken, "drain", "it is drained, so its links use TCP", drainCure+" "+d.Name)
 	}
 	if !d.KVM && d.OneCPU {
 		e.add(Broken, "CPUs", "it is emulated with one CPU, whose atomic instructions are not atomic between guests", `with virsh edit, set <vcpu current="1">2</vcpu>, and start it anew`)
@@ -75,9 +81,9 @@ func (e exam) attachment(d virt.DomainInfo, r survey.Region) {
 	switch {
 	case slices.Contains(d.Copied, r.Path):
 		e.add(Broken, "device", fmt.Sprintf("its device for %s has role='master', so a migration would overwrite the destination's region", r.Path), "with virsh edit, set role='peer'")
-	case active && !slices.Contains(d.Live, r.Path):
+	case active && !slices.Contains(d.Live, r.Path) && !d.Drained:
 		e.add(Warning, "device", fmt.Sprintf("%s without %s, which only its definition has", d.State, r.Path), "shut it down and start it; a reboot from inside is not enough")
-	default:
+	case !d.Drained:
 		e.ok("device", "%s, with %s", d.State, r.Path)
 	}
 	if r.Err != nil {
@@ -89,9 +95,5 @@ func (e exam) attachment(d virt.DomainInfo, r survey.Region) {
 	}
 	if d.Uncached(r.Device) {
 		e.add(Warning, "memory", "on this host's CPU, KVM guests usually map ivshmem uncached, and then use TCP", "run xsctl doctor in it; if that agrees, attach it to a group made with --device pmem")
-	}
-	drained := r.Drains(d.UUID) || slices.ContainsFunc(r.Guests, func(g grant.GuestStatus) bool { return g.UUID == d.UUID && g.Drained })
-	if drained {
-		e.add(Broken, "drain", fmt.Sprintf("it is drained from %s, so its links use TCP", r.Path), drainCure+" "+d.Name)
 	}
 }

@@ -108,7 +108,7 @@ func (e exam) memory(m grant.Memory) {
 		_, cure := splitCure(err.Error())
 		e.add(Broken, "memory", detail+", so links use TCP", cure)
 	} else if m.Mapping == grant.MappedSysfs {
-		e.ok("memory", "%s, so the host caches it anyway", detail)
+		e.ok("memory", "%s, which is fast enough", detail)
 	} else {
 		e.ok("memory", "%s", detail)
 	}

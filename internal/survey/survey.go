@@ -176,12 +176,12 @@ func (s Survey) Readable() []Region {
 	return slices.DeleteFunc(slices.Clone(s.Regions), func(r Region) bool { return r.Err != nil })
 }
 
-// Domains returns those of libvirt's that have a region.
+// Domains returns those of libvirt's that have a region, or had one before a drain.
 func (s Survey) Domains() []virt.DomainInfo {
 	if s.Libvirt == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(s.Libvirt.Domains), func(d virt.DomainInfo) bool { return len(d.Regions()) == 0 })
+	return slices.DeleteFunc(slices.Clone(s.Libvirt.Domains), func(d virt.DomainInfo) bool { return len(d.Regions()) == 0 && !d.Drained })
 }
 
 // DomainOf returns the libvirt domain whose UUID a guest has given.

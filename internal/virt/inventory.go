@@ -25,6 +25,8 @@ type DomainInfo struct {
 	Name  string
 	UUID  [16]byte
 	State State
+	// Drained is set from xsctl drain until xsctl resume, on whichever host.
+	Drained bool
 	// Live are the running guest's regions, and Config those of its next boot.
 	Live, Config []string
 	// Copied are the ones that a migration would write over the destination's file.
@@ -126,7 +128,7 @@ func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
 func (d *domain) info(paths []string) DomainInfo {
 	def := d.definitions()[0]
 	info := DomainInfo{
-		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Emulator: def.Devices.Emulator,
+		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedOf()) > 0, Emulator: def.Devices.Emulator,
 		KVM: def.Type == "kvm", OneCPU: def.VCPU == nil || def.VCPU.Value == 1,
 	}
 	switch {
