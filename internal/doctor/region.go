@@ -74,7 +74,7 @@ func (e exam) permissions(r survey.Region, isDevice bool) {
 	denied := unix.Faccessat(unix.AT_FDCWD, r.Path, unix.R_OK|unix.W_OK, unix.AT_EACCESS)
 	cure := "give this user access with chgrp and chmod g+rw, or run as its owner"
 	if isDevice {
-		cure = "install 60-xensock.rules in /etc/udev/rules.d, run udevadm trigger --action=add, join the device's group, which is xensock by default, and log in again"
+		cure = "install the package or its 60-xensock.rules, run udevadm trigger --action=add, join the device's group, which is xensock by default, and log in again"
 	}
 	switch want := r.Record; {
 	case errors.Is(denied, unix.EROFS):
@@ -133,7 +133,7 @@ func (e exam) identity(r survey.Region) {
 		e.ok("UUID", "%s", machine.FormatUUID(uuid))
 	case known || errors.Is(unix.Access(uuidFile, unix.R_OK), fs.ErrPermission):
 		e.add(Warning, "UUID", "only root can read this guest's UUID, and the region has not been told it"+loss,
-			fmt.Sprintf("at each boot, run chgrp xensock %s && chmod g+r %[1]s", uuidFile))
+			"install 60-xensock.rules, which lets the group xensock read "+uuidFile+", and run udevadm trigger --action=add")
 	default:
 		e.add(Warning, "UUID", "this guest has no UUID"+loss, "start its QEMU with a -uuid of its own")
 	}
