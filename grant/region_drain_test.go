@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"encoding/hex"
 	"errors"
 	"os"
 	"strings"
@@ -93,5 +94,13 @@ func TestCardGoesWithItsProcess(t *testing.T) {
 	s := inspect(t, host, path)
 	if wantUsed(t, s.Space, 0); len(s.Processes) > 0 {
 		t.Errorf("%+v", s.Processes)
+	}
+}
+
+func TestMarkKeepsItsBytes(t *testing.T) {
+	path := zeroFile(t, 1<<20)
+	check(t, DrainRegion(path, [16]byte{1}))
+	if got, _ := os.ReadFile(path); hex.EncodeToString(got[0x200:0x208]) != "31ed622b4b55e046" {
+		t.Errorf("%x", got[0x200:0x208])
 	}
 }

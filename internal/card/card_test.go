@@ -58,3 +58,10 @@ func TestHeldCardIsFoundUntilCleared(t *testing.T) {
 		t.Error("it is still there")
 	}
 }
+
+func TestSheetKeepsItsBytes(t *testing.T) {
+	const want = "xscard\x00\x01\x57\x00\x00\x00\xf8\x1b\xe7\x44" + `{"pid":7,"command":"app","holds":["xen"],"links":[{"peer":"vm2","shm":1,"shm_sent":9}]}`
+	if got := (Card{PID: 7, Command: "app", Holds: []string{"xen"}, Links: []Row{{Peer: "vm2", Shared: 1, SharedSent: 9}}}).Encode(); string(got) != want {
+		t.Errorf("%q", got)
+	}
+}
