@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/vmtest/internal/wire"
@@ -29,10 +30,14 @@ type domain struct {
 
 	mu   sync.Mutex // held throughout powerOn
 	line io.Closer  // nil until powerOn has opened it
+
+	relay *wire.Relay // a portable guest's line
+	// saved says whether the end of the present console is a save, and no crash.
+	saved atomic.Pointer[atomic.Bool]
 }
 
 func newDomain(g *Guest) *domain {
-	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.cluster.dom0s[g.Host]}
+	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.cluster.dom0s[g.Host], relay: wire.NewRelay()}
 	d.killed, d.markKilled = context.WithCancel(context.Background())
 	return d
 }
@@ -49,8 +54,7 @@ func (d *domain) config() []string {
 	if cfg.NoNetwork {
 		vif = ""
 	}
-	const share = `"tag=%s,path=%s,security_model=none"`
-	return []string{
+	settings := []string{
 		fmt.Sprintf(`name = %q`, g.Name),
 		fmt.Sprintf(`uuid = %q`, g.UUID),
 		fmt.Sprintf(`type = %q`, cfg.GuestType),
@@ -62,6 +66,13 @@ func (d *domain) config() []string {
 		fmt.Sprintf(`cmdline = %q`, strings.Join(domUArgs, " ")),
 		`tsc_mode = "native"`,
 		fmt.Sprintf(`vif = [%s]`, vif),
+		`on_reboot = "destroy"`,
+	}
+	if cfg.Portable {
+		return settings
+	}
+	const share = `"tag=%s,path=%s,security_model=none"`
+	return append(settings,
 		fmt.Sprintf(`p9 = [`+share+`, `+share+`]`, rootTag, wire.RootExport, wire.WorkTag, wire.WorkExport),
 		// Xen 4.17's xl numbers channels from 0, and then drops the first for
 		// clashing with the kernel's console.
@@ -70,8 +81,7 @@ func (d *domain) config() []string {
 		`device_model_version = "qemu-xen"`,
 		// The back end insists on a keymap, which the host's QEMU has.
 		fmt.Sprintf(`device_model_args = ["-L", %q]`, filepath.Join(img.qemu, "../../share/qemu")),
-		`on_reboot = "destroy"`,
-	}
+	)
 }
 
 // socket is where dom0 holds the other end of the agent's port.
@@ -87,6 +97,20 @@ func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := d.create(ctx); err != nil {
 		return nil, err
 	}
+	if d.guest.cluster.cfg.Portable {
+		d.line = d.relay
+		return d.relay, d.runOnConsole(ctx)
+	}
+	line, err := d.tunnel(d.socket())
+	if err != nil {
+		return nil, err
+	}
+	d.line = line
+	return line, d.xl(ctx, "unpause", d.guest.Name)
+}
+
+// tunnel reaches a socket or a terminal in dom0.
+func (d *domain) tunnel(path string) (io.ReadWriteCloser, error) {
 	_, session, err := d.dom0.up()
 	if err != nil {
 		return nil, err
@@ -95,11 +119,11 @@ func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.line = line
-	if err := wire.Tunnel(line, d.socket()); err != nil {
+	if err := wire.Tunnel(line, path); err != nil {
+		line.Close()
 		return nil, err
 	}
-	return line, d.xl(ctx, "unpause", d.guest.Name)
+	return line, nil
 }
 
 // create leaves the domain paused, because nobody can hear its agent yet.
@@ -128,7 +152,7 @@ func (d *domain) create(ctx context.Context) error {
 	}
 }
 
-// learnID is for a restart, when there is no telling what else dom0 has created.
+// learnID is for a restart or a restore, when there is no telling what else dom0 has created.
 func (d *domain) learnID(ctx context.Context) error {
 	out, err := d.dom0.Output(ctx, "xl", "domid", d.guest.Name)
 	if err != nil {
@@ -180,7 +204,8 @@ func (d *domain) kill() {
 func (g *Guest) fetchConsole() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	log, err := g.cluster.dom0s[g.Host].Output(ctx, "tail", "-c", fmt.Sprint(consoleLimit), wire.LogDir+"/guest-"+g.Name+".log")
+	log, err := g.cluster.dom0s[g.Host].Output(ctx, "sh", "-c", `test -e "$2" && grep -avEx "$1" "$2" | tail -c "$3"`, "sh",
+		wire.PacketPattern, wire.LogDir+"/guest-"+g.Name+".log", fmt.Sprint(consoleLimit))
 	if err == nil {
 		g.console.replace(log)
 	}

@@ -64,6 +64,7 @@ func xenEnv(role wire.Role, x xen.Xen, env []string) []string {
 	return []string{
 		// These come first, in case the host has another version of Xen.
 		"PATH=" + x.Tools + ":" + value("PATH"),
+		"LIBXL_SAVE_HELPER=" + filepath.Join(x.Tools, "libxl-save-helper"),
 		"LD_LIBRARY_PATH=" + strings.TrimSuffix(x.Libraries+":"+value("LD_LIBRARY_PATH"), ":"),
 	}
 }

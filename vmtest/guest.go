@@ -17,7 +17,7 @@ import (
 )
 
 // Guest is one virtual machine. Its fields do not change, except for Domain
-// during Restart.
+// during Restart and Restore.
 //
 //	booting ---> running <--Pause, Resume--> paused
 //	   ^            |                          |

@@ -132,6 +132,10 @@ func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 // buildInitramfs adds the modules, the init script and the copies of a role to files.
 func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Config, files []cpioEntry) ([]byte, error) {
 	wanted, await := bootModules[role], ""
+	portable := cfg.Portable && role != wire.Dom0
+	if portable {
+		wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return strings.HasPrefix(name, "9p") })
+	}
 	if cfg.MemoryDevice == Pmem {
 		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
 	}
@@ -146,7 +150,7 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Co
 		files = append(files, cpioEntry{m.Name + ".ko", unix.S_IFREG | 0o644, m.Data})
 	}
 	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions(), await)
-	if cfg.Portable && role != wire.Dom0 {
+	if portable {
 		script, files = fmt.Appendf(nil, portableScript, strings.Join(names, " "), await), append(files, carried(cfg)...)
 	} else if role == wire.DomU {
 		// This is a layer for the top of the guest's root. Each of its file operations

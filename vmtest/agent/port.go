@@ -27,12 +27,18 @@ func portable() bool {
 // the guest moves, and is then opened again.
 func openLine() (io.ReadWriteCloser, error) {
 	if !portable() {
-		return openPort()
+		return openPort(xenPorts...)
+	}
+	// Only a Xen guest's first console is sure to be there after a restore. The
+	// relay does not mind the kernel's messages on it.
+	var consoles []string
+	if _, err := os.Stat("/dev/xen"); err == nil {
+		consoles = []string{"/dev/hvc0"}
 	}
 	relay := wire.NewRelay()
 	go func() {
 		for ; ; time.Sleep(50 * time.Millisecond) {
-			if port, err := openPort(); err == nil {
+			if port, err := openPort(consoles...); err == nil {
 				relay.Carry(port)
 			} else {
 				fmt.Fprintln(os.Stderr, "xsvm:", err)
@@ -44,12 +50,12 @@ func openLine() (io.ReadWriteCloser, error) {
 
 // openPort opens the line to the host, which appears a moment after its driver
 // is loaded: the only virtio serial port, or else a Xen console.
-func openPort() (*os.File, error) {
+func openPort(consoles ...string) (*os.File, error) {
 	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if ports, _ := filepath.Glob("/dev/vport*"); len(ports) > 0 {
 			return os.OpenFile(ports[0], os.O_RDWR, 0)
 		}
-		for _, path := range slices.Backward(xenPorts) {
+		for _, path := range slices.Backward(consoles) {
 			// The node is there even when no console is behind it.
 			if port, err := os.OpenFile(path, os.O_RDWR|unix.O_NOCTTY, 0); err == nil {
 				return port, makeRaw(port)

@@ -27,7 +27,7 @@ var Startup = []string{
 // Standalone is what they also need in a guest that cannot read the host's files.
 var Standalone = []string{
 	"/lib64/ld-linux-x86-64.so.2", "/etc/passwd", "/etc/group", "/etc/openmpi/*", "/usr/share/openmpi/help-*",
-	libraryDir + "/pmix*/share/pmix/help-*",
+	libraryDir + "/pmix*/share/pmix/help-*", libraryDir + "/libgcc_s.so.1",
 }
 
 // File is a regular file, a directory or a symbolic link.

@@ -165,6 +165,9 @@ type packet struct {
 	data   []byte // the latest chunk, unless it need not be sent
 }
 
+// PacketPattern matches the lines that a relay writes, for grep -Ex.
+const PacketPattern = `([A-Za-z0-9+/=]{28,})?`
+
 const packetOverhead = 8 + 8 + crc32.Size
 
 func (p packet) text() []byte {
