@@ -82,7 +82,7 @@ func (g *Grant) Disarm(offset int) error {
 // Free ends the grant. A reader that has mapped the pages keeps them.
 func (g *Grant) Free() (err error) {
 	if g.Mem != nil {
-		err = unix.Munmap(g.Mem)
+		err = unmapApart(g.Mem)
 	}
 	_, dealloc := ioctl(g.fd, deallocGref, &rangeArg{g.offset, uint32(len(g.Refs))})
 	return errors.Join(err, dealloc)

@@ -80,7 +80,7 @@ func (m *Mapper) Map(owner Domain, refs []Ref, prot int) (*Mapping, error) {
 // Close unmaps the pages.
 func (p *Mapping) Close() (err error) {
 	if p.Mem != nil {
-		err = unix.Munmap(p.Mem)
+		err = unmapApart(p.Mem)
 	}
 	_, forget := ioctl(p.fd, unmapGrantRef, &p.record)
 	return errors.Join(err, forget)
