@@ -36,7 +36,7 @@ import (
 
 const (
 	maxPayload = 16 << 10
-	pace       = 10 * time.Millisecond
+	pace       = 40 * time.Millisecond
 	lastMark   = 1 << 63 // in the number of a sender's last record
 )
 
