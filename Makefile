@@ -129,7 +129,9 @@ uninstall:
 	rm -f $(foreach u,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(u)")
 	scripts/install-help --undo "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
 
+# build/ keeps only the latest, so that a wildcard names it.
 package: $(COMPONENT)
+	@$(if $(PACKAGEDIR),:,rm -f $(BUILD)/xensock_*.deb)
 	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
 
 generate:
