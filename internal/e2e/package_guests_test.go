@@ -119,6 +119,8 @@ func TestPackage(t *testing.T) {
 		Env: []string{"PATH=/usr/sbin:/usr/bin", "OMPI_MCA_mpi_yield_when_idle=1"}})
 	Check(t, err)
 	defer booted.Close()
+	// The host formats the region, as xsctl attach does.
+	Must(grant.CreateRegionFor(grant.Pmem, booted.RegionPath(0), vmtest.DefaultRegionSize, 0o600))
 	vm1, vm2 := booted.Guests[0], booted.Guests[1]
 	inBoth := func(t *testing.T, scripts ...string) {
 		run := func(g *vmtest.Guest, script string) error {
