@@ -17,6 +17,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 	root := group("xsctl", "Manage the memory that xensock shares between guests",
 		attach(), detach(), watch(), drainCommand(), resume(), migrate(), migrateReceive(),
 		statusCommand(), doctorCommand(),
+		relayCommand(), runCommand(), flows(),
 		group("xen", "Set up Xen guests", xenHostID()),
 		group("region", "Create, inspect and clean up a shared region",
 			regionCreate(), regionStatus(), regionReclaim(), regionRestore()))

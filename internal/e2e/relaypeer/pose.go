@@ -1,0 +1,51 @@
+package main
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock"
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+// pose asks the relay at the first argument for a ticket, and prints it, or "none".
+// Then it asks for each [TICKET/]PORT, whatever the relay has reported, and says
+// whether a server answered. It has the wire format by heart, and so pins it.
+func pose(args []string) {
+	ask := func(purpose byte, ticket []byte, port int) net.Conn {
+		c := Must(xensock.Dial("tcp", args[0]))
+		_ = c.SetDeadline(time.Now().Add(time.Minute))
+		Must(c.Write(binary.BigEndian.AppendUint32(append([]byte{1, purpose}, ticket...), 1234<<16|uint32(port))))
+		return c
+	}
+	own := make([]byte, 16)
+	session := ask(1, own, 0)
+	defer session.Close()
+	if _, err := io.ReadFull(session, own); err != nil {
+		fmt.Println("none")
+	} else {
+		fmt.Printf("%x\n", own)
+	}
+	for _, port := range args[1:] {
+		ticket := own
+		if given, rest, found := strings.Cut(port, "/"); found {
+			ticket, port = Must(hex.DecodeString(given)), rest
+		}
+		carrier := ask(2, ticket, Must(strconv.Atoi(port)))
+		switch _, err := carrier.Read(make([]byte, 1)); err {
+		case nil:
+			fmt.Println("reached")
+		case io.EOF:
+			fmt.Println("refused")
+		default:
+			fmt.Println(err)
+		}
+		carrier.Close()
+	}
+}

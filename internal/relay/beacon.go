@@ -1,0 +1,90 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	beaconText     = "xensock relay"
+	beaconInterval = 2 * time.Second
+)
+
+// A beacon tells the local networks of one IP version that a relay is at each of
+// this guest's addresses, and hears the others. It proves nothing, and only says
+// where a session is worth a try. It holds no shared memory, so it is not in the
+// way of a drain, and finds the new neighbours after a migration.
+type beacon struct {
+	conn     *net.UDPConn
+	family   int
+	everyone netip.AddrPort
+}
+
+func openBeacons(port uint16, hasIPv6 bool) (all []*beacon, err error) {
+	open := func(network string, family int, everyone netip.Addr) error {
+		conn, err := net.ListenUDP(network, &net.UDPAddr{Port: int(port)})
+		if err == nil {
+			all = append(all, &beacon{conn: conn, family: family, everyone: netip.AddrPortFrom(everyone, port)})
+		}
+		return err
+	}
+	if err = open("udp4", unix.AF_INET, netip.AddrFrom4([4]byte{255, 255, 255, 255})); err == nil && hasIPv6 {
+		if err = open("udp6", unix.AF_INET6, netip.IPv6LinkLocalAllNodes()); err != nil {
+			all[0].conn.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w (give all relays of the group another --port)", err)
+	}
+	return all, nil
+}
+
+// run passes on the address of each beacon that it hears, until ctx ends.
+func (b *beacon) run(ctx context.Context, heard func(netip.Addr)) {
+	defer closeWith(ctx, b.conn)()
+	text := make([]byte, len(beaconText)+1)
+	for ctx.Err() == nil {
+		networks := b.send()
+		_ = b.conn.SetReadDeadline(time.Now().Add(beaconInterval)) // or the read fails too
+		for {
+			n, from, err := b.conn.ReadFromUDPAddrPort(text)
+			if err != nil {
+				break
+			}
+			// A forged sender must not make the relay call the wide world.
+			a := from.Addr().Unmap()
+			if string(text[:n]) == beaconText && routable(a) &&
+				slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(a) }) &&
+				!slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Addr() == a }) {
+				heard(a)
+			}
+		}
+	}
+}
+
+// send returns the addresses that it sent from, with the lengths of their networks.
+// What fails, as on an interface that is down, is tried again the next time.
+func (b *beacon) send() (networks []netip.Prefix) {
+	own, _ := netlink.AddrList(nil, b.family)
+	for _, o := range own {
+		a, _ := netip.AddrFromSlice(o.IP)
+		bits, _ := o.Mask.Size()
+		if a = a.Unmap(); !routable(a) {
+			continue
+		}
+		networks = append(networks, netip.PrefixFrom(a, bits))
+		from := unix.PktInfo6(&unix.Inet6Pktinfo{Ifindex: uint32(o.LinkIndex), Addr: a.As16()})
+		if a.Is4() {
+			from = unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: int32(o.LinkIndex), Spec_dst: a.As4()})
+		}
+		_, _, _ = b.conn.WriteMsgUDPAddrPort([]byte(beaconText), from, b.everyone)
+	}
+	return networks
+}
