@@ -64,35 +64,47 @@ func (p place) load(r asm.Register) asm.Instruction {
 	return asm.LoadMem(r, p.base, p.offset, asm.Word)
 }
 
-func (p place) store(r asm.Register) asm.Instruction {
-	return asm.StoreMem(p.base, p.offset, r, asm.Word)
-}
-
-// set goes through a register, as a context takes no immediate.
-func (p place) set(word int32) code { return code{asm.Mov.Imm32(asm.R1, word), p.store(asm.R1)} }
-
 func (p place) address(r asm.Register) code {
 	return code{asm.Mov.Reg(r, p.base), asm.Add.Imm(r, int32(p.offset))}
 }
 
-func move(to, from place, size int16) (c code) {
+// A value is words of four bytes, each as the code that leaves it in R1.
+type value []code
+
+func constant(words ...int32) (v value) {
+	for _, w := range words {
+		v = append(v, code{asm.Mov.Imm32(asm.R1, w)})
+	}
+	return v
+}
+
+func (p place) read(size int16) (v value) {
 	for i := int16(0); i < size; i += 4 {
-		c = append(c, from.plus(i).load(asm.R1), to.plus(i).store(asm.R1))
+		v = append(v, code{p.plus(i).load(asm.R1)})
+	}
+	return v
+}
+
+// swapped turns a word's host order into network order, or back.
+func (v value) swapped(size asm.Size) value {
+	return value{append(v[0], asm.HostTo(asm.BE, asm.R1, size))}
+}
+
+// write stores the last word first. Without CAP_PERFMON, the verifier of Linux 6.1
+// refuses the upper half of a stack slot once the lower one has been written.
+func (p place) write(parts ...value) (c code) {
+	for i, word := range slices.Backward(slices.Concat(parts...)) {
+		c = append(append(c, word...), asm.StoreMem(p.base, p.offset+4*int16(i), asm.R1, asm.Word))
 	}
 	return c
 }
 
-// loadAddr copies whichever of two fields the family uses, in an endpoint's form.
-func (f family) loadAddr(to, ip4, ip6 place) code {
+// addr is whichever of two fields the family uses, in an endpoint's form.
+func (f family) addr(ip4, ip6 place) value {
 	if f == ipv6 {
-		return move(to, ip6, addrSize)
+		return ip6.read(addrSize)
 	}
-	return slices.Concat(to.set(0), to.plus(4).set(0), to.plus(8).set(mappedWord), move(to.plus(ipv4InAddr), ip4, 4))
-}
-
-// movePort turns host order into network order, or back.
-func movePort(to, from place) code {
-	return code{from.load(asm.R1), asm.HostTo(asm.BE, asm.R1, asm.Half), to.store(asm.R1)}
+	return append(constant(0, 0, mappedWord), ip4.read(4)...)
 }
 
 func label(name string, c code) code {
@@ -123,28 +135,26 @@ var theNote = place{asm.R9, 0}
 // redirect is the program for connect. A socket that it redirects is bound to the
 // address that it would have got, so that getsockname needs no help.
 func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
-	destination, bound, sockaddr := stack(-24), stack(-40), stack(-72)
+	destination, sockaddr := stack(-24), stack(-56)
 	source, socket := place{asm.R7, 0}, place{asm.R8, 0}
+	userIP4, userIP6, userPort := context(addrUserIP4), context(addrUserIP6), context(addrUserPort)
 
 	var compare, unbound code
-	for i := int16(0); i < addrSize; i += 4 {
-		compare = append(compare, bound.plus(i).load(asm.R1), source.plus(i).load(asm.R2), asm.JNE.Reg(asm.R1, asm.R2, "bind"))
-		if f == ipv6 || i == ipv4InAddr {
-			unbound = append(unbound, bound.plus(i).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "done"))
+	for i, bound := range f.addr(socket.plus(sockSourceIP4), socket.plus(sockSourceIP6)) {
+		compare = slices.Concat(compare, bound, code{source.plus(4 * int16(i)).load(asm.R2), asm.JNE.Reg(asm.R1, asm.R2, "bind")})
+		if f == ipv6 || 4*i == ipv4InAddr {
+			unbound = slices.Concat(unbound, bound, code{asm.JNE.Imm(asm.R1, 0, "done")})
 		}
 	}
-	door := func(port uint16) code {
-		return code{asm.Mov.Imm(asm.R1, int32(port)), asm.HostTo(asm.BE, asm.R1, asm.Half), context(addrUserPort).store(asm.R1)}
-	}
-	fill, size := slices.Concat(move(sockaddr.plus(4), source.plus(ipv4InAddr), 4), sockaddr.plus(8).set(0), sockaddr.plus(12).set(0)), unix.SizeofSockaddrInet4
-	rewrite := slices.Concat(context(addrUserIP4).set(loopback4Word), door(doors.IPv4))
+	door := func(port uint16) code { return userPort.write(constant(int32(port)).swapped(asm.Half)) }
+	binding := slices.Concat(constant(int32(f)), source.plus(ipv4InAddr).read(4), constant(0, 0)) // a sockaddr_in
+	rewrite := slices.Concat(userIP4.write(constant(loopback4Word)), door(doors.IPv4))
 	if f == ipv6 {
-		to := context(addrUserIP6)
-		fill, size = slices.Concat(sockaddr.plus(4).set(0), move(sockaddr.plus(8), source, addrSize), sockaddr.plus(24).set(0)), unix.SizeofSockaddrInet6
+		binding = slices.Concat(constant(int32(f), 0), source.read(addrSize), constant(0))
 		rewrite = slices.Concat(
-			code{to.load(asm.R1), asm.JNE.Imm(asm.R1, 0, "native")}, // no routed IPv6 address begins with zeros
-			to.plus(ipv4InAddr).set(loopback4Word), door(doors.IPv4), code{asm.Ja.Label("done")},
-			label("native", to.set(0)), to.plus(4).set(0), to.plus(8).set(0), to.plus(12).set(loopback6Word), door(doors.IPv6))
+			code{userIP6.load(asm.R1), asm.JNE.Imm(asm.R1, 0, "native")}, // of routed addresses, only mapped ones begin with zeros
+			userIP6.write(constant(0, 0, mappedWord, loopback4Word)), door(doors.IPv4), code{asm.Ja.Label("done")},
+			label("native", userIP6.write(constant(0, 0, 0, loopback6Word))), door(doors.IPv6))
 	}
 	return whole(
 		code{
@@ -152,8 +162,7 @@ func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
 			asm.Mov.Reg(asm.R1, asm.R6), asm.FnGetNetnsCookie.Call(),
 			asm.LoadImm(asm.R1, int64(network), asm.DWord), asm.JNE.Reg(asm.R0, asm.R1, "done"),
 		},
-		f.loadAddr(destination, context(addrUserIP4), context(addrUserIP6)),
-		movePort(destination.plus(addrSize), context(addrUserPort)),
+		destination.write(f.addr(userIP4, userIP6), userPort.read(4).swapped(asm.Half)),
 		onKey(asm.FnMapLookupElem, h.routes, destination),
 		code{
 			asm.JEq.Imm(asm.R0, 0, "done"), asm.Mov.Reg(asm.R7, asm.R0),
@@ -162,15 +171,14 @@ func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
 			socket.plus(sockDevice).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "done"),
 			socket.plus(sockMark).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "done"),
 		},
-		f.loadAddr(bound, socket.plus(sockSourceIP4), socket.plus(sockSourceIP6)),
 		compare, code{asm.Ja.Label("note")},
 
 		// This fails for a socket that has a port, but no address.
-		label("bind", unbound), sockaddr.set(int32(f)), fill, sockaddr.address(asm.R2),
-		code{asm.Mov.Reg(asm.R1, asm.R6), asm.Mov.Imm(asm.R3, int32(size)), asm.FnBind.Call(), asm.JNE.Imm32(asm.R0, 0, "done")},
+		label("bind", unbound), sockaddr.write(binding), sockaddr.address(asm.R2),
+		code{asm.Mov.Reg(asm.R1, asm.R6), asm.Mov.Imm(asm.R3, int32(4*len(binding))), asm.FnBind.Call(), asm.JNE.Imm32(asm.R0, 0, "done")},
 
 		label("note", h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE)),
-		move(theNote, destination, endpointSize), theNote.plus(noteFresh).set(1),
+		theNote.write(destination.read(endpointSize)), theNote.plus(noteFresh).write(constant(1)),
 		rewrite)
 }
 
@@ -178,18 +186,18 @@ func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
 // its connection, for the socket that accepts.
 func (h *Hooks) handOver() code {
 	key := stack(-2 * endpointSize)
-	connector, acceptor := key, key.plus(endpointSize)
-	ends := func(name string, local, remote place) code {
-		both := func(f family) code {
-			return slices.Concat(f.loadAddr(local, context(opsLocalIP4), context(opsLocalIP6)), f.loadAddr(remote, context(opsRemoteIP4), context(opsRemoteIP6)))
-		}
+	local := func(f family) value {
+		return slices.Concat(f.addr(context(opsLocalIP4), context(opsLocalIP6)), context(opsLocalPort).read(4))
+	}
+	remote := func(f family) value { // whose port is in network order, and a whole word wide
+		return slices.Concat(f.addr(context(opsRemoteIP4), context(opsRemoteIP6)), context(opsRemotePort).read(4).swapped(asm.Word))
+	}
+	// ends is followed by the label name+" keyed".
+	ends := func(name string, connector, acceptor func(family) value) code {
 		return slices.Concat(
-			code{context(opsFamily).load(asm.R1), asm.JEq.Imm(asm.R1, int32(ipv6), name+" ipv6")},
-			both(ipv4), code{asm.Ja.Label(name + " ports")},
-			label(name+" ipv6", both(ipv6)),
-			label(name+" ports", move(local.plus(addrSize), context(opsLocalPort), 4)),
-			// This port is in network order, and a whole word wide.
-			code{context(opsRemotePort).load(asm.R1), asm.HostTo(asm.BE, asm.R1, asm.Word), remote.plus(addrSize).store(asm.R1)})
+			label(name, code{context(opsFamily).load(asm.R1), asm.JEq.Imm(asm.R1, int32(ipv6), name+" ipv6")}),
+			key.write(connector(ipv4), acceptor(ipv4)), code{asm.Ja.Label(name + " keyed")},
+			label(name+" ipv6", key.write(connector(ipv6), acceptor(ipv6))))
 	}
 	return whole(
 		code{
@@ -203,23 +211,24 @@ func (h *Hooks) handOver() code {
 			theNote.plus(noteFresh).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "connect"),
 			asm.LoadMapPtr(asm.R1, h.notes.FD()), asm.Mov.Reg(asm.R2, asm.R8), asm.FnSkStorageDelete.Call(), asm.Ja.Label("done"),
 		},
-		label("connect", ends("connect", connector, acceptor)),
-		theNote.plus(noteFresh).set(0), move(theNote.plus(noteOrigin), connector, endpointSize),
+		ends("connect", local, remote),
+		label("connect keyed", theNote.plus(noteOrigin).write(key.read(endpointSize), constant(0))), // and no longer fresh
 		code{asm.Mov.Reg(asm.R3, asm.R9), asm.Mov.Imm(asm.R4, unix.BPF_ANY)},
 		onKey(asm.FnMapUpdateElem, h.pending, key), code{asm.Ja.Label("done")},
 
-		label("accept", ends("accept", acceptor, connector)),
-		onKey(asm.FnMapLookupElem, h.pending, key),
+		ends("accept", remote, local),
+		label("accept keyed", onKey(asm.FnMapLookupElem, h.pending, key)),
 		code{asm.JEq.Imm(asm.R0, 0, "done"), asm.Mov.Reg(asm.R7, asm.R0)},
-		h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE), move(theNote, place{asm.R7, 0}, noteSize),
+		h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE), theNote.write(place{asm.R7, 0}.read(noteSize)),
 		onKey(asm.FnMapDeleteElem, h.pending, key))
 }
 
 // showPeer is the program for getpeername.
 func (h *Hooks) showPeer(f family) code {
-	address := move(context(addrUserIP4), theNote.plus(ipv4InAddr), 4)
+	address := context(addrUserIP4).write(theNote.plus(ipv4InAddr).read(4))
 	if f == ipv6 {
-		address = move(context(addrUserIP6), theNote, addrSize)
+		address = context(addrUserIP6).write(theNote.read(addrSize))
 	}
-	return whole(code{asm.LoadMem(asm.R8, asm.R6, addrSocket, asm.DWord)}, h.findNote(0), address, movePort(context(addrUserPort), theNote.plus(addrSize)))
+	return whole(code{asm.LoadMem(asm.R8, asm.R6, addrSocket, asm.DWord)}, h.findNote(0),
+		address, context(addrUserPort).write(theNote.plus(addrSize).read(4).swapped(asm.Half)))
 }
