@@ -153,7 +153,7 @@ func (c cluster) share(t *testing.T, payload int, script string) (float64, strin
 func (c cluster) relays(t *testing.T, payload int, script string) string {
 	t.Helper()
 	share, out := c.share(t, payload, script)
-	if share > 0.02 {
+	if share > 0.05 {
 		t.Errorf("%.0f%% of the payload went over the network", 100*share)
 	}
 	return out

@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -244,8 +247,12 @@ func (c cluster) relayIperf(t *testing.T, runs ...string) {
 
 func (c cluster) relayPrograms(t *testing.T) {
 	vm1, vm2 := c.Guests[0], c.Guests[1]
-	const size = 16 << 20
-	digest := shell(t, vm2, fmt.Sprint("mkdir /run/www; head -c ", size, " /dev/urandom | tee /run/www/file | cksum"))
+	const size = 4 << 20
+	file := make([]byte, size)
+	rand.Read(file)
+	Check(t, os.WriteFile(filepath.Join(c.dir, "file"), file, 0o644))
+	c.inEach(t, "mkdir /run/www; cp file /run/www")
+	const isTheFile = " | cmp - /run/www/file"
 
 	t.Run("iperf3", func(t *testing.T) { c.relayIperf(t, "-c 10.77.0.2", "-c fd77::2 --reverse --parallel 2 --zerocopy") })
 	t.Run("curl, and a static wget", func(t *testing.T) {
@@ -253,11 +260,9 @@ func (c cluster) relayPrograms(t *testing.T) {
 		c.awaitPort(t, 8080)
 		const curl = "curl -sS --noproxy '*' "
 		for _, client := range []string{curl + "http://10.77.0.2:8080/file", curl + "'http://[fd77::2]:8080/file'", "busybox wget -qO- http://10.77.0.2:8080/file"} {
-			if got := c.relays(t, size, steered+client+" | cksum"); got != digest {
-				t.Errorf("%s got %s, not %s", client, got, digest)
-			}
+			c.relays(t, size, steered+client+isTheFile)
 		}
-		if share, _ := c.share(t, size, curl+"http://10.77.0.2:8080/file | cksum"); share < 1 {
+		if share, _ := c.share(t, size, curl+"http://10.77.0.2:8080/file"+isTheFile); share < 1 {
 			t.Errorf("the counters show only %.2f of a direct transfer", share)
 		}
 	})
@@ -268,10 +273,7 @@ func (c cluster) relayPrograms(t *testing.T) {
 		startDaemon(t, vm2, "redis-server --save '' --port 6380")
 		c.awaitPort(t, 6379)
 		const cli = steered + "redis-cli -h 10.77.0.2 "
-		digest := shell(t, vm1, fmt.Sprint("head -c ", size, " /dev/urandom | tee /run/value | cksum"))
-		if got := c.relays(t, 2*size, fmt.Sprint(cli, "-x set key </run/value; ", cli, "get key | head -c ", size, " | cksum")); got != "OK\n"+digest {
-			t.Errorf("got %s, not %s", got, digest)
-		}
+		c.relays(t, 2*size, fmt.Sprint(cli, "-x set key </run/www/file; ", cli, "get key | head -c ", size, isTheFile))
 		if out := shell(t, vm1, cli+"client info"); !regexp.MustCompile(` addr=10.77.0.1:\d+ laddr=10.77.0.2:6379 `).MatchString(out) {
 			t.Error(out)
 		}

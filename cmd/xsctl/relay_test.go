@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+)
+
+// These fail before anything is asked of the kernel. The rest is tested in guests.
+func TestBadArgumentsOfTheRelay(t *testing.T) {
+	t.Chdir(t.TempDir())
+	check(t, errors.Join(os.WriteFile("short", []byte("secret"), 0o600), os.WriteFile("empty", nil, 0o600)))
+	for args, want := range map[string]string{
+		"relay --expose http":          `--expose "http": use ports from 1 to 65535`,
+		"relay --expose 80,65536":      `--expose "65536"`,
+		"relay --expose 0":             "port 0 is no port",
+		"relay --port 80 --expose 80":  "port 80 is the relay's own",
+		"relay --max-connections 0":    "use 1 or more",
+		"relay --key-file short":       "the key has 6 bytes",
+		"relay --key-file empty":       "the key has 0 bytes",
+		"relay --key-file absent":      "--key-file: open absent",
+		"relay --neighbour vm2":        "use an IP address",
+		"relay --neighbour 127.0.0.1":  "cannot be a neighbour",
+		"run":                          "see xsctl run --help",
+		"run -- ./absent --not-my-own": "no such file",
+		"flows --interval 0s":          "use a positive time",
+	} {
+		if strings.HasPrefix(args, "relay") {
+			args += " --region absent" // so that no relay starts here, even if a check is lost
+		}
+		var stdout, stderr strings.Builder
+		if status := run(strings.Fields(args), &stdout, &stderr); status != 1 || !strings.Contains(stderr.String(), want) {
+			t.Errorf("%s: status %d, and %q", args, status, &stderr)
+		}
+	}
+}
