@@ -150,6 +150,13 @@ func TestRelay(t *testing.T) {
 		shell(t, vm1, steered+"peer await relayed "+exposed4)
 		Eventually(t, "the connection is back on shared memory", func() bool { return !onNetwork() })
 	})
+	t.Run("a neighbour that hangs", func(t *testing.T) {
+		far.signal(t, "STOP")
+		near.says(t, "connections to 10.77.0.2 go directly: i/o timeout")
+		gives(t, vm1, steered+"peer paths "+exposed4, "direct")
+		far.signal(t, "CONT")
+		shell(t, vm1, steered+"peer await relayed "+exposed4)
+	})
 
 	nothingStays := func(t *testing.T, g *vmtest.Guest) {
 		Eventually(t, "the kernel has no eBPF object", func() bool { return shell(t, g, "peer objects") == "0\n" })

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/sockdiag"
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // bulk is more than all buffers on the way can hold.
@@ -59,7 +58,7 @@ func connect(place string) (net.Conn, netip.AddrPort, error) {
 		}
 		return &unix.SockaddrInet6{Addr: a.As16(), Port: int(port)}
 	}
-	fd := Must(unix.Socket(family, kind, 0))
+	fd := must(unix.Socket(family, kind, 0))
 	file := os.NewFile(uintptr(fd), place)
 	defer file.Close()
 	var err error
@@ -73,14 +72,14 @@ func connect(place string) (net.Conn, netip.AddrPort, error) {
 		disconnect(fd)
 	}
 	if err == nil {
-		for err = unix.EINTR; err == unix.EINTR; { //nolint:errorlint // a bare errno
+		for err = unix.EINTR; err == unix.EINTR; {
 			err = unix.Connect(fd, sockaddr(to.Addr(), to.Port()))
 		}
 	}
 	if err != nil {
 		return nil, to, err
 	}
-	c := Must(net.FileConn(file))
+	c := must(net.FileConn(file))
 	return c, to, c.SetDeadline(time.Now().Add(3 * time.Minute))
 }
 
@@ -111,7 +110,7 @@ func call(place, order string) (net.Conn, error) {
 
 // pathOf goes by the kernel's own list, which the relay does not change.
 func pathOf(c net.Conn) string {
-	if slices.ContainsFunc(Must(sockdiag.Connections()), func(s sockdiag.Socket) bool {
+	if slices.ContainsFunc(must(sockdiag.Connections()), func(s sockdiag.Socket) bool {
 		return s.Local.String() == c.LocalAddr().String() && s.Peer.Addr().IsLoopback()
 	}) {
 		return "relayed"
@@ -150,7 +149,7 @@ func await(args []string) {
 // hold keeps a connection, and says its path. Then it has each line of its input
 // echoed, with a megabyte behind it, and says how that went.
 func hold(args []string) {
-	c := Must(call(args[0], "echo"))
+	c := must(call(args[0], "echo"))
 	_ = c.SetDeadline(time.Time{})
 	fmt.Println(pathOf(c), c.LocalAddr())
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
@@ -166,7 +165,7 @@ func hold(args []string) {
 func compare(got, want io.Reader) string {
 	a, b := crc32.NewIEEE(), crc32.NewIEEE()
 	n, err := io.Copy(a, got)
-	if m := Must(io.Copy(b, want)); err != nil || n != m || a.Sum32() != b.Sum32() {
+	if m := must(io.Copy(b, want)); err != nil || n != m || a.Sum32() != b.Sum32() {
 		return fmt.Sprintf("%d of %d bytes, or wrong ones, and %s", n, m, word(err))
 	}
 	return "intact"
@@ -175,13 +174,13 @@ func compare(got, want io.Reader) string {
 // behave ends connections in every way, and says what each end saw.
 func behave(args []string) {
 	order := func(order string) *net.TCPConn {
-		c := Must(call(args[1], order))
+		c := must(call(args[1], order))
 		if path := pathOf(c); path != args[0] && order != "reset" {
 			panic(order + ": " + path)
 		}
 		return c.(*net.TCPConn)
 	}
-	ending := func() string { return string(Must(io.ReadAll(Must(call(args[1], "ending"))))) }
+	ending := func() string { return string(must(io.ReadAll(must(call(args[1], "ending"))))) }
 	reset := func(c *net.TCPConn) { _, _ = c.SetLinger(0), c.Close() }
 
 	c := order("echo")
@@ -209,12 +208,12 @@ func behave(args []string) {
 
 	c = order("read, then wait")
 	_ = c.CloseWrite()
-	Must(c.Read(make([]byte, 1)))
+	must(c.Read(make([]byte, 1)))
 	reset(c)
 	fmt.Println("the client resets after its half-close:", ending())
 
 	c = order("flood")
-	Must(c.Read(make([]byte, 1)))
+	must(c.Read(make([]byte, 1)))
 	c.Close()
 	fmt.Println("the client closes on a server that writes:", ending())
 }

@@ -8,8 +8,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // disconnect makes a TCP socket fit to connect again.
@@ -48,5 +46,5 @@ func withoutBPF(args []string) {
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		panic(errno)
 	}
-	panic(unix.Exec(Must(exec.LookPath(args[0])), args, os.Environ()))
+	panic(unix.Exec(must(exec.LookPath(args[0])), args, os.Environ()))
 }

@@ -17,3 +17,10 @@ func main() {
 		"objects": objects, "without-bpf": withoutBPF,
 	}[os.Args[1]](os.Args[2:])
 }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/xensock/xensock"
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // pose asks the relay at the first argument for a ticket, and prints it, or "none".
@@ -19,9 +19,9 @@ import (
 // whether a server answered. It has the wire format by heart, and so pins it.
 func pose(args []string) {
 	ask := func(purpose byte, ticket []byte, port int) net.Conn {
-		c := Must(xensock.Dial("tcp", args[0]))
+		c := must(xensock.Dial("tcp", args[0]))
 		_ = c.SetDeadline(time.Now().Add(time.Minute))
-		Must(c.Write(binary.BigEndian.AppendUint32(append([]byte{1, purpose}, ticket...), 1234<<16|uint32(port))))
+		must(c.Write(binary.BigEndian.AppendUint32(append([]byte{1, purpose}, ticket...), 1234<<16|uint32(port))))
 		return c
 	}
 	own := make([]byte, 16)
@@ -35,13 +35,13 @@ func pose(args []string) {
 	for _, port := range args[1:] {
 		ticket := own
 		if given, rest, found := strings.Cut(port, "/"); found {
-			ticket, port = Must(hex.DecodeString(given)), rest
+			ticket, port = must(hex.DecodeString(given)), rest
 		}
-		carrier := ask(2, ticket, Must(strconv.Atoi(port)))
-		switch _, err := carrier.Read(make([]byte, 1)); err {
-		case nil:
+		carrier := ask(2, ticket, must(strconv.Atoi(port)))
+		switch _, err := carrier.Read(make([]byte, 1)); {
+		case err == nil:
 			fmt.Println("reached")
-		case io.EOF:
+		case errors.Is(err, io.EOF):
 			fmt.Println("refused")
 		default:
 			fmt.Println(err)

@@ -10,8 +10,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // serve listens at each NETWORK/ADDRESS. It greets a caller with both addresses,
@@ -21,13 +19,13 @@ func serve(places []string) {
 	for _, place := range places {
 		network, address, _ := strings.Cut(place, "/")
 		if network == "udp" {
-			go echoDatagrams(Must(net.ListenPacket(network, address)))
+			go echoDatagrams(must(net.ListenPacket(network, address)))
 			continue
 		}
-		l := Must(net.Listen(network, address))
+		l := must(net.Listen(network, address))
 		go func() {
 			for {
-				go obey(Must(l.Accept()).(*net.TCPConn), endings)
+				go obey(must(l.Accept()).(*net.TCPConn), endings)
 			}
 		}()
 	}
@@ -93,8 +91,12 @@ func drain(c net.Conn) string {
 
 // awaitError waits, with no write, until the socket is no longer connected.
 func awaitError(c *net.TCPConn) string {
-	_ = Must(c.SyscallConn()).Read(func(fd uintptr) bool { return Second(unix.Getpeername(int(fd))) != nil })
-	return word(Second(c.Write([]byte("?"))))
+	_ = must(c.SyscallConn()).Read(func(fd uintptr) bool {
+		_, err := unix.Getpeername(int(fd))
+		return err != nil
+	})
+	_, err := c.Write([]byte("?"))
+	return word(err)
 }
 
 func word(err error) string {
@@ -111,7 +113,7 @@ func word(err error) string {
 
 // peerName asks the kernel anew.
 func peerName(c net.Conn) (name string) {
-	_ = Must(c.(syscall.Conn).SyscallConn()).Control(func(fd uintptr) {
+	_ = must(c.(syscall.Conn).SyscallConn()).Control(func(fd uintptr) {
 		switch a, _ := unix.Getpeername(int(fd)); a := a.(type) {
 		case *unix.SockaddrInet4:
 			name = (&net.TCPAddr{IP: a.Addr[:], Port: a.Port}).String()
