@@ -162,22 +162,13 @@ func TestRelay(t *testing.T) {
 		Eventually(t, "the kernel has no eBPF object", func() bool { return shell(t, g, "peer objects") == "0\n" })
 		gives(t, g, "ls /sys/class/net; ip route show table all | grep -e 192.0.0.8 -e 100:0: || :", "eth0", "lo")
 	}
-	killed := func(t *testing.T, relay *daemon) {
-		held := startDaemon(t, vm1, steered+"peer hold "+exposed4)
-		if held.says(t, "relayed"); shell(t, relay.guest, "peer objects") == "0\n" {
-			t.Error("a running relay has no eBPF object")
-		}
-		_ = relay.end(t, "KILL")
-		if got := held.asked(t, "read"); got != `"" and a reset` {
-			t.Error("an open connection got:", got)
-		}
-		nothingStays(t, relay.guest)
-	}
 	t.Run("the server's relay is killed", func(t *testing.T) {
+		held := c.holdRelayed(t)
 		server.signal(t, "STOP")
 		startDaemon(t, vm1, steered+"peer paths "+exposed4)
-		shell(t, vm2, "until ss -tnH state established src 192.0.0.8 | grep -q .; do sleep 0.1; done")
+		shell(t, vm2, "until [ $(ss -tnH state established src 192.0.0.8 | wc -l) = 2 ]; do sleep 0.1; done")
 		_ = far.end(t, "KILL")
+		held.isReset(t)
 		nothingStays(t, vm2)
 		server.signal(t, "CONT")
 		server.says(t, "a caller that has gone: 192.0.0.8")
@@ -193,7 +184,13 @@ func TestRelay(t *testing.T) {
 		shell(t, vm1, steered+"peer await relayed "+exposed4)
 	})
 	t.Run("the client's relay is killed", func(t *testing.T) {
-		killed(t, near)
+		held := c.holdRelayed(t)
+		if shell(t, vm1, "peer objects") == "0\n" {
+			t.Error("a running relay has no eBPF object")
+		}
+		_ = near.end(t, "KILL")
+		held.isReset(t)
+		nothingStays(t, vm1)
 		gives(t, vm1, steered+"peer paths "+exposed4+" 2>/dev/null", "direct")
 	})
 	t.Run("no beacons, and an orderly stop", func(t *testing.T) {
@@ -201,9 +198,7 @@ func TestRelay(t *testing.T) {
 		held := c.holdRelayed(t)
 		gives(t, vm1, "ss -ulnH; "+steered+"peer paths '"+exposed6+"'", "direct")
 		Check(t, far.end(t, "TERM"))
-		if got := held.asked(t, "read"); got != `"" and a reset` {
-			t.Error("an open connection got:", got)
-		}
+		held.isReset(t)
 		Check(t, quiet.end(t, "TERM"))
 		nothingStays(t, vm1)
 	})
@@ -223,6 +218,14 @@ func (c cluster) holdRelayed(t *testing.T) (held *daemon) {
 		return false
 	})
 	return held
+}
+
+// isReset is for a daemon of "peer hold".
+func (d *daemon) isReset(t *testing.T) {
+	t.Helper()
+	if got := d.asked(t, "read"); got != `"" and a reset` {
+		t.Error("an open connection got:", got)
+	}
 }
 
 // awaitPort waits until vm1's relay redirects a port of vm2, on both addresses.
