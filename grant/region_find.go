@@ -61,7 +61,7 @@ func probeRegion(path string, writable bool) (f *regionFile, blank bool, err err
 	// Its file was made with a region in it. Processes that had that open may still
 	// be writing, and would damage a new one.
 	if err == nil && blank && f.mapping == MappedDAX {
-		err = explain(ErrLost, "region %s is empty, so this guest was migrated without a drain (shut it down, run xsctl attach on its host, and start it)", path)
+		err = explain(ErrLost, "region %s is empty, so this guest was migrated without a drain (run xsctl resume DOMAIN on its host, then shut it down and start it)", path)
 	}
 	if err != nil {
 		return nil, false, errors.Join(err, f.close())

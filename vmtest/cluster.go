@@ -131,8 +131,12 @@ func (c *Cluster) addRegion() error {
 	}
 	c.regions = append(c.regions, region)
 	if c.cfg.MemoryDevice == Pmem {
-		if _, err := region.WriteAt(daxinfo.Block(c.cfg.RegionSize), daxinfo.At); err != nil {
-			return err
+		// An empty DAX device is taken for the sign of a migration. The first user
+		// completes a region that has its magic. (grant's tests import this package.)
+		for at, data := range map[int64][]byte{daxinfo.At: daxinfo.Block(c.cfg.RegionSize), daxinfo.Preamble: []byte("xensock\x01")} {
+			if _, err := region.WriteAt(data, at); err != nil {
+				return err
+			}
 		}
 	}
 	return region.Truncate(c.cfg.RegionSize)

@@ -169,8 +169,6 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 	Must(grant.CreateRegion(extra, 8<<20, 0o600))
 	c := boot(t, vmtest.Config{MemoryDevice: vmtest.Pmem, ExtraDevices: []string{extra}})
 	vm1 := c.Guests[0]
-	// Beside a region, a blank device would be left alone.
-	Must(grant.CreateRegionFor(grant.Pmem, c.RegionPath(0), vmtest.DefaultRegionSize, 0o600))
 	c.applyUdevRules(t)
 	const until = "until stop"
 
