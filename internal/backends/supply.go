@@ -154,6 +154,25 @@ func (l *Loan) Notice() (worst error) {
 	return worst
 }
 
+// LostRegion is Notice for the loss of a region, but is never late.
+func (l *Loan) LostRegion() error {
+	if l == nil {
+		return nil
+	}
+	for _, h := range l.holds {
+		if h.backend.Identity().Kind != grant.Region {
+			continue
+		}
+		// One that has been closed says nothing, but has left a notice.
+		for _, err := range []error{grant.Standing(h.backend), l.Notice()} {
+			if errors.Is(err, grant.ErrLost) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Close is called once, in place of closing the back ends.
 func (l *Loan) Close() {
 	if l == nil || l.supply == nil {

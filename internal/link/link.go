@@ -263,4 +263,12 @@ func (l *Link) release(cause error) {
 	l.hintSender()
 }
 
-func (l *Link) wrap(cause error) error { return fmt.Errorf("link to %s: %w", l.name, cause) }
+func (l *Link) wrap(cause error) error {
+	// A busy link finds its ring empty before the supply finds out why.
+	if errors.Is(cause, ringbuf.ErrCorrupt) {
+		if lost := l.loan.Load().LostRegion(); lost != nil {
+			return fmt.Errorf("link to %s: %w: %w", l.name, lost, cause)
+		}
+	}
+	return fmt.Errorf("link to %s: %w", l.name, cause)
+}
