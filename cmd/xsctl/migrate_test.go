@@ -26,6 +26,7 @@ func TestMigration(t *testing.T) {
 	}{
 		{"away and back", testAwayAndBack}, {"refusals", testMigrationRefusals}, {"put back", testPutBack},
 		{"with another tool", testAnotherTool}, {"no answer to unplugging", testNoAnswer}, {"stale marks", testStaleMarks},
+		{"a note from elsewhere", testNote},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			defer source.DestroyAll()
@@ -169,6 +170,18 @@ func testNoAnswer(t *testing.T, a, _ host) {
 	a.Run("drain vm1 --timeout 100ms", 1, "has not let go of the device", "it stays drained")
 	a.mentions(1, `region group="default" device="ivshmem" size="1048576"`, vm1)
 	a.Run("resume vm1", 0, "resumed")
+	a.mentions(0, "drained", vm1)
+}
+
+func testNote(t *testing.T, a, _ host) {
+	vm1 := a.start(a.define(1, "pc", "", ""))
+	const note = `<drained><region group="red" device="ivshmem" size="1048576"/><region group="blue" device="ivshmem" size="2097152"/></drained>`
+	check(t, a.DomainSetMetadata(vm1, int32(libvirt.DomainMetadataElement), libvirt.OptString{note},
+		libvirt.OptString{"x"}, libvirt.OptString{"https://github.com/xensock/xensock/drained/1"}, libvirt.DomainAffectLive))
+	a.Run("detach vm1 --group red", 0, "detached")
+	a.untouched("resume vm1 --dry-run", 0, "created (2 MiB, ivshmem")
+	a.Run("resume vm1", 0, "blue   attached  unchanged")
+	a.mentions(1, "<shmem", vm1)
 	a.mentions(0, "drained", vm1)
 }
 
