@@ -59,9 +59,9 @@ func probeRegion(path string, writable bool) (f *regionFile, blank bool, err err
 		return err
 	})
 	// Its file was made with a region in it. Processes that had that open may still
-	// be writing, and would damage a new one.
-	if err == nil && blank && f.mapping == MappedDAX {
-		err = explain(ErrLost, "region %s is empty, so this guest was migrated without a drain (run xsctl resume DOMAIN on its host, then shut it down and start it)", path)
+	// be writing, and would damage a new one. What they wrote is no other program's.
+	if f.mapping == MappedDAX && (blank && err == nil || errors.Is(err, errForeign)) {
+		err = explain(ErrLost, "region %s has no header, so this guest was migrated without a drain (run xsctl resume DOMAIN on its host, then shut it down and start it)", path)
 	}
 	if err != nil {
 		return nil, false, errors.Join(err, f.close())
