@@ -110,7 +110,7 @@ func (p *pump) toCarrier() outcome {
 func (p *pump) readLocal() (buffer *[frameHead + maxFrame]byte, n int, err error) {
 	waitErr := p.raw.Read(func(fd uintptr) bool {
 		buffer = buffers.Get().(*[frameHead + maxFrame]byte)
-		if n, err = unix.Read(int(fd), buffer[frameHead:]); err != nil {
+		if n, err = transfer(unix.SYS_READ, fd, buffer[frameHead:]); err != nil {
 			buffers.Put(buffer)
 		}
 		return !errors.Is(err, unix.EAGAIN)
@@ -158,7 +158,7 @@ func (p *pump) writeLocal(data []byte) (err error) {
 		defer p.writing.Unlock()
 		for err = nil; len(data) > 0 && err == nil; {
 			var n int
-			if n, err = unix.Write(int(fd), data); err == nil {
+			if n, err = transfer(unix.SYS_WRITE, fd, data); err == nil {
 				data = data[n:]
 			}
 		}
