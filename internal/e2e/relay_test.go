@@ -122,6 +122,10 @@ func TestRelay(t *testing.T) {
 		gives(t, vm3, "peer pose 10.77.0.2:7707 7001 "+holder[0]+"/7001", "none", "refused", "refused")
 		far.says(t, "refused 10.77.0.3: it has not shown that it is in this guest's group")
 		gives(t, vm2, "peer pose 127.0.0.1:7707 7003; peer pose 10.77.0.2:7707 7001", "none", "refused", "none", "refused")
+		shell(t, vm2, "ip address add 10.99.0.2/32 dev lo")
+		gives(t, vm1, "ip route add 10.99.0.2 via 10.77.0.2; peer pose 10.99.0.2:7707 7001", "none", "refused")
+		far.says(t, "10.99.0.2 is not on the interface that leads to it")
+		shell(t, vm2, "ip address del 10.99.0.2/32 dev lo")
 		gives(t, vm1, `peer paths $(ss -4tlnH src 127.0.0.1 | awk '{print $4}')`, "a reset") // to the relay's door, uninvited
 		gives(t, vm1, "echo nonsense | busybox nc 10.77.0.2 7707 >/dev/null 2>&1 || :; "+steered+"peer paths "+exposed4, "relayed")
 		refuses(t, vm1, "xsctl relay --port 7708", "another relay is running")
@@ -162,6 +166,10 @@ func TestRelay(t *testing.T) {
 		Eventually(t, "the kernel has no eBPF object", func() bool { return shell(t, g, "peer objects") == "0\n" })
 		gives(t, g, "ls /sys/class/net; ip route show table all | grep -e 192.0.0.8 -e 100:0: || :", "eth0", "lo")
 	}
+	serverIsReset := func(t *testing.T, held *daemon) {
+		line := "the echo for " + strings.Fields(held.output())[2] + " ends with a reset"
+		Eventually(t, line, func() bool { return strings.Contains(server.output(), line) })
+	}
 	t.Run("the server's relay is killed", func(t *testing.T) {
 		held := c.holdRelayed(t)
 		server.signal(t, "STOP")
@@ -172,6 +180,7 @@ func TestRelay(t *testing.T) {
 		nothingStays(t, vm2)
 		server.signal(t, "CONT")
 		server.says(t, "a caller that has gone: 192.0.0.8")
+		serverIsReset(t, held)
 		near.says(t, "connections to 10.77.0.2 go directly")
 		shell(t, vm1, steered+"peer await direct "+exposed4)
 	})
@@ -199,8 +208,10 @@ func TestRelay(t *testing.T) {
 		gives(t, vm1, "ss -ulnH; "+steered+"peer paths '"+exposed6+"'", "direct")
 		Check(t, far.end(t, "TERM"))
 		held.isReset(t)
+		serverIsReset(t, held)
 		Check(t, quiet.end(t, "TERM"))
 		nothingStays(t, vm1)
+		nothingStays(t, vm2)
 	})
 	if out := server.output(); strings.Contains(out, "a local caller") {
 		t.Error(out)

@@ -66,6 +66,8 @@ func (r *relay) answer(ctx context.Context, c net.Conn) {
 		err = r.carryIn(ctx, conn, ends, q)
 	case !routable(ends.own) || !routable(ends.caller) || isOwn(ends.caller):
 		err = errors.New("it is not another guest")
+	case !faces(ends.own, ends.caller):
+		err = fmt.Errorf("%v is not on the interface that leads to it", ends.own)
 	default:
 		r.report(ctx, conn, ends)
 	}
@@ -139,7 +141,9 @@ func (r *relay) carryIn(ctx context.Context, carrier *xensock.Conn, ends address
 	standIn := standInFor(ends.own)
 	d := net.Dialer{KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(standIn, 0)),
 		Control: control(portAtConnect, resetAtClose, bindFreely, func(fd int) error { return r.hooks.Introduce(uintptr(fd), from) })}
+	r.countDialling(+1)
 	local, err := d.DialContext(ctx, "tcp", to.String())
+	r.countDialling(-1)
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,10 @@ func join(local *net.TCPConn, carrier net.Conn) {
 		}
 	}
 	if orderly {
-		_ = local.SetLinger(-1) // the kernel delivers the rest
+		_ = local.SetLinger(-1) // if the relay stops, the kernel delivers the rest
+		// But only for some minutes, so the socket stays until the program has it all.
+		carrier.Close()
+		directions.Wait()
 	}
 }
 

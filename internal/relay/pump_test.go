@@ -3,9 +3,11 @@ package relay
 import (
 	"bytes"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -68,6 +70,24 @@ func TestBothEndsHalfCloseAtOnce(t *testing.T) {
 		}
 		Check(t, Together(steps...))
 	}
+}
+
+// Linux gives up on what a closed socket still has to send.
+func TestTheSocketStaysForALateReader(t *testing.T) {
+	carrier, peer := pair(t, xensock.Listen, xensock.Dial)
+	program, local := pair(t, net.Listen, net.Dial)
+	go join(local.(*net.TCPConn), carrier)
+	frame := append(binary.BigEndian.AppendUint32(nil, maxFrame), make([]byte, maxFrame)...)
+	Check(t, peer.SetDeadline(time.Now().Add(time.Minute)), program.(*net.TCPConn).CloseWrite(),
+		Second(peer.Write(slices.Concat(frame, frame, make([]byte, frameHead)))), Second(io.ReadAll(peer)))
+	isOpen := func() bool { return local.SetDeadline(time.Time{}) == nil }
+	if time.Sleep(300 * time.Millisecond); !isOpen() {
+		t.Error("it was closed with data unsent")
+	}
+	if got, err := io.ReadAll(program); len(got) != 2*maxFrame || err != nil {
+		t.Error(len(got), err)
+	}
+	Eventually(t, "it is closed", func() bool { return !isOpen() })
 }
 
 // The kernel may tell the reset to the pump's write, and then not to its read.

@@ -9,8 +9,8 @@
 // its own, between the addresses that the client's would have had.
 //
 // So a neighbour is trusted with nothing but the number of its client's port.
-// Both addresses are those of a real TCP connection, and the ticket, which only
-// shared memory has carried, shows that it is in the group.
+// Both addresses are those of a real TCP connection, and the ticket, which was
+// given on shared memory, shows that it is in the group.
 package relay
 
 import (
@@ -114,6 +114,7 @@ type relay struct {
 	candidates map[netip.Addr]*candidate
 	tickets    map[ticket]addresses
 	carried    map[*carried]struct{}
+	dialling   int // calls that a local server has yet to take
 	listeners  listeners
 }
 
@@ -156,6 +157,13 @@ func Run(until context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer r.hooks.Close()
+	if len(r.Expose) > 0 {
+		device, err := openStandIns(r.hasIPv6)
+		if err != nil {
+			return err
+		}
+		defer device.Close()
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer r.running.Wait()
 	defer stop()
@@ -164,13 +172,6 @@ func Run(until context.Context, cfg Config) (err error) {
 	defer cgroups.close()
 	if err != nil {
 		return err
-	}
-	if len(r.Expose) > 0 {
-		device, err := openStandIns(r.hasIPv6)
-		if err != nil {
-			return err
-		}
-		defer device.Close()
 	}
 	peers, err := (&xensock.ListenConfig{Config: r.terms}).Listen(ctx, "tcp", fmt.Sprint(":", r.Port))
 	if err != nil {
@@ -244,6 +245,17 @@ func addrPortOf(a net.Addr) netip.AddrPort {
 
 // routable reports whether an address can be a guest's on a network.
 func routable(a netip.Addr) bool { return a.IsGlobalUnicast() && a.Zone() == "" }
+
+// faces reports whether one of this guest's addresses is on the interface that
+// leads to a caller. Linux takes calls for those of the others too, even lo's.
+func faces(own, caller netip.Addr) bool {
+	routes, err := netlink.RouteGet(caller.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return false
+	}
+	all, _ := netlink.AddrList(nil, netlink.FAMILY_ALL) // what is missing is refused
+	return slices.ContainsFunc(all, func(a netlink.Addr) bool { return a.LinkIndex == routes[0].LinkIndex && a.IP.Equal(own.AsSlice()) })
+}
 
 // isOwn reports whether the kernel delivers to an address itself, or will not say.
 func isOwn(a netip.Addr) bool {

@@ -24,8 +24,9 @@ func standInFor(a netip.Addr) netip.Addr {
 	return standIn6
 }
 
-// bindFreely allows an address that no interface has.
-func bindFreely(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1) }
+// bindFreely allows an address that no interface has. IP_FREEBIND would too, but
+// could not send a killed relay's reset once the address's route has gone.
+func bindFreely(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1) }
 
 const standInDevice = "xsrelay"
 

@@ -63,7 +63,13 @@ func (r *relay) carry(local *net.TCPConn, carrier *xensock.Conn, ends Carried) {
 func (r *relay) load() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.carried)
+	return len(r.carried) + r.dialling
+}
+
+func (r *relay) countDialling(change int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.dialling += change
 }
 
 func listenForStatus() (net.Listener, error) {

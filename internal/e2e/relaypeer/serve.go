@@ -52,7 +52,9 @@ func obey(c *net.TCPConn, endings chan string) {
 	order, _ := bufio.NewReaderSize(oneByte{c}, 16).ReadString('\n')
 	switch strings.TrimSpace(order) {
 	case "echo":
-		_, _ = io.Copy(c, c) // with splice
+		if _, err := io.Copy(c, c); err != nil { // with splice
+			fmt.Println("the echo for", c.RemoteAddr(), "ends with", word(err))
+		}
 		fmt.Fprint(c, "bye")
 	case "reset":
 		fmt.Fprint(c, "last words")
