@@ -98,9 +98,13 @@ var pool = backends.NewPool("")
 // borrow opens the back ends that a resolved Config allows.
 func (c Config) borrow(network string) (*terms, error) {
 	byDomain := network == vmNetwork || len(c.Domains) > 0
-	supply := pool.Supply(backends.Options{
+	return c.terms(network, pool.Supply(backends.Options{
 		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, ByDomain: byDomain, KeepSlow: byDomain || c.RequireShared,
-	})
+	}))
+}
+
+// terms takes over the supply.
+func (c Config) terms(network string, supply *backends.Supply) (*terms, error) {
 	set := supply.Borrow()
 	defer set.Close()
 	t := &terms{StreamConfig: link.StreamConfig{
@@ -110,7 +114,7 @@ func (c Config) borrow(network string) (*terms, error) {
 	if c.TCPOnly {
 		t.Lacks = "TCPOnly is set"
 	}
-	if !byDomain {
+	if !supply.Pinned() {
 		return t, nil
 	} else if t.numbering = set.Numbering; t.numbering == nil {
 		supply.Close()

@@ -78,6 +78,27 @@ func TestDrainNamesThoseWhoGoByDomainIDs(t *testing.T) {
 	}
 }
 
+// The region is opened a second time, but the channel is in the listener's.
+func TestConnectionOutlivesAListenerThatRefusedADrain(t *testing.T) {
+	region := RegionFile(t, 4<<20)
+	w := optional(t, region)
+	w.Network = "vm"
+	l := w.listen(t)
+	go echoAll(l)
+	if startDrain(2500*time.Millisecond, region) == nil {
+		t.Fatal("the listener let go")
+	}
+	seats := func() int { return len(Must(grant.InspectRegion(region)).Processes) }
+	Eventually(t, "the region is open twice", func() bool { return seats() == 2 })
+	var c *xensock.Conn
+	Eventually(t, "a dial succeeds", func() bool { c, _ = w.tryDial(l.Addr().String()); return c != nil })
+	if Check(t, ping(c, 1), l.Close()); seats() != 2 {
+		t.Fatal("the listener's region was closed under its connection")
+	}
+	Check(t, ping(c, 100000), c.Close())
+	Eventually(t, "both are closed", func() bool { return seats() == 0 })
+}
+
 func TestReplacedRegionEndsItsConnections(t *testing.T) {
 	for _, network := range []string{"vm", "tcp"} {
 		region := RegionFile(t, 4<<20)

@@ -8,6 +8,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/xensock/xensock/internal/backends"
 )
 
 const (
@@ -63,18 +65,18 @@ func (lc *ListenConfig) listen(ctx context.Context, network, address string) (*l
 		t.Release()
 		return nil, err
 	}
-	l.cfg, l.giveBack, l.changed.L = cfg, t.Release, &l.mu
+	l.cfg, l.supply, l.changed.L = cfg, t.Supply, &l.mu
 	l.running.Go(l.takeCalls)
 	return l, nil
 }
 
 type listener struct {
-	cfg      Config
-	network  string
-	backlog  int
-	board    switchboard
-	giveBack func()
-	running  sync.WaitGroup
+	cfg     Config
+	network string
+	backlog int
+	board   switchboard
+	supply  *backends.Supply
+	running sync.WaitGroup
 
 	mu         sync.Mutex
 	changed    sync.Cond // of ready or closed
@@ -139,7 +141,7 @@ func (l *listener) begin(c call) bool {
 
 func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
 	// The connection may outlive the listener, and a device may have come since.
-	t, err := l.cfg.borrow(l.network)
+	t, err := l.cfg.terms(l.network, l.supply.Another())
 	if err != nil {
 		c.hangUp()
 		return nil, err
@@ -192,6 +194,6 @@ func (l *listener) Close() error {
 	for _, conn := range l.ready {
 		conn.stream.Abort(errListenerClosed)
 	}
-	l.giveBack()
+	l.supply.Close()
 	return err
 }

@@ -44,8 +44,9 @@ type regionPages struct {
 // guest's first region; the error wraps [ErrAbsent] if it has no device to spare.
 // A region opens however slow its memory is: see [MemoryOf].
 //
-// Memory that is all zeros is formatted. Memory that holds anything other than
-// a region is never written.
+// Memory that is all zeros is formatted, except a DAX device's: that is made with a
+// region in it, so the error wraps [ErrLost]. Memory that holds anything other
+// than a region is never written.
 //
 // If the guest is reclaimed while it lives, Offer and Map fail from then on with
 // an error that wraps [ErrDamaged]. While it is drained, the region does not open:

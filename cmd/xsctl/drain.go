@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +29,9 @@ the guest, as for Xen.`,
 				return f.move(cmd, "Drained", func(ctx context.Context, h *virt.Host) (*virt.Move, error) {
 					return h.Drain(ctx, args[0], f.Options)
 				})
+			}
+			if f.DryRun {
+				return f.foresee(cmd, true)
 			}
 			ctx, stop := interruptible(cmd)
 			defer stop()
@@ -54,7 +59,7 @@ func (f *halfFlags) add(cmd *cobra.Command) {
 	f.completeDomains(cmd)
 	cmd.Flags().StringArrayVar(&f.regions, "region", nil, "inside a guest, a region's `PATH` in place of its devices; may be repeated")
 	cmd.Args = withHint(func(cmd *cobra.Command, args []string) error {
-		misplaced, where := []string{"connect", "state-dir", "dry-run"}, "on the host, with a DOMAIN"
+		misplaced, where := []string{"connect", "state-dir"}, "on the host, with a DOMAIN"
 		if len(args) > 0 {
 			misplaced, where = []string{"region"}, "inside a guest, with no DOMAIN"
 		}
@@ -67,9 +72,22 @@ func (f *halfFlags) add(cmd *cobra.Command) {
 	})
 }
 
+// foresee is the dry run inside a guest.
+func (f *halfFlags) foresee(cmd *cobra.Command, drained bool) error {
+	holders, err := drain.Foresee(f.regions...)
+	if err != nil {
+		return err
+	}
+	text := "This guest would use shared memory again."
+	if drained {
+		text = "This guest would be drained. These would have to let go: " + cmp.Or(strings.Join(holders, "; "), "none") + "."
+	}
+	return f.sayInside(cmd, drained, dryRunHeading+"\n"+text)
+}
+
 func (f *halfFlags) sayInside(cmd *cobra.Command, drained bool, text string) error {
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), map[string]bool{"drained": drained})
+		return printJSON(cmd.OutOrStdout(), map[string]bool{"drained": drained, "dry_run": f.DryRun})
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
 	return err

@@ -116,6 +116,8 @@ func TestReclaim(t *testing.T) {
 	region(t, "status "+path, 0, "872 KiB of 904 KiB", "vm1", vm2, "32 KiB")
 	region(t, "status --json "+path, 0, `"domain": 2`, `"name": "vm2"`, `"uuid": "`+vm2, `"held_bytes": 16384`)
 	region(t, "reclaim "+path, 0, "vm1", "vm2", "xsctl region reclaim "+path+" --domain N")
+	region(t, "reclaim --json "+path, 0, `"candidates": [`, `"name": "vm2"`)
+	region(t, "reclaim --json --domain 1 "+abandoned(t), 0, `"name": "vm1"`, `"freed_bytes": 16384`)
 	region(t, "reclaim --domain 3 "+path, 1, "no guest with domain ID 3")
 	region(t, "reclaim --domain 1 "+path, 0, "(vm1): 16 KiB freed", "still hold the other 16 KiB")
 	region(t, "reclaim --uuid "+vm2+" "+path, 0, "(vm2): 16 KiB freed")
@@ -129,6 +131,18 @@ func TestReclaim(t *testing.T) {
 	region(t, "status "+path, 0, "(this machine)")
 	region(t, "reclaim "+path, 0, "nothing to reclaim")
 	region(t, "reclaim --domain 1 "+path, 1, "is alive")
+}
+
+func TestDryDrainOnlyNames(t *testing.T) {
+	path := abandoned(t)
+	b, err := grant.OpenRegion(path)
+	check(t, err)
+	defer b.Close()
+	var said strings.Builder
+	if run([]string{"drain", "--dry-run", "--region", path}, &said, &said) != 0 || !strings.Contains(said.String(), "let go: in ") {
+		t.Error(&said)
+	}
+	check(t, grant.Standing(b))
 }
 
 func TestNamesCannotControlTheTerminal(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 func regionReclaim() *cobra.Command {
 	var domain uint32
 	var uuidFlag string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "reclaim [PATH] [--domain N | --uuid UUID]",
 		Short: "Free the pages of a guest that is dead",
@@ -48,6 +49,10 @@ that wakes up after this can still write to pages that others now use.`,
 				return err
 			}
 			if matches == nil {
+				status.Guests = slices.DeleteFunc(status.Guests, func(g grant.GuestStatus) bool { return g.Self })
+				if asJSON {
+					return printJSON(cmd.OutOrStdout(), map[string][]guestJSON{"candidates": regionToJSON(status).Guests})
+				}
 				return listCandidates(cmd, path, status)
 			}
 			i := slices.IndexFunc(status.Guests, matches)
@@ -59,6 +64,9 @@ that wakes up after this can still write to pages that others now use.`,
 			if err != nil {
 				return err
 			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), reclaimedJSON{regionToJSON(status).Guests[i], freed})
+			}
 			cmd.Printf("Reclaimed domain %d (%s): %s freed.\n", dead.Domain, nameText(dead), bytesize.Format(freed))
 			if freed < dead.Held {
 				cmd.Printf("Its peers still hold the other %s.\n", bytesize.Format(dead.Held-freed))
@@ -68,16 +76,21 @@ that wakes up after this can still write to pages that others now use.`,
 	}
 	cmd.Flags().Uint32Var(&domain, "domain", 0, "the dead guest's domain ID")
 	cmd.Flags().StringVar(&uuidFlag, "uuid", "", "the dead guest's UUID")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
+type reclaimedJSON struct {
+	Guest guestJSON `json:"reclaimed"`
+	Freed int64     `json:"freed_bytes"`
+}
+
 func listCandidates(cmd *cobra.Command, path string, status grant.RegionStatus) error {
-	others := slices.DeleteFunc(status.Guests, func(g grant.GuestStatus) bool { return g.Self })
-	if len(others) == 0 {
+	if len(status.Guests) == 0 {
 		cmd.Printf("Region %s has no other guest, so there is nothing to reclaim.\n", status.Path)
 		return nil
 	}
-	if err := writeGuests(cmd.OutOrStdout(), others); err != nil {
+	if err := writeGuests(cmd.OutOrStdout(), status.Guests); err != nil {
 		return err
 	}
 	command := cmd.CommandPath()

@@ -29,7 +29,9 @@ Running this twice is harmless.`,
 					return h.Resume(ctx, args[0], f.Options)
 				})
 			}
-			if err := drain.End(f.regions...); err != nil {
+			if f.DryRun {
+				return f.foresee(cmd, false)
+			} else if err := drain.End(f.regions...); err != nil {
 				return err
 			}
 			return f.sayInside(cmd, false, "This guest may use shared memory again.")

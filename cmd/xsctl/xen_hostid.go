@@ -20,6 +20,7 @@ var validHostID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)
 
 func xenHostID() *cobra.Command {
 	var id string
+	var f hostIDFlags
 	cmd := &cobra.Command{
 		Use:   "host-id [--set VALUE] [DOMAIN...]",
 		Short: "Tell guests which host they are on, or print that in a guest",
@@ -49,26 +50,39 @@ its ID but not change it, and loses it when it reboots or leaves the host.`,
 			case self != 0 && (set || len(args) > 0):
 				return fmt.Errorf("only dom0 can set a host ID, and this is domain %d", self)
 			case self != 0:
-				return printHostID(cmd, store, self)
+				return f.print(cmd, store, self)
 			case !set:
 				if id, err = defaultHostID(); err != nil {
 					return err
 				}
 			}
-			return setHostID(cmd, store, id, args)
+			return f.set(cmd, store, id, args)
 		},
 	}
 	cmd.Flags().StringVar(&id, "set", "", "the ID to give (default: a hash of this host's UUID and machine ID)")
+	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would change, and change nothing")
 	return cmd
 }
 
-func printHostID(cmd *cobra.Command, store *xen.Store, self xen.Domain) error {
+type hostIDFlags struct{ asJSON, dryRun bool }
+
+type hostIDJSON struct {
+	HostID  string       `json:"host_id"`
+	Domains []xen.Domain `json:"domains"`
+	DryRun  bool         `json:"dry_run"`
+}
+
+func (f hostIDFlags) print(cmd *cobra.Command, store *xen.Store, self xen.Domain) error {
 	id, err := store.HostID()
 	if err != nil {
 		return err
 	}
 	if id == "" {
 		return fmt.Errorf("this guest has no host ID (in dom0, run: xsctl xen host-id %d)", self)
+	}
+	if f.asJSON {
+		return printJSON(cmd.OutOrStdout(), hostIDJSON{id, []xen.Domain{self}, f.dryRun})
 	}
 	cmd.Println(id)
 	return nil
@@ -87,7 +101,7 @@ func defaultHostID() (string, error) {
 	return fmt.Sprintf("%x", sum[:16]), nil
 }
 
-func setHostID(cmd *cobra.Command, store *xen.Store, id string, wanted []string) error {
+func (f hostIDFlags) set(cmd *cobra.Command, store *xen.Store, id string, wanted []string) error {
 	running, err := store.Running()
 	if err != nil {
 		return err
@@ -96,11 +110,21 @@ func setHostID(cmd *cobra.Command, store *xen.Store, id string, wanted []string)
 	if err != nil {
 		return err
 	}
+	report := hostIDJSON{id, []xen.Domain{}, f.dryRun}
 	for _, d := range chosen {
-		if err := store.SetHostID(d.ID, id); err != nil {
-			return err
+		verb := "would get"
+		if !f.dryRun {
+			if err := store.SetHostID(d.ID, id); err != nil {
+				return err
+			}
+			verb = "has"
 		}
-		cmd.Printf("Domain %d (%s) has host ID %s.\n", d.ID, d.Name, id)
+		if report.Domains = append(report.Domains, d.ID); !f.asJSON {
+			cmd.Printf("Domain %d (%s) %s host ID %s.\n", d.ID, d.Name, verb, id)
+		}
+	}
+	if f.asJSON {
+		return printJSON(cmd.OutOrStdout(), report)
 	}
 	return nil
 }

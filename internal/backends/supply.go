@@ -1,6 +1,7 @@
 package backends
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -29,6 +30,18 @@ type Member interface {
 func (p *Pool) Supply(o Options) *Supply {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.supply(o, nil)
+}
+
+// Another returns a supply like s, which must be open. If s is pinned, it has the
+// very same back ends, whatever has become of the pool's since.
+func (s *Supply) Another() *Supply {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return s.pool.supply(s.options, s)
+}
+
+func (p *Pool) supply(o Options, like *Supply) *Supply {
 	s := &Supply{pool: p, options: o, entries: map[grant.Kind]*entry{}}
 	if p.supplies++; p.watcher == nil {
 		p.startWatcher()
@@ -41,7 +54,7 @@ func (p *Pool) Supply(o Options) *Supply {
 		s.entries[kind] = p.enter(k)
 	}
 	if o.ByDomain {
-		s.pin = s.borrow()
+		s.pin = cmp.Or(like, s).borrow()
 		p.pinned++
 	}
 	return s

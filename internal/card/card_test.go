@@ -59,6 +59,19 @@ func TestHeldCardIsFoundUntilCleared(t *testing.T) {
 	}
 }
 
+func TestAHolderWithoutACardIsNamed(t *testing.T) {
+	file := Must(os.Open(RegionFile(t, 1)))
+	defer file.Close()
+	if got := Must(Without(file.Name())); !reflect.DeepEqual(got, []Card{Own()}) {
+		t.Errorf("got %+v", got)
+	}
+	var h Holder
+	defer h.Clear()
+	if Check(t, h.Show(Own().Encode())); len(Must(Without(file.Name()))) > 0 {
+		t.Error("it is named although it has a card")
+	}
+}
+
 func TestSheetKeepsItsBytes(t *testing.T) {
 	const want = "xscard\x00\x01\x57\x00\x00\x00\xf8\x1b\xe7\x44" + `{"pid":7,"command":"app","holds":["xen"],"links":[{"peer":"vm2","shm":1,"shm_sent":9}]}`
 	if got := (Card{PID: 7, Command: "app", Holds: []string{"xen"}, Links: []Row{{Peer: "vm2", Shared: 1, SharedSent: 9}}}).Encode(); string(got) != want {

@@ -3,10 +3,12 @@ package card
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,13 +21,12 @@ const (
 )
 
 // Own returns a card with this process's PID and command.
-func Own() Card {
-	c := Card{PID: os.Getpid()}
-	// A library's copy of Go may have been given no arguments.
-	if name, err := os.ReadFile("/proc/self/comm"); err == nil && len(name) > 0 {
-		c.Command = string(name[:len(name)-1])
-	}
-	return c
+func Own() Card { return Card{PID: os.Getpid(), Command: commandOf("self")} }
+
+// commandOf does not go by os.Args, as a library's copy of Go may have been given none.
+func commandOf(process string) string {
+	name, _ := os.ReadFile(filepath.Join("/proc", process, "comm"))
+	return strings.TrimSuffix(string(name), "\n")
 }
 
 // A Holder keeps a sheet where OfThisGuest finds it, for as long as the process
@@ -58,32 +59,51 @@ func (h *Holder) Clear() {
 
 // OfThisGuest returns the cards of the processes that the caller may look into,
 // which for root is all in its PID namespace, by PID.
-func OfThisGuest() ([]Card, error) {
+func OfThisGuest() (cards []Card, err error) {
+	err = eachProcess(func(pid int, fds map[string]string) {
+		for path, target := range fds {
+			if target != memfdLink {
+				continue
+			} else if c, err := read(path); err == nil {
+				c.PID = pid
+				cards = append(cards, c)
+			}
+		}
+	})
+	slices.SortFunc(cards, func(a, b Card) int { return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Label, b.Label)) })
+	return cards, err
+}
+
+// Without names the processes that have a file open, and show no card.
+func Without(file string) (names []Card, err error) {
+	err = eachProcess(func(pid int, fds map[string]string) {
+		if targets := slices.Collect(maps.Values(fds)); slices.Contains(targets, file) && !slices.Contains(targets, memfdLink) {
+			names = append(names, Card{PID: pid, Command: commandOf(strconv.Itoa(pid))})
+		}
+	})
+	return names, err
+}
+
+// eachProcess gives the targets of each one's descriptors, by their paths.
+func eachProcess(do func(pid int, fds map[string]string)) error {
 	processes, err := os.ReadDir("/proc")
 	if err != nil {
-		return nil, fmt.Errorf("cannot list the processes: %w (mount /proc)", err)
+		return fmt.Errorf("cannot list the processes: %w (mount /proc)", err)
 	}
-	var cards []Card
 	for _, p := range processes {
 		pid, err := strconv.Atoi(p.Name())
 		if err != nil {
 			continue
 		}
-		dir := filepath.Join("/proc", p.Name(), "fd")
-		fds, _ := os.ReadDir(dir) // it has ended, or is another user's
-		for _, fd := range fds {
+		dir, fds := filepath.Join("/proc", p.Name(), "fd"), map[string]string{}
+		entries, _ := os.ReadDir(dir) // it has ended, or is another user's
+		for _, fd := range entries {
 			path := filepath.Join(dir, fd.Name())
-			if target, _ := os.Readlink(path); target != memfdLink {
-				continue
-			}
-			if c, err := read(path); err == nil {
-				c.PID = pid
-				cards = append(cards, c)
-			}
+			fds[path], _ = os.Readlink(path)
 		}
+		do(pid, fds)
 	}
-	slices.SortStableFunc(cards, func(a, b Card) int { return cmp.Compare(a.PID, b.PID) })
-	return cards, nil
+	return nil
 }
 
 // read neither waits nor takes a terminal, as the number may be another file's by now.

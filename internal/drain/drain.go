@@ -45,6 +45,15 @@ func End(regions ...string) error {
 	return change(regions, grant.ResumeRegion, grant.ResumeXen)
 }
 
+// Foresee names the processes that would have to let go, and changes nothing.
+func Foresee(regions ...string) ([]string, error) {
+	regions, err := reach(regions)
+	if err != nil {
+		return nil, err
+	}
+	return holdersHere(regions)
+}
+
 // reach returns the regions to act on, if the caller can speak for the whole guest.
 func reach(named []string) (regions []string, err error) {
 	devices := grant.RegionDevices()
@@ -83,7 +92,7 @@ func Wait(ctx context.Context, holders func() ([]string, error)) error {
 		select {
 		case <-time.After(lookEvery):
 		case <-ctx.Done():
-			return fmt.Errorf("shared memory is still held by %s (end or continue what is named, or allow more time): %w", strings.Join(names, "; "), context.Cause(ctx))
+			return fmt.Errorf("shared memory is still held by %s (a process cannot let go while it or a peer is stopped: continue or end it, or allow more time): %w", strings.Join(names, "; "), context.Cause(ctx))
 		}
 	}
 }
@@ -98,6 +107,14 @@ func holdersHere(regions []string) (names []string, err error) {
 	}
 	if !xen.Present() {
 		return names, nil
+	}
+	// These first, since a process shows its card only after it has opened the device.
+	others, err := card.Without(xen.AllocatorDevice)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range others {
+		names = append(names, fmt.Sprintf("%v, which uses grants by itself, and does not hear of drains", c))
 	}
 	cards, err := card.OfThisGuest()
 	for _, c := range cards {
@@ -130,5 +147,5 @@ func describe(c card.Card) string {
 	if c.Obstacle != "" {
 		return fmt.Sprintf("%v, which says %q", c, c.Obstacle)
 	}
-	return fmt.Sprintf("%v, which is stopped, or waits for a peer that is", c)
+	return c.String()
 }

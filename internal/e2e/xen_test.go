@@ -55,6 +55,7 @@ func TestXenGuests(t *testing.T) {
 	})
 	t.Run("a host ID outbids tcp", func(t *testing.T) {
 		const both = "--host vm1,vm2 --mca btl xensock,tcp,self"
+		gives(t, dom0, "xsctl xen host-id --set rack4 --dry-run --json vm1 vm2 | tr -d ' \\n'", `{"host_id":"rack4","domains":[1,2],"dry_run":true}`)
 		c.start(t, both, traffic, "all 1").passes().routes(0, viaOther)
 		shell(t, dom0, "xsctl xen host-id --set rack4")
 		// One rank reads it from xenstore, and the other from the parameter.

@@ -36,7 +36,7 @@ type device struct {
 }
 
 var (
-	gntalloc = device{"/dev/xen/gntalloc", "xen-gntalloc"}
+	gntalloc = device{AllocatorDevice, "xen-gntalloc"}
 	gntdev   = device{"/dev/xen/gntdev", "xen-gntdev"}
 	evtchn   = device{"/dev/xen/evtchn", "xen-evtchn"}
 	xenbus   = device{"/dev/xen/xenbus", ""}

@@ -12,6 +12,9 @@ import (
 // LimitFile holds the number of pages that all processes together may grant.
 const LimitFile = "/sys/module/xen_gntalloc/parameters/limit"
 
+// AllocatorDevice is open in every process that grants pages.
+const AllocatorDevice = "/dev/xen/gntalloc"
+
 // Limit returns the number in LimitFile, or the kernel's default if sysfs is
 // out of sight.
 func Limit() int {
