@@ -111,7 +111,7 @@ func writeLinks(w io.Writer, s, before survey.Survey) {
 	earlier, rateColumn := map[linkKey]uint64{}, ""
 	for _, p := range before.Processes {
 		for _, r := range p.Links {
-			earlier[linkKey{processText(p), p.Label, r.Peer}] = carried(r)
+			earlier[linkKey{processText(p), p.Label, r.Peer}] = r.Bytes()
 		}
 	}
 	if !before.Time.IsZero() {
@@ -124,8 +124,8 @@ func writeLinks(w io.Writer, s, before survey.Survey) {
 			for _, n := range []uint64{r.SharedSent, r.SharedReceived, r.TCPSent, r.TCPReceived} {
 				fmt.Fprintf(w, "%s\t", roughBytes(float64(n)))
 			}
-			if then, seen := earlier[linkKey{processText(p), p.Label, r.Peer}]; seen && carried(r) >= then {
-				fmt.Fprintf(w, "%s/s\t", roughBytes(float64(carried(r)-then)/s.Time.Sub(before.Time).Seconds()))
+			if then, seen := earlier[linkKey{processText(p), p.Label, r.Peer}]; seen && r.Bytes() >= then {
+				fmt.Fprintf(w, "%s/s\t", roughBytes(float64(r.Bytes()-then)/s.Time.Sub(before.Time).Seconds()))
 			} else if rateColumn != "" {
 				fmt.Fprint(w, "-\t")
 			}
@@ -133,8 +133,6 @@ func writeLinks(w io.Writer, s, before survey.Survey) {
 		}
 	}
 }
-
-func carried(r card.Row) uint64 { return r.SharedSent + r.SharedReceived + r.TCPSent + r.TCPReceived }
 
 func pathText(r card.Row) string {
 	var parts []string

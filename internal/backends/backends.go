@@ -51,18 +51,6 @@ type Options struct {
 	KeepSlow bool
 }
 
-// openKind opens all back ends of one kind. It may return some and an error.
-func (o Options) openKind(kind grant.Kind) ([]grant.Backend, error) {
-	if kind == grant.Region {
-		return grant.OpenRegions(o.Region, o.Share)
-	}
-	backend, err := Open(kind, "")
-	if err != nil {
-		return nil, err
-	}
-	return []grant.Backend{backend}, nil
-}
-
 // choose takes from what open gives for each kind.
 func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 	var s Set

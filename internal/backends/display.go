@@ -18,7 +18,6 @@ const pinnedObstacle = "it has a listener or connection on the vm network, or wi
 
 // A display is the state of a pool's card.
 type display struct {
-	label    string
 	own      card.Card // with the links and obstacle of the last look
 	departed map[string]card.Row
 	holder   card.Holder
@@ -73,7 +72,7 @@ func (p *Pool) show() {
 	d := &p.display
 	if d.own.PID == 0 {
 		own := card.Own()
-		d.own.PID, d.own.Command, d.own.Label = own.PID, own.Command, d.label
+		d.own.PID, d.own.Command = own.PID, own.Command
 	}
 	c := d.own
 	if p.pinned > 0 {

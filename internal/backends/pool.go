@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/card"
 )
 
 // grace is how long a back end stays open for the next user, and how long a
@@ -35,13 +36,25 @@ type Pool struct {
 
 // NewPool takes the label for the card.
 func NewPool(label string) *Pool {
-	return &Pool{entries: map[key]*entry{}, open: map[*hold]struct{}{}, members: map[Member]struct{}{}, display: display{label: label}}
+	return &Pool{entries: map[key]*entry{}, open: map[*hold]struct{}{}, members: map[Member]struct{}{}, display: display{own: card.Card{Label: label}}}
 }
 
 type key struct {
 	kind   grant.Kind
 	region string
 	share  int64
+}
+
+// open opens all back ends of the kind. It may return some and an error.
+func (k key) open() ([]grant.Backend, error) {
+	if k.kind == grant.Region {
+		return grant.OpenRegions(k.region, k.share)
+	}
+	backend, err := Open(k.kind, "")
+	if err != nil {
+		return nil, err
+	}
+	return []grant.Backend{backend}, nil
 }
 
 // An entry is what there is of one kind of back end.
@@ -90,7 +103,7 @@ func (p *Pool) enter(k key) *entry {
 
 // scan opens an entry's back ends anew, but keeps those that it has already.
 func (p *Pool) scan(e *entry) {
-	opened, err := Options{Region: e.region, Share: e.share}.openKind(e.kind)
+	opened, err := e.open()
 	var listed, fresh []*hold
 	for _, backend := range opened {
 		if i := slices.IndexFunc(e.holds, func(h *hold) bool { return h.backend.Identity() == backend.Identity() }); i >= 0 {

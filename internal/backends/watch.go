@@ -22,12 +22,11 @@ func (p *Pool) startWatcher() {
 	var watcher *time.Timer
 	seen := p.changes.Load()
 	watcher = time.AfterFunc(watchEvery, func() {
-		holds, members := p.stock()
-		p.revise(inspect(holds))
-		if now := p.changes.Load(); now != seen {
+		p.revise(inspect(listOf(p, p.open)))
+		// A member that joins after this looks for itself.
+		now, members := p.changes.Load(), listOf(p, p.members)
+		if now != seen {
 			seen = now
-			// One that has joined since looks for itself.
-			_, members = p.stock()
 			for _, m := range members {
 				m.Review()
 			}
@@ -47,10 +46,11 @@ func (p *Pool) startWatcher() {
 	p.watcher = watcher
 }
 
-func (p *Pool) stock() ([]*hold, []Member) {
+// listOf copies one of the pool's sets.
+func listOf[T comparable](p *Pool, set map[T]struct{}) []T {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.open)), slices.Collect(maps.Keys(p.members))
+	return slices.Collect(maps.Keys(set))
 }
 
 // inspect goes without the mutex, as xenstore may be slow to answer.

@@ -76,7 +76,8 @@ func (r Row) Plus(other Row) Row {
 	}
 }
 
-func (r Row) bytes() uint64 { return r.SharedSent + r.SharedReceived + r.TCPSent + r.TCPReceived }
+// Bytes is all that the links have carried, both ways.
+func (r Row) Bytes() uint64 { return r.SharedSent + r.SharedReceived + r.TCPSent + r.TCPReceived }
 
 // String names the process, in words that are safe to print.
 func (c Card) String() string {
@@ -90,7 +91,7 @@ func (c Card) String() string {
 // Encode returns the card's sheet, which fits a page.
 func (c Card) Encode() []byte {
 	rows := slices.SortedFunc(slices.Values(c.Links), func(a, b Row) int {
-		return cmp.Or(cmp.Compare(b.bytes(), a.bytes()), strings.Compare(a.Peer, b.Peer))
+		return cmp.Or(cmp.Compare(b.Bytes(), a.Bytes()), strings.Compare(a.Peer, b.Peer))
 	})
 	c.Command, c.Label, c.Obstacle, c.Links = clip(c.Command), clip(c.Label), clip(c.Obstacle), nil
 	for len(c.Holds) > 1 && len(marshal(c)) > sheetSize/2 {

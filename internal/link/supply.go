@@ -8,6 +8,7 @@ import (
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // A link borrows back ends for each round, and its rings keep the one that they
@@ -34,10 +35,7 @@ func (m member) Review() {
 	if notice := m.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
 		m.fail(notice)
 	}
-	select {
-	case m.news <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.news)
 }
 
 func (m member) Describe() (row card.Row, obstacle string) {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 const (
@@ -62,10 +64,7 @@ func (r *Relay) Carry(line io.ReadWriteCloser) {
 			return
 		}
 		if p, ok := parsePacket(text); ok && r.receive(p) {
-			select {
-			case repeated <- struct{}{}:
-			default:
-			}
+			nudge.Send(repeated)
 		}
 	}
 }
