@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [mpi, guests, spin]
+  build-tags: [mpi, guests, spin, long]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert]

@@ -2,7 +2,8 @@
 # make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm or tcg insists)
 # make demo-xen   the same between two Xen guests
 # make openmpi5   the component for the tests' copy of Open MPI 5, into build/openmpi5/
-# make test       all tests, guests included
+# make test       the tests for every change, guests included
+# make test-long  the rest: large counts, and more kinds of guest
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
@@ -46,7 +47,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test bench lint install uninstall package generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-long bench lint install uninstall package generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -95,10 +96,20 @@ demo demo-xen: deps
 	@$(MAKE) --no-print-directory all
 	@$(BUILD)/bin/xsvm run --accel $(ACCEL) --hypervisor $(if $(filter demo-xen,$@),xen,qemu) -- scripts/demo
 
-# One package at a time: guests want the machine's cores to themselves.
+# Each step runs only what those before it have not. A program with the race
+# detector would otherwise sleep for a second as it exits.
+TEST_FLAGS = -race -count=1 -timeout 60m
+test test-long: export GORACE ?= atexit_sleep_ms=0
+test test-long: export GO := $(GO)
+
 test: deps
 	@$(MAKE) --no-print-directory all openmpi5
-	$(GO) test -race -count=1 -p 1 -timeout 80m -tags mpi,guests,spin ./...
+	$(GO) test $(TEST_FLAGS) -tags spin ./...
+	scripts/test-added spin mpi,guests $(TEST_FLAGS)
+
+test-long: deps
+	@$(MAKE) --no-print-directory all openmpi5
+	scripts/test-added spin,mpi,guests long $(TEST_FLAGS)
 
 bench: deps
 	@$(MAKE) --no-print-directory all openmpi5
@@ -107,7 +118,7 @@ bench: deps
 lint: lint-c openmpi5
 	@$(MAKE) $(FOR_5) lint-c LINTED=internal/e2e
 	golangci-lint run ./...
-	$(GO) vet -tags mpi,guests,spin ./...
+	$(GO) vet -tags mpi,guests,spin,long ./...
 	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 

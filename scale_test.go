@@ -168,9 +168,11 @@ func (w world) cycle(address string) error {
 	return errors.Join(err, w.checkPath(c))
 }
 
-func TestChurnLeavesNothing(t *testing.T) {
+func TestChurnLeavesNothing(t *testing.T) { churnLeavesNothing(t, scaled(1000, 60)) }
+
+// churnLeavesNothing makes so many connections on each path.
+func churnLeavesNothing(t *testing.T, cycles int) {
 	everywhere(t, func(t *testing.T, w world) {
-		cycles := scaled(25000, 60)
 		w.listen(t)
 		address := w.start(t, order{Role: echo}).address
 		w.churn(t, cycles/20, address)

@@ -1,4 +1,5 @@
 // Package e2e tests the component under stock mpirun: on this machine with the
 // build tag "mpi", and in real guests with "mpi,guests". The tests use what
-// make has built; "make test" runs them all.
+// make has built; "make test" runs them, and "make test-long" those that also
+// have the tag "long".
 package e2e
