@@ -1,7 +1,6 @@
 package xensock
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/lobby"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	// fraction of its time. So callers that stall cannot keep others out.
 	leastTurn = 5
 
-	// acceptPause is the wait for that, or for descriptors.
+	// acceptPause is the wait for descriptors.
 	acceptPause = 5 * time.Millisecond
 )
 
@@ -66,7 +66,9 @@ func (lc *ListenConfig) listen(ctx context.Context, network, address string) (*l
 		return nil, err
 	}
 	l.cfg, l.supply, l.changed.L = cfg, t.Supply, &l.mu
-	l.running.Go(l.takeCalls)
+	open, stop := context.WithCancel(context.Background())
+	l.stop = stop
+	l.running.Go(func() { l.takeCalls(open) })
 	return l, nil
 }
 
@@ -77,17 +79,12 @@ type listener struct {
 	board   switchboard
 	supply  *backends.Supply
 	running sync.WaitGroup
+	stop    context.CancelFunc // ends the handshakes
 
-	mu         sync.Mutex
-	changed    sync.Cond // of ready or closed
-	closed     bool
-	handshakes list.List // of handshake, oldest first
-	ready      []*Conn
-}
-
-type handshake struct {
-	began  time.Time
-	cancel context.CancelFunc
+	mu      sync.Mutex
+	changed sync.Cond // of ready or closed
+	closed  bool
+	ready   []*Conn
 }
 
 var (
@@ -95,7 +92,8 @@ var (
 	errBacklog        = errors.New("its backlog is full (it must call Accept sooner, or raise Backlog)")
 )
 
-func (l *listener) takeCalls() {
+func (l *listener) takeCalls(open context.Context) {
+	handshakes := lobby.New(l.board.capacity(), l.cfg.HandshakeTimeout/leastTurn)
 	for {
 		c, err := l.board.next()
 		if errors.Is(err, net.ErrClosed) {
@@ -104,42 +102,42 @@ func (l *listener) takeCalls() {
 			time.Sleep(acceptPause) // the caller waits meanwhile
 			continue
 		}
-		for !l.begin(c) {
-			time.Sleep(acceptPause)
+		stay, leave := handshakes.Enter(open)
+		if open.Err() != nil {
+			leave()
+			c.hangUp()
+			continue
 		}
+		busy := l.checkBacklog()
+		l.running.Go(func() {
+			defer leave()
+			// A failure is the caller's to report.
+			if conn, err := l.answer(stay, c, busy); err == nil {
+				l.enqueue(conn)
+			}
+		})
 	}
 }
 
-// begin starts a handshake, unless that has to wait.
-func (l *listener) begin(c call) bool {
+func (l *listener) checkBacklog() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
-		c.hangUp()
-		return true
-	}
-	if oldest := l.handshakes.Front(); l.handshakes.Len() == l.board.capacity() {
-		if time.Since(oldest.Value.(handshake).began) < l.cfg.HandshakeTimeout/leastTurn {
-			return false
-		}
-		l.handshakes.Remove(oldest).(handshake).cancel()
-	}
-	var busy error
 	if len(l.ready) >= l.backlog {
-		busy = errBacklog
+		return errBacklog
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), l.cfg.HandshakeTimeout)
-	place := l.handshakes.PushBack(handshake{time.Now(), cancel})
-	l.running.Go(func() {
-		defer cancel()
-		// A failure is the caller's to report.
-		conn, _ := l.answer(ctx, c, busy)
-		l.finish(place, conn)
-	})
-	return true
+	return nil
+}
+
+func (l *listener) enqueue(conn *Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ready = append(l.ready, conn)
+	l.changed.Signal()
 }
 
 func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, l.cfg.HandshakeTimeout)
+	defer cancel()
 	// The connection may outlive the listener, and a device may have come since.
 	t, err := l.cfg.terms(l.network, l.supply.Another())
 	if err != nil {
@@ -148,16 +146,6 @@ func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error
 	}
 	stream, err := c.meeting.Answer(ctx, &t.StreamConfig, busy)
 	return c.finish(stream, err)
-}
-
-func (l *listener) finish(place *list.Element, conn *Conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.handshakes.Remove(place)
-	if conn != nil {
-		l.ready = append(l.ready, conn)
-		l.changed.Signal()
-	}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -181,9 +169,7 @@ func (l *listener) Close() error {
 	l.mu.Lock()
 	again := l.closed
 	l.closed = true
-	for h := l.handshakes.Front(); h != nil; h = h.Next() {
-		h.Value.(handshake).cancel()
-	}
+	l.stop()
 	l.changed.Broadcast()
 	l.mu.Unlock()
 	if again {

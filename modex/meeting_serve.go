@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/xensock/xensock/internal/lobby"
 )
 
 const (
@@ -32,11 +33,10 @@ type server struct {
 	end         context.CancelFunc
 	answering   chan struct{}
 
-	mu        sync.Mutex
-	cards     [][]byte
-	present   int
-	strangers []net.Conn
-	refused   error // why the last caller of this job was turned away
+	mu      sync.Mutex
+	cards   [][]byte
+	present int
+	refused error // why the last caller of this job was turned away
 }
 
 // Serve waits until all other ranks have called, or ctx ends. It returns all
@@ -65,12 +65,13 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 	defer cut()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cut) })()
 
+	strangers := lobby.New(s.Size+maxStrangers, 0)
 	for _, listener := range listeners {
 		all.Go(func() {
 			for s.open.Err() == nil {
 				if conn, err := listener.Accept(); err == nil {
-					s.note(conn)
-					all.Go(func() { s.answer(conn) })
+					stay, leave := strangers.Enter(s.open)
+					all.Go(func() { s.answer(stay, leave, conn) })
 				} else {
 					s.refuse(err)
 					sleep(s.open, headStart)
@@ -86,15 +87,6 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 	return s.cards, nil
 }
 
-func (s *server) note(stranger net.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.strangers = append(s.strangers, stranger); len(s.strangers) > s.Size+maxStrangers {
-		s.strangers[0].Close()
-		s.strangers = s.strangers[1:]
-	}
-}
-
 func (s *server) refuse(why error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,13 +96,8 @@ func (s *server) refuse(why error) {
 }
 
 // hear returns the request of a caller that has the key.
-func (s *server) hear(conn net.Conn) (c *sealed, r request, err error) {
-	defer context.AfterFunc(s.open, func() { conn.Close() })()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.strangers = slices.DeleteFunc(s.strangers, func(other net.Conn) bool { return other == conn })
-	}()
+func (s *server) hear(stay context.Context, conn net.Conn) (c *sealed, r request, err error) {
+	defer context.AfterFunc(stay, func() { conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(strangerTimeout))
 	own := s.greeting()
 	if err := own.write(conn); err != nil {
@@ -128,11 +115,11 @@ func (s *server) hear(conn net.Conn) (c *sealed, r request, err error) {
 	return c, r, errors.Join(err, conn.SetDeadline(time.Time{}))
 }
 
-func (s *server) answer(conn net.Conn) {
+func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(s.lasts, func() { conn.Close() })()
-	c, r, err := s.hear(conn)
-	if err != nil {
+	c, r, err := s.hear(stay, conn)
+	if leave(); err != nil {
 		return
 	}
 	if err := s.admit(r); err != nil {
