@@ -138,7 +138,7 @@ func TestNonsenseEndsOnlyThatLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ranks, ctx := joinAll(t, configs("", "", "")...), bounded(t)
 			// Rank 1 leaves its link to the test.
-			liar := ranks[1].component.node.Link(ranks[1].members[0].record)
+			liar := ranks[1].component.node().Link(ranks[1].members[0].record)
 			Check(t, ranks[1].courier.Close(ctx))
 			result := make(chan error)
 			go func() { result <- ranks[0].Get(ctx, 1, Key{}, 0, make([]byte, 10)) }()

@@ -135,7 +135,7 @@ func (r *Rank) link(rank int) (*link.Link, error) {
 	case ModuleSelf:
 		return nil, nil
 	}
-	l := r.component.node.Link(m.record)
+	l := r.component.node().Link(m.record)
 	if m.module == ModuleTCP {
 		l.KeepOnTCP()
 		r.component.Outbid(m.record)

@@ -1,8 +1,6 @@
 package btl
 
 import (
-	"fmt"
-
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 )
@@ -43,11 +41,6 @@ type Peer struct {
 	Err error
 
 	job uint32
-}
-
-// SayOf is Say for a line about a peer. If that is in another job, it names this rank's too.
-func (c *Component) SayOf(peer modex.Record, line string) {
-	fmt.Fprintf(c.log, "xensock: %s: %s\n", c.self.NameBeside(peer), line)
 }
 
 // Peers describes all ranks, this one included, in order. It connects to none,

@@ -25,7 +25,7 @@ func (c *Component) report(peers []Peer) {
 }
 
 func (c *Component) peers() (peers []Peer) {
-	for _, l := range c.node.Links() {
+	for _, l := range c.node().Links() {
 		peers = append(peers, describe(l.Peer(), l))
 	}
 	return peers

@@ -17,13 +17,13 @@ import (
 
 //export xs_go_sockets
 func xs_go_sockets() unsafe.Pointer {
-	sockets := component.Node().Sockets()
+	sockets := link.NodeOf(component).Sockets()
 	pinned.Pin(sockets)
 	return unsafe.Pointer(sockets)
 }
 
 //export xs_go_poll
-func xs_go_poll() { component.Node().Poll() }
+func xs_go_poll() { link.NodeOf(component).Poll() }
 
 //export xs_go_serve
 func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Serve() }

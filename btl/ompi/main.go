@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -95,7 +96,7 @@ var modules = map[btl.Module]C.xs_module{btl.SharedMemory: C.XS_SHARED_MEMORY, b
 func xs_go_open(job, rank C.uint32_t, asked C.bool, out *C.xs_opened) C.bool {
 	var err error
 	if component, err = btl.Open(modex.Process{Job: uint32(job), Rank: uint32(rank)}, settings, os.Stderr); err == nil {
-		signals, record := component.Node().Signals(), component.Record()
+		signals, record := link.NodeOf(component).Signals(), component.Record()
 		pinned.Pin(signals)
 		*out = C.xs_opened{signals: unsafe.Pointer(signals), record: C.CBytes(record), record_size: C.size_t(len(record))}
 	}

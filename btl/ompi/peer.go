@@ -74,7 +74,7 @@ func (p *peer) release() {
 func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, rank C.uint32_t, host *C.char, out *C.xs_peer) C.bool {
 	record, err := modex.Unpack(bytes(packed, size), fmt.Sprintf("rank %d on %s", rank, C.GoString(host)))
 	if err == nil {
-		*out = describe(component.Node().Link(record))
+		*out = describe(link.NodeOf(component).Link(record))
 	}
 	return succeeded(err)
 }
@@ -88,7 +88,7 @@ func xs_go_del_peer(handle C.uintptr_t) {
 
 //export xs_go_arrival
 func xs_go_arrival(out *C.xs_peer) C.bool {
-	l := component.Node().Arrival()
+	l := link.NodeOf(component).Arrival()
 	if l != nil {
 		*out = describe(l)
 	}

@@ -10,6 +10,14 @@ import (
 	"github.com/xensock/xensock/internal/forkmark"
 )
 
+const (
+	// strangerTimeout is how long a caller has to prove itself.
+	strangerTimeout = 10 * time.Second
+	// maxStrangers may be at it at once. Others wait in the listener's backlog,
+	// until the oldest has had strangerTurn.
+	maxStrangers, strangerTurn = 256, 2 * time.Second
+)
+
 func (n *Node) accept(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
@@ -23,20 +31,22 @@ func (n *Node) accept(listener net.Listener) {
 		if socket, ok := conn.(syscall.Conn); ok {
 			forkmark.Socket(socket)
 		}
-		n.acceptors.Go(func() { n.answer(conn) })
+		stay, leave := n.strangers.Enter(n.meeting)
+		n.acceptors.Go(func() { n.answer(stay, leave, conn) })
 	}
 }
 
 // answer takes one call. A failure is the caller's to report: it may be a
 // stranger, or a peer that is trying several addresses.
-func (n *Node) answer(conn net.Conn) {
+func (n *Node) answer(stay context.Context, leave func(), conn net.Conn) {
 	defer conn.Close()
 	g := &greeting{conn: conn}
-	stranger, cancel := context.WithTimeout(n.meeting, strangerTimeout)
+	stranger, cancel := context.WithTimeout(stay, strangerTimeout)
 	defer cancel()
 	stop := interrupt(stranger, conn)
 	peer, err := g.answer(n.cfg.Self)
-	if !stop() || err != nil || peer.Process == n.cfg.Self.Process {
+	inTime := stop()
+	if leave(); !inTime || err != nil || peer.Process == n.cfg.Self.Process {
 		return
 	}
 

@@ -1,4 +1,4 @@
-/* The C side of a link's lease on its socket: see lease.go. C knows data frames
+/* The C side of a link's lease on its socket: see lease_unsafe.go. C knows data frames
  * that hold a whole message, and credit. It leaves all else to Go, errors too. */
 #ifndef XENSOCK_LEASE_H
 #define XENSOCK_LEASE_H

@@ -24,19 +24,6 @@ import (
 // MaxMessage is the length of the longest message.
 const MaxMessage = 16 << 20
 
-// A Path is the way that messages take.
-type Path uint8
-
-// The paths.
-const (
-	Pending Path = iota // none yet: senders wait
-	TCP
-	Shared
-	Closed
-)
-
-func (p Path) String() string { return [...]string{"pending", "tcp", "shm", "closed"}[p] }
-
 // ErrNotReady is the answer of TrySend and TryRecv where Send and Recv would wait.
 var ErrNotReady = errors.New("link is not ready")
 
@@ -61,9 +48,10 @@ var (
 // run, makes every change of path. It never waits for a sender or receiver that
 // is between calls.
 type Link struct {
-	cfg   *Config
-	name  string // of the peer
-	leads bool   // this end decides what only one of the two may
+	cfg    *Config
+	traits *traits
+	name   string // of the peer
+	leads  bool   // this end decides what only one of the two may
 
 	// These three are zero in the link of a Stream.
 	node *Node
@@ -121,35 +109,10 @@ type Link struct {
 	quiet    time.Duration
 }
 
-// Traffic counts bytes of messages.
-type Traffic struct {
-	Sent, Received uint64
-}
-
-// Status says which path a link is on, and why. It outlasts the link.
-type Status struct {
-	Path        Path
-	Why         string
-	RingSize    int // of the sending ring; 0 unless Path is Shared
-	Shared, TCP Traffic
-	// Via is the peer's identity in the back end of the rings, if there are any.
-	// OnlyVia means that no byte can have come any other way.
-	Via     grant.Identity
-	OnlyVia bool
-}
-
-// noteRings comes before each change of Path. next is nil for TCP.
-func (s *Status) noteRings(next *rings) {
-	if next == nil {
-		s.Via, s.OnlyVia = grant.Identity{}, false
-	} else {
-		s.Via, s.OnlyVia = next.via, s.Path == Pending || s.OnlyVia && s.Via == next.via
-	}
-}
-
-func newLink(cfg *Config, name string, leads bool) *Link {
+func newLink(cfg *Config, traits *traits, name string, leads bool) *Link {
 	l := &Link{
 		cfg:      cfg,
+		traits:   traits,
 		name:     name,
 		leads:    leads,
 		port:     new(Port),
@@ -173,18 +136,6 @@ func (l *Link) Peer() modex.Record { return l.peer }
 
 // Port returns what C needs to use the rings directly.
 func (l *Link) Port() *Port { return l.port }
-
-// Status reports the path and the traffic so far.
-func (l *Link) Status() Status {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s := l.status
-	s.Shared.Sent += l.port.Writer.Bytes()
-	s.Shared.Received += l.port.Reader.Bytes()
-	s.TCP.Sent += l.port.Lease.Sent.Load()
-	s.TCP.Received += l.port.Lease.Received.Load()
-	return s
-}
 
 // Close ends the link in an orderly way: the peer receives all that was sent,
 // and then ErrClosed. If ctx ends first, the link is cut.

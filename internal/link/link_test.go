@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock/internal/cheader"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
@@ -120,8 +118,7 @@ func TestRingPathAllocatesNothing(t *testing.T) {
 func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 	a, b := pair(t)
 	Check(t, talk(bounded(t), a, b, 1))
-	Must(unix.Write(b.node.poller.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0}))
-	<-b.node.poller.done
+	b.node.poller.stopWaiting()
 	if n := b.node.signals.Sockets.Load(); n != 1 {
 		t.Errorf("Sockets = %d", n)
 	}

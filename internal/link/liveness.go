@@ -7,18 +7,11 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// Streams tick less often than ranks' links, as they idle in thousands.
-const maxTick, maxStreamTick = 5 * time.Second, 15 * time.Second
-
 func (l *Link) tickInterval() time.Duration {
-	longest := maxTick
-	if l.node == nil {
-		longest = maxStreamTick
-	}
 	if timeout := l.cfg.PeerTimeout; timeout > 0 {
-		return min(timeout/8, longest)
+		return min(timeout/8, l.traits.maxTick)
 	}
-	return longest
+	return l.traits.maxTick
 }
 
 // epoch lets all links tick together, so that an idle process wakes once for all.
@@ -54,6 +47,11 @@ func (l *Link) tick() {
 	// A ring that could not grow may try again.
 	l.allowGrowth()
 	l.scheduleTick()
+}
+
+// peerDied takes the back end's word for it.
+func (l *Link) peerDied(how error) {
+	time.AfterFunc(l.traits.lastWords, func() { l.fail(fmt.Errorf("%w: %w", ErrPeerLost, how)) })
 }
 
 // checkRing compares the ring with the position in a ping. Without it, a ring

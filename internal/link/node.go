@@ -5,49 +5,13 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/lobby"
 	"github.com/xensock/xensock/modex"
 )
-
-// Config describes one process to its links.
-type Config struct {
-	Self modex.Record
-	// Listeners accept calls at Self.Addrs. The node closes them.
-	Listeners []net.Listener
-	// Supply has the back ends. The caller closes it, after Released.
-	Supply *backends.Supply
-	// Backends stand in for a Supply, and never change. They are in order of kind.
-	Backends []grant.Backend
-	// Lacks says why a back end that was asked for is not among them. It
-	// overrides what the Supply says.
-	Lacks string
-	// RingSize is the size to which a busy link's sending ring grows: a power of
-	// two from MinRingSize to ringbuf.MaxSize.
-	RingSize int
-	// PeerTimeout is how long a peer's guest may be silent. 0 is for ever.
-	PeerTimeout time.Duration
-	// RequireShared makes a link fail where it would start on TCP.
-	RequireShared bool
-	// Spin is for a program that waits in Send and Recv, and never calls Poll. They
-	// then poll briefly before they sleep.
-	Spin bool
-	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
-	Arrived func(*Link)
-	// Warn is told when trouble at this end puts a link on TCP.
-	Warn func(line string)
-
-	// admit, if set, has a say before each offer.
-	admit func(peer grant.Identity) error
-	// wrapChannel lets tests inject faults.
-	wrapChannel func(Channel) Channel
-}
 
 // Signals tell a polling caller, C included, when the node is worth a call.
 type Signals struct {
@@ -60,32 +24,27 @@ type Node struct {
 	cfg     Config
 	signals *Signals
 	poller  *poller
-	// leaveGo undoes the poller's waitInGo.
-	leaveGo func()
 
 	// meeting lasts while the node takes new links.
 	meeting     context.Context
 	stopMeeting context.CancelFunc
 	acceptors   sync.WaitGroup
+	strangers   *lobby.Lobby
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// A link that has ended stays, without its pages and buffers: its end is final
+	// for that peer, and its Status goes into the report.
 	links    map[modex.Process]*Link
 	arrivals []*Link
 }
 
 // NewNode starts to accept links.
 func NewNode(cfg Config) (*Node, error) {
-	p, err := newPoller()
+	p, err := newPoller(cfg.Spin)
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{cfg: cfg, signals: new(Signals), poller: p, leaveGo: func() {}, links: map[modex.Process]*Link{}}
-	if cfg.Spin {
-		if n.leaveGo, err = p.waitInGo(); err != nil {
-			p.close()
-			return nil, err
-		}
-	}
+	n := &Node{cfg: cfg, signals: new(Signals), poller: p, strangers: lobby.New(maxStrangers, strangerTurn), links: map[modex.Process]*Link{}}
 	n.meeting, n.stopMeeting = context.WithCancel(context.Background())
 	for _, listener := range cfg.Listeners {
 		n.acceptors.Go(func() { n.accept(listener) })
@@ -104,7 +63,7 @@ func (n *Node) Link(peer modex.Record) *Link {
 	defer n.mu.Unlock()
 	l := n.links[peer.Process]
 	if l == nil {
-		l = newLink(&n.cfg, peer.NameBeside(n.cfg.Self), compare(n.cfg.Self.Process, peer.Process) < 0)
+		l = newLink(&n.cfg, ofRank, peer.NameBeside(n.cfg.Self), compare(n.cfg.Self.Process, peer.Process) < 0)
 		l.node, l.peer = n, peer
 		l.callee.Store(&peer)
 		n.links[peer.Process] = l
@@ -169,7 +128,6 @@ func (n *Node) Close(ctx context.Context) error {
 		closing.Go(func() { errs[i] = l.Close(ctx) })
 	}
 	closing.Wait()
-	n.leaveGo()
 	n.poller.close()
 	return errors.Join(errs...)
 }
@@ -185,14 +143,6 @@ func (n *Node) Released() <-chan struct{} {
 		}
 	}()
 	return released
-}
-
-// patience bounds a wait for a peer that is known to be one.
-func (c *Config) patience(ctx context.Context) (context.Context, context.CancelFunc) {
-	if c.PeerTimeout == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, c.PeerTimeout)
 }
 
 func compare(a, b modex.Process) int {

@@ -1,8 +1,10 @@
 package link
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
-	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,9 +29,9 @@ func (n *Node) Sockets() *Sockets { return n.poller.shared }
 // a goroutine. The channels are kept from Go's own poller, which would wake a
 // thread for every packet, on the one core that a pinned rank is spinning on.
 type poller struct {
-	epoll, stop int
+	epoll       int
 	shared      *Sockets
-	done        chan struct{}
+	stopWaiting func()
 
 	serving sync.Mutex
 	events  [64]unix.EpollEvent
@@ -39,34 +41,77 @@ type poller struct {
 	closed bool
 }
 
-func newPoller() (*poller, error) {
+// newPoller leaves the waiting to Go's own poller if asked, which suits a process
+// that never calls poll.
+func newPoller(inGo bool) (*poller, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("epoll_create: %w", err)
 	}
-	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	p := &poller{epoll: epoll, shared: &Sockets{Epoll: uint32(epoll)}, ready: map[int]func(){}}
+	wait := p.waitOnThread
+	if inGo {
+		wait = p.waitInGo
+	}
+	stop, err := wait()
 	if err != nil {
 		unix.Close(epoll)
-		return nil, fmt.Errorf("eventfd: %w", err)
+		return nil, err
 	}
-	p := &poller{epoll: epoll, stop: stop, shared: &Sockets{Epoll: uint32(epoll)}, done: make(chan struct{}), ready: map[int]func(){}}
-	go p.run()
+	p.stopWaiting = sync.OnceFunc(stop)
 	return p, nil
 }
 
-func (p *poller) run() {
-	defer close(p.done)
-	for {
-		fds := []unix.PollFd{{Fd: int32(p.stop), Events: unix.POLLIN}, {Fd: int32(p.epoll), Events: unix.POLLIN}}
-		if p.shared.Polled.Swap(0) == 1 {
-			_, _ = unix.Poll(fds[:1], int(standBy.Milliseconds()))
-		} else if _, err := unix.Poll(fds, -1); err == nil {
-			p.serve()
-		}
-		if fds[0].Revents != 0 {
-			return
-		}
+// waitOnThread waits in a system call, but stands by while somebody calls poll.
+func (p *poller) waitOnThread() (stop func(), err error) {
+	stopped, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("eventfd: %w", err)
 	}
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		fds := []unix.PollFd{{Fd: int32(stopped), Events: unix.POLLIN}, {Fd: int32(p.epoll), Events: unix.POLLIN}}
+		for fds[0].Revents == 0 {
+			if p.shared.Polled.Swap(0) == 1 {
+				_, _ = unix.Poll(fds[:1], int(standBy.Milliseconds()))
+			} else if _, err := unix.Poll(fds, -1); err == nil {
+				p.serve()
+			}
+		}
+	})
+	return func() {
+		_, _ = unix.Write(stopped, binary.NativeEndian.AppendUint64(nil, 1))
+		waiting.Wait()
+		unix.Close(stopped)
+	}, nil
+}
+
+// waitInGo needs no system call that waits: with GOMAXPROCS=1, one stops all
+// goroutines for up to 10 ms.
+func (p *poller) waitInGo() (stop func(), err error) {
+	fd, err := unix.FcntlInt(uintptr(p.epoll), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("dup: %w", err)
+	}
+	err = unix.SetNonblock(fd, true)
+	file := os.NewFile(uintptr(fd), "epoll")
+	raw, rawErr := file.SyscallConn()
+	if err := errors.Join(err, rawErr); err != nil {
+		file.Close()
+		return nil, err
+	}
+	go func() {
+		// Go's poller tells only of changes, so all that is ready must be served.
+		_ = raw.Read(func(uintptr) bool {
+			for ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}; ; {
+				p.serve()
+				if n, err := unix.Poll(ready, 0); n == 0 && err == nil {
+					return false
+				}
+			}
+		})
+	}()
+	return func() { file.Close() }, nil
 }
 
 func (p *poller) poll() {
@@ -119,6 +164,7 @@ func (p *poller) forget(fd int) {
 }
 
 func (p *poller) close() {
+	p.stopWaiting()
 	p.mu.Lock()
 	again := p.closed
 	p.closed = true
@@ -126,43 +172,8 @@ func (p *poller) close() {
 	if again {
 		return
 	}
-	_, _ = unix.Write(p.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0})
-	<-p.done
 	p.serving.Lock()
 	defer p.serving.Unlock()
 	unix.Close(p.epoll)
-	unix.Close(p.stop)
 	p.epoll = -1
-}
-
-// A polledChannel is a socket that a poller watches.
-type polledChannel struct {
-	socket
-	poller *poller
-}
-
-// newPolledChannel takes over the socket of conn, which the caller still closes.
-func newPolledChannel(conn net.Conn, p *poller) (Channel, error) {
-	original, _, err := socketOf(conn)
-	if err != nil {
-		return nil, err
-	}
-	fd, err := unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("%w (raise \"ulimit -n\": each peer takes a descriptor)", err)
-	}
-	return polledChannel{socket(fd), p}, nil
-}
-
-func (c polledChannel) Watch(ready func(), writable bool) error {
-	if ready == nil {
-		c.poller.forget(int(c.socket))
-		return nil
-	}
-	return c.poller.watch(int(c.socket), ready, writable)
-}
-
-func (c polledChannel) Close() {
-	c.poller.forget(int(c.socket))
-	unix.Close(int(c.socket))
 }

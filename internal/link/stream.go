@@ -46,7 +46,7 @@ type direction struct {
 
 // openStream takes over the channel, and waits for the first path.
 func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant.DomainID, leads bool, c Channel) (*Stream, error) {
-	l := newLink(cfg.forLink(), name, leads)
+	l := newLink(cfg.forLink(), ofStream, name, leads)
 	l.reading.spinner.least, l.writing.spinner.least = 2*c.Lag(), 2*c.Lag()
 	l.channel, _ = c.(*parkedChannel)
 	l.started, l.claimed = true, true

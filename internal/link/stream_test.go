@@ -107,7 +107,7 @@ func TestAFalseDomainGetsNoPages(t *testing.T) {
 
 func TestAPeerCannotTalkItsWayOntoTCP(t *testing.T) {
 	for _, cfg := range []StreamConfig{{Config: Config{RequireShared: true}}, {Domains: []grant.DomainID{7}}} {
-		l := newLink(cfg.forLink(), "the peer", true)
+		l := newLink(cfg.forLink(), ofStream, "the peer", true)
 		if err := l.round(&frame{frameProposal, ringbuf.Record{Payload: encode(proposal{Want: wantTCP})}}); !errors.Is(err, ErrNotShared) {
 			t.Errorf("%+v: %v", cfg, err)
 		}

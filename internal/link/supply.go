@@ -41,7 +41,7 @@ func (m member) Review() {
 func (m member) Describe() (row card.Row, obstacle string) {
 	s := m.Status()
 	row = card.Row{Peer: m.name, SharedSent: s.Shared.Sent, SharedReceived: s.Shared.Received, TCPSent: s.TCP.Sent, TCPReceived: s.TCP.Received}
-	if m.node == nil {
+	if m.traits.stream {
 		if host, _, err := net.SplitHostPort(m.name); err == nil {
 			row.Peer = host
 		}

@@ -200,7 +200,7 @@ func (l *Link) takeNumber(kind frameKind, n uint64) error {
 	case kind == framePing:
 		return l.checkRing(ringbuf.Position(n))
 	case kind == frameEnd:
-		if l.node != nil || !l.end.CompareAndSwap(nil, new(n)) {
+		if !l.traits.stream || !l.end.CompareAndSwap(nil, new(n)) {
 			return fmt.Errorf("%w: an end where there is no stream to end", ErrProtocol)
 		}
 		l.hintReceiver()
