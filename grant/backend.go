@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
+	"slices"
 )
 
 var (
@@ -36,10 +37,4 @@ func checkRequest(self, peer Identity, size int) error {
 }
 
 // digest hashes the concatenation of parts. It is part of the region's format.
-func digest(parts ...[]byte) [sha256.Size]byte {
-	var all []byte
-	for _, p := range parts {
-		all = append(all, p...)
-	}
-	return sha256.Sum256(all)
-}
+func digest(parts ...[]byte) [sha256.Size]byte { return sha256.Sum256(slices.Concat(parts...)) }

@@ -6,7 +6,9 @@
 // the peer meant: the caller checks a random value in them.
 //
 // Tickets and the contents of shared memory are not trusted: nonsense in either
-// gives an error, never an access out of bounds.
+// gives an error, never an access out of bounds. The kernel, the hypervisor and
+// xenstore are trusted. Whoever can open a region can read and write all its
+// pages, whatever they were offered for.
 package grant
 
 import (

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -102,7 +103,7 @@ func (l *local) Offer(peer Identity, size int) (Pages, Ticket, error) {
 	l.server.add(p.token, fd, size)
 	l.open[p] = struct{}{}
 	l.offered += int64(size)
-	return p, append(append(Ticket(nil), l.server.name[:]...), p.token[:]...), nil
+	return p, slices.Concat(l.server.name[:], p.token[:]), nil
 }
 
 func (l *local) Map(peer Identity, ticket Ticket, size int) (Pages, error) {

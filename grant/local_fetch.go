@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 var errHungUp = errors.New("the offering process hung up without an answer")
@@ -35,10 +35,8 @@ func fetchFD(ctx context.Context, name, offer token, size int) (int, error) {
 		default:
 			return -1, err
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, retryPause) {
 			return -1, errClosed
-		case <-time.After(retryPause):
 		}
 	}
 }

@@ -192,9 +192,8 @@ func (w tallyWord) used() int               { return int(w & (tallyStale - 1)) }
 func (w tallyWord) outdated() tallyWord     { return (w>>16+1)<<16 | tallyStale }
 func (w tallyWord) counted(n int) tallyWord { return w>>16<<16 | tallyWord(n) }
 
-// What follows lets guests with no network meet. It was added in words that were
-// reserved, so a release that does not know it can share the region, and only a
-// process that listens or dials touches it.
+// What follows lets guests with no network meet. It lies in words that the
+// allocator leaves alone, so a release that does not know it can share the region.
 const (
 	// signsOffset is the word of a process's slot that holds a robust futex in its
 	// low half, and a bell in its high half. Both are left over from an earlier
@@ -210,8 +209,8 @@ const (
 	mailboxSlotsAt = 1
 )
 
-// Drain marks were added in reserved words of the header too. A release that does
-// not know them never lets go, and the drain says so.
+// Drain marks lie in reserved words of the header too. A release that does not
+// know them never lets go, and the drain says so.
 const (
 	marksAt  wordIndex = 64
 	maxMarks           = mailboxesAt - marksAt

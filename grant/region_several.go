@@ -3,8 +3,6 @@ package grant
 import (
 	"fmt"
 	"slices"
-
-	"github.com/xensock/xensock/internal/bytesize"
 )
 
 // maxRegions is the most that a process opens, and that an address record lists.
@@ -63,23 +61,4 @@ func (g *guest) openAll(path string, share int64) (all []Backend, failure error)
 		add(path)
 	}
 	return all, failure
-}
-
-// checkShare needs r.mu.
-func (r *region) checkShare(pages int) error {
-	if size := int64(pages) * PageSize; r.share != 0 && size > r.share-r.offered {
-		return explain(ErrNoSpace, "%v: this process has %s of region %s, and %s more would exceed its share of %s (raise btl_xensock_region_share, or Config.RegionShare)",
-			ErrNoSpace, bytesize.Format(r.offered), r.tables.path, bytesize.Format(size), bytesize.Format(r.share))
-	}
-	return nil
-}
-
-// withinShare scales a region's space down to the share, so that a caller who
-// leaves a part of it free leaves that part of both. It needs r.mu.
-func (r *region) withinShare(s Space) Space {
-	if r.share == 0 || r.share >= s.Total {
-		return s
-	}
-	scaled := s.Free / PageSize * r.share / (s.Total / PageSize)
-	return Space{Total: r.share, Free: min(scaled, r.share-r.offered)}
 }

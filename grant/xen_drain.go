@@ -8,21 +8,17 @@ import (
 	"github.com/xensock/xensock/internal/xen"
 )
 
-// xenDrained is a node that is there while the guest is drained. A guest that is
-// restored or migrated gets a new directory in xenstore, which ends the drain.
-const xenDrained = xen.DrainedKey
-
 // DrainXen asks this guest to stop using grants. From then on [OpenXen] and
 // [Standing] give [ErrDrained], until [ResumeXen] or until the guest has been
 // restored or migrated. The error wraps [ErrAbsent] if this is no Xen domain.
 func DrainXen() error {
-	return withStore(func(s *xen.Store) error { return s.Write(xenDrained, "1") })
+	return withStore(func(s *xen.Store) error { return s.Write(xen.DrainedKey, "1") })
 }
 
 // ResumeXen undoes [DrainXen]. It is no error if the guest was not drained.
 func ResumeXen() error {
 	return withStore(func(s *xen.Store) error {
-		if err := s.Remove(xenDrained); !errors.Is(err, fs.ErrNotExist) {
+		if err := s.Remove(xen.DrainedKey); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil
@@ -42,7 +38,7 @@ func withStore(do func(*xen.Store) error) error {
 }
 
 func checkXenDrain(store *xen.Store) error {
-	if _, err := store.Read(xenDrained); err != nil {
+	if _, err := store.Read(xen.DrainedKey); err != nil {
 		return nil
 	}
 	return fmt.Errorf("%w, as for a migration, and does without Xen's grants (xsctl resume ends that)", ErrDrained)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -72,10 +73,7 @@ func (b *xenBackend) watch(e *xenEvents) {
 	}
 	w.joins[e] = struct{}{}
 	// The node may have gone just before this join.
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
+	nudge.Send(w.changed)
 }
 
 // unwatch needs b.mu.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -50,10 +51,8 @@ func idle(ctx context.Context, cfg xensock.Config, network, address string) erro
 		go func() { _, _ = conn.Read(make([]byte, 1)) }()
 	}
 	var used [2]time.Duration
-	for i, pause := range []time.Duration{time.Second, idleTime} {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+	for i, length := range []time.Duration{time.Second, idleTime} {
+		if !pause.For(ctx, length) {
 			return ctx.Err()
 		}
 		var u syscall.Rusage

@@ -13,6 +13,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -89,9 +90,7 @@ func Wait(ctx context.Context, holders func() ([]string, error)) error {
 		if err != nil || len(names) == 0 {
 			return err
 		}
-		select {
-		case <-time.After(lookEvery):
-		case <-ctx.Done():
+		if !pause.For(ctx, lookEvery) {
 			return fmt.Errorf("shared memory is still held by %s (a process cannot let go while it or a peer is stopped: continue or end it, or allow more time): %w", strings.Join(names, "; "), context.Cause(ctx))
 		}
 	}

@@ -1,5 +1,5 @@
-// Package granthook names what package grant's back ends do for package vmnet,
-// beyond their public interface.
+// Package granthook names what package grant's back ends do for the rest of this
+// module, beyond their public interface.
 package granthook
 
 import (

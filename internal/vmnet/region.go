@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 // A regionMedium carries each call in a page from the listener's mailbox, as a
@@ -24,17 +25,15 @@ func halves(page []byte) (listener, caller lane) {
 }
 
 func (m regionMedium) dial(ctx context.Context, domain grant.DomainID, port uint16) (*Call, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+	for retry := time.Millisecond; ; retry = min(2*retry, longestPause) {
 		page, listener, err := m.region.Take(uint32(domain), port)
 		if err != nil {
 			return nil, err
 		} else if page != nil {
 			return m.knock(page, listener)
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, retry) {
 			return nil, unanswered(ctx, domain, port)
-		case <-time.After(pause):
 		}
 	}
 }

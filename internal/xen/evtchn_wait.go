@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // holder is the channel whose Wait holds on to its P, if any.
@@ -71,15 +73,8 @@ func (c *Channel) Interrupt() {
 	if c.interrupted.Swap(true) {
 		return
 	}
-	if c.wake(); holder.Load() == c {
+	if nudge.Send(c.woken); holder.Load() == c {
 		_, _ = unix.Write(parking.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) // failing that, holdLimit ends it
-	}
-}
-
-func (c *Channel) wake() {
-	select {
-	case c.woken <- struct{}{}:
-	default:
 	}
 }
 
@@ -152,7 +147,7 @@ func (p *parkingLot) dispatch(epoll uintptr) (done bool) {
 		p.mu.Lock()
 		for _, event := range events {
 			if c := p.channels[event.Fd]; c != nil {
-				c.wake()
+				nudge.Send(c.woken)
 			}
 		}
 		if p.mu.Unlock(); len(events) < len(room) {

@@ -8,6 +8,7 @@ import (
 )
 
 // DrainedKey is a node in a guest's directory that is there while it is drained.
+// A guest that is restored or migrated gets a new directory, which ends the drain.
 const DrainedKey = "data/xensock-drained"
 
 // A Guest is what xenstore says of one domain.

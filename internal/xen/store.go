@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/nudge"
 )
 
 // A Store is a connection to xenstore. It is safe for concurrent use. A path
@@ -211,10 +213,7 @@ func (s *Store) deliver(m message) {
 	anonymous := m.op == s.request.op && (m.op == opWatch || m.op == opUnwatch)
 	if m.op == opWatchEvent {
 		if event := fields(m.payload); len(event) >= 2 {
-			select {
-			case s.watches[event[1]] <- struct{}{}:
-			default:
-			}
+			nudge.Send(s.watches[event[1]])
 		}
 	} else if s.reply != nil && (m.id == s.request.id || anonymous) {
 		s.reply <- m
