@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/internal/sockdiag"
 )
 
@@ -107,7 +108,7 @@ func (r *relay) report(ctx context.Context, conn *xensock.Conn, ends addresses) 
 			said, saidAt = ports, time.Now()
 			err = errors.Join(conn.SetWriteDeadline(saidAt.Add(patience)), sendReport(conn, ports))
 		}
-		if !pause(ctx, tick) {
+		if !pause.For(ctx, tick) {
 			return
 		}
 	}

@@ -8,12 +8,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -55,7 +53,7 @@ func (r *relay) court(ctx context.Context, a netip.Addr, c *candidate) {
 	var said string
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
 		err := r.session(ctx, a, c)
-		if op := (*net.OpError)(nil); errors.As(err, &op) {
+		if op, ok := errors.AsType[*net.OpError](err); ok {
 			err = op.Err // without the port, which differs each time
 		}
 		r.mu.Lock()
@@ -69,7 +67,7 @@ func (r *relay) court(ctx context.Context, a netip.Addr, c *candidate) {
 			said = why
 			r.Log.Printf("connections to %v go directly: %s", a, why)
 		}
-		if !pause(ctx, retry) || r.forget(a, c) {
+		if !pause.For(ctx, retry) || r.forget(a, c) {
 			return
 		}
 	}
@@ -176,28 +174,6 @@ func (r *relay) dial(ctx context.Context, source, a netip.Addr, q request) (*xen
 	q.Version = wireVersion
 	_ = send(conn, q) // or the first read fails too
 	return conn.(*xensock.Conn), nil
-}
-
-// control makes a net.Dialer's Control of steps.
-func control(steps ...func(fd int) error) func(_, _ string, c syscall.RawConn) error {
-	return func(_, _ string, c syscall.RawConn) (err error) {
-		controlErr := c.Control(func(fd uintptr) {
-			for _, step := range steps {
-				err = errors.Join(err, step(int(fd)))
-			}
-		})
-		return errors.Join(controlErr, err)
-	}
-}
-
-// portAtConnect lets a bound socket share its port, as one that is not bound can.
-func portAtConnect(fd int) error {
-	return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-}
-
-// resetAtClose keeps a relay's death from looking like the end of the data.
-func resetAtClose(fd int) error {
-	return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 }
 
 // openDoor listens for redirected connections, which inherit its options.

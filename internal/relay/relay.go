@@ -15,93 +15,24 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock"
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/internal/steer"
 )
 
-// Defaults for a Config.
 const (
-	DefaultPort           = 7707
-	DefaultMaxConnections = 4096
-)
-
-const (
-	minKey = 16
 	// tick is how often a relay looks at listeners, cgroups and its sessions' paths.
 	tick = 250 * time.Millisecond
 	// patience is how long another relay may be silent, or take over a handshake.
 	patience = 10 * time.Second
 )
-
-// Config is what the administrator says.
-type Config struct {
-	// Port is for TCP and UDP, and the same for all relays of a group.
-	Port uint16
-	// Expose lists the local ports that neighbours may reach.
-	Expose []uint16
-	// Cgroups are steered besides that of "xsctl run", each named from the cgroup root.
-	Cgroups []string
-	// Neighbours are tried besides those whose beacons are heard.
-	Neighbours []netip.Addr
-	NoBeacon   bool
-	// Region and Key are as in xensock.Config.
-	Region string
-	Key    []byte
-	// MaxConnections is the number of relayed connections from which new ones go directly.
-	MaxConnections int
-	Log            *log.Logger
-}
-
-func (c Config) check() error {
-	switch {
-	case c.Port == 0 || slices.Contains(c.Expose, 0):
-		return errors.New("port 0 is no port: use 1 to 65535")
-	case slices.Contains(c.Expose, c.Port):
-		return fmt.Errorf("port %d is the relay's own, and cannot be exposed (choose another with --port)", c.Port)
-	case c.MaxConnections < 1:
-		return fmt.Errorf("--max-connections is %d: use 1 or more", c.MaxConnections)
-	case c.Key != nil && len(c.Key) < minKey:
-		return fmt.Errorf("the key has %d bytes: use %d random bytes or more", len(c.Key), minKey)
-	}
-	for _, a := range c.Neighbours {
-		if !routable(a) {
-			return fmt.Errorf("%v cannot be a neighbour: use an address that is not loopback, link-local or multicast", a)
-		}
-	}
-	return nil
-}
-
-// sockets returns the terms on which relays meet. Sharing memory must show that
-// they are of one group, and under Xen it does not.
-func (c Config) sockets() (xensock.Config, error) {
-	terms := xensock.Config{Backends: []grant.Kind{grant.Region}, Region: c.Region, Key: c.Key, HandshakeTimeout: patience}
-	if c.Key != nil {
-		terms.Backends = append(terms.Backends, grant.Xen)
-	} else if xen, err := grant.OpenXen(); err == nil {
-		xen.Close()
-		return terms, errors.New("under Xen any guest of the host can share pages with this one, so a group needs a key (give its relays the same --key-file)")
-	}
-	if c.Region != "" {
-		if _, err := grant.InspectRegion(c.Region); err != nil {
-			return terms, err
-		}
-	}
-	return terms, nil
-}
 
 type relay struct {
 	Config
@@ -195,7 +126,7 @@ func Run(until context.Context, cfg Config) (err error) {
 	for _, b := range beacons {
 		r.running.Go(func() { b.run(ctx, func(a netip.Addr) { r.consider(ctx, a) }) })
 	}
-	for ok := true; ok; ok = pause(until, tick) {
+	for ok := true; ok; ok = pause.For(until, tick) {
 		cgroups.follow(r.Log)
 		for _, a := range r.Neighbours {
 			r.consider(ctx, a.Unmap())
@@ -211,7 +142,7 @@ func (r *relay) serve(ctx context.Context, l net.Listener, handle func(context.C
 		for ctx.Err() == nil {
 			conn, err := l.Accept()
 			if err != nil {
-				pause(ctx, tick) // for descriptors
+				pause.For(ctx, tick) // for descriptors
 				continue
 			}
 			r.running.Go(func() {
@@ -226,39 +157,4 @@ func (r *relay) serve(ctx context.Context, l net.Listener, handle func(context.C
 func closeWith(ctx context.Context, c io.Closer) func() {
 	stop := context.AfterFunc(ctx, func() { c.Close() })
 	return func() { stop(); c.Close() }
-}
-
-// pause reports whether ctx has lasted.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
-func addrPortOf(a net.Addr) netip.AddrPort {
-	ap := a.(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
-}
-
-// routable reports whether an address can be a guest's on a network.
-func routable(a netip.Addr) bool { return a.IsGlobalUnicast() && a.Zone() == "" }
-
-// faces reports whether one of this guest's addresses is on the interface that
-// leads to a caller. Linux takes calls for those of the others too, even lo's.
-func faces(own, caller netip.Addr) bool {
-	routes, err := netlink.RouteGet(caller.AsSlice())
-	if err != nil || len(routes) == 0 {
-		return false
-	}
-	all, _ := netlink.AddrList(nil, netlink.FAMILY_ALL) // what is missing is refused
-	return slices.ContainsFunc(all, func(a netlink.Addr) bool { return a.LinkIndex == routes[0].LinkIndex && a.IP.Equal(own.AsSlice()) })
-}
-
-// isOwn reports whether the kernel delivers to an address itself, or will not say.
-func isOwn(a netip.Addr) bool {
-	routes, err := netlink.RouteGet(a.AsSlice())
-	return err != nil || len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST
 }

@@ -24,10 +24,6 @@ func standInFor(a netip.Addr) netip.Addr {
 	return standIn6
 }
 
-// bindFreely allows an address that no interface has. IP_FREEBIND would too, but
-// could not send a killed relay's reset once the address's route has gone.
-func bindFreely(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1) }
-
 const standInDevice = "xsrelay"
 
 // openStandIns makes the kernel deliver replies to the stand-ins locally. The

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/cilium/ebpf"
@@ -125,8 +126,8 @@ func (h *Hooks) load(root string, doors Doors) error {
 type closers []io.Closer
 
 func (c closers) Close() (err error) {
-	for i := range c {
-		err = errors.Join(err, c[len(c)-1-i].Close())
+	for _, closer := range slices.Backward(c) {
+		err = errors.Join(err, closer.Close())
 	}
 	return err
 }
