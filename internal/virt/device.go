@@ -3,15 +3,15 @@ package virt
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/machine"
 )
 
-// A device is one of xensock's in a domain's definition.
+// A device is shared memory in a domain's definition.
 type device struct {
 	kind  grant.Device
 	path  string
@@ -57,7 +57,13 @@ func devicesOf(def *libvirtxml.Domain, group string) []device {
 	return slices.DeleteFunc(allDevicesOf(def), func(d device) bool { return groupOf(d.path) != group })
 }
 
+// allDevicesOf returns the devices whose files xsctl has named.
 func allDevicesOf(def *libvirtxml.Domain) []device {
+	return slices.DeleteFunc(sharedMemoryOf(def), func(d device) bool { return groupOf(d.path) == "" })
+}
+
+// sharedMemoryOf returns those of other programs, and those made by hand, too.
+func sharedMemoryOf(def *libvirtxml.Domain) []device {
 	if def == nil {
 		return nil
 	}
@@ -69,20 +75,18 @@ func allDevicesOf(def *libvirtxml.Domain) []device {
 		}
 		found = append(found, dev)
 	}
-	return slices.DeleteFunc(found, func(d device) bool { return groupOf(d.path) == "" })
+	return found
 }
 
 func has(def *libvirtxml.Domain, path string) bool {
 	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
 }
 
-var intel = regexp.MustCompile(`(?m)^vendor_id\s*: GenuineIntel$`)
-
 // cachedDevice returns the simplest kind that guests will map write-back. Only
 // on Intel does KVM overrule a guest that maps a PCI device uncached, and
 // emulation has no memory types.
-func cachedDevice(cpuinfo []byte, kvm bool) grant.Device {
-	if !kvm || intel.Match(cpuinfo) {
+func cachedDevice(cpu machine.CPU, kvm bool) grant.Device {
+	if !kvm || cpu.Intel {
 		return grant.Ivshmem
 	}
 	return grant.Pmem

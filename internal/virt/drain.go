@@ -26,39 +26,6 @@ func (h *Host) Drain(ctx context.Context, name string, o Options) (*Move, error)
 	return move, h.drain(ctx, d, o)
 }
 
-// claim keeps other drains, resumptions and migrations off a domain. One that
-// gave up would otherwise end the drain that another relies on.
-func (h *Host) claim(name string, o Options) (d *domain, release func(), err error) {
-	domains, err := h.lookUp([]string{name})
-	if err != nil {
-		return nil, nil, err
-	}
-	ref := domains[0].ref
-	if release, err = o.Store.lockDomain(ref, o.DryRun); err != nil {
-		return nil, nil, err
-	}
-	if d, err = h.describe(ref); err == nil {
-		err = h.checkIdle(d)
-	}
-	if err != nil {
-		release()
-		return nil, nil, err
-	}
-	return d, release, nil
-}
-
-func (h *Host) checkIdle(d *domain) error {
-	if d.live == nil {
-		return nil
-	}
-	if moving, err := h.moving(d.ref); err != nil {
-		return fmt.Errorf("cannot tell whether %s is being migrated: %w (run this again once it has arrived)", d.ref.Name, err)
-	} else if moving {
-		return fmt.Errorf("%s is being migrated or saved (wait for that, or end it with virsh domjobabort)", d.ref.Name)
-	}
-	return nil
-}
-
 func planDrain(d *domain, o Options, move *Move) error {
 	name := d.ref.Name
 	if d.live == nil {
@@ -177,37 +144,4 @@ func (h *Host) putBack(ctx context.Context, before *domain, o Options, cause err
 		return fmt.Errorf("%w; %s is no longer running here (if it runs on another host, run xsctl resume %[2]s there)", cause, name)
 	}
 	return fmt.Errorf("%w; everything was put back", cause)
-}
-
-// leave frees the slot and the mark of a drained guest that cannot reach a region any more.
-func leave(path string, vm [16]byte) error {
-	status, err := grant.InspectRegion(path)
-	if err != nil {
-		return err
-	}
-	for _, g := range status.Guests {
-		if g.UUID == vm && isVacant(g) {
-			if _, err := reclaim(path, g); err != nil && !errors.Is(err, errReclaimed) {
-				return err
-			}
-		}
-	}
-	return grant.ResumeRegion(path, vm)
-}
-
-// isVacant reports whether a guest has nothing in a region to come back to.
-func isVacant(g grant.GuestStatus) bool { return g.Drained && g.Processes == 0 && !g.Self }
-
-var errReclaimed = errors.New("another xsctl has just reclaimed it")
-
-// reclaim tells apart the race between a migration and a Watcher.
-func reclaim(path string, dead grant.GuestStatus) (freed int64, err error) {
-	if freed, err = grant.ReclaimGuest(path, dead); err == nil {
-		return freed, nil
-	}
-	now, failure := grant.InspectRegion(path)
-	if failure == nil && !slices.ContainsFunc(now.Guests, func(g grant.GuestStatus) bool { return g.Domain == dead.Domain && g.BootID == dead.BootID }) {
-		return 0, errReclaimed
-	}
-	return 0, err
 }

@@ -4,14 +4,13 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/machine"
 )
 
 // An Inventory is what libvirt says, for the commands that only look.
@@ -48,12 +47,6 @@ const (
 	StateOff     State = "off"
 )
 
-// QEMUInfo describes one emulator. Path is empty for libvirt's default.
-type QEMUInfo struct {
-	Path  string
-	Lacks []grant.Device
-}
-
 // Regions returns both Live and Config.
 func (d DomainInfo) Regions() []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Live, d.Config))))
@@ -61,8 +54,7 @@ func (d DomainInfo) Regions() []string {
 
 // Uncached reports whether a domain would probably map this kind of device uncached.
 func (d DomainInfo) Uncached(device grant.Device) bool {
-	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // without it, assume the worst
-	return device == grant.Ivshmem && cachedDevice(cpuinfo, d.KVM) != device
+	return device == grant.Ivshmem && cachedDevice(machine.Processor(), d.KVM) != device
 }
 
 // CanOpen reports whether a file's owner and mode admit a domain's QEMU, leaving
@@ -102,21 +94,15 @@ func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) 
 }
 
 func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
-	refs, err := h.list()
+	domains, err := h.describeAll()
 	if err != nil {
-		return nil, fmt.Errorf("listing libvirt's domains: %w", err)
+		return nil, err
 	}
-	for _, ref := range refs {
-		d, err := h.describe(ref)
-		if libvirt.IsNotFound(err) || err == nil && len(d.definitions()) == 0 {
-			continue // it has just gone
-		} else if err != nil {
-			return nil, fmt.Errorf("reading %s: %w", ref.Name, err)
-		}
+	for _, d := range domains {
 		info := d.info(paths)
 		if len(info.Regions()) > 0 {
 			if info.User, err = h.qemuUser(d.definitions()[0]); err != nil {
-				return nil, fmt.Errorf("reading %s: %w", ref.Name, err)
+				return nil, fmt.Errorf("reading %s: %w", d.ref.Name, err)
 			}
 		}
 		infos = append(infos, info)
@@ -140,52 +126,16 @@ func (d *domain) info(paths []string) DomainInfo {
 		info.State = StateSaved
 	}
 	regionsOf := func(def *libvirtxml.Domain) (found []string) {
-		if def == nil {
-			return nil
-		}
-		for _, dev := range pmemsOf(def) {
-			found = append(found, dev.path)
-		}
-		for _, s := range def.Devices.Shmems {
-			path := filepath.Join(shmDir, s.Name)
-			if found = append(found, path); s.Role == "master" {
-				info.Copied = append(info.Copied, path)
+		for _, dev := range sharedMemoryOf(def) {
+			if dev.shmem != nil && dev.shmem.Role == "master" {
+				info.Copied = append(info.Copied, dev.path)
+			}
+			if groupOf(dev.path) != "" || slices.Contains(paths, dev.path) {
+				found = append(found, dev.path)
 			}
 		}
-		return slices.DeleteFunc(found, func(path string) bool { return groupOf(path) == "" && !slices.Contains(paths, path) })
+		return found
 	}
 	info.Live, info.Config = regionsOf(d.live), regionsOf(d.saved)
 	return info
-}
-
-// qemuInfos has libvirt judge a small domain with each device.
-func (h *Host) qemuInfos(domains []DomainInfo) (infos []QEMUInfo) {
-	var emulators []string
-	for _, d := range domains {
-		emulators = append(emulators, d.Emulator)
-	}
-	if len(emulators) == 0 {
-		emulators = []string{""}
-	}
-	slices.Sort(emulators)
-	for _, emulator := range slices.Compact(emulators) {
-		info := QEMUInfo{Path: emulator}
-		probe := &libvirtxml.Domain{
-			Type: "qemu", Name: "xensock-probe", OS: &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm"}},
-			Memory:        &libvirtxml.DomainMemory{Value: 32, Unit: "MiB"},
-			MaximumMemory: &libvirtxml.DomainMaxMemory{Value: 64, Unit: "MiB", Slots: 1},
-			CPU:           &libvirtxml.DomainCPU{Numa: &libvirtxml.DomainNuma{Cell: []libvirtxml.DomainCell{{CPUs: "0", Memory: 32, Unit: "MiB"}}}},
-			Devices:       &libvirtxml.DomainDeviceList{Emulator: emulator, Shmems: []libvirtxml.DomainShmem{*Region{Path: "probe", Size: 1 << 20}.shmem()}},
-		}
-		if text, err := probe.Marshal(); err == nil {
-			if _, err = h.rpc.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil && lacksDevice(err) {
-				info.Lacks = append(info.Lacks, grant.Ivshmem)
-			}
-		}
-		if h.probePmem(&domain{saved: probe}) != nil {
-			info.Lacks = append(info.Lacks, grant.Pmem)
-		}
-		infos = append(infos, info)
-	}
-	return infos
 }

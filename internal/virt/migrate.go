@@ -167,15 +167,6 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 	}
 }
 
-// moving reports whether libvirt has a job under way that may take the guest elsewhere.
-func (h *Host) moving(ref libvirt.Domain) (bool, error) {
-	kind, stats, err := h.rpc.DomainGetJobStats(ref, 0)
-	isBackup := func(p libvirt.TypedParam) bool {
-		return p.Field == libvirt.DomainJobOperationStr && p.Value.I == int32(libvirt.DomainJobOperationStrBackup)
-	}
-	return libvirt.DomainJobType(kind) != libvirt.DomainJobNone && !slices.ContainsFunc(stats, isBackup), err
-}
-
 // clearUp frees what a domain that has left had here, and the regions that it was the last to have.
 func (h *Host) clearUp(ctx context.Context, d *domain, needs []Need, o Options) error {
 	for _, dev := range pmemsOf(d.live) {

@@ -3,6 +3,7 @@ package virt
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"strconv"
@@ -10,6 +11,32 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 )
+
+// An Owner is a user and a Unix group.
+type Owner struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+}
+
+func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }
+
+// Mode is a file's permissions, which are octal as text.
+type Mode fs.FileMode
+
+func (m Mode) String() string { return fmt.Sprintf("%04o", uint32(m)) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (m *Mode) UnmarshalText(text []byte) error {
+	mode, err := strconv.ParseUint(string(text), 8, 9)
+	if err != nil || mode&0o600 != 0o600 {
+		return fmt.Errorf("%q is not an octal mode that lets the owner read and write, such as 0600 or 0660", text)
+	}
+	*m = Mode(mode)
+	return nil
+}
 
 // ParseOwner reads USER:GROUP, where each is a name or a number. As in libvirt,
 // a plus sign may come before a number.

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
-	"strconv"
 	"syscall"
 
 	"github.com/xensock/xensock/grant"
@@ -53,14 +52,6 @@ func groupOf(path string) string {
 	return ""
 }
 
-// An Owner is a user and a Unix group.
-type Owner struct {
-	UID int `json:"uid"`
-	GID int `json:"gid"`
-}
-
-func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }
-
 // A Region is all that it takes to create a group's file again.
 type Region struct {
 	Group  string       `json:"group"`
@@ -71,24 +62,6 @@ type Region struct {
 	Mode Mode `json:"mode"`
 	// Kept is set once the region may have guests that libvirt does not know.
 	Kept bool `json:"kept"`
-}
-
-// Mode is a file's permissions, which are octal as text.
-type Mode fs.FileMode
-
-func (m Mode) String() string { return fmt.Sprintf("%04o", uint32(m)) }
-
-// MarshalText implements [encoding.TextMarshaler].
-func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
-
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (m *Mode) UnmarshalText(text []byte) error {
-	mode, err := strconv.ParseUint(string(text), 8, 9)
-	if err != nil || mode&0o600 != 0o600 {
-		return fmt.Errorf("%q is not an octal mode that lets the owner read and write, such as 0600 or 0660", text)
-	}
-	*m = Mode(mode)
-	return nil
 }
 
 func (r Region) opensTo(o Owner) bool {

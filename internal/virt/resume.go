@@ -33,16 +33,6 @@ func (h *Host) Resume(ctx context.Context, name string, o Options) (*Move, error
 	return move, h.resume(ctx, d, o, move)
 }
 
-func (s Store) forget(vm [16]byte, dryRun bool) error {
-	regions, err := s.Regions()
-	for _, r := range regions {
-		if !dryRun && r.exists() {
-			err = errors.Join(err, leave(r.Path, vm))
-		}
-	}
-	return err
-}
-
 func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) error {
 	unlock, err := o.Store.awaitLock(ctx, o)
 	if err != nil {

@@ -1,19 +1,13 @@
 package virt
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc64"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
-
-	"github.com/digitalocean/go-libvirt"
-	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
 )
@@ -47,63 +41,6 @@ func DefaultStore() Store {
 const recordSuffix = ".region.json"
 
 func (s Store) file(group string) string { return filepath.Join(string(s), group+recordSuffix) }
-
-// lock keeps two commands from changing regions at once. A dry run takes no
-// lock, so that it creates no directory.
-func (s Store) lock(dryRun bool) (unlock func(), err error) {
-	if dryRun {
-		return func() {}, nil
-	}
-	dir, err := s.open(".", os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		dir.Close()
-		return nil, fmt.Errorf("another xsctl is changing the regions in %s: %w (run this again when it has finished)", s, err)
-	}
-	return func() { dir.Close() }, nil
-}
-
-func (s Store) open(name string, flags int) (*os.File, error) {
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
-		return nil, fmt.Errorf("cannot keep records: %w (choose another --state-dir)", err)
-	}
-	return os.OpenFile(filepath.Join(string(s), name), flags, 0o600)
-}
-
-// awaitLock is for migrations, of which several may be under way at once.
-func (s Store) awaitLock(ctx context.Context, o Options) (unlock func(), err error) {
-	ctx, cancel := context.WithTimeout(ctx, max(o.Timeout, time.Minute))
-	defer cancel()
-	for {
-		if unlock, err = s.lock(o.DryRun); !errors.Is(err, unix.EWOULDBLOCK) {
-			return unlock, err
-		}
-		select {
-		case <-time.After(pollEvery):
-		case <-ctx.Done():
-			return nil, err
-		}
-	}
-}
-
-// lockDomain locks one byte of an empty file, so that no domain leaves a file behind.
-func (s Store) lockDomain(ref libvirt.Domain, dryRun bool) (unlock func(), err error) {
-	if dryRun {
-		return func() {}, nil
-	}
-	file, err := s.open("domains.lock", os.O_RDWR|os.O_CREATE)
-	if err != nil {
-		return nil, err
-	}
-	at := crc64.Checksum(ref.UUID[:], crc64.MakeTable(crc64.ECMA)) >> 2
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(at), Len: 1}); err != nil {
-		file.Close()
-		return nil, fmt.Errorf("another xsctl is draining, resuming or migrating %s: %w (run this again when it has finished)", ref.Name, err)
-	}
-	return func() { file.Close() }, nil
-}
 
 func (s Store) load(group string) (r Region, found bool, err error) {
 	path := s.file(group)

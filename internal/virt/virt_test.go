@@ -13,6 +13,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/machine"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -41,10 +42,9 @@ func TestURIs(t *testing.T) {
 }
 
 func TestTheDeviceIsOneThatIsCached(t *testing.T) {
-	for vendor, want := range map[string]grant.Device{"GenuineIntel": grant.Ivshmem, "AuthenticAMD": grant.Pmem, "HygonGenuine": grant.Pmem, "": grant.Pmem} {
-		cpuinfo := []byte("processor\t: 0\nvendor_id\t: " + vendor + "\ncpu family\t: 6\n")
-		if kvm, emulated := cachedDevice(cpuinfo, true), cachedDevice(cpuinfo, false); kvm != want || emulated != grant.Ivshmem {
-			t.Errorf("%q: %s under KVM, %s emulated", vendor, kvm, emulated)
+	for cpu, want := range map[machine.CPU]grant.Device{{Intel: true}: grant.Ivshmem, {}: grant.Pmem} {
+		if kvm, emulated := cachedDevice(cpu, true), cachedDevice(cpu, false); kvm != want || emulated != grant.Ivshmem {
+			t.Errorf("%+v: %s under KVM, %s emulated", cpu, kvm, emulated)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -55,10 +56,8 @@ func (w *Watcher) Run(ctx context.Context) {
 			return
 		}
 		w.say(Event{Kind: "disconnected", Message: fmt.Sprintf("Waiting for libvirt: %v.", err)})
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, reconnectEvery) {
 			return
-		case <-time.After(reconnectEvery):
 		}
 	}
 }

@@ -5,20 +5,11 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
-	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/machine"
 )
-
-// Options are common to the commands that change domains.
-type Options struct {
-	Store    Store
-	Group    string
-	DryRun   bool
-	NextBoot bool          // leave running guests alone
-	Timeout  time.Duration // for a guest to let go of a region or a device
-}
 
 // A Wish describes a region. What is zero is taken from the group's region if
 // it has one, and otherwise chosen.
@@ -40,8 +31,7 @@ func (w Wish) resolve(o Options, owner Owner, kvm bool, report *Report) (granted
 	if err != nil {
 		return grantedWish{}, err
 	}
-	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // without it, pmem is the safe choice
-	cached := cachedDevice(cpuinfo, kvm)
+	cached := cachedDevice(machine.Processor(), kvm)
 	g := grantedWish{old, &old}
 	if !found {
 		g = grantedWish{Region: Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, cached), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}}

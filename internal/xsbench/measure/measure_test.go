@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/fstest"
 	"testing/synctest"
 	"time"
 
@@ -91,27 +90,6 @@ func TestRatiosComeFromOneFloor(t *testing.T) {
 	expect([4]float64{16, 0, 0.5, 0})
 	add(20, 0, 64, 256)
 	expect([4]float64{32, 64, 0.25, 64})
-}
-
-func TestCluesFromTheProcessor(t *testing.T) {
-	for _, c := range []struct {
-		cpu, clocks, hypervisor string
-		emulated                bool
-	}{
-		{"AMD EPYC", "tsc", "none", false},
-		{"AMD EPYC\nflags: sse2 hypervisor nx", "tsc", "other", false},
-		{"QEMU TCG CPU version 2.5+", "tsc", "none", true},
-		{"QEMU Virtual CPU version 2.5+", "xen tsc", "none", true},
-		{"QEMU Virtual CPU version 2.5+", "kvm-clock tsc", "none", false},
-	} {
-		got := Machine{Hypervisor: "none"}.withClues(fstest.MapFS{
-			"proc/cpuinfo": {Data: []byte("model name: " + c.cpu)},
-			"sys/devices/system/clocksource/clocksource0/available_clocksource": {Data: []byte(c.clocks)},
-		})
-		if got.Hypervisor != c.hypervisor || got.Emulated != c.emulated {
-			t.Errorf("%+v gave %+v", c, got)
-		}
-	}
 }
 
 // A pipe is a link that can tamper with what it receives, or delay it.
