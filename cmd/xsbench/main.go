@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -31,9 +29,8 @@ Only --mca is for each end by itself.`
 const interruptedStatus = 130
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
+	ctx, stop := cli.Interruptible(context.Background())
+	defer stop()
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	if err != nil && ctx.Err() != nil {
 		fmt.Fprintln(os.Stderr, "xsbench: interrupted")
@@ -52,7 +49,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	root := &cobra.Command{
 		Use: "xsbench", Short: "Measure xensock's messages between two ends", Long: help,
-		SilenceErrors: true, SilenceUsage: true, Args: noArgs,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.AddCommand(
@@ -60,7 +57,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		command(meeting, measure.Bandwidth, "Stream long messages, a window at a time", "1k-4M:4", 64),
 		command(meeting, measure.Rate, "Count short messages per second, a window at a time", "8-512:4", 256))
 	cli.Equip(root)
-	root.SetFlagErrorFunc(usageError)
 	// To cobra, nil would mean the process's own arguments.
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
@@ -68,13 +64,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return root.ExecuteContext(ctx)
 }
 
-func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
-}
-
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return usageError(cmd, fmt.Errorf("unknown word %q", args[0]))
+		return cli.UsageError(cmd, fmt.Errorf("unknown word %q", args[0]))
 	}
 	return nil
 }

@@ -3,10 +3,9 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/xensock/xensock/internal/cli"
 )
 
 // A progress is a bar on a terminal, and elsewhere a line for each quarter.
@@ -18,12 +17,7 @@ type progress struct {
 }
 
 func newProgress(w io.Writer, title string) *progress {
-	p := &progress{w: w, title: title, shown: -1}
-	if file, ok := w.(*os.File); ok {
-		_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-		p.terminal = err == nil
-	}
-	return p
+	return &progress{w: w, title: title, terminal: cli.IsTerminal(w), shown: -1}
 }
 
 func (p *progress) show(done float64) {

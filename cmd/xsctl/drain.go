@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/drain"
 	"github.com/xensock/xensock/internal/virt"
 )
@@ -33,7 +34,7 @@ the guest, as for Xen.`,
 			if f.DryRun {
 				return f.foresee(cmd, true)
 			}
-			ctx, stop := interruptible(cmd)
+			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			ctx, cancel := context.WithTimeoutCause(ctx, f.Timeout, fmt.Errorf("gave up after %v", f.Timeout))
 			defer cancel()

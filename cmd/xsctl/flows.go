@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/relay"
 	"github.com/xensock/xensock/internal/sockdiag"
 )
@@ -40,7 +41,7 @@ makes it under "xsctl run" or --cgroup.`,
 		Args: withHint(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if interval <= 0 {
-				return usageError(cmd, fmt.Errorf("--interval is %v: use a positive time", interval))
+				return cli.UsageError(cmd, fmt.Errorf("--interval is %v: use a positive time", interval))
 			}
 			report, err := measureFlows(interval)
 			if err != nil {

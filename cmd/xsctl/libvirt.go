@@ -3,19 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"os"
-	"os/signal"
-	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/virt"
 )
 
@@ -98,80 +92,9 @@ func (f *hostFlags) connected(cmd *cobra.Command, act func(context.Context, *vir
 		return err
 	}
 	defer h.Close()
-	ctx, stop := interruptible(cmd)
+	ctx, stop := cli.Interruptible(cmd.Context())
 	defer stop()
 	return act(ctx, h)
-}
-
-// change connects, acts and reports.
-func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.Host) (*virt.Report, error)) error {
-	return f.connected(cmd, func(ctx context.Context, h *virt.Host) error {
-		report, err := act(ctx, h)
-		if err != nil {
-			return err
-		}
-		f.noteReboot(report)
-		if f.asJSON {
-			return printJSON(cmd.OutOrStdout(), report)
-		}
-		return writeReport(cmd.OutOrStdout(), report)
-	})
-}
-
-// interruptible lets a first signal end the context, and a second the process.
-func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}
-
-func (f *hostFlags) noteReboot(report *virt.Report) {
-	if note := f.rebootNote(report.Region); note != "" {
-		report.Notes = append(report.Notes, note)
-	}
-}
-
-func (f *hostFlags) rebootNote(r *virt.RegionReport) string {
-	if r == nil || r.Change != virt.Created {
-		return ""
-	}
-	if f.Store != virt.SystemStore {
-		return fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)
-	} else if !virt.RestoredAtBoot() {
-		return "To have the region back after the host reboots, run systemctl enable xensock-regions."
-	}
-	return ""
-}
-
-func printJSON(w io.Writer, value any) error {
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	enc.SetEscapeHTML(false)
-	return enc.Encode(value)
-}
-
-func writeRegion(w io.Writer, r virt.RegionReport) {
-	fmt.Fprintf(w, "Region %s: %s (%s, %s, owner %v, mode %v)\n", r.Path, r.Change, bytesize.Format(r.Size), r.Device, r.Owner, r.Mode)
-}
-
-const dryRunHeading = "Dry run: nothing below has been done."
-
-func writeReport(w io.Writer, r *virt.Report) error {
-	if r.DryRun {
-		fmt.Fprintln(w, dryRunHeading)
-	}
-	if r.Region != nil {
-		writeRegion(w, *r.Region)
-	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "DOMAIN\tLIVE\tCONFIG")
-	for _, d := range r.Domains {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", d.Name, d.Live, d.Config)
-	}
-	for _, note := range r.Notes {
-		fmt.Fprintln(table, note)
-	}
-	return table.Flush()
 }
 
 func needDomains(_ *cobra.Command, args []string) error {

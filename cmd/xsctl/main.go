@@ -2,6 +2,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -22,8 +23,6 @@ func run(args []string, stdout, stderr io.Writer) int {
 		group("region", "Create, inspect and clean up a shared region",
 			regionCreate(), regionStatus(), regionReclaim(), regionRestore()))
 	cli.Equip(root)
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -47,14 +46,10 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
-}
-
 func withHint(check cobra.PositionalArgs) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := check(cmd, args); err != nil {
-			return usageError(cmd, err)
+			return cli.UsageError(cmd, err)
 		}
 		return nil
 	}
@@ -66,4 +61,11 @@ func optionalPath(args []string) string {
 		return ""
 	}
 	return args[0]
+}
+
+func printJSON(w io.Writer, value any) error {
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(value)
 }

@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -54,50 +51,4 @@ needs xsctl. If the guest does not arrive, or on Ctrl-C, everything is put back.
 	flags.BoolVar(&how.CopyStorageAll, "copy-storage-all", false, "copy the disks too")
 	flags.BoolVar(&how.Unsafe, "unsafe", false, "migrate even if libvirt doubts that the disks are shared")
 	return cmd
-}
-
-// move connects, acts and reports.
-func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Context, *virt.Host) (*virt.Move, error)) error {
-	return f.connected(cmd, func(ctx context.Context, h *virt.Host) error {
-		m, err := act(ctx, h)
-		if err != nil {
-			return err
-		}
-		for _, d := range m.Devices {
-			// A migration's notes come from the destination.
-			if note := f.rebootNote(&d.Region); note != "" && m.Destination == "" {
-				m.Notes = append(m.Notes, note)
-				break
-			}
-		}
-		if f.asJSON {
-			return printJSON(cmd.OutOrStdout(), m)
-		}
-		return writeMove(cmd.OutOrStdout(), done, m)
-	})
-}
-
-func writeMove(w io.Writer, done string, m *virt.Move) error {
-	if m.DryRun {
-		fmt.Fprintln(w, dryRunHeading)
-	}
-	if m.Destination != "" {
-		fmt.Fprintf(w, "%s %s to %s.\n", done, m.Name, m.Destination)
-	} else if m.Name != "" {
-		fmt.Fprintf(w, "%s %s.\n", done, m.Name)
-	}
-	for _, d := range m.Devices {
-		writeRegion(w, d.Region)
-	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if len(m.Devices) > 0 {
-		fmt.Fprintln(table, "GROUP\tLIVE\tCONFIG")
-	}
-	for _, d := range m.Devices {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", d.Region.Group, d.Live, d.Config)
-	}
-	for _, note := range m.Notes {
-		fmt.Fprintln(table, note)
-	}
-	return table.Flush()
 }

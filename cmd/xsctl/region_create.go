@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/virt"
 )
 
 func regionCreate() *cobra.Command {
@@ -36,9 +36,9 @@ A file that already holds data is never changed, so running this twice is harmle
 			if err != nil {
 				return fmt.Errorf("--size: %w", err)
 			}
-			mode, err := strconv.ParseUint(modeFlag, 8, 9)
-			if err != nil || mode&0o600 != 0o600 {
-				return fmt.Errorf("--mode: %q is not an octal mode that lets the owner read and write, such as 0600 or 0660", modeFlag)
+			var mode virt.Mode
+			if err := mode.UnmarshalText([]byte(modeFlag)); err != nil {
+				return fmt.Errorf("--mode: %w", err)
 			}
 			device, err := grant.ParseDevice(deviceFlag)
 			if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/relay"
 )
 
@@ -32,7 +33,7 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 			for _, text := range expose {
 				port, err := strconv.ParseUint(text, 10, 16)
 				if err != nil {
-					return usageError(cmd, fmt.Errorf("--expose %q: use ports from 1 to 65535", text))
+					return cli.UsageError(cmd, fmt.Errorf("--expose %q: use ports from 1 to 65535", text))
 				}
 				cfg.Expose = append(cfg.Expose, uint16(port))
 			}
@@ -40,7 +41,7 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 			for _, text := range neighbours {
 				a, err := netip.ParseAddr(text)
 				if err != nil {
-					return usageError(cmd, fmt.Errorf("--neighbour %q: use an IP address", text))
+					return cli.UsageError(cmd, fmt.Errorf("--neighbour %q: use an IP address", text))
 				}
 				cfg.Neighbours = append(cfg.Neighbours, a)
 			}
@@ -50,7 +51,7 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 				}
 			}
 			cfg.Log = log.New(cmd.OutOrStdout(), "", 0)
-			ctx, stop := interruptible(cmd)
+			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			return relay.Run(ctx, cfg)
 		},

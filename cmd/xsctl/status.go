@@ -1,19 +1,14 @@
 package main
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/survey"
 	"github.com/xensock/xensock/internal/virt"
 )
@@ -43,11 +38,11 @@ attach has made on this host. Run it as root to see every user's processes.`,
 			case err != nil:
 				return err
 			case changed("interval") && !follow:
-				return usageError(cmd, errors.New("--interval goes with --watch"))
+				return cli.UsageError(cmd, errors.New("--interval goes with --watch"))
 			case interval < leastInterval:
 				return fmt.Errorf("--interval must be %v or more, since processes report no more often", leastInterval)
 			}
-			ctx, stop := interruptible(cmd)
+			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			w := cmd.OutOrStdout()
 			if cmd.Flags().Changed("listen") {
@@ -86,60 +81,4 @@ func (f *hostFlags) sources(cmd *cobra.Command, regions []string) (src survey.So
 		_, err = virt.ParseURI(f.uri)
 	}
 	return src, err
-}
-
-// watchStatus goes on through problems, since a region or libvirt may come back.
-func watchStatus(ctx context.Context, w io.Writer, src survey.Sources, interval time.Duration, asJSON bool) error {
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
-	var before survey.Survey
-	for {
-		s := src.Take(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		var err error
-		if asJSON {
-			err = json.NewEncoder(w).Encode(surveyToJSON(s))
-		} else {
-			err = writeFrame(w, s, before)
-		}
-		if err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-tick.C:
-			before = s
-		}
-	}
-}
-
-// writeFrame writes at once, so that a terminal does not flicker.
-func writeFrame(w io.Writer, s, before survey.Survey) error {
-	var frame bytes.Buffer
-	if isTerminal(w) {
-		frame.WriteString("\x1b[H\x1b[2J")
-	} else if !before.Time.IsZero() {
-		frame.WriteString("\n")
-	}
-	fmt.Fprintf(&frame, "%s\n\n", s.Time.Format(time.DateTime))
-	for _, problem := range s.Problems() {
-		fmt.Fprintf(&frame, "Problem: %s\n\n", problem)
-	}
-	err := writeSurvey(&frame, s, before)
-	if err == nil {
-		_, err = frame.WriteTo(w)
-	}
-	return err
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
 }

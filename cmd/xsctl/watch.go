@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/virt"
 )
 
@@ -24,7 +25,7 @@ xensock-watch.service runs it under systemd.`,
 			if err != nil {
 				return err
 			}
-			ctx, stop := interruptible(cmd)
+			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			w := virt.Watcher{Address: address, Store: f.Store, DryRun: f.DryRun, Say: func(e virt.Event) {
 				if f.asJSON {

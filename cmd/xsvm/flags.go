@@ -2,10 +2,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 
 	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/vmtest"
 )
 
 // Counts and sizes refuse zero, which vmtest would take to mean the default.
@@ -41,46 +41,21 @@ func (f *sizeFlag) Set(s string) error {
 	return nil
 }
 
-type accelFlag vmtest.Accel
-
-func (f *accelFlag) Type() string   { return "auto|kvm|tcg" }
-func (f *accelFlag) String() string { return vmtest.Accel(*f).String() }
-
-func (f *accelFlag) Set(s string) error {
-	accel, err := vmtest.ParseAccel(s)
-	*f = accelFlag(accel)
-	return err
+// A choiceFlag takes one of a few words.
+type choiceFlag[T fmt.Stringer] struct {
+	value *T
+	words string
+	parse func(string) (T, error)
 }
 
-type hypervisorFlag vmtest.Hypervisor
-
-func (f *hypervisorFlag) Type() string   { return "qemu|xen" }
-func (f *hypervisorFlag) String() string { return vmtest.Hypervisor(*f).String() }
-
-func (f *hypervisorFlag) Set(s string) error {
-	hypervisor, err := vmtest.ParseHypervisor(s)
-	*f = hypervisorFlag(hypervisor)
-	return err
+func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) choiceFlag[T] {
+	return choiceFlag[T]{value, words, parse}
 }
 
-type deviceFlag vmtest.MemoryDevice
+func (f choiceFlag[T]) Type() string   { return f.words }
+func (f choiceFlag[T]) String() string { return (*f.value).String() }
 
-func (f *deviceFlag) Type() string   { return "ivshmem|pmem" }
-func (f *deviceFlag) String() string { return vmtest.MemoryDevice(*f).String() }
-
-func (f *deviceFlag) Set(s string) error {
-	device, err := vmtest.ParseMemoryDevice(s)
-	*f = deviceFlag(device)
-	return err
-}
-
-type guestTypeFlag vmtest.GuestType
-
-func (f *guestTypeFlag) Type() string   { return "pv|pvh" }
-func (f *guestTypeFlag) String() string { return vmtest.GuestType(*f).String() }
-
-func (f *guestTypeFlag) Set(s string) error {
-	guestType, err := vmtest.ParseGuestType(s)
-	*f = guestTypeFlag(guestType)
+func (f choiceFlag[T]) Set(s string) (err error) {
+	*f.value, err = f.parse(s)
 	return err
 }

@@ -32,16 +32,11 @@ func main() {
 
 func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
-		Use:           "xsvm",
-		Short:         "Boot QEMU or Xen guests that share memory, and run a command in them",
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Use:   "xsvm",
+		Short: "Boot QEMU or Xen guests that share memory, and run a command in them",
 	}
 	root.AddCommand(runCommand(), agentCommand(), rshCommand())
 	cli.Equip(root)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see \"%s --help\")", err, cmd.CommandPath())
-	})
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

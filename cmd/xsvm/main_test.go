@@ -18,7 +18,7 @@ func TestMistakesNameTheirCure(t *testing.T) {
 		"run --region-size 3M -- true":                  "use 2 MiB or 4 MiB",
 		"run --accel hvf -- true":                       "use auto, kvm or tcg",
 		"run --memory-device dax -- true":               "use ivshmem or pmem",
-		"run --gests 3 -- true":                         `see "xsvm run --help"`,
+		"run --gests 3 -- true":                         "see xsvm run --help",
 		"run --hypervisor kvm -- true":                  "use qemu or xen",
 		"run --guest-type hvm -- true":                  "use pv or pvh",
 		"run --hypervisor xen --region-size 1M -- true": "leave out --region-size",

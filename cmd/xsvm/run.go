@@ -34,11 +34,10 @@ failures give 125.`,
 			if len(args) == 0 {
 				return errors.New(`no command to run: give one after "--", as in "xsvm run -- hostname"`)
 			}
-			if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed("region-size") {
-				return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --region-size")
-			}
-			if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed("memory-device") {
-				return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --memory-device")
+			for _, flag := range []string{"region-size", "memory-device"} {
+				if cfg.Hypervisor == vmtest.Xen && cmd.Flags().Changed(flag) {
+					return errors.New("a Xen host has no region, because its guests grant pages to each other: leave out --" + flag)
+				}
 			}
 			if !quiet {
 				cfg.Progress = cmd.ErrOrStderr()
@@ -48,16 +47,16 @@ failures give 125.`,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // flags after COMMAND are its own
-	flags.Var((*hypervisorFlag)(&cfg.Hypervisor), "hypervisor", "what the guests run on")
-	flags.Var((*guestTypeFlag)(&cfg.GuestType), "guest-type", "type of the Xen guests")
+	flags.Var(choice(&cfg.Hypervisor, "qemu|xen", vmtest.ParseHypervisor), "hypervisor", "what the guests run on")
+	flags.Var(choice(&cfg.GuestType, "pv|pvh", vmtest.ParseGuestType), "guest-type", "type of the Xen guests")
 	flags.StringArrayVar(&cfg.XenArgs, "xen-arg", nil, "add `OPTION` to Xen's command line (repeatable)")
 	flags.Var((*countFlag)(&cfg.Guests), "guests", "number of guests")
 	flags.Var((*countFlag)(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region or Xen")
 	flags.Var((*countFlag)(&cfg.CPUs), "cpus", "CPUs in each guest")
 	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
-	flags.Var((*deviceFlag)(&cfg.MemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
-	flags.Var((*accelFlag)(&cfg.Accel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
+	flags.Var(choice(&cfg.MemoryDevice, "ivshmem|pmem", vmtest.ParseMemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
+	flags.Var(choice(&cfg.Accel, "auto|kvm|tcg", vmtest.ParseAccel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
 	flags.BoolVar(&cfg.NoNetwork, "no-network", false, "give the guests no network adapter")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print no progress")
 	return cmd

@@ -1,12 +1,18 @@
-// Package cli is what xensock's commands have in common: a version, and manual pages.
+// Package cli is what xensock's commands have in common: a version, manual pages,
+// and how they meet mistakes, signals and terminals.
 package cli
 
 import (
+	"context"
+	"fmt"
+	"io"
 	"os"
-	"path/filepath"
+	"os/signal"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 )
 
 // packaged is set by the linker, in "make package".
@@ -22,9 +28,12 @@ func version() string {
 	return "(devel)"
 }
 
-// Equip gives a root command --version, and the hidden command "man DIR".
+// Equip gives a root command --version, and the hidden command "man DIR". It
+// leaves the printing of errors to the caller.
 func Equip(root *cobra.Command) {
 	root.Version = version()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(UsageError)
 	root.AddCommand(&cobra.Command{
 		Use:    "man DIR",
 		Short:  "Write a manual page for each command into DIR",
@@ -39,11 +48,24 @@ func Equip(root *cobra.Command) {
 	})
 }
 
-func writePages(cmd *cobra.Command, dir string) error {
-	for _, child := range documented(cmd) {
-		if err := writePages(child, dir); err != nil {
-			return err
-		}
+// UsageError points from a mistake on the command line to the help.
+func UsageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+}
+
+// Interruptible lets a first signal end the context, and a second the process.
+func Interruptible(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// IsTerminal reports whether w is one.
+func IsTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
 	}
-	return os.WriteFile(filepath.Join(dir, pageName(cmd)+".1"), manPage(cmd), 0o644)
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -119,3 +121,12 @@ func escape(text string) string {
 }
 
 var glyphs = map[rune]string{'-': `\-`, '\\': `\e`, '\'': `\(aq`, '"': `\(dq`, '`': `\(ga`, '^': `\(ha`, '~': `\(ti`}
+
+func writePages(cmd *cobra.Command, dir string) error {
+	for _, child := range documented(cmd) {
+		if err := writePages(child, dir); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(filepath.Join(dir, pageName(cmd)+".1"), manPage(cmd), 0o644)
+}
