@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/xensock/xensock/internal/pause"
 )
 
 // The limits of a Meeting.
@@ -52,6 +54,8 @@ const (
 func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string) ([][]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
+	} else if len(addrs) == 0 {
+		return nil, errors.New("there is no address at which to look for rank 0: give at least one")
 	}
 	s := &search{Meeting: m, dialer: dialer}
 	searching, stop := context.WithCancel(ctx)
@@ -61,13 +65,13 @@ func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string
 	for i, addr := range addrs {
 		all.Go(func() {
 			wait := time.Duration(i) * headStart
-			for pause := 5 * time.Millisecond; sleep(searching, wait); pause = min(2*pause, maxPause) {
+			for retry := 5 * time.Millisecond; pause.For(searching, wait); retry = min(2*retry, maxPause) {
 				if err := s.call(searching, addr); err == nil {
 					stop()
 				} else if failures[i] == nil || !ended(searching) {
 					failures[i] = err
 				}
-				wait = pause
+				wait = retry
 			}
 		})
 	}
@@ -88,14 +92,6 @@ func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string
 func ended(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // A search is one rank's attempts to attend.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/lobby"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -74,7 +75,7 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 					all.Go(func() { s.answer(stay, leave, conn) })
 				} else {
 					s.refuse(err)
-					sleep(s.open, headStart)
+					pause.For(s.open, headStart)
 				}
 			}
 		})
@@ -133,7 +134,7 @@ func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 		defer gone()
 		_, _ = conn.Read(make([]byte, 1))
 	}()
-	for told := ""; there.Err() == nil; sleep(there, newsInterval) {
+	for told := ""; there.Err() == nil; pause.For(there, newsInterval) {
 		if news := s.missing(); news != told && news != "" {
 			told, _ = news, c.send(answer{Missing: news})
 		}

@@ -195,3 +195,9 @@ func TestEavesdropperLearnsNothing(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAttendingNowhereSaysSo(t *testing.T) {
+	if _, err := part(1, 2).Attend(t.Context(), new(net.Dialer)); err == nil || !strings.Contains(err.Error(), "no address") {
+		t.Error(err)
+	}
+}
