@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/drain"
 	"github.com/xensock/xensock/internal/machine"
 )
 
@@ -44,7 +45,7 @@ that wakes up after this can still write to pages that others now use.`,
 				matches = func(g grant.GuestStatus) bool { return g.UUID == uuid && uuid != [16]byte{} }
 			}
 			path := optionalPath(args)
-			status, err := grant.InspectRegion(path)
+			status, err := drain.Inspect(path)
 			if err != nil {
 				return err
 			}

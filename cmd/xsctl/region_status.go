@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/drain"
 )
 
 func regionStatus() *cobra.Command {
@@ -18,10 +19,11 @@ func regionStatus() *cobra.Command {
 In a guest, PATH defaults to the first region that you may open.
 
 If it may write to the region, this first frees the pages of this machine's
-dead processes. Those of another guest count as alive until that guest notices.`,
+dead processes. Those of another guest count as alive until that guest notices.
+While this guest is drained, it writes nothing.`,
 		Args: withHint(cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			status, err := grant.InspectRegion(optionalPath(args))
+			status, err := drain.Inspect(optionalPath(args))
 			if err != nil {
 				return err
 			}

@@ -29,7 +29,7 @@ func Start(ctx context.Context, regions ...string) error {
 	}
 	err = change(regions, grant.DrainRegion, grant.DrainXen)
 	if err == nil {
-		err = Wait(ctx, func() ([]string, error) { return holdersHere(regions) })
+		err = Wait(ctx, func() ([]string, error) { return holdersHere(regions, grant.InspectRegion) })
 	}
 	if err != nil {
 		return errors.Join(err, change(regions, grant.ResumeRegion, grant.ResumeXen))
@@ -46,13 +46,22 @@ func End(regions ...string) error {
 	return change(regions, grant.ResumeRegion, grant.ResumeXen)
 }
 
-// Foresee names the processes that would have to let go, and changes nothing.
+// Foresee names the processes that would have to let go, and drains nothing.
 func Foresee(regions ...string) ([]string, error) {
 	regions, err := reach(regions)
 	if err != nil {
 		return nil, err
 	}
-	return holdersHere(regions)
+	return holdersHere(regions, Inspect)
+}
+
+// Inspect is [grant.InspectRegion], but writes nothing while this guest is drained.
+// It may then be migrated at any moment, and go on writing in another host's region.
+func Inspect(path string) (grant.RegionStatus, error) {
+	if s, err := grant.ObserveRegion(path); err == nil && s.Drained {
+		return s, nil
+	}
+	return grant.InspectRegion(path)
 }
 
 // reach returns the regions to act on, if the caller can speak for the whole guest.
@@ -68,7 +77,7 @@ func reach(named []string) (regions []string, err error) {
 	}
 	// The others are blank, or another program's.
 	return slices.DeleteFunc(devices, func(path string) bool {
-		s, err := grant.InspectRegion(path)
+		s, err := grant.ObserveRegion(path)
 		return !s.Formatted && !errors.Is(err, grant.ErrDamaged)
 	}), nil
 }
@@ -96,9 +105,9 @@ func Wait(ctx context.Context, holders func() ([]string, error)) error {
 	}
 }
 
-func holdersHere(regions []string) (names []string, err error) {
+func holdersHere(regions []string, inspect func(string) (grant.RegionStatus, error)) (names []string, err error) {
 	for _, path := range regions {
-		s, err := grant.InspectRegion(path)
+		s, err := inspect(path)
 		if err != nil {
 			return nil, err
 		}
