@@ -11,7 +11,7 @@ import (
 	"github.com/xensock/xensock/vmtest"
 )
 
-// xenRing is the ring of both libvchan and the link: ring_size's default.
+// xenRing is the ring of both libvchan and the link.
 const xenRing = "262144"
 
 func (b bench) xen(ctx context.Context) error {

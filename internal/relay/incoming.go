@@ -122,7 +122,7 @@ func (r *relay) admit(ends addresses, q request) error {
 	if !known || issued != ends {
 		return errors.New("it has not shown that it is in this guest's group")
 	} else if !slices.Contains(r.Expose, q.To) {
-		return fmt.Errorf("port %d is not exposed", q.To)
+		return fmt.Errorf("port %d is not exposed (add it to --expose)", q.To)
 	} else if r.load()-r.MaxConnections >= overdraft {
 		return errors.New("there are too many connections (raise --max-connections)")
 	}
