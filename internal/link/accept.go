@@ -53,7 +53,7 @@ func (n *Node) answer(stay context.Context, leave func(), conn net.Conn) {
 	l := n.Link(peer)
 	if l.leads {
 		_ = l.choose(conn)
-	} else if _, err := conn.Write([]byte{byte(choiceYours)}); err == nil {
+	} else if err := say(conn, byte(choiceYours)); err == nil {
 		defer interrupt(n.meeting, conn)()
 		_ = l.obey(conn)
 	}

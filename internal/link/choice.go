@@ -22,7 +22,7 @@ const (
 // choose is for the end that leads.
 func (l *Link) choose(conn net.Conn) error {
 	c := l.claim()
-	_, err := conn.Write([]byte{byte(c)})
+	err := say(conn, byte(c))
 	if c == choiceKeep {
 		l.adopt(conn)
 	}

@@ -31,6 +31,12 @@ const (
 	frameEnd // 8 bytes: a Stream ends after so many bytes
 )
 
+// frameNames are for linkhook. A kind that is left out goes by the empty name.
+var frameNames = map[frameKind]string{
+	frameCredit: "credit", framePing: "ping", frameWake: "wake", frameAbort: "abort", frameEnd: "end",
+	frameProposal: "proposal", frameOffer: "offer", frameVerdict: "verdict", frameMarker: "marker",
+}
+
 // partingWake is the body of a frameWake from a Stream that has been closed.
 const partingWake = "closed"
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/xensock/xensock/internal/linkhook"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -71,7 +72,13 @@ func (g *greeting) send(v any) error {
 	body := encode(v)
 	message := append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(body))), body...)
 	g.transcript = append(g.transcript, message...)
-	_, err := g.conn.Write(message)
+	return say(g.conn, message...)
+}
+
+// say sends every message that comes before the frames.
+func say(conn io.Writer, message ...byte) error {
+	defer linkhook.Sending("greeting")()
+	_, err := conn.Write(message)
 	return err
 }
 
@@ -119,8 +126,7 @@ func (g *greeting) proof(secret modex.Secret, role string) []byte {
 }
 
 func (g *greeting) sendProof(secret modex.Secret, role string) error {
-	_, err := g.conn.Write(g.proof(secret, role))
-	return err
+	return say(g.conn, g.proof(secret, role)...)
 }
 
 func (g *greeting) checkProof(secret modex.Secret, role string) error {

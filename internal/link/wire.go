@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/xensock/xensock/internal/linkhook"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -56,7 +57,12 @@ func (l *Link) watch() {
 	}
 }
 
-func (l *Link) sendControl(kind frameKind, body []byte) { l.sendFrame(kind, 0, 0, body, nil) }
+func (l *Link) sendControl(kind frameKind, body []byte) {
+	if l.wire.channel != nil && !l.wire.mute {
+		defer linkhook.Sending(frameNames[kind])()
+	}
+	l.sendFrame(kind, 0, 0, body, nil)
+}
 
 func (l *Link) sendNumber(kind frameKind, n uint64) {
 	l.sendControl(kind, binary.BigEndian.AppendUint64(nil, n))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/linkhook"
 )
 
 // Each end of Connect sends two messages: its offer, and its verdict on the
@@ -96,8 +97,9 @@ func (c *Call) exchange(body []byte, failure error) ([]byte, error) {
 		body = []byte(failure.Error())
 		body = body[:min(len(body), maxBody)]
 	}
+	sent := linkhook.Sending("channel")
 	_, err := c.Write(append(binary.BigEndian.AppendUint16([]byte{byte(result)}, uint16(len(body))), body...))
-	if err == nil {
+	if sent(); err == nil {
 		body, err = c.receive()
 	}
 	if failure != nil {
