@@ -58,6 +58,12 @@ func TestVersion1Bytes(t *testing.T) {
 	if got := hex.EncodeToString(pack(t, sample)); got != want {
 		t.Errorf("with Regions, packed as\n%s, want\n%s", got, want)
 	}
+	onXen := sample
+	onXen.HostID = "r4"
+	want = strings.NewReplacer("000000ab", "000000b1", "00090010", "00080002"+"7234"+"00090010").Replace(want)
+	if got := hex.EncodeToString(pack(t, onXen)); got != want {
+		t.Errorf("with a host ID, packed as\n%s, want\n%s", got, want)
+	}
 }
 
 func TestSeveralRegions(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 )
@@ -138,6 +139,17 @@ func TestVersion1Bytes(t *testing.T) {
 	r.Advance()
 	if got := hex.EncodeToString(m.Data[128:138]) + " " + hex.EncodeToString(m.Reader[:8]); got != "02000041000200806869 c100000000000000" {
 		t.Errorf("record and position = %s", got)
+	}
+
+	// A piece that does not fit the ring's tail, and a wake-up request from each end.
+	if _, err := w.Reserve(57); err != nil {
+		t.Fatal(err)
+	}
+	w.Commit(0x42, More|Continued, 57)
+	w.RequestWake()
+	r.RequestWake()
+	if got := hex.EncodeToString(slices.Concat(m.Data[192:200], m.Data[:8], m.Writer[128:136], m.Reader[128:136])); got != "0000000004030080"+"3900004203040080"+"0100000000000000"+"0100000000000000" {
+		t.Errorf("skip, piece and requests = %s", got)
 	}
 }
 
