@@ -4,6 +4,7 @@
 # make openmpi5   the component for the tests' copy of Open MPI 5, into build/openmpi5/
 # make test       the tests for every change, guests included
 # make test-long  the rest: large counts, and more kinds of guest
+# make soak       checked traffic under drains, stops and kills, for TIME=30s (SEED= repeats its choices)
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
@@ -47,7 +48,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-long bench lint install uninstall package generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-long soak bench lint install uninstall package generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -110,6 +111,11 @@ test: deps
 test-long: deps
 	@$(MAKE) --no-print-directory all openmpi5
 	scripts/test-added spin,mpi,guests long $(TEST_FLAGS)
+
+TIME = 30s
+SEED = 0
+soak:
+	CGO_ENABLED=0 $(GO) run ./internal/soak -time $(TIME) -seed $(SEED)
 
 bench: deps
 	@$(MAKE) --no-print-directory all openmpi5
