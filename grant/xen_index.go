@@ -40,6 +40,11 @@ func stampOf(ticket Ticket) xenStamp {
 	return xenStamp(binary.LittleEndian.Uint64(sum[:])&^xenFlagBits | 1<<63)
 }
 
+// flagsIn returns the flags in a word of an index, and whether they are this stamp's.
+func (s xenStamp) flagsIn(word uint64) (xenFlags, bool) {
+	return xenFlags(word & xenFlagBits), xenStamp(word&^xenFlagBits) == s
+}
+
 // A xenSlot is a word of one of this process's indexes.
 type xenSlot struct {
 	index  *xenIndex
@@ -94,11 +99,11 @@ func (b *xenBackend) lookUp(e xenEntry) (xenFlags, error) {
 	if err := b.mapper.Read(e.owner, e.index, e.slot*wordSize, buf[:]); err != nil {
 		return 0, xenRefusal(err, b.self, e.owner)
 	}
-	word := binary.LittleEndian.Uint64(buf[:])
-	if xenStamp(word&^xenFlagBits) != e.stamp {
+	flags, found := e.stamp.flagsIn(binary.LittleEndian.Uint64(buf[:]))
+	if !found {
 		return 0, xenNoSuchOffer(b.self, e.owner)
 	}
-	return xenFlags(word & xenFlagBits), nil
+	return flags, nil
 }
 
 // checkOffered returns nil if the entry's pages are open. It needs b.mu.

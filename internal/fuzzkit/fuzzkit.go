@@ -49,9 +49,9 @@ func Fuzz[T string | []byte](f *testing.F, check func(t *testing.T, input T), va
 	}
 	f.Fuzz(func(t *testing.T, input T) {
 		defer watch(fmt.Sprintf("%s with %.2000q", t.Name(), input)).Stop()
-		before := Allocated()
+		before := allocated()
 		check(t, T(bytes.Clone([]byte(input))))
-		if cost := Allocated() - before; cost > fixedCost+costPerByte*uint64(len(input)) {
+		if cost := allocated() - before; cost > fixedCost+costPerByte*uint64(len(input)) {
 			t.Errorf("%d bytes of input had %d allocated", len(input), cost)
 		}
 		if t.Failed() {
@@ -130,8 +130,7 @@ func watch(what string) *time.Timer {
 	})
 }
 
-// Allocated is all that this process has allocated so far, in bytes.
-func Allocated() uint64 {
+func allocated() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64()

@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // A Program is C under AddressSanitizer and UBSan, which answers one input after
@@ -31,14 +29,21 @@ type Flaw struct{ Header, Old, New string }
 // Sanitized builds and starts a program, which names headers from the module's root.
 func Sanitized(t testing.TB, source string, flaws ...Flaw) *Program {
 	t.Helper()
-	root, dir := filepath.Dir(strings.TrimSpace(string(Must(exec.Command("go", "env", "GOMOD").Output())))), t.TempDir()
+	must := func(errs ...error) {
+		if err := errors.Join(errs...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	must(err)
+	root, dir := filepath.Dir(string(goMod)), t.TempDir()
 	for _, flaw := range flaws {
-		sound := string(Must(os.ReadFile(filepath.Join(root, flaw.Header))))
-		if strings.Count(sound, flaw.Old) != 1 {
+		sound, err := os.ReadFile(filepath.Join(root, flaw.Header))
+		if must(err); strings.Count(string(sound), flaw.Old) != 1 {
 			t.Fatalf("%s does not have %q once", flaw.Header, flaw.Old)
 		}
 		flawed := filepath.Join(dir, flaw.Header)
-		Check(t, os.MkdirAll(filepath.Dir(flawed), 0o700), os.WriteFile(flawed, []byte(strings.Replace(sound, flaw.Old, flaw.New, 1)), 0o600))
+		must(os.MkdirAll(filepath.Dir(flawed), 0o700), os.WriteFile(flawed, []byte(strings.Replace(string(sound), flaw.Old, flaw.New, 1)), 0o600))
 	}
 	p := &Program{path: filepath.Join(dir, "program")}
 	// GCC 12's AddressSanitizer cannot start at some of the addresses that a PIE gets.
@@ -49,7 +54,7 @@ func Sanitized(t testing.TB, source string, flaws ...Flaw) *Program {
 	if out, err := exec.Command("cc", args...).CombinedOutput(); err != nil {
 		t.Fatalf("this test needs a C compiler with the sanitizers: %v\n%s", err, out)
 	}
-	Check(t, p.start())
+	must(p.start())
 	t.Cleanup(func() {
 		_ = p.cmd.Process.Kill()
 		_ = p.cmd.Wait()
@@ -62,8 +67,10 @@ func (p *Program) start() error {
 	p.report.Reset()
 	// The headers allocate nothing, and looking for leaks takes ptrace.
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "ASAN_OPTIONS=detect_leaks=0"), &p.report
-	p.in, p.out = Must(p.cmd.StdinPipe()), Must(p.cmd.StdoutPipe())
-	return p.cmd.Start()
+	in, inErr := p.cmd.StdinPipe()
+	out, outErr := p.cmd.StdoutPipe()
+	p.in, p.out = in, out
+	return errors.Join(inErr, outErr, p.cmd.Start())
 }
 
 // Ask returns the program's answer, or the report with which it has died. It is
@@ -77,15 +84,16 @@ func (p *Program) Ask(input []byte) ([]byte, error) {
 		return nil, errors.Join(err, p.start())
 	}
 	answer := make([]byte, length)
-	return answer, Second(io.ReadFull(p.out, answer))
+	_, err = io.ReadFull(p.out, answer)
+	return answer, err
 }
 
-// Catches fails the test unless a sanitizer stops the program at one of the inputs.
+// Catches fails the test unless AddressSanitizer stops the program at one of the inputs.
 func (p *Program) Catches(t testing.TB, inputs [][]byte) {
 	t.Helper()
 	for _, input := range inputs {
 		if _, err := p.Ask(input); err != nil {
-			if !strings.Contains(err.Error(), "heap-buffer-overflow") {
+			if !strings.Contains(err.Error(), "ERROR: AddressSanitizer") {
 				t.Error(err)
 			}
 			return

@@ -58,15 +58,19 @@ func (b *beacon) run(ctx context.Context, heard func(netip.Addr)) {
 			if err != nil {
 				break
 			}
-			// A forged sender must not make the relay call the wide world.
-			a := from.Addr().Unmap()
-			if string(text[:n]) == beaconText && routable(a) &&
-				slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(a) }) &&
-				!slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Addr() == a }) {
+			if a := from.Addr().Unmap(); isNeighbours(string(text[:n]), a, networks) {
 				heard(a)
 			}
 		}
 	}
+}
+
+// isNeighbours reports whether a datagram is the beacon of another guest on one of
+// the networks. A forged sender must not make the relay call the wide world.
+func isNeighbours(text string, from netip.Addr, networks []netip.Prefix) bool {
+	return text == beaconText && routable(from) &&
+		slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(from) }) &&
+		!slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Addr() == from })
 }
 
 // send returns the addresses that it sent from, with the lengths of their networks.

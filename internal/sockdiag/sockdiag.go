@@ -99,6 +99,10 @@ func parse(message []byte) (Socket, error) {
 		return netip.AddrPortFrom(a, binary.BigEndian.Uint16(port[:]))
 	}
 	s := Socket{Local: end(r.ID.Local, r.ID.LocalPort), Peer: end(r.ID.Peer, r.ID.PeerPort), Cookie: r.ID.Cookie, Device: r.ID.Device}
+	// ParseRouteAttr panics if the last one lacks its padding.
+	if len(message)%unix.RTA_ALIGNTO != 0 {
+		return Socket{}, fmt.Errorf("an entry of %d bytes is cut short", len(message))
+	}
 	attributes, err := nl.ParseRouteAttr(message[size:])
 	if err != nil {
 		return Socket{}, err

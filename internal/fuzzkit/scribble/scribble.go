@@ -4,63 +4,85 @@ package scribble
 import (
 	"math/rand/v2"
 	"os"
+	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/fuzzkit"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-const regionSize = 1 << 20
+// Where things are in a region of this size, in words: see docs/regions.md.
+const (
+	regionSize = 1 << 20
+	pageWords  = grant.PageSize / wordSize
+	lineWords  = 8
+
+	marksAt, mailboxesAt, guestsAt = 64, 128, pageWords
+	processesAt                    = guestsAt + 256*24
+	talliesAt                      = processesAt + 4096*2
+	pageTableAt                    = talliesAt + 1
+	dataAt                         = 30 * pageWords
+)
 
 // A Scribbler is a guest that has a region mapped, and writes nonsense into it.
 type Scribbler struct {
 	Path   string
 	random *rand.Rand
-	mem    []byte
-	tables int // the bytes before the first page that can be offered
+	words  []atomic.Uint64
+	known  []uint64 // the page table, when Fresh last looked
 }
 
 // New makes the region.
 func New(t testing.TB, random *rand.Rand) *Scribbler {
-	s := &Scribbler{Path: RegionFile(t, regionSize), random: random}
-	s.tables = regionSize - int(Must(grant.InspectRegion(s.Path)).Space.Total)
+	s := &Scribbler{Path: RegionFile(t, regionSize), random: random, known: make([]uint64, (regionSize/wordSize-dataAt)/pageWords)}
+	if total := Must(grant.InspectRegion(s.Path)).Space.Total; total != int64(len(s.known))*grant.PageSize {
+		t.Fatalf("the region has %d bytes of pages, and so another layout", total)
+	}
 	file := Must(os.OpenFile(s.Path, os.O_RDWR, 0))
 	defer file.Close()
-	s.mem = Must(unix.Mmap(int(file.Fd()), 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
-	t.Cleanup(func() { _ = unix.Munmap(s.mem) })
+	mem := Must(unix.Mmap(int(file.Fd()), 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+	t.Cleanup(func() { _ = unix.Munmap(mem) })
+	s.words = wordsOf(mem)
 	return s
 }
 
-// An Area is a run of words in the region.
-type Area struct{ first, end int }
+// An Area is some runs of words, each as likely to be hit as the others.
+type Area [][]atomic.Uint64
 
-// Tables are the header and the allocator's tables.
-func (s *Scribbler) Tables() Area { return Area{0, s.tables / wordSize} }
-
-// Pages are those in use now, as long as none has been given back: the allocator
-// takes the lowest.
-func (s *Scribbler) Pages() Area {
-	space := Must(grant.ObserveRegion(s.Path)).Space
-	return Area{s.tables / wordSize, (s.tables + int(space.Total-space.Free)) / wordSize}
+// Tables are the header and the allocator's tables, above all the entries in use.
+func (s *Scribbler) Tables() Area {
+	w := s.words
+	return Area{w[:16], w[marksAt:][:8], w[mailboxesAt:][:8], w[guestsAt:][:72], w[processesAt:][:16], w[talliesAt:][:16], w[talliesAt:][:64], w[:dataAt]}
 }
 
-// Scribble overwrites a few words of an area. It prefers those that mean
+// Fresh are the pages that have been offered since the last call.
+func (s *Scribbler) Fresh() (a Area) {
+	for page, before := range s.known {
+		now := s.words[pageTableAt+page].Load()
+		if s.known[page] = now; uint32(now) != 0 && now>>32 != before>>32 {
+			a = append(a, s.words[dataAt+page*pageWords:][:pageWords])
+		}
+	}
+	return a
+}
+
+// Anything overwrites a few words of an area. It prefers those that mean
 // something: the first of a cache line, and any that is not zero.
-func (s *Scribbler) Scribble(a Area) {
-	words := wordsOf(s.mem)[a.first:a.end]
+func (s *Scribbler) Anything(a Area) {
+	words := a[s.random.IntN(len(a))]
 	at := s.random.IntN(len(words))
-	switch s.random.IntN(4) {
-	case 0:
+	switch s.random.IntN(3) {
 	case 1:
-		at &^= 7
-	default:
-		for step := []int{1, 8}[s.random.IntN(2)]; at+step < len(words) && words[at].Load() == 0; {
-			at = (at + step) &^ (step - 1)
+		at -= at % lineWords
+	case 2:
+		for at -= at % lineWords; at > 0 && words[at].Load() == 0; {
+			at -= lineWords
 		}
 	}
 	for i := at; i < min(at+[]int{1, 1, 1, 2, 24}[s.random.IntN(5)], len(words)); i++ {
@@ -69,45 +91,57 @@ func (s *Scribbler) Scribble(a Area) {
 	}
 }
 
-// ScribbleHeader makes nonsense of the header of one record, if it finds any, in an
-// area whose rings are one page long. It leaves all payload alone.
-func (s *Scribbler) ScribbleHeader(a Area) {
-	words := wordsOf(s.mem)[a.first:a.end]
-	for at := s.random.IntN(len(words)) &^ 7; at < len(words); at += 8 {
-		// The stamp names the slot, the flags are few, and the length is less than half a page.
-		old := words[at].Load()
-		if old>>63 == 1 && int(old>>40&63) == at/8%64 && old&0xf8_00ff_f800 == 0 {
-			length, flags, stamp := 1<<(11+s.random.IntN(13)), 1<<(35+s.random.IntN(5)), 1<<(40+s.random.IntN(6))
-			words[at].CompareAndSwap(old, old^uint64([]int{length, flags, stamp}[s.random.IntN(3)]))
-			return
-		}
+// Header makes nonsense of a record's header, if it finds one, where rings are one
+// page long. It leaves all payload alone.
+func (s *Scribbler) Header(a Area) {
+	words, slot := a[s.random.IntN(len(a))], s.random.IntN(pageWords/lineWords)
+	// The stamp names the slot, the flags are few, and the length is less than half a page.
+	word := &words[slot*lineWords]
+	if old := word.Load(); old>>63 == 1 && int(old>>40&63) == slot && old&0xf8_00ff_f800 == 0 {
+		length, flags, stamp := 11+s.random.IntN(13), 35+s.random.IntN(5), 40+s.random.IntN(6)
+		word.CompareAndSwap(old, old^1<<[]int{length, flags, stamp}[s.random.IntN(3)])
 	}
 }
 
-// During calls scribble over and over while traffic runs, which must not allocate much.
-func During(t testing.TB, scribble, traffic func()) {
-	stop := make(chan struct{})
+// Ruin leaves damage that no user of the region can miss.
+func (s *Scribbler) Ruin() { s.words[0].Store(s.random.Uint64()) }
+
+// During scribbles on an area for as long as traffic runs, at a pace that the seed
+// chooses. It fails the test if this process meanwhile allocates a large object.
+func (s *Scribbler) During(t testing.TB, how func(Area), a Area, traffic func()) {
+	before, stop := largeObjects(), make(chan struct{})
 	var scribbler sync.WaitGroup
 	defer scribbler.Wait()
 	defer close(stop)
 	scribbler.Go(func() {
-		for {
+		for burst := 1 << s.random.IntN(6); ; {
 			select {
 			case <-stop:
 				return
-			case <-time.After(100 * time.Microsecond):
-				for range 8 {
-					scribble()
+			case <-time.After(time.Millisecond):
+				for range burst {
+					how(a)
 				}
 			}
 		}
 	})
-	before := fuzzkit.Allocated()
-	traffic()
-	if cost := fuzzkit.Allocated() - before; cost > mostDuring {
-		t.Errorf("%d bytes were allocated", cost)
+	if traffic(); largeObjects() > before {
+		t.Error("an object of several times the region's size was allocated")
 	}
 }
 
-// mostDuring is half of the longest length that a record's header can claim.
-const mostDuring = 8 << 20
+// largeObjects counts those so far, which are too large for the profile's sampling to miss.
+func largeObjects() (n int64) {
+	runtime.GC()
+	var records []runtime.MemProfileRecord
+	count, whole := 0, false
+	for ; !whole; count, whole = runtime.MemProfile(records, true) {
+		records = slices.Grow(records, count+50)[:count+50]
+	}
+	for _, r := range records[:count] {
+		if r.AllocBytes >= r.AllocObjects*4*regionSize {
+			n += r.AllocObjects
+		}
+	}
+	return n
+}
