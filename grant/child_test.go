@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 const childVariable = "GRANT_TEST_CHILD"
@@ -53,14 +55,14 @@ func startChild(t *testing.T, part string, namespaces uintptr, args ...string) *
 		}
 	}
 	_, err := cmd.StdinPipe()
-	check(t, err)
+	Check(t, err)
 	out, err := cmd.StdoutPipe()
-	check(t, err)
+	Check(t, err)
 	cmd.Stderr = cmd.Stdout
 	if err = cmd.Start(); err != nil && namespaces != 0 {
 		t.Skip("no user namespaces:", err)
 	}
-	check(t, err)
+	Check(t, err)
 	c := &child{cmd, bufio.NewReader(out)}
 	t.Cleanup(func() { c.kill() })
 	return c

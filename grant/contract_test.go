@@ -5,11 +5,11 @@ import (
 	"errors"
 	"io/fs"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestLocalContract(t *testing.T) {
@@ -20,7 +20,7 @@ func TestLocalContract(t *testing.T) {
 
 func TestRegionContract(t *testing.T) {
 	testContract(t, func(t *testing.T) (a, b Backend) {
-		path := zeroFile(t, 8<<20)
+		path := RegionFile(t, 8<<20)
 		return opened(t)(OpenRegion(path)), opened(t)(OpenRegion(path))
 	})
 }
@@ -52,14 +52,14 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 			p, _ := offer(t, a, b, size)
 			wantFilled(t, p, 0)
 			fill(p, 0xff)
-			check(t, p.Close())
+			Check(t, p.Close())
 		}
 	})
 
 	run("pages outlive the offerer's back end", func(t *testing.T, a, b Backend) {
 		mine, theirs := share(t, a, b, size)
 		fill(mine, 1)
-		check(t, a.Close())
+		Check(t, a.Close())
 		next, _ := offer(t, b, a, size)
 		fill(next, 2)
 		wantFilled(t, theirs, 1)
@@ -68,7 +68,7 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 	run("pages outlive the reader's back end", func(t *testing.T, a, b Backend) {
 		mine, _ := share(t, a, b, size)
 		fill(mine, 1)
-		check(t, b.Close())
+		Check(t, b.Close())
 		offer(t, a, b, size)
 		wantFilled(t, mine, 1)
 	})
@@ -76,19 +76,19 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 	run("a ticket works once", func(t *testing.T, a, b Backend) {
 		_, ticket := offer(t, a, b, size)
 		p, err := b.Map(a.Identity(), ticket, size)
-		check(t, err)
+		Check(t, err)
 		wantNoMap(t, b, a.Identity(), ticket, size)
-		check(t, p.Close())
+		Check(t, p.Close())
 		wantNoMap(t, b, a.Identity(), ticket, size)
 	})
 
 	run("a ticket ends with its offer", func(t *testing.T, a, b Backend) {
 		p, ticket := offer(t, a, b, size)
-		check(t, p.Close())
+		Check(t, p.Close())
 		wantNoMap(t, b, a.Identity(), ticket, size)
 		_, next := offer(t, a, b, size)
 		wantNoMap(t, b, a.Identity(), ticket, size)
-		check(t, a.Close())
+		Check(t, a.Close())
 		wantNoMap(t, b, a.Identity(), next, size)
 	})
 
@@ -122,7 +122,7 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 			}
 		}
 		_, err := b.Map(a.Identity(), ticket, size)
-		check(t, err)
+		Check(t, err)
 	})
 
 	run("space goes and comes back", func(t *testing.T, a, b Backend) {
@@ -135,8 +135,8 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 			_, _, err := a.Offer(b.Identity(), huge&^(PageSize-1))
 			wantError(t, err, ErrNoSpace)
 		}
-		check(t, mine.Close())
-		check(t, theirs.Close())
+		Check(t, mine.Close())
+		Check(t, theirs.Close())
 		if got := a.Space(); got != before {
 			t.Errorf("afterwards: %+v, want %+v", got, before)
 		}
@@ -144,15 +144,15 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 
 	run("closing twice is harmless", func(t *testing.T, a, b Backend) {
 		first, _ := offer(t, a, b, size)
-		check(t, first.Close())
+		Check(t, first.Close())
 		second, _ := share(t, a, b, size)
 		fill(second, 5)
-		check(t, first.Close())
+		Check(t, first.Close())
 		wantFilled(t, second, 5)
 		_, ticket := offer(t, b, a, size)
-		check(t, a.Close())
-		check(t, a.Close())
-		check(t, second.Close())
+		Check(t, a.Close())
+		Check(t, a.Close())
+		Check(t, second.Close())
 		_, _, err := a.Offer(b.Identity(), size)
 		wantError(t, err, fs.ErrClosed)
 		_, err = a.Map(b.Identity(), ticket, size)
@@ -193,13 +193,6 @@ func testContract(t *testing.T, open func(*testing.T) (a, b Backend)) {
 	})
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // wantError checks that err is one line, wraps target if there is one, and has
 // all the phrases.
 func wantError(t testing.TB, err, target error, phrases ...string) {
@@ -221,23 +214,16 @@ func wantError(t testing.TB, err, target error, phrases ...string) {
 func opened(t testing.TB) func(Backend, error) Backend {
 	return func(b Backend, err error) Backend {
 		t.Helper()
-		check(t, err)
+		Check(t, err)
 		t.Cleanup(func() { b.Close() })
 		return b
 	}
 }
 
-func zeroFile(t testing.TB, size int64) string {
-	path := filepath.Join(t.TempDir(), "region")
-	check(t, os.WriteFile(path, nil, 0o600))
-	check(t, os.Truncate(path, size))
-	return path
-}
-
 func offer(t testing.TB, from, to Backend, size int) (Pages, Ticket) {
 	t.Helper()
 	p, ticket, err := from.Offer(to.Identity(), size)
-	check(t, err)
+	Check(t, err)
 	return p, ticket
 }
 
@@ -245,7 +231,7 @@ func share(t testing.TB, from, to Backend, size int) (mine, theirs Pages) {
 	t.Helper()
 	mine, ticket := offer(t, from, to, size)
 	theirs, err := to.Map(from.Identity(), ticket, size)
-	check(t, err)
+	Check(t, err)
 	return mine, theirs
 }
 

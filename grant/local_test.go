@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func descriptors(t *testing.T, kind string) int {
 	entries, err := os.ReadDir("/proc/self/fd")
-	check(t, err)
+	Check(t, err)
 	n := 0
 	for _, e := range entries {
 		if target, _ := os.Readlink("/proc/self/fd/" + e.Name()); strings.Contains(target, kind) {
@@ -37,7 +39,7 @@ func TestLocalKeepsNoDescriptors(t *testing.T) {
 	if n := descriptors(t, "memfd:xensock"); n != 1 {
 		t.Errorf("%d memfds are open, with one offer waiting", n)
 	}
-	check(t, a.Close())
+	Check(t, a.Close())
 	if n := descriptors(t, "memfd:xensock") + descriptors(t, "socket:") - sockets; n != 0 {
 		t.Errorf("%d descriptors are left", n)
 	}
@@ -45,9 +47,9 @@ func TestLocalKeepsNoDescriptors(t *testing.T) {
 
 func TestLocalReaderCannotWrite(t *testing.T) {
 	fd, mem, err := createSealed(PageSize)
-	check(t, err)
+	Check(t, err)
 	defer unix.Close(fd)
-	check(t, unix.Munmap(mem))
+	Check(t, unix.Munmap(mem))
 	wantError(t, unix.Ftruncate(fd, 0), unix.EPERM)
 	_, err = mapShared(fd, PageSize, unix.PROT_WRITE)
 	wantError(t, err, unix.EPERM)
@@ -56,14 +58,14 @@ func TestLocalReaderCannotWrite(t *testing.T) {
 func TestLocalRefusesFilesThatCouldFault(t *testing.T) {
 	for want, seals := range map[string]int{"not sealed": unix.F_SEAL_GROW, "offered 4096 bytes, not 8192": unix.F_SEAL_SHRINK} {
 		fd, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-		check(t, err)
-		check(t, unix.Ftruncate(fd, PageSize))
+		Check(t, err)
+		Check(t, unix.Ftruncate(fd, PageSize))
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
-		check(t, err)
+		Check(t, err)
 
 		b := opened(t)(OpenLocal())
 		p, ticket := offer(t, b, b, PageSize)
-		check(t, p.Close())
+		Check(t, p.Close())
 		b.(*local).server.add(token(ticket[tokenSize:]), fd, 2*PageSize)
 		_, err = b.Map(b.Identity(), ticket, 2*PageSize)
 		wantError(t, err, nil, want)
@@ -74,7 +76,7 @@ func TestLocalAcrossPIDNamespaces(t *testing.T) {
 	c := startChild(t, "offer", syscall.CLONE_NEWPID)
 	peer, ticket := c.offer(t, Local)
 	p, err := opened(t)(OpenLocal()).Map(peer, ticket, PageSize)
-	check(t, err)
+	Check(t, err)
 	c.kill()
 	wantFilled(t, p, 9)
 }
@@ -89,24 +91,24 @@ func TestLocalScopeIsOneNetworkNamespace(t *testing.T) {
 func TestLocalWaitsForAStoppedOfferer(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *child, Backend, <-chan error){
 		"until it continues": func(t *testing.T, c *child, _ Backend, result <-chan error) {
-			check(t, c.Process.Signal(syscall.SIGCONT))
-			check(t, <-result)
+			Check(t, c.Process.Signal(syscall.SIGCONT))
+			Check(t, <-result)
 		},
 		"until it dies": func(t *testing.T, c *child, _ Backend, result <-chan error) {
 			c.kill()
 			wantError(t, <-result, nil, "has ended")
 		},
 		"until the back end closes": func(t *testing.T, _ *child, b Backend, result <-chan error) {
-			check(t, b.Close())
+			Check(t, b.Close())
 			wantError(t, <-result, fs.ErrClosed)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, b := startChild(t, "offer", 0), opened(t)(OpenLocal())
 			peer, ticket := c.offer(t, Local)
-			check(t, c.Process.Signal(syscall.SIGSTOP))
+			Check(t, c.Process.Signal(syscall.SIGSTOP))
 			_, err := unix.Wait4(c.Process.Pid, nil, unix.WUNTRACED, nil)
-			check(t, err)
+			Check(t, err)
 			result := make(chan error, 1)
 			go func() {
 				_, err := b.Map(peer, ticket, PageSize)
@@ -129,13 +131,13 @@ func TestLocalServesPastSilentCallers(t *testing.T) {
 	const silent = maxCallers + 30
 	for range silent {
 		conn, err := net.DialUnix("unix", nil, socketAddress(token(ticket[:tokenSize])))
-		check(t, err)
+		Check(t, err)
 		defer conn.Close()
 	}
 	_, err := b.Map(a.Identity(), ticket, PageSize)
-	check(t, err)
+	Check(t, err)
 	if n := descriptors(t, "socket:") - sockets - silent; n > maxCallers {
 		t.Errorf("the server keeps %d callers", n)
 	}
-	check(t, a.Close())
+	Check(t, a.Close())
 }

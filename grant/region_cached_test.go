@@ -17,12 +17,13 @@ import (
 
 	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/machine"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func pmemFile(t *testing.T, size int64) string {
 	path := filepath.Join(t.TempDir(), "region")
 	_, err := CreateRegionFor(Pmem, path, size, 0o600)
-	check(t, err)
+	Check(t, err)
 	return path
 }
 
@@ -48,12 +49,12 @@ func TestPmemFormat(t *testing.T) {
 		t.Errorf("the info block is\n%s, want\n%s", got, want)
 	}
 	var st unix.Stat_t
-	check(t, unix.Stat(path, &st))
+	Check(t, unix.Stat(path, &st))
 	if !bytes.HasPrefix(data[2<<20:], []byte("xensock\x01")) || st.Blocks*512 < 8<<20 {
 		t.Errorf("no region at 2 MiB, or only %d blocks", st.Blocks)
 	}
 	rules, err := os.ReadFile("../dist/60-xensock.rules")
-	if check(t, err); !bytes.Contains(rules, []byte(machine.FormatUUID([16]byte(data[0x1010:])))) {
+	if Check(t, err); !bytes.Contains(rules, []byte(machine.FormatUUID([16]byte(data[0x1010:])))) {
 		t.Error("the udev rule has another UUID")
 	}
 
@@ -65,9 +66,9 @@ func TestPmemFormat(t *testing.T) {
 }
 
 func TestCreatingForPmem(t *testing.T) {
-	interrupted := zeroFile(t, 0)
-	check(t, writeInfoBlock(interrupted, 4<<20))
-	for _, path := range []string{zeroFile(t, 0), zeroFile(t, 4<<20), interrupted} {
+	interrupted := RegionFile(t, 0)
+	Check(t, writeInfoBlock(interrupted, 4<<20))
+	for _, path := range []string{RegionFile(t, 0), RegionFile(t, 4<<20), interrupted} {
 		for _, want := range []bool{true, false} {
 			if created, err := CreateRegionFor(Pmem, path, 4<<20, 0o600); created != want || err != nil || inspect(t, host, path).Device != Pmem {
 				t.Fatalf("created: %v, %v; want %v", created, err, want)
@@ -77,7 +78,7 @@ func TestCreatingForPmem(t *testing.T) {
 		wantError(t, err, nil, "for pmem, not ivshmem")
 	}
 
-	plain, foreign := zeroFile(t, 4<<20), zeroFile(t, 4<<20)
+	plain, foreign := RegionFile(t, 4<<20), RegionFile(t, 4<<20)
 	openAs(t, testGuest(1, 0), plain)
 	writeAt(t, foreign, 1<<20, []byte("theirs"))
 	for _, path := range []string{plain, foreign} {
@@ -87,15 +88,15 @@ func TestCreatingForPmem(t *testing.T) {
 			t.Errorf("the file was changed: %v", err)
 		}
 	}
-	_, err := CreateRegionFor(Pmem, zeroFile(t, 0), 2<<20, 0o600)
+	_, err := CreateRegionFor(Pmem, RegionFile(t, 0), 2<<20, 0o600)
 	wantError(t, err, nil, "the least is 4 MiB")
 }
 
 func writeFiles(t *testing.T, dir string, files map[string]string) {
 	for name, text := range files {
 		path := filepath.Join(dir, name)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		check(t, os.WriteFile(path, []byte(text+"\n"), 0o600))
+		Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		Check(t, os.WriteFile(path, []byte(text+"\n"), 0o600))
 	}
 }
 
@@ -106,7 +107,7 @@ func TestOnlyOurDAXDevicesAreListed(t *testing.T) {
 		"dax0.0": {"11.0", ours}, "dax1.0": {"10.0", ours}, "dax2.0": {"09.0", "6f1c0a52-93be-4d07-8a41-2c5e7b90d3f8"},
 	} {
 		writeFiles(t, filepath.Join(devices, d.slot), map[string]string{"uuid": d.uuid, name + "/size": "0"})
-		check(t, os.Symlink(filepath.Join(devices, d.slot, name), filepath.Join(bus, name)))
+		Check(t, os.Symlink(filepath.Join(devices, d.slot, name), filepath.Join(bus, name)))
 	}
 	if got := daxDevices(bus); !slices.Equal(got, []string{"/dev/dax1.0", "/dev/dax0.0"}) {
 		t.Errorf("got %q", got)
@@ -161,8 +162,8 @@ func TestSeveralRegions(t *testing.T) {
 		}
 		// The last of them is attached twice.
 		twice := fakeDevice(t, filepath.Join(g.pciDevices, "9"), "blank")
-		check(t, os.Remove(twice))
-		check(t, os.Link(paths[len(paths)-1], twice))
+		Check(t, os.Remove(twice))
+		Check(t, os.Link(paths[len(paths)-1], twice))
 
 		all, err := g.openAll("", 0)
 		for _, b := range all {
@@ -178,9 +179,9 @@ func TestSeveralRegions(t *testing.T) {
 }
 
 func TestShare(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	all, err := OpenRegions(path, 8*PageSize)
-	check(t, err)
+	Check(t, err)
 	capped, other := opened(t)(all[0], nil), opened(t)(OpenRegion(path))
 	share(t, other, capped, 16*PageSize) // what it maps is the other's
 	first, _ := offer(t, capped, other, 6*PageSize)
@@ -189,9 +190,9 @@ func TestShare(t *testing.T) {
 	}
 	_, _, err = capped.Offer(other.Identity(), 3*PageSize)
 	wantError(t, err, ErrNoSpace, "has 24 KiB", "share of 32 KiB", "region_share")
-	check(t, first.Close())
+	Check(t, first.Close())
 	second, _ := offer(t, capped, other, 8*PageSize)
-	check(t, second.Close())
+	Check(t, second.Close())
 
 	offer(t, other, other, 160*PageSize)
 	if s := capped.Space(); s.Free == 0 || s.Free > s.Total/4 {
@@ -234,7 +235,7 @@ func TestOnlyLastingSlownessCounts(t *testing.T) {
 }
 
 func TestBusyCPUIsNotSlowMemory(t *testing.T) {
-	r := openAs(t, testGuest(1, 0), zeroFile(t, 1<<20))
+	r := openAs(t, testGuest(1, 0), RegionFile(t, 1<<20))
 	crowd := 4 * runtime.NumCPU()
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(crowd))
 	var all sync.WaitGroup
@@ -254,7 +255,7 @@ func TestBusyCPUIsNotSlowMemory(t *testing.T) {
 }
 
 func BenchmarkMeasure(b *testing.B) {
-	r := openAs(b, testGuest(1, 0), zeroFile(b, 1<<20))
+	r := openAs(b, testGuest(1, 0), RegionFile(b, 1<<20))
 	for b.Loop() {
 		r.tables.measure()
 	}

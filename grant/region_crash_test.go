@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // A victim is a process that can be stopped just before any shared write.
@@ -22,12 +24,12 @@ type killed struct{}
 func everyStep(t *testing.T, test func(path string, v *victim)) {
 	for at := 1; ; at++ {
 		v := &victim{t: t, at: at}
-		path := zeroFile(t, 1<<20)
+		path := RegionFile(t, 1<<20)
 		test(path, v)
 		if t.Failed() || v.step == 0 {
 			t.Fatalf("at step %d, of %d taken", at, v.step)
 		}
-		check(t, os.Remove(path))
+		Check(t, os.Remove(path))
 		if v.step < at {
 			return
 		}
@@ -38,7 +40,7 @@ func everyStep(t *testing.T, test func(path string, v *victim)) {
 func (v *victim) run(path string, meanwhile func(), work func(*regionFile)) {
 	var err error
 	v.file, _, err = probeRegion(path, true)
-	check(v.t, err)
+	Check(v.t, err)
 	v.file.beforeWrite = func() {
 		if v.step++; v.step == v.at {
 			meanwhile()
@@ -53,14 +55,14 @@ func (v *victim) crash(path string, work func(*regionFile)) {
 		if r := recover(); r != nil && r != (killed{}) {
 			panic(r)
 		}
-		check(v.t, v.file.close())
+		Check(v.t, v.file.close())
 	}()
 	v.run(path, func() { panic(killed{}) }, work)
 }
 
 func (v *victim) attach(g *guest) *region {
 	r, err := g.attach(v.file)
-	check(v.t, err)
+	Check(v.t, err)
 	return r
 }
 
@@ -72,7 +74,7 @@ func wantPristine(t *testing.T, r *region) {
 	if all, err := r.tables.processes(); err != nil || len(all) != 1 {
 		t.Fatalf("processes %v, %v", all, err)
 	}
-	check(t, r.Close())
+	Check(t, r.Close())
 }
 
 func TestCrashFromFormatToRelease(t *testing.T) {
@@ -81,7 +83,7 @@ func TestCrashFromFormatToRelease(t *testing.T) {
 			r := v.attach(testGuest(1, 1))
 			mine, theirs := share(t, r, r, 3*PageSize)
 			r.Space()
-			check(t, errors.Join(mine.Close(), theirs.Close()))
+			Check(t, errors.Join(mine.Close(), theirs.Close()))
 		})
 		wantUsed(t, inspect(t, testGuest(1, 1), path).Space, 0)
 		r := openAs(t, testGuest(1, 1), path)
@@ -107,7 +109,7 @@ func TestCrashWhileCleaningUp(t *testing.T) {
 				v.crash(path, func(f *regionFile) {
 					if next == host {
 						_, err := host.reclaimIn(f, dead.home)
-						check(t, err)
+						Check(t, err)
 					} else {
 						v.attach(next)
 					}
@@ -115,9 +117,9 @@ func TestCrashWhileCleaningUp(t *testing.T) {
 				if next == host && peer.tables.guest(1) == dead.home {
 					reclaim(t, path, 1)
 				}
-				check(t, openAs(t, next, path).Close())
+				Check(t, openAs(t, next, path).Close())
 				wantUsed(t, peer.Space(), 4)
-				check(t, errors.Join(read.Close(), written.Close()))
+				Check(t, errors.Join(read.Close(), written.Close()))
 				wantPristine(t, peer)
 			})
 		})
@@ -147,7 +149,7 @@ func TestRivalProcessesGetOneDomain(t *testing.T) {
 				resume, paused := make(chan struct{}), make(chan struct{})
 				rival := func() {
 					f, _, err := probeRegion(path, true)
-					check(t, err)
+					Check(t, err)
 					steps := 0
 					f.beforeWrite = func() {
 						if steps++; steps == pause {
@@ -196,14 +198,14 @@ func TestSlowSweeperSparesNewcomers(t *testing.T) {
 		}, func(*regionFile) { die(t, v.attach(testGuest(1, 0))) })
 		if newcomer != nil {
 			wantUsed(t, newcomer.Space(), 6)
-			check(t, newcomer.Close())
+			Check(t, newcomer.Close())
 		}
 	})
 }
 
 func TestReclaimAtEveryStepOfALivingGuest(t *testing.T) {
 	everyStep(t, func(path string, v *victim) {
-		check(t, openAs(t, testGuest(1, 0), path).Close())
+		Check(t, openAs(t, testGuest(1, 0), path).Close())
 		var heir *region
 		v.run(path, func() {
 			reclaim(t, path, 1)
@@ -224,7 +226,7 @@ func TestReclaimAtEveryStepOfALivingGuest(t *testing.T) {
 		})
 		if heir != nil {
 			wantUsed(t, heir.Space(), 2)
-			check(t, heir.Close())
+			Check(t, heir.Close())
 			wantPristine(t, openAs(t, testGuest(2, 0), path))
 		}
 	})
@@ -236,7 +238,7 @@ func TestOfferClosedDuringMap(t *testing.T) {
 		p, ticket := offer(t, peer, peer, 3*PageSize)
 		fill(p, 1)
 		v.run(path, func() {
-			check(t, p.Close())
+			Check(t, p.Close())
 			p, _ = offer(t, peer, peer, 3*PageSize)
 		}, func(*regionFile) {
 			r := v.attach(testGuest(2, 0))
@@ -245,9 +247,9 @@ func TestOfferClosedDuringMap(t *testing.T) {
 			} else {
 				wantError(t, err, errStale)
 			}
-			check(t, r.Close())
+			Check(t, r.Close())
 		})
-		check(t, p.Close())
+		Check(t, p.Close())
 		wantPristine(t, peer)
 	})
 }

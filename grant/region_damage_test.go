@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestRandomDamage(t *testing.T) {
@@ -18,7 +20,7 @@ func TestRandomDamage(t *testing.T) {
 	noticed := 0
 	const rounds = 300
 	for round := range rounds {
-		path := zeroFile(t, 1<<20)
+		path := RegionFile(t, 1<<20)
 		a, b := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), path)
 		mine, theirs := share(t, a, b, 3*PageSize)
 		_, ticket := offer(t, a, b, 2*PageSize)
@@ -59,7 +61,7 @@ func TestRandomDamage(t *testing.T) {
 
 func TestDamageStopsOffersForGood(t *testing.T) {
 	for _, at := range []wordIndex{magicAt, sizeAt, idAt + 1, guestAt(1), processAt(1), tallyAt(0), layoutFor(1 << 20).pageAt(1)} {
-		r := openAs(t, testGuest(1, 0), zeroFile(t, 1<<20))
+		r := openAs(t, testGuest(1, 0), RegionFile(t, 1<<20))
 		offer(t, r, r, PageSize)
 		good := r.tables.words[at].Swap(1<<64 - 1)
 		_, _, err := r.Offer(r.Identity(), PageSize)
@@ -74,10 +76,10 @@ func TestDamageStopsOffersForGood(t *testing.T) {
 }
 
 func TestTruncationGivesErrors(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	r := openAs(t, testGuest(1, 0), path)
 	p, _ := offer(t, r, r, PageSize)
-	check(t, os.Truncate(path, 0))
+	Check(t, os.Truncate(path, 0))
 	_, _, err := r.Offer(r.Identity(), PageSize)
 	wantError(t, err, ErrDamaged, "truncated")
 	wantError(t, p.Close(), ErrDamaged)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/internal/card"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func wantStanding(t *testing.T, b Backend, want error) {
@@ -18,12 +19,12 @@ func wantStanding(t *testing.T, b Backend, want error) {
 }
 
 func TestDrainIsForOneGuest(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	vm, other := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), path)
 	user, otherUser := openAs(t, testGuest(1, 0), path), openAs(t, testGuest(2, 0), path)
 	nameless := openAs(t, testGuest(3, 0), path)
-	check(t, DrainRegion(path, [16]byte{1}))
-	check(t, DrainRegion(path, [16]byte{1}))
+	Check(t, DrainRegion(path, [16]byte{1}))
+	Check(t, DrainRegion(path, [16]byte{1}))
 	for b, want := range map[Backend]error{vm: ErrDrained, user: ErrDrained, nameless: ErrDrained, other: nil, otherUser: nil} {
 		wantStanding(t, b, want)
 	}
@@ -33,24 +34,24 @@ func TestDrainIsForOneGuest(t *testing.T) {
 	if s := inspect(t, host, path); !s.Guests[0].Drained || s.Guests[1].Drained || s.Guests[0].Processes != 2 {
 		t.Errorf("%+v", s.Guests)
 	}
-	check(t, ResumeRegion(path, [16]byte{1}))
+	Check(t, ResumeRegion(path, [16]byte{1}))
 	wantStanding(t, vm, nil)
 	wantStanding(t, nameless, nil)
 }
 
 func TestReclaimEndsADrainAndLosesTheRegion(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	vm := openAs(t, testGuest(1, 1), path)
-	check(t, DrainRegion(path, [16]byte{1}))
+	Check(t, DrainRegion(path, [16]byte{1}))
 	reclaim(t, path, 1)
 	wantStanding(t, vm, ErrLost)
 	wantStanding(t, openAs(t, testGuest(1, 1), path), nil)
 }
 
 func TestTooManyDrains(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	for i := range byte(maxMarks) {
-		check(t, DrainRegion(path, [16]byte{1, i}))
+		Check(t, DrainRegion(path, [16]byte{1, i}))
 	}
 	if err := DrainRegion(path, [16]byte{2}); err == nil || !strings.Contains(err.Error(), "xsctl resume") {
 		t.Error(err)
@@ -58,7 +59,7 @@ func TestTooManyDrains(t *testing.T) {
 }
 
 func TestAnotherRegionInItsPlaceIsLostAndUnharmed(t *testing.T) {
-	path, elsewhere := zeroFile(t, 1<<20), zeroFile(t, 1<<20)
+	path, elsewhere := RegionFile(t, 1<<20), RegionFile(t, 1<<20)
 	moved, resident := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), elsewhere)
 	offer(t, moved, moved, PageSize)
 	offer(t, resident, resident, 3*PageSize)
@@ -71,26 +72,26 @@ func TestAnotherRegionInItsPlaceIsLostAndUnharmed(t *testing.T) {
 }
 
 func TestRegionCutShortIsLost(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	r := openAs(t, testGuest(1, 1), path)
-	check(t, os.Truncate(path, 0))
+	Check(t, os.Truncate(path, 0))
 	wantStanding(t, r, ErrLost)
 	_ = r.Close()
 }
 
 func TestCardGoesWithItsProcess(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	r := openAs(t, testGuest(1, 1), path)
 	offer(t, r, r, PageSize)
 	for _, command := range []string{"a long first name", "second"} {
-		check(t, r.Show(card.Card{Command: command}.Encode()))
+		Check(t, r.Show(card.Card{Command: command}.Encode()))
 		s := inspect(t, host, path)
 		wantUsed(t, s.Space, 2)
 		if c, err := card.Decode(s.Processes[0].Card); err != nil || c.Command != command || s.Processes[0].Held != 2*PageSize {
 			t.Errorf("%+v, %v", c, err)
 		}
 	}
-	check(t, r.Close())
+	Check(t, r.Close())
 	s := inspect(t, host, path)
 	if wantUsed(t, s.Space, 0); len(s.Processes) > 0 {
 		t.Errorf("%+v", s.Processes)
@@ -98,8 +99,8 @@ func TestCardGoesWithItsProcess(t *testing.T) {
 }
 
 func TestMarkKeepsItsBytes(t *testing.T) {
-	path := zeroFile(t, 1<<20)
-	check(t, DrainRegion(path, [16]byte{1}))
+	path := RegionFile(t, 1<<20)
+	Check(t, DrainRegion(path, [16]byte{1}))
 	if got, _ := os.ReadFile(path); hex.EncodeToString(got[0x200:0x208]) != "31ed622b4b55e046" {
 		t.Errorf("%x", got[0x200:0x208])
 	}

@@ -7,37 +7,39 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func writeAt(t testing.TB, path string, offset int64, data []byte) {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	check(t, err)
+	Check(t, err)
 	_, err = f.WriteAt(data, offset)
-	check(t, err)
-	check(t, f.Close())
+	Check(t, err)
+	Check(t, f.Close())
 }
 
 func contents(t testing.TB, path string) []byte {
 	t.Helper()
 	b, err := os.ReadFile(path)
-	check(t, err)
+	Check(t, err)
 	return b
 }
 
 // If this test fails, guests with the last release can no longer share a region
 // with this one. Change the code, not the bytes.
 func TestVersion1Bytes(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	f, _, err := probeRegion(path, true)
-	check(t, err)
+	Check(t, err)
 	writeAt(t, path, 16, []byte("0123456789abcdef"))
 	f.inode = [16]byte{1, 8: 2}
 	r, err := testGuest(1, 0xaa).attach(f)
 	opened(t)(r, err)
 	p, ticket := offer(t, r, r, 2*PageSize)
 	_, err = r.Map(r.Identity(), ticket, 2*PageSize)
-	check(t, err)
+	Check(t, err)
 	r.Space()
 	copy(p.Bytes(), "data")
 
@@ -56,7 +58,7 @@ func TestVersion1Bytes(t *testing.T) {
 		0x1e000: "64617461",
 	} {
 		b, err := hex.DecodeString(strings.ReplaceAll(text, " ", ""))
-		check(t, err)
+		Check(t, err)
 		copy(want[offset:], b)
 	}
 	got := contents(t, path)
@@ -74,15 +76,15 @@ func TestVersion1Bytes(t *testing.T) {
 }
 
 func TestReservedWordsAreIgnoredAndKept(t *testing.T) {
-	path := zeroFile(t, 1<<20)
-	check(t, openAs(t, testGuest(1, 1), path).Close())
+	path := RegionFile(t, 1<<20)
+	Check(t, openAs(t, testGuest(1, 1), path).Close())
 	reserved := []wordIndex{4, 7, 9, pageWords - 1, guestAt(1) + 16, guestAt(2) - 1, processAt(1) + 1}
 	for _, at := range reserved {
 		writeAt(t, path, int64(at)*wordSize, []byte("upgraded"))
 	}
 	r := openAs(t, testGuest(2, 1), path)
 	share(t, r, r, PageSize)
-	check(t, r.Close())
+	Check(t, r.Close())
 	after := contents(t, path)
 	for _, at := range reserved {
 		if string(after[at*wordSize:][:wordSize]) != "upgraded" {
@@ -103,7 +105,7 @@ func TestOtherDataIsLeftAlone(t *testing.T) {
 		{2<<20 - 1, "x", "another program's data"},
 		{0, "xensock\x02", "format version 2"},
 	} {
-		path := zeroFile(t, 2<<20)
+		path := RegionFile(t, 2<<20)
 		writeAt(t, path, c.offset, []byte(c.data))
 		before := contents(t, path)
 
@@ -118,11 +120,11 @@ func TestOtherDataIsLeftAlone(t *testing.T) {
 
 		// A device is read through the mapping.
 		f, err := openRegionFile(path, false)
-		check(t, err)
+		Check(t, err)
 		f.device = true
 		_, err = f.blank()
 		wantError(t, err, nil, c.want)
-		check(t, f.close())
+		Check(t, f.close())
 
 		if !bytes.Equal(contents(t, path), before) {
 			t.Errorf("the file with %q at %d was changed", c.data, c.offset)
@@ -173,8 +175,8 @@ func TestDiscovery(t *testing.T) {
 
 func fakeDevice(t *testing.T, dir, kind string) string {
 	path := filepath.Join(dir, "resource2")
-	check(t, os.Mkdir(dir, 0o700))
-	check(t, os.Rename(zeroFile(t, 1<<20), path))
+	Check(t, os.Mkdir(dir, 0o700))
+	Check(t, os.Rename(RegionFile(t, 1<<20), path))
 	device := "0x1110\n"
 	switch kind {
 	case "network":
@@ -182,14 +184,14 @@ func fakeDevice(t *testing.T, dir, kind string) string {
 	case "foreign":
 		writeAt(t, path, 1<<19, []byte("frame"))
 	case "driver":
-		check(t, os.Symlink("../../drivers/kvmfr", filepath.Join(dir, "driver")))
+		Check(t, os.Symlink("../../drivers/kvmfr", filepath.Join(dir, "driver")))
 	case "later":
 		writeAt(t, path, 0, []byte("xensock\x02"))
 	case "region":
 		_, err := CreateRegion(path, 1<<20, 0o600)
-		check(t, err)
+		Check(t, err)
 	}
-	check(t, os.WriteFile(filepath.Join(dir, "vendor"), []byte("0x1af4\n"), 0o600))
-	check(t, os.WriteFile(filepath.Join(dir, "device"), []byte(device), 0o600))
+	Check(t, os.WriteFile(filepath.Join(dir, "vendor"), []byte("0x1af4\n"), 0o600))
+	Check(t, os.WriteFile(filepath.Join(dir, "device"), []byte(device), 0o600))
 	return path
 }

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 // small for them, and are killed at random moments. Each complains if a page
 // that it holds ever changes.
 func TestKilledAtRandom(t *testing.T) {
-	path, mail := zeroFile(t, 1<<20), zeroFile(t, 1<<20)
+	path, mail := RegionFile(t, 1<<20), RegionFile(t, 1<<20)
 	children := make([]*child, 2*stressGuests)
 	stop := func(i int) {
 		if said := children[i].kill(); said != "" && said != "working\n" {
@@ -48,7 +50,7 @@ func TestKilledAtRandom(t *testing.T) {
 		stop(i)
 	}
 	for g := 1; g <= stressGuests; g++ {
-		check(t, openAs(t, testGuest(g, 0), path).Close())
+		Check(t, openAs(t, testGuest(g, 0), path).Close())
 	}
 	if s := inspect(t, host, path); len(s.Guests) != stressGuests {
 		t.Errorf("guests: %+v", s.Guests)

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // testGuest makes up a kernel. A uuid of 0 is one that cannot be read.
@@ -22,7 +24,7 @@ func openAs(t testing.TB, g *guest, path string) *region {
 // die does to r what the kernel does to a process that is killed.
 func die(t testing.TB, r *region) {
 	r.closed, r.open = true, nil
-	check(t, r.tables.close())
+	Check(t, r.tables.close())
 }
 
 var host = testGuest(9999, 0)
@@ -30,7 +32,7 @@ var host = testGuest(9999, 0)
 func inspect(t testing.TB, g *guest, path string) RegionStatus {
 	t.Helper()
 	s, err := g.inspect(path)
-	check(t, err)
+	Check(t, err)
 	return s
 }
 
@@ -53,7 +55,7 @@ func reclaim(t testing.TB, path string, d DomainID) (freed int64) {
 	for _, g := range inspect(t, host, path).Guests {
 		if g.Domain == d {
 			freed, err := host.reclaim(path, g)
-			check(t, err)
+			Check(t, err)
 			return freed
 		}
 	}
@@ -62,20 +64,20 @@ func reclaim(t testing.TB, path string, d DomainID) (freed int64) {
 }
 
 func TestDomainsAndScopes(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	a, b := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 0), path)
 	wantDomain(t, a, 1)
 	wantDomain(t, b, 2)
-	check(t, a.Close())
+	Check(t, a.Close())
 	wantDomain(t, openAs(t, testGuest(3, 0), path), 3)
 	wantDomain(t, openAs(t, testGuest(1, 0), path), 1) // an ordinary user of the first guest
-	if other := openAs(t, testGuest(1, 1), zeroFile(t, 1<<20)); a.Identity().Scope != b.Identity().Scope || a.Identity().Scope == other.Identity().Scope {
+	if other := openAs(t, testGuest(1, 1), RegionFile(t, 1<<20)); a.Identity().Scope != b.Identity().Scope || a.Identity().Scope == other.Identity().Scope {
 		t.Error("scopes do not tell regions apart")
 	}
 }
 
 func TestRebootKeepsTheDomainAndFreesThePages(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	openAs(t, testGuest(1, 1), path)
 	old, peer := openAs(t, testGuest(2, 2), path), openAs(t, testGuest(3, 3), path)
 	reclaim(t, path, 1) // so that the first free slot is the wrong one
@@ -89,7 +91,7 @@ func TestRebootKeepsTheDomainAndFreesThePages(t *testing.T) {
 	wantDomain(t, rebooted, 2)
 	offer(t, rebooted, peer, PageSize)
 	wantFilled(t, theirs, 1)
-	check(t, theirs.Close())
+	Check(t, theirs.Close())
 	wantUsed(t, peer.Space(), 1)
 	die(t, rebooted)
 
@@ -101,7 +103,7 @@ func TestRebootKeepsTheDomainAndFreesThePages(t *testing.T) {
 }
 
 func TestLeftoverUUIDIsNotBelieved(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	die(t, openAs(t, testGuest(1, 1), path))
 	reclaim(t, path, 1)
 	tenant := openAs(t, testGuest(2, 0), path)
@@ -110,7 +112,7 @@ func TestLeftoverUUIDIsNotBelieved(t *testing.T) {
 }
 
 func TestOnlyItsOwnKernelProvesAProcessDead(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	alive := openAs(t, testGuest(1, 0), path)
 	dead := openAs(t, testGuest(1, 0), path)
 	offer(t, alive, dead, PageSize)
@@ -120,7 +122,7 @@ func TestOnlyItsOwnKernelProvesAProcessDead(t *testing.T) {
 
 	// A container with another inode for the device sees no lock at all.
 	f, _, err := probeRegion(path, true)
-	check(t, err)
+	Check(t, err)
 	f.inode[0]++
 	container, err := testGuest(1, 0).attach(f)
 	opened(t)(container, err)
@@ -131,7 +133,7 @@ func TestOnlyItsOwnKernelProvesAProcessDead(t *testing.T) {
 }
 
 func TestKilledProcessIsSweptWhenSpaceRunsOut(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	b := opened(t)(OpenRegion(path))
 	c := startChild(t, "offer", 0, path)
 	c.offer(t, Region)
@@ -143,14 +145,14 @@ func TestKilledProcessIsSweptWhenSpaceRunsOut(t *testing.T) {
 }
 
 func TestEveryPageCanBeOfferedAndHolesAreReused(t *testing.T) {
-	r := openAs(t, testGuest(1, 0), zeroFile(t, 8<<20))
+	r := openAs(t, testGuest(1, 0), RegionFile(t, 8<<20))
 	var all []Pages
 	for range r.Space().Total / PageSize {
 		p, _ := offer(t, r, r, PageSize)
 		all = append(all, p)
 	}
 	for _, i := range []int{3, blockPages - 1, blockPages, len(all) - 1} {
-		check(t, all[i].Close())
+		Check(t, all[i].Close())
 	}
 	_, _, err := r.Offer(r.Identity(), 3*PageSize)
 	wantError(t, err, ErrNoSpace, "16 KiB of")
@@ -161,7 +163,7 @@ func TestEveryPageCanBeOfferedAndHolesAreReused(t *testing.T) {
 }
 
 func TestWronglyReclaimedGuestGetsErrors(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	sleeper, peer := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), path)
 	old, _ := offer(t, sleeper, peer, 2*PageSize)
 	share(t, sleeper, peer, PageSize)
@@ -178,11 +180,11 @@ func TestWronglyReclaimedGuestGetsErrors(t *testing.T) {
 	wantError(t, sleeper.Close(), ErrDamaged)
 	wantUsed(t, peer.Space(), 3)
 	_, err = openAs(t, testGuest(1, 1), path).Map(peer.Identity(), ticket, 2*PageSize)
-	check(t, err)
+	Check(t, err)
 }
 
 func TestReclaimRefusals(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	openAs(t, testGuest(1, 0), path)
 	listed := inspect(t, host, path).Guests[0]
 	_, err := testGuest(1, 0).reclaim(path, listed)
@@ -198,14 +200,14 @@ func TestReclaimRefusals(t *testing.T) {
 }
 
 func TestStatus(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	if s := inspect(t, host, path); s.Formatted || s.Space.Free != 904<<10 || hasMagic(path) {
 		t.Errorf("a blank region: %+v", s)
 	}
 	a, b := openAs(t, testGuest(1, 7), path), openAs(t, testGuest(2, 0), path)
 	share(t, a, openAs(t, testGuest(1, 0), path), PageSize)
 	share(t, a, b, 2*PageSize)
-	check(t, os.Chmod(path, 0o400)) // an ordinary user then takes the path that cannot sweep
+	Check(t, os.Chmod(path, 0o400)) // an ordinary user then takes the path that cannot sweep
 	s := inspect(t, testGuest(2, 0), path)
 	wantUsed(t, s.Space, 3)
 	want := []GuestStatus{
@@ -218,11 +220,11 @@ func TestStatus(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	path := zeroFile(t, 1<<20)
+	path := RegionFile(t, 1<<20)
 	first := openAs(t, testGuest(1, 0), path)
 	for n := 2; n <= maxGuests; n++ {
 		_, err := first.tables.joinGuest(testGuest(n, 0))
-		check(t, err)
+		Check(t, err)
 	}
 	_, err := testGuest(maxGuests+1, 0).open(path)
 	wantError(t, err, ErrNoSpace, "255 guests", "reclaim")
@@ -243,19 +245,19 @@ func TestUnusableFiles(t *testing.T) {
 	wantError(t, err, fs.ErrNotExist, "does not exist", "xsctl region create")
 	_, err = OpenRegion(t.TempDir())
 	wantError(t, err, nil, "not a plain file")
-	_, err = OpenRegion(zeroFile(t, 64<<10))
+	_, err = OpenRegion(RegionFile(t, 64<<10))
 	wantError(t, err, nil, "too small", "64 KiB", "1 MiB")
-	_, err = OpenRegion(zeroFile(t, 128<<30))
+	_, err = OpenRegion(RegionFile(t, 128<<30))
 	wantError(t, err, nil, "too large", "64 GiB")
 
-	path := zeroFile(t, 2<<20)
-	check(t, opened(t)(OpenRegion(path)).Close())
-	check(t, os.Truncate(path, 1<<20))
+	path := RegionFile(t, 2<<20)
+	Check(t, opened(t)(OpenRegion(path)).Close())
+	Check(t, os.Truncate(path, 1<<20))
 	_, err = OpenRegion(path)
 	wantError(t, err, ErrDamaged, "formatted with 2 MiB", "only 1 MiB")
 
 	if os.Geteuid() != 0 {
-		check(t, os.Chmod(path, 0o400))
+		Check(t, os.Chmod(path, 0o400))
 		_, err = OpenRegion(path)
 		wantError(t, err, fs.ErrPermission, "chmod")
 	}
@@ -263,7 +265,7 @@ func TestUnusableFiles(t *testing.T) {
 
 func BenchmarkRegion(b *testing.B) {
 	for _, size := range []int64{64 << 20, 4 << 30} {
-		path := zeroFile(b, size)
+		path := RegionFile(b, size)
 		r := opened(b)(OpenRegion(path))
 		for range 2000 {
 			offer(b, r, r, 2*PageSize)
@@ -271,15 +273,15 @@ func BenchmarkRegion(b *testing.B) {
 		b.Run(fmt.Sprintf("%dM/open", size>>20), func(b *testing.B) {
 			for b.Loop() {
 				other, err := OpenRegion(path)
-				check(b, err)
-				check(b, other.Close())
+				Check(b, err)
+				Check(b, other.Close())
 			}
 		})
 		b.Run(fmt.Sprintf("%dM/space and offer", size>>20), func(b *testing.B) {
 			for b.Loop() {
 				r.Space()
 				p, _ := offer(b, r, r, 2*PageSize)
-				check(b, p.Close())
+				Check(b, p.Close())
 			}
 		})
 	}

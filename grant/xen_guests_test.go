@@ -1,4 +1,4 @@
-//go:build guests
+//go:build guests && long
 
 package grant
 
@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/xen"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -241,7 +242,7 @@ func (h xenHost) testCycles(t *testing.T) {
 	other := a.begin("Cycle", XenCue{Peer: b.domain, Pages: linkPages, Count: 100})
 	b.do("Cycle", XenCue{Peer: a.domain, Pages: linkPages, Count: 100, Address: address})
 	_, err := other()
-	check(t, err)
+	Check(t, err)
 
 	// A table never shrinks, so its size shows any grants that were slow to come back.
 	eventually(t, "after 100 links", before, func() [2]holdings { return h.holdings(t) })
@@ -319,10 +320,10 @@ func (h xenHost) testPauseAndDestroy(t *testing.T) {
 	join(polling, peer)
 	join(watching, peer)
 
-	check(t, h.vm3.Pause())
+	Check(t, h.vm3.Pause())
 	watching.wantGone(2*xenPoll, "")
 	polling.wantGone(0, "")
-	check(t, h.vm3.Resume())
+	Check(t, h.vm3.Resume())
 	rally(watching, peer, 10)
 
 	start := time.Now()

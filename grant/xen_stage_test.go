@@ -1,4 +1,4 @@
-//go:build guests
+//go:build guests && long
 
 package grant
 
@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -24,7 +25,7 @@ const (
 // bootXen boots three guests, with this package's tests and vmnet's in their directory.
 func bootXen(t *testing.T) *vmtest.Cluster {
 	dir := t.TempDir()
-	build := exec.Command("go", "test", "-c", "-tags", "guests", "-ldflags", "-s -w", "-o", dir+"/", ".", "../internal/vmnet")
+	build := exec.Command("go", "test", "-c", "-trimpath", "-tags", "guests,long", "-ldflags", "-s -w", "-o", dir+"/", ".", "../internal/vmnet")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -34,7 +35,7 @@ func bootXen(t *testing.T) *vmtest.Cluster {
 		XenArgs:     []string{"conring_size=4M"}, // for a dump of the grant tables
 		BootTimeout: 6 * time.Minute,
 	})
-	check(t, err)
+	Check(t, err)
 	t.Cleanup(cluster.Close)
 	for _, g := range cluster.Guests {
 		shell(t, g, "cp grant.test vmnet.test /run")
@@ -65,9 +66,9 @@ type actor struct {
 // startActor returns an actor that has opened nothing yet. It ends with the test.
 func startActor(t *testing.T, g *vmtest.Guest) *actor {
 	stdin, cues, err := os.Pipe()
-	check(t, err)
+	Check(t, err)
 	answers, stdout, err := os.Pipe()
-	check(t, err)
+	Check(t, err)
 	a := &actor{t, DomainID(g.Domain), rpc.NewClient(pipes{answers, cues}), make(chan struct{})}
 	var stderr bytes.Buffer
 	go func() {
@@ -175,7 +176,7 @@ func rally(a, b *actor, count int) {
 	serving := a.begin("Rally", XenCue{Count: count, Fill: 1})
 	b.do("Rally", XenCue{Count: count})
 	answer, err := serving()
-	check(a.t, err)
+	Check(a.t, err)
 	a.t.Logf("%v one way between domains %d and %d, over %d round trips", answer.Time/2, a.domain, b.domain, count)
 }
 

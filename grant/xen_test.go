@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/xen"
 )
 
@@ -76,13 +77,13 @@ func TestXenTicket(t *testing.T) {
 }
 
 func TestXenLedger(t *testing.T) {
-	path := zeroFile(t, 0)
+	path := RegionFile(t, 0)
 	var files [5]*os.File
 	var ledgers [len(files)]xenLedger
 	for i := range files {
 		var err error
 		files[i], err = os.OpenFile(path, os.O_RDWR, 0)
-		check(t, err)
+		Check(t, err)
 		defer files[i].Close()
 		ledgers[i] = newXenLedger(int(files[i].Fd()))
 		for j := range 2 {
@@ -104,12 +105,12 @@ func TestXenLedger(t *testing.T) {
 	wantError(t, err, ErrNoSpace, "granted 1000 of its 1024")
 	wantCount(1000)
 
-	check(t, ledgers[1].give(150))
-	check(t, files[2].Close())
+	Check(t, ledgers[1].give(150))
+	Check(t, files[2].Close())
 	wantCount(650)
 
 	_, err = l.take(xenCeiling-650, 1<<20)
-	check(t, err)
+	Check(t, err)
 	_, err = ledgers[3].take(1, 1<<20)
 	wantError(t, err, ErrNoSpace, "8192 of the 8192", "disks and networks")
 }

@@ -124,10 +124,8 @@ func (p *process) child() (pid int) {
 
 func awaitDeath(t *testing.T, pid int) {
 	t.Helper()
-	for deadline := time.Now().Add(hang); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); err != nil || strings.Contains(string(status), "zombie") {
-			return
-		}
-	}
-	t.Fatalf("process %d lives on", pid)
+	Eventually(t, fmt.Sprint("process ", pid, " is dead"), func() bool {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		return err != nil || strings.Contains(string(status), "zombie")
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,10 +15,14 @@ import (
 
 // Guests and Open MPI are examined in internal/e2e.
 
-// looker returns the arguments of a command that sees none of this machine's
-// records, and no libvirt but the one that they name.
+// TestMain keeps commands from any libvirt but the one that they name.
+func TestMain(m *testing.M) {
+	Must(0, os.Setenv("LIBVIRT_DEFAULT_URI", "qemu+unix:///session?socket=/dev/null/none"))
+	m.Run()
+}
+
+// looker returns the arguments of a command that sees none of this machine's records.
 func looker(t *testing.T, args string) []string {
-	t.Setenv("LIBVIRT_DEFAULT_URI", "qemu+unix:///session?socket="+filepath.Join(t.TempDir(), "none"))
 	words := strings.Fields(args)
 	return append([]string{words[0], "--state-dir", t.TempDir()}, words[1:]...)
 }

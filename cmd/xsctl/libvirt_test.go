@@ -64,7 +64,7 @@ func (h host) mentions(want int, text string, domains ...libvirt.Domain) {
 
 func (h host) state() string {
 	domains, _, err := h.ConnectListAllDomains(1, 0)
-	check(h.t, err)
+	Check(h.t, err)
 	slices.SortFunc(domains, func(a, b libvirt.Domain) int { return strings.Compare(a.Name, b.Name) })
 	// libvirt keeps the element that held a drain's note.
 	return fmt.Sprint(strings.ReplaceAll(h.xml(domains...), "  <metadata/>\n", ""), Must(h.Store.Regions()), Must(filepath.Glob(h.Path("xensock-v1-*"))))
@@ -90,11 +90,12 @@ func (h host) populate(r *virt.RegionReport) {
 		binary.LittleEndian.PutUint64(data[8:], pages|(1<<32-1-pages)<<32)
 	}
 	file := Must(os.OpenFile(h.Path(r.Path), os.O_WRONLY, 0))
-	check(h.t, Second(file.WriteAt(data, at)))
-	check(h.t, file.Close())
+	Check(h.t, Second(file.WriteAt(data, at)))
+	Check(h.t, file.Close())
 }
 
 func TestLibvirt(t *testing.T) {
+	t.Parallel()
 	daemon := virttest.Start(t)
 	for _, test := range []struct {
 		name string
@@ -136,7 +137,7 @@ func testAttach(t *testing.T, h host) {
 
 	h.Run("detach vm1 vm2 --next-boot", 0, "vm1 keeps the device until it is shut down", "unchanged (2 MiB")
 	h.mentions(1, "<shmem", vm1, vm2)
-	check(t, h.DomainDestroy(vm1))
+	Check(t, h.DomainDestroy(vm1))
 	h.untouched("detach vm1 --dry-run", 0, "removed")
 	h.Run("detach vm1", 0, "removed")
 	if _, err := os.Stat(r.Region.Path); err == nil || h.xml(vm2) != original || len(Must(h.Store.Regions())) > 0 {
@@ -165,7 +166,7 @@ func testQ35(t *testing.T, h host) {
 	vm1 := h.start(h.define(1, "q35", "", ""))
 	h.untouched("attach vm1", 1, "vm1 is a pc-q35", "no pcie-to-pci-bridge", "--next-boot")
 	h.Run("attach vm1 --next-boot --size 1M", 0, "next-boot")
-	check(t, h.DomainDestroy(vm1))
+	Check(t, h.DomainDestroy(vm1))
 	h.mentions(2, "<shmem", h.start(vm1))
 	h.Run("attach vm1 --group second --size 1M", 0)
 	h.mentions(4, "<shmem", vm1)
@@ -183,7 +184,7 @@ func testPmem(t *testing.T, h host) {
 	h.untouched("attach vm1 vm2", 0, "next-boot")
 	h.untouched("attach vm1 --device pmem --group more", 1, `unit="KiB">163840<`)
 	h.Run("attach vm2 --device pmem --group more", 0)
-	check(t, h.DomainDestroy(vm1))
+	Check(t, h.DomainDestroy(vm1))
 	h.start(vm1)
 	h.start(vm2)
 
@@ -213,9 +214,9 @@ func testRollBack(t *testing.T, h host) {
 	// A guest with no operating system never answers a request to unplug.
 	vm3 := h.start(h.define(3, "pc", "", ""))
 	r := h.Report("attach vm1 vm3 --size 1M").Region
-	check(t, h.DomainResume(vm3))
+	Check(t, h.DomainResume(vm3))
 	h.untouched("detach vm1 vm3 --timeout 1s", 1, "has not let go of the device in 1s", "were undone")
-	check(t, os.WriteFile(r.Path, make([]byte, 100), 0o600))
+	Check(t, os.WriteFile(r.Path, make([]byte, 100), 0o600))
 	h.untouched("detach vm3", 1, "cannot tell whether vm3 uses the region", "--force")
 }
 
@@ -259,9 +260,9 @@ func testWatch(t *testing.T, h host) {
 	vm2 := Must(h.DomainCreateXML(domainXML(2, "pc", "", ""), libvirt.DomainStartPaused))
 	r := h.Report("attach vm1 vm2 --size 1M").Region
 	h.populate(r)
-	check(t, h.DomainResume(vm1))
+	Check(t, h.DomainResume(vm1))
 	h.untouched("detach vm1", 1, "vm1 has processes on the region")
-	check(t, h.DomainSuspend(vm1))
+	Check(t, h.DomainSuspend(vm1))
 
 	// Both are paused throughout a restart, and one is transient.
 	await := h.Watch("")
@@ -270,7 +271,7 @@ func testWatch(t *testing.T, h host) {
 	await("disconnected")
 	h.Resume()
 	await("connected")
-	check(t, h.DomainDestroy(vm2))
+	Check(t, h.DomainDestroy(vm2))
 	e := await("reclaimed")
 	if s := status(t, r.Path); e.Domain != "vm2" || len(s.Guests) != 1 || s.Guests[0].Held != 32<<10 {
 		t.Fatalf("%+v and %+v", e, s)
@@ -279,7 +280,7 @@ func testWatch(t *testing.T, h host) {
 	// The other dies while nobody can report it.
 	pid := Must(strconv.Atoi(string(Must(os.ReadFile(h.Dir + "/libvirt/qemu/run/vm1.pid")))))
 	h.Kill()
-	check(t, syscall.Kill(pid, syscall.SIGKILL))
+	Check(t, syscall.Kill(pid, syscall.SIGKILL))
 	h.Resume()
 	if e, s := await("reclaimed"), status(t, r.Path); e.Domain != "vm1" || e.Freed != 32<<10 || s.Free != s.Usable {
 		t.Fatalf("%+v and %+v", e, s)
@@ -295,7 +296,7 @@ func testWatchPmem(t *testing.T, h host) {
 	if e := await("kept"); !strings.Contains(e.Message, `"vm2" gave no UUID that libvirt knows`) {
 		t.Fatal(e)
 	}
-	check(t, h.DomainManagedSave(vm1, 0))
+	Check(t, h.DomainManagedSave(vm1, 0))
 	if e := await("kept"); e.Domain != "vm1" {
 		t.Fatal(e)
 	}
@@ -303,7 +304,7 @@ func testWatchPmem(t *testing.T, h host) {
 	if kept := h.Report("detach vm1"); kept.Region.Change != virt.Unchanged || kept.Domains[0].Live != virt.NextBoot {
 		t.Fatalf("%+v", kept)
 	}
-	check(t, h.DomainDestroy(h.start(vm1)))
+	Check(t, h.DomainDestroy(h.start(vm1)))
 	if e, s := await("reclaimed"), status(t, r.Path); e.Domain != "vm1" || e.Freed != 16<<10 || len(s.Guests) != 1 {
 		t.Fatalf("%+v and %+v", e, s)
 	}
@@ -325,7 +326,7 @@ func testMissingDevice(t *testing.T, h host) {
 	h.Kill()
 	for _, path := range Must(filepath.Glob(h.Dir + "/cache/libvirt/qemu/cache/capabilities/*")) {
 		lacking := regexp.MustCompile(`<flag name='(ivshmem-plain|virtio-pmem-pci)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
-		check(t, os.WriteFile(path, lacking, 0o600))
+		Check(t, os.WriteFile(path, lacking, 0o600))
 	}
 	h.Resume()
 	h.define(1, "pc", roomForPmem, "")

@@ -11,14 +11,8 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // region runs "xsctl region" and checks its exit status and what it says. A
 // failure must be one line on standard error.
@@ -43,7 +37,7 @@ func region(t *testing.T, args string, status int, phrases ...string) string {
 
 func status(t *testing.T, path string) (s regionJSON) {
 	t.Helper()
-	check(t, json.Unmarshal([]byte(region(t, "status --json "+path, 0, `"size_bytes"`, `"free_bytes"`, `"guests": [`)), &s))
+	Check(t, json.Unmarshal([]byte(region(t, "status --json "+path, 0, `"size_bytes"`, `"free_bytes"`, `"guests": [`)), &s))
 	return s
 }
 
@@ -54,16 +48,16 @@ func TestCreate(t *testing.T) {
 	region(t, "create r --size 2M", 0, "already")
 	region(t, "create r --size 4M", 1, "already exists with 2 MiB")
 	info, err := os.Stat("r")
-	check(t, err)
+	Check(t, err)
 	if s := status(t, "r"); s.ID != first.ID || !s.Formatted || s.Size != 2<<20 || s.Free != s.Usable || info.Mode() != 0o666 {
 		t.Errorf("%+v, mode %v", s, info.Mode())
 	}
 
 	for name, data := range map[string][]byte{"empty": nil, "zeros": make([]byte, 1<<20)} {
-		check(t, os.WriteFile(name, data, 0o600))
+		Check(t, os.WriteFile(name, data, 0o600))
 		region(t, "create "+name+" --size 1M", 0, "Created")
 	}
-	check(t, os.WriteFile("notes", []byte("keep"), 0o600))
+	Check(t, os.WriteFile("notes", []byte("keep"), 0o600))
 	region(t, "create notes --size 1M", 1, "left alone")
 	if b, _ := os.ReadFile("notes"); string(b) != "keep" {
 		t.Errorf("the file now holds %d bytes", len(b))
@@ -100,13 +94,13 @@ func TestMistakes(t *testing.T) {
 // Each offered 8 KiB that the other mapped, and vm1 another 16 KiB.
 func abandoned(t *testing.T) string {
 	packed, err := os.ReadFile("testdata/abandoned-v1.gz")
-	check(t, err)
+	Check(t, err)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
-	check(t, err)
+	Check(t, err)
 	data, err := io.ReadAll(r)
-	check(t, err)
+	Check(t, err)
 	path := filepath.Join(t.TempDir(), "r")
-	check(t, os.WriteFile(path, data, 0o600))
+	Check(t, os.WriteFile(path, data, 0o600))
 	return path
 }
 
@@ -126,7 +120,7 @@ func TestReclaim(t *testing.T) {
 	}
 
 	b, err := grant.OpenRegion(path)
-	check(t, err)
+	Check(t, err)
 	defer b.Close()
 	region(t, "status "+path, 0, "(this machine)")
 	region(t, "reclaim "+path, 0, "nothing to reclaim")
@@ -136,13 +130,13 @@ func TestReclaim(t *testing.T) {
 func TestDryDrainOnlyNames(t *testing.T) {
 	path := abandoned(t)
 	b, err := grant.OpenRegion(path)
-	check(t, err)
+	Check(t, err)
 	defer b.Close()
 	var said strings.Builder
 	if run([]string{"drain", "--dry-run", "--region", path}, &said, &said) != 0 || !strings.Contains(said.String(), "let go: in ") {
 		t.Error(&said)
 	}
-	check(t, grant.Standing(b))
+	Check(t, grant.Standing(b))
 }
 
 func TestNamesCannotControlTheTerminal(t *testing.T) {

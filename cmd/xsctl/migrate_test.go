@@ -19,6 +19,7 @@ import (
 
 // The domains here have no operating system. internal/e2e migrates guests that run jobs.
 func TestMigration(t *testing.T) {
+	t.Parallel()
 	source, destination := virttest.StartHost(t), virttest.StartHost(t)
 	for _, test := range []struct {
 		name string
@@ -76,7 +77,7 @@ func testAwayAndBack(t *testing.T, a, b host) {
 	if b.state() != before {
 		t.Errorf("the other host still has %s", b.state())
 	}
-	check(t, a.DomainDestroy(vm1))
+	Check(t, a.DomainDestroy(vm1))
 	a.mentions(2, third.Path, a.start(vm1))
 
 	// A transient domain with no region needs no xsctl at the other end.
@@ -102,7 +103,7 @@ func testMigrationRefusals(t *testing.T, a, b host) {
 	host{a.Daemon, a.Daemon.Xsctl(t, "../../build/bin/xsctl"), t}.untouched("drain vm1", 1, "which is not a region in")
 	a.Run("attach vm1 --group blue --size 1M", 0)
 	a.untouched("drain vm1", 1, "vm1 is not running its CPUs")
-	check(t, a.DomainDestroy(vm1))
+	Check(t, a.DomainDestroy(vm1))
 	a.untouched("migrate vm1"+b.Destination(), 1, "vm1 is not running (")
 	a.untouched("resume vm9", 1, `no domain "vm9"`)
 }
@@ -126,7 +127,7 @@ func testPutBack(t *testing.T, a, b host) {
 	draining, wait := a.Begin("drain vm1 --timeout 1h")
 	Eventually(t, "it is marked", drained)
 	a.Run("resume vm1", 1, "another xsctl is draining")
-	check(t, draining.Signal(os.Interrupt))
+	Check(t, draining.Signal(os.Interrupt))
 	if wait(1, "interrupt", "everything was put back"); drained() {
 		t.Error("it is still drained")
 	}
@@ -139,7 +140,7 @@ func testAnotherTool(t *testing.T, a, b host) {
 	a.untouched("attach vm1", 1, "vm1 is drained")
 
 	// The note outlives a save.
-	check(t, a.DomainManagedSave(vm1, 0))
+	Check(t, a.DomainManagedSave(vm1, 0))
 	a.start(vm1)
 	a.untouched("resume vm1 --dry-run", 0, "resumed")
 	a.Run("resume vm1", 0, "resumed")
@@ -149,7 +150,7 @@ func testAnotherTool(t *testing.T, a, b host) {
 
 	// Its XML is not edited, so it arrives with the other host's file.
 	a.Run("drain vm1", 0)
-	check(t, a.MigrateTo(b.Daemon, vm1))
+	Check(t, a.MigrateTo(b.Daemon, vm1))
 	m := b.Move("resume vm1")
 	if d := m.Devices[0]; d.Live != virt.NextBoot || d.Config != virt.Attached || d.Region.Change != virt.Created || d.Region.Size != r.Size {
 		t.Errorf("%+v", m)
@@ -166,7 +167,7 @@ func testAnotherTool(t *testing.T, a, b host) {
 func testNoAnswer(t *testing.T, a, _ host) {
 	vm1 := a.start(a.define(1, "pc", "", ""))
 	a.Run("attach vm1 --size 1M", 0)
-	check(t, a.DomainResume(vm1))
+	Check(t, a.DomainResume(vm1))
 	a.Run("drain vm1 --timeout 100ms", 1, "has not let go of the device", "it stays drained")
 	a.mentions(1, `region group="default" device="ivshmem" size="1048576"`, vm1)
 	a.Run("resume vm1", 0, "resumed")
@@ -176,7 +177,7 @@ func testNoAnswer(t *testing.T, a, _ host) {
 func testNote(t *testing.T, a, _ host) {
 	vm1 := a.start(a.define(1, "pc", "", ""))
 	const note = `<drained><region group="red" device="ivshmem" size="1048576"/><region group="blue" device="ivshmem" size="2097152"/></drained>`
-	check(t, a.DomainSetMetadata(vm1, int32(libvirt.DomainMetadataElement), libvirt.OptString{note},
+	Check(t, a.DomainSetMetadata(vm1, int32(libvirt.DomainMetadataElement), libvirt.OptString{note},
 		libvirt.OptString{"x"}, libvirt.OptString{"https://github.com/xensock/xensock/drained/1"}, libvirt.DomainAffectLive))
 	a.Run("detach vm1 --group red", 0, "detached")
 	a.untouched("resume vm1 --dry-run", 0, "created (2 MiB, ivshmem")
@@ -194,7 +195,7 @@ func testStaleMarks(t *testing.T, a, _ host) {
 	a.Run("drain vm2", 0)
 	await := a.Watch("")
 	await("connected")
-	check(t, a.DomainDestroy(vm1))
+	Check(t, a.DomainDestroy(vm1))
 	if e := await("unmarked"); e.Domain != "vm1" || a.marks(r, vm1) || !a.marks(r, vm2) {
 		t.Errorf("after %+v, vm1 is marked or vm2 is not", e)
 	}

@@ -5,12 +5,14 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // These fail before anything is asked of the kernel. The rest is tested in guests.
 func TestBadArgumentsOfTheRelay(t *testing.T) {
 	t.Chdir(t.TempDir())
-	check(t, errors.Join(os.WriteFile("short", []byte("secret"), 0o600), os.WriteFile("empty", nil, 0o600)))
+	Check(t, errors.Join(os.WriteFile("short", []byte("secret"), 0o600), os.WriteFile("empty", nil, 0o600)))
 	for args, want := range map[string]string{
 		"relay --expose http":          `--expose "http": use ports from 1 to 65535`,
 		"relay --expose 80,65536":      `--expose "65536"`,

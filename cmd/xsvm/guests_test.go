@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -62,6 +63,7 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 }
 
 func TestNoNetwork(t *testing.T) {
+	t.Parallel()
 	out, err := xsvm(t, "run", "--quiet", "--guests", "1", "--no-network", "--", "sh", "-c", "ls /sys/class/net; ! xsvm-rsh vm1 true 2>&1").CombinedOutput()
 	if links, complaint, _ := strings.Cut(string(out), "\n"); err != nil || links != "lo" || !strings.Contains(complaint, "leave out --no-network") {
 		t.Errorf("got %v and %q, want only lo, and a refusal from xsvm-rsh", err, out)
@@ -113,6 +115,7 @@ func dropPrivileges(t *testing.T, cmd *exec.Cmd, uid uint32) {
 }
 
 func TestSignalLeavesNothing(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name   string
 		signal syscall.Signal
@@ -136,7 +139,7 @@ func TestSignalLeavesNothing(t *testing.T) {
 			}
 			awaitLine(t, stderr, c.after)
 			var guests []string
-			eventually(t, "two guests start", func() bool {
+			Eventually(t, "two guests start", func() bool {
 				guests = qemuChildren(cmd.Process.Pid)
 				return len(guests) == 2
 			})
@@ -150,7 +153,7 @@ func TestSignalLeavesNothing(t *testing.T) {
 			}
 			for _, dir := range guests {
 				// A zombie that waits for init has no executable any more.
-				eventually(t, dir+" goes away", func() bool {
+				Eventually(t, dir+" goes away", func() bool {
 					_, err := os.Readlink(filepath.Join(dir, "exe"))
 					return err != nil
 				})
@@ -171,15 +174,6 @@ func awaitLine(t *testing.T, r io.Reader, prefix string) {
 		t.Log(lines.Text())
 	}
 	t.Fatalf("xsvm ended without printing %q", prefix)
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
 }
 
 // qemuChildren returns the /proc directories of a process's guests.
