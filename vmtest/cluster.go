@@ -4,8 +4,12 @@
 // Guests see the host's files at the same paths, so they run the host's own
 // programs with no disk image. They are joined by a private network, and those
 // on one simulated host share a region or a Xen hypervisor. None of it
-// needs root or the host's network. It is no sandbox: a guest can read whatever
-// its user can.
+// needs root or the host's network.
+//
+// It trusts the guests and all that runs in them, and is no sandbox: a guest can
+// read whatever its user can, write to Config.Dir, and run commands as root in
+// the others. It takes the kernel and Xen from the machine's apt sources, and
+// trusts its cache directory to keep them.
 //
 // Everything that a cluster is made of is a file descriptor or a child that
 // dies with its parent, so even a killed process leaves nothing behind.
@@ -107,10 +111,10 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	var cables []int
+	cables := 0
 	for i := range c.cfg.Guests {
 		g := newGuest(c, i)
-		c.Guests, cables = append(c.Guests, g), append(cables, g.cable)
+		c.Guests, cables = append(c.Guests, g), max(cables, g.cable+1)
 	}
 	if c.network, err = newNetwork(cables); err != nil {
 		return err

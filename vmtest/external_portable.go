@@ -4,9 +4,9 @@ package vmtest
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
-	"sync"
 
 	"github.com/xensock/xensock/vmtest/internal/wire"
 )
@@ -35,8 +35,8 @@ func (f followed) Close() error {
 // "-netdev stream,server=off", and frames go to the one from which their
 // addressee last spoke. It returns when l is closed.
 func Switch(l net.Listener) {
-	s := learningSwitch{ports: make(map[chan []byte]bool), routes: make(map[macAddress]chan []byte)}
-	acceptAll(l, s.serve)
+	var s ethernetSwitch
+	acceptAll(l, func(cable net.Conn) { s.plug(streamCable{cable}) })
 }
 
 func acceptAll(l net.Listener, serve func(net.Conn)) {
@@ -49,59 +49,23 @@ func acceptAll(l net.Listener, serve func(net.Conn)) {
 	}
 }
 
-// A learningSwitch knows each port by the queue of frames that wait to leave by it.
-type learningSwitch struct {
-	mu     sync.Mutex
-	ports  map[chan []byte]bool
-	routes map[macAddress]chan []byte
+// On a streamCable, each frame follows its length.
+type streamCable struct{ net.Conn }
+
+func (c streamCable) Read(frame []byte) (int, error) {
+	var size uint32
+	if err := binary.Read(c.Conn, binary.BigEndian, &size); err != nil {
+		return 0, err
+	}
+	if int64(size) > int64(len(frame)) {
+		return 0, fmt.Errorf("a frame of %d bytes is too long", size)
+	}
+	return io.ReadFull(c.Conn, frame[:size])
 }
 
-// On a stream, each frame follows its length. It begins with two addresses.
-const lengthSize, addressesSize = 4, 12
-
-func (s *learningSwitch) serve(cable net.Conn) {
-	defer cable.Close()
-	queue := make(chan []byte, queueLength)
-	s.mu.Lock()
-	s.ports[queue] = true
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.ports, queue)
-		close(queue)
-	}()
-	go func() {
-		for frame := range queue {
-			_, _ = cable.Write(frame) // Ethernet may lose frames
-		}
-	}()
-	for {
-		var size uint32
-		if binary.Read(cable, binary.BigEndian, &size) != nil || size < addressesSize || size > maxFrame {
-			return
-		}
-		frame := make([]byte, lengthSize+size)
-		binary.BigEndian.PutUint32(frame, size)
-		if _, err := io.ReadFull(cable, frame[lengthSize:]); err != nil {
-			return
-		}
-		s.forward(queue, frame)
+func (c streamCable) Write(frame []byte) (int, error) {
+	if _, err := c.Conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)); err != nil {
+		return 0, err
 	}
-}
-
-func (s *learningSwitch) forward(from chan []byte, frame []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	addresses := frame[lengthSize:]
-	s.routes[macAddress(addresses[len(macAddress{}):])] = from
-	route := s.routes[macAddress(addresses)]
-	for to := range s.ports {
-		if to != from && (to == route || !s.ports[route]) {
-			select {
-			case to <- frame:
-			default:
-			}
-		}
-	}
+	return len(frame), nil
 }

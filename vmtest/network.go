@@ -1,23 +1,14 @@
 package vmtest
 
 import (
-	"bytes"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/vmtest/internal/wire"
-)
-
-const (
-	maxFrame = 68 << 10 // QEMU's own buffer, which fits any MTU
-	// queueLength frames wait for a slow guest before the switch drops any.
-	queueLength = 4096
 )
 
 type macAddress [6]byte
@@ -43,22 +34,13 @@ type network struct {
 	// so that one that is restarted can be plugged in again.
 	cables []*os.File
 
-	// The switch, if there is one.
-	ports   []*port
-	routes  map[macAddress]*port
-	closed  chan struct{}
-	running sync.WaitGroup
+	// The switch and its ends of the cables, unless there are only two.
+	hub  ethernetSwitch
+	ends []*os.File
 }
 
-type port struct {
-	socket *os.File
-	queue  chan []byte
-}
-
-// newNetwork takes the cable that each guest is behind, counting from 0.
-func newNetwork(cableOf []int) (*network, error) {
-	n := &network{routes: make(map[macAddress]*port), closed: make(chan struct{})}
-	cables := slices.Max(cableOf) + 1
+func newNetwork(cables int) (*network, error) {
+	n := new(network)
 	// Two cables need no switch, and one would handicap TCP in benchmarks.
 	if cables == 2 {
 		a, b, err := socketPair(unix.SOCK_DGRAM)
@@ -69,74 +51,19 @@ func newNetwork(cableOf []int) (*network, error) {
 		return n, nil
 	}
 	for range cables {
-		cable, socket, err := socketPair(unix.SOCK_DGRAM)
+		cable, end, err := socketPair(unix.SOCK_DGRAM)
 		if err != nil {
 			n.close()
 			return nil, err
 		}
-		n.cables = append(n.cables, cable)
-		n.ports = append(n.ports, &port{socket: socket, queue: make(chan []byte, queueLength)})
-	}
-	for guest, cable := range cableOf {
-		n.routes[macAt(guest)] = n.ports[cable]
-	}
-	for _, p := range n.ports {
-		n.running.Go(func() { n.receive(p) })
-		n.running.Go(func() { n.transmit(p) })
+		n.cables, n.ends = append(n.cables, cable), append(n.ends, end)
+		n.hub.plug(end)
 	}
 	return n, nil
 }
 
-func (n *network) receive(from *port) {
-	buf := make([]byte, maxFrame)
-	for {
-		size, err := from.socket.Read(buf)
-		if err != nil {
-			return
-		}
-		if size < len(macAddress{}) {
-			continue
-		}
-		frame := bytes.Clone(buf[:size])
-		if to, known := n.routes[macAddress(frame)]; known {
-			// A Xen host sends out frames for a guest of its own that is down.
-			if to != from {
-				to.offer(frame)
-			}
-			continue
-		}
-		for _, to := range n.ports {
-			if to != from {
-				to.offer(frame)
-			}
-		}
-	}
-}
-
-// offer never waits, so a paused or dead guest holds up nobody else's frames.
-func (p *port) offer(frame []byte) {
-	select {
-	case p.queue <- frame:
-	default:
-	}
-}
-
-func (n *network) transmit(to *port) {
-	for {
-		select {
-		case frame := <-to.queue:
-			_, _ = to.socket.Write(frame) // Ethernet may lose frames
-		case <-n.closed:
-			return
-		}
-	}
-}
-
 func (n *network) close() {
-	close(n.closed)
-	for _, p := range n.ports {
-		p.socket.Close()
-	}
-	n.running.Wait()
+	closeFiles(n.ends...)
+	n.hub.running.Wait()
 	closeFiles(n.cables...)
 }

@@ -1,12 +1,13 @@
 package vmtest
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
 
 func TestSwitch(t *testing.T) {
-	n, err := newNetwork([]int{0, 1, 2})
+	n, err := newNetwork(3)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -18,7 +19,8 @@ func TestSwitch(t *testing.T) {
 	}
 	send := func(from int, to macAddress, text string) {
 		t.Helper()
-		if _, err := n.cables[from].Write(append(to[:], text...)); err != nil {
+		source := macAt(from)
+		if _, err := n.cables[from].Write(slices.Concat(to[:], source[:], []byte(text))); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -26,11 +28,14 @@ func TestSwitch(t *testing.T) {
 		t.Helper()
 		buf := make([]byte, 100)
 		size, err := n.cables[at].Read(buf)
-		if err != nil || string(buf[len(macAddress{}):size]) != text {
+		if err != nil || string(buf[2*len(macAddress{}):size]) != text {
 			t.Fatalf("guest %d got %q, %v; want %q", at, buf[:size], err, text)
 		}
 	}
 
+	send(1, macAt(0), "for a guest that has not spoken")
+	expect(0, "for a guest that has not spoken")
+	expect(2, "for a guest that has not spoken")
 	send(0, macAt(1), "unicast")
 	send(0, macAddress{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, "broadcast")
 	expect(1, "unicast")
