@@ -8,17 +8,18 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestLookingWritesNothingWhileDrained(t *testing.T) {
 	path := abandoned(t)
 	b, err := grant.OpenRegion(path)
-	check(t, err)
+	Check(t, err)
 	_, _, err = b.Offer(b.Identity(), grant.PageSize)
-	check(t, errors.Join(err, grant.DrainRegion(path, [16]byte{})))
+	Check(t, errors.Join(err, grant.DrainRegion(path, [16]byte{})))
 	// In a copy of the file the process holds no lock, and so is dead.
 	before, err := os.ReadFile(path)
-	check(t, errors.Join(err, b.Close(), os.WriteFile(path, before, 0o600)))
+	Check(t, errors.Join(err, b.Close(), os.WriteFile(path, before, 0o600)))
 
 	for _, args := range []string{"region status", "region reclaim", "resume --dry-run --region"} {
 		var said strings.Builder
@@ -30,7 +31,7 @@ func TestLookingWritesNothingWhileDrained(t *testing.T) {
 		}
 	}
 	drained := status(t, path)
-	check(t, grant.ResumeRegion(path, [16]byte{}))
+	Check(t, grant.ResumeRegion(path, [16]byte{}))
 	if freed := status(t, path).Free - drained.Free; freed != grant.PageSize {
 		t.Errorf("after the drain, the dead process gave back %d bytes", freed)
 	}
