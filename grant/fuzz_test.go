@@ -15,6 +15,8 @@ import (
 	"github.com/xensock/xensock/internal/daxinfo"
 	"github.com/xensock/xensock/internal/fuzzkit"
 	"github.com/xensock/xensock/internal/xen"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // fuzzTicket has a map a ticket that is changed by the input, beyond the bytes to
@@ -41,14 +43,14 @@ func fuzzTicket(f *testing.F, a, b Backend, ticketSize, keep int) {
 			if (err == nil) != try.works || errors.Is(err, ErrDamaged) {
 				t.Fatalf("%x for %d bytes, where %x is on offer: %v", try.ticket, try.size, ticket, err)
 			} else if err == nil {
-				check(t, mapped.Close())
+				Check(t, mapped.Close())
 			}
 		}
 	}, make([]byte, 1+ticketSize-keep))
 }
 
 func FuzzRegionTicket(f *testing.F) {
-	path := zeroFile(f, 1<<20)
+	path := RegionFile(f, 1<<20)
 	fuzzTicket(f, openAs(f, testGuest(1, 1), path), openAs(f, testGuest(2, 2), path), regionTicketSize, 0)
 }
 
@@ -94,14 +96,14 @@ func FuzzRegionTables(f *testing.F) {
 		valid = append(valid, input)
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
-		path := zeroFile(t, 1<<20)
+		path := RegionFile(t, 1<<20)
 		a, b := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), path)
 		defer a.Close()
 		defer b.Close()
 		box, err := a.Post(80)
-		check(t, err)
+		Check(t, err)
 		_, err = box.Stock(0, func([]byte) {})
-		check(t, errors.Join(err, a.Show(card.Card{PID: 1}.Encode()), a.tables.mark(uuidMark([16]byte{9}))))
+		Check(t, errors.Join(err, a.Show(card.Card{PID: 1}.Encode()), a.tables.mark(uuidMark([16]byte{9}))))
 		_, ticket := offer(t, a, b, 2*PageSize)
 		sound := true
 		for ; len(input) >= 10; input = input[10:] {
@@ -147,10 +149,10 @@ func FuzzRegionFile(f *testing.F) {
 	for i, word := range []uint64{magicWord, sizeWord(size), 1, 1} {
 		binary.LittleEndian.PutUint64(header[wordSize*i:], word)
 	}
-	path := zeroFile(f, size)
+	path := RegionFile(f, size)
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
 		input = append(input, make([]byte, 2*half)...)
-		check(t, errors.Join(os.Truncate(path, 0), os.Truncate(path, size)))
+		Check(t, errors.Join(os.Truncate(path, 0), os.Truncate(path, size)))
 		writeAt(t, path, 0, input[:half])
 		writeAt(t, path, daxinfo.At, input[half:2*half])
 		s, err := host.inspect(path)
