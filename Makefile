@@ -5,6 +5,8 @@
 # make test       the tests for every change, guests included
 # make test-long  the rest: large counts, and more kinds of guest
 # make soak       checked traffic under drains, stops and kills, for TIME=30s (SEED= repeats its choices)
+# make fuzz       every fuzz target and scribbler, for TIME=30s each (SEED= repeats, ONLY= selects)
+# make test-arm64 the ring's tests under emulation; part of make test
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
@@ -48,7 +50,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-long soak bench lint install uninstall package generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long soak fuzz bench lint install uninstall package generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -106,7 +108,14 @@ test test-long: export GO := $(GO)
 test: deps
 	@$(MAKE) --no-print-directory all openmpi5
 	$(GO) test $(TEST_FLAGS) -tags spin ./...
+	@$(MAKE) --no-print-directory test-arm64
 	scripts/test-added spin mpi,guests $(TEST_FLAGS)
+
+# The sanitizers do not run under the emulator.
+ARM64_TEST = CGO_ENABLED=0 GOARCH=arm64 $(GO) test -count=1 -exec qemu-aarch64
+test-arm64: deps
+	$(ARM64_TEST) ./ringbuf -skip 'FuzzBoth|RemovedBoundsCheck' -twin-cc 'aarch64-linux-gnu-gcc -static' -twin-exec qemu-aarch64
+	$(ARM64_TEST) ./internal/link -run 'EverySizeNearEachLimit|SwitchesFromBothEnds|SwitchesInMidRecord|DamagedRing|WipedWake'
 
 test-long: deps
 	@$(MAKE) --no-print-directory all openmpi5
@@ -116,6 +125,10 @@ TIME = 30s
 SEED = 0
 soak:
 	CGO_ENABLED=0 $(GO) run ./internal/soak -time $(TIME) -seed $(SEED)
+
+fuzz: deps
+	@$(MAKE) --no-print-directory all openmpi5
+	@GO="$(GO)" scripts/fuzz $(TIME) $(SEED) '$(ONLY)'
 
 bench: deps
 	@$(MAKE) --no-print-directory all openmpi5

@@ -3,6 +3,7 @@ package ringbuf
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,6 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/cheader"
+)
+
+// For another architecture: see test-arm64 in the Makefile.
+var (
+	twinCC   = flag.String("twin-cc", "cc", "the `command` that compiles the C twin")
+	twinExec = flag.String("twin-exec", "", "the `emulator` that runs it")
 )
 
 func TestGeneratedHeader(t *testing.T) {
@@ -43,7 +50,8 @@ func TestGeneratedHeader(t *testing.T) {
 func TestTwin(t *testing.T) {
 	const size, count = 8192, 5000
 	twin := filepath.Join(t.TempDir(), "twin")
-	if out, err := exec.Command("cc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", twin, "testdata/twin.c").CombinedOutput(); err != nil {
+	build := append(strings.Fields(*twinCC), "-O2", "-Wall", "-Wextra", "-Werror", "-o", twin, "testdata/twin.c")
+	if out, err := exec.Command(build[0], build[1:]...).CombinedOutput(); err != nil {
 		t.Fatalf("this test needs a C compiler: %v\n%s", err, out)
 	}
 	// against runs the C end in the given role while goEnd runs.
@@ -66,7 +74,8 @@ func TestTwin(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
 		defer cancel()
 		var out strings.Builder
-		cmd := exec.CommandContext(ctx, twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(count))
+		run := append(strings.Fields(*twinExec), twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(count))
+		cmd := exec.CommandContext(ctx, run[0], run[1:]...)
 		cmd.Stderr = &out
 		if err := errors.Join(w.Init(m), r.Init(m), cmd.Start()); err != nil {
 			t.Fatal(err)

@@ -55,10 +55,17 @@ func (l *Link) peerDied(how error) {
 }
 
 // checkRing compares the ring with the position in a ping. Without it, a ring
-// whose next header was overwritten would look empty for ever.
+// whose next header was overwritten would look empty for ever, and an end whose
+// request for a wake-up was would sleep for ever.
 func (l *Link) checkRing(written ringbuf.Position) error {
+	if l.writing.waiting.Load() {
+		l.hintSender()
+	}
 	if l.in != Shared || l.inbox.holding {
 		return nil
+	}
+	if l.port.Reader.Position().Before(written) {
+		l.hintReceiver()
 	}
 	return l.port.Reader.Check(written)
 }

@@ -28,6 +28,7 @@ type sleeper struct {
 type waiter struct {
 	hints   chan struct{} // to look again
 	spinner Spinner
+	waiting atomic.Bool // it has stopped spinning
 }
 
 func (s *sleeper) init(spin bool) {
@@ -123,6 +124,8 @@ func (l *Link) await(ctx context.Context, own, other *waiter, g *gate, requestWa
 	if own.spinner.least > 0 {
 		l.rouseChannel()
 	}
+	own.waiting.Store(true)
+	defer own.waiting.Store(false)
 	for {
 		if g.enter() {
 			requestWake()
