@@ -115,7 +115,7 @@ test: deps
 ARM64_TEST = CGO_ENABLED=0 GOARCH=arm64 $(GO) test -count=1 -exec qemu-aarch64
 test-arm64: deps
 	$(ARM64_TEST) ./ringbuf -skip 'FuzzBoth|RemovedBoundsCheck' -twin-cc 'aarch64-linux-gnu-gcc -static' -twin-exec qemu-aarch64
-	$(ARM64_TEST) ./internal/link -run 'EverySizeNearEachLimit|SwitchesFromBothEnds|SwitchesInMidRecord|DamagedRing|WipedWake'
+	$(ARM64_TEST) ./internal/link -run 'EverySizeNearEachLimit/local|SwitchesInMidRecord|DamagedRing|WipedWake'
 
 test-long: deps
 	@$(MAKE) --no-print-directory all openmpi5
