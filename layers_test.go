@@ -3,8 +3,12 @@ package xensock_test
 import (
 	"bytes"
 	"encoding/json"
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -100,6 +104,19 @@ func TestOnlyXsctlReachesLibvirtAndEBPF(t *testing.T) {
 		}
 		if !slices.Equal(users, []string{"cmd/xsctl"}) {
 			t.Errorf("these reach %s: %v", library, users)
+		}
+	}
+}
+
+// Files that use cgo are exempt, as they cannot do without it.
+func TestUnsafeStaysInFilesThatSaySo(t *testing.T) {
+	for _, p := range allPackages() {
+		for _, name := range p.GoFiles {
+			file := Must(parser.ParseFile(token.NewFileSet(), filepath.Join(p.Dir, name), nil, parser.ImportsOnly))
+			uses := slices.ContainsFunc(file.Imports, func(i *ast.ImportSpec) bool { return i.Path.Value == `"unsafe"` })
+			if uses && !strings.Contains(name, "_unsafe") {
+				t.Errorf("%s of %v imports unsafe: move that part to a file named *_unsafe.go", name, p)
+			}
 		}
 	}
 }
