@@ -47,7 +47,7 @@ static inline char *xs_host_name(const opal_proc_t *proc)
     return opal_get_proc_hostname(proc);
 }
 
-/* scribble.c */
+/* hand_over.c */
 void xs_hand_over_copy(mca_btl_base_module_t *btl, const mca_btl_base_receive_descriptor_t *descriptor);
 
 static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,
