@@ -158,6 +158,7 @@ func TestDialEndsWithItsContext(t *testing.T) {
 }
 
 func TestStrangersHoldNothingUp(t *testing.T) {
+	t.Parallel()
 	w := newWorld("tcp", grant.Kind(*backend), "")
 	if !inGuest() {
 		w = newWorld("tcp", grant.Region, RegionFile(t, 1<<20))
@@ -197,6 +198,7 @@ func TestStrangersHoldNothingUp(t *testing.T) {
 }
 
 func TestStalledCallersWithNoNetwork(t *testing.T) {
+	t.Parallel()
 	w := newWorld("vm", grant.Region, RegionFile(t, 1<<20))
 	w.HandshakeTimeout = 10 * time.Second
 	l, backend := w.listen(t), Must(grant.OpenRegion(w.Region))

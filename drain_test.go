@@ -31,7 +31,7 @@ func echoing(t *testing.T, listener, dialer world) *xensock.Conn {
 
 func TestConnectionsFollowADrain(t *testing.T) {
 	region := RegionFile(t, 16<<20)
-	w := optional(t, region)
+	w := optional(region)
 	strict := w.with(func(c *xensock.Config) { c.RequireShared = true })
 	busy, idle := echoing(t, w, w), echoing(t, strict, strict)
 	var stop atomic.Bool
@@ -66,9 +66,10 @@ func TestConnectionsFollowADrain(t *testing.T) {
 }
 
 func TestDrainNamesThoseWhoGoByDomainIDs(t *testing.T) {
+	t.Parallel()
 	for _, network := range []string{"vm", "tcp"} {
 		region := RegionFile(t, 4<<20)
-		dialer := optional(t, region)
+		dialer := optional(region)
 		dialer.Network = network
 		c := echoing(t, dialer.with(func(c *xensock.Config) { c.Domains = []grant.DomainID{1} }), dialer)
 		if err := startDrain(3*time.Second, region); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "Domains") {
@@ -80,8 +81,9 @@ func TestDrainNamesThoseWhoGoByDomainIDs(t *testing.T) {
 
 // The region is opened a second time, but the channel is in the listener's.
 func TestConnectionOutlivesAListenerThatRefusedADrain(t *testing.T) {
+	t.Parallel()
 	region := RegionFile(t, 4<<20)
-	w := optional(t, region)
+	w := optional(region)
 	w.Network = "vm"
 	l := w.listen(t)
 	go echoAll(l)
@@ -102,7 +104,7 @@ func TestConnectionOutlivesAListenerThatRefusedADrain(t *testing.T) {
 func TestReplacedRegionEndsItsConnections(t *testing.T) {
 	for _, network := range []string{"vm", "tcp"} {
 		region := RegionFile(t, 4<<20)
-		w := optional(t, region)
+		w := optional(region)
 		w.Network = network
 		dialled, accepted := w.pair(t)
 		file := Must(os.OpenFile(region, os.O_WRONLY, 0))
@@ -115,7 +117,7 @@ func TestReplacedRegionEndsItsConnections(t *testing.T) {
 
 func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
 	region := RegionFile(t, 4<<20)
-	w := optional(t, region)
+	w := optional(region)
 	l := Must(w.listenAt("127.0.0.77:0"))
 	defer l.Close()
 	go echoAll(l)

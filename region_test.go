@@ -10,10 +10,7 @@ import (
 )
 
 // optional is a world on a region file in which a connection may use TCP.
-func optional(t *testing.T, region string) world {
-	if inGuest() {
-		t.Skip("this sets up a region of its own")
-	}
+func optional(region string) world {
 	return newWorld("tcp", grant.Region, region).with(func(c *xensock.Config) { c.RequireShared = false })
 }
 
@@ -29,7 +26,7 @@ func connect(t *testing.T, w world) xensock.Status {
 
 func TestSlowRegionIsForThoseWithoutTCP(t *testing.T) {
 	region := SlowRegionFile(t)
-	w := optional(t, region)
+	w := optional(region)
 	if s := connect(t, w); s.Shared || !strings.Contains(s.Why, "too slow to beat TCP") {
 		t.Error(s)
 	}
@@ -42,7 +39,7 @@ func TestSlowRegionIsForThoseWithoutTCP(t *testing.T) {
 
 func TestRegionShareIsForAllConnections(t *testing.T) {
 	// Both ends are in this process, and each starts with 20 KiB.
-	w := optional(t, RegionFile(t, 4<<20)).with(func(c *xensock.Config) { c.RegionShare = 40 << 10 })
+	w := optional(RegionFile(t, 4<<20)).with(func(c *xensock.Config) { c.RegionShare = 40 << 10 })
 	if s := connect(t, w); !s.Shared {
 		t.Error(s)
 	}

@@ -21,6 +21,7 @@ func TestProgramsSignalHandler(t *testing.T) {
 }
 
 func TestProgramsCrashIsItsOwn(t *testing.T) {
+	t.Parallel()
 	j := here.start(t, "-n 2", traffic, "crash").fails(hang, "Segmentation fault", "] "+traffic+"(")
 	if strings.Contains(j.output(), "mca_btl_xensock.so") {
 		j.fatalf("the backtrace blames xensock")
@@ -32,6 +33,7 @@ func TestProgramsCrashIsItsOwn(t *testing.T) {
 }
 
 func TestUnusedComponentPrintsNothing(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		// Without its shared-memory BTL, Open MPI gives the ranks to tcp unless xensock outbids it.
 		outbid := "--mca btl ^" + m.sharedMemoryBTL + ",openib,ofi,uct --mca btl_xensock_backends "
@@ -52,6 +54,7 @@ func TestUnusedComponentPrintsNothing(t *testing.T) {
 }
 
 func TestTightAddressSpace(t *testing.T) {
+	t.Parallel()
 	const limit = "prlimit -v1000000000"
 	if j := here.start(t, "-n 2 --mca btl default", limit, traffic, "one 1").passes(); strings.Contains(j.output(), "xensock") {
 		j.fatalf("a job that did not ask for xensock hears of it")

@@ -1,4 +1,4 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -78,16 +77,6 @@ func (c cluster) as(group int) cluster {
 	return c
 }
 
-// during calls look while a job of "traffic until stop" runs through a region.
-func (c cluster) during(t *testing.T, look func(pids [2]int), words ...string) {
-	stop := filepath.Join(c.dir, "stop")
-	Check(t, os.RemoveAll(stop))
-	j := c.start(t, words...)
-	look(j.ready())
-	Check(t, os.WriteFile(stop, nil, 0o644))
-	j.passes().routes(0, viaRegion).routes(1, viaRegion)
-}
-
 // expectMapping checks that a process maps a file, and asks the guest's kernel for
 // the memory type at the address that a script prints. Emulation hides it otherwise.
 func expectMapping(t *testing.T, g *vmtest.Guest, pid int, file, addressScript, want string) {
@@ -154,14 +143,7 @@ func (c cluster) deathsShow(t *testing.T) {
 			t.Errorf("%+v", r)
 		}
 	})
-	t.Run("the vm network", func(t *testing.T) {
-		tests := goBuild(t, filepath.Join(c.dir, "tests"), ".", "test", "-c")
-		world := fmt.Sprint(" -network vm -backend ", uint8(grant.Region))
-		peer := background(t, vm2, strings.Fields(tests+world+" -serve :0")...)()
-		if out := shell(t, vm1, tests+world+" -test.v -test.run Killed -peer "+peer); !strings.Contains(out, "--- PASS") {
-			t.Error(out)
-		}
-	})
+	t.Run("the vm network", func(t *testing.T) { c.serveSockets(t, grant.Region, "vm").pass(t, "AKilledPeerIsAnError") })
 }
 
 func TestPmemAndSeveralRegions(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
@@ -120,4 +121,60 @@ func (c cluster) hpcc(t *testing.T, hosts string) *job {
 // limitMpirunsWait does what docs/mpi.md advises for the machine that runs mpirun.
 func (c cluster) limitMpirunsWait(t *testing.T) {
 	shell(t, c.Guests[0], "echo 4 > /proc/sys/net/ipv4/tcp_retries2")
+}
+
+func (c cluster) inEach(t *testing.T, script string) {
+	var steps []func() error
+	for _, g := range c.Guests {
+		steps = append(steps, func() error {
+			if out, err := g.Output(t.Context(), "sh", "-ec", script); err != nil {
+				return fmt.Errorf("%w\n%s", err, out)
+			}
+			return nil
+		})
+	}
+	Check(t, Together(steps...))
+}
+
+// gives runs a script, whose output must be the given lines.
+func gives(t *testing.T, g *vmtest.Guest, script string, lines ...string) {
+	t.Helper()
+	if got, want := strings.TrimSpace(shell(t, g, script)), strings.Join(lines, "\n"); got != want {
+		t.Errorf("%s gave\n%s\nand not\n%s", script, got, want)
+	}
+}
+
+// install copies a program into the guests' memory, where it starts far sooner
+// than from the host's files, and onto their PATH.
+func (c cluster) install(t *testing.T, programs ...string) {
+	c.inEach(t, "for p in "+strings.Join(programs, " ")+"; do [ -e /run/xsvm/bin/${p##*/} ] || cp $p /run/xsvm/bin; done")
+}
+
+// during calls look while a job of "traffic until stop" runs through a region.
+func (c cluster) during(t *testing.T, look func(pids [2]int), words ...string) {
+	stop := filepath.Join(c.dir, "stop")
+	Check(t, os.RemoveAll(stop))
+	j := c.start(t, words...)
+	look(j.ready())
+	Check(t, os.WriteFile(stop, nil, 0o644))
+	j.passes().routes(0, viaRegion).routes(1, viaRegion)
+}
+
+// killedRank checks that a rank's death in vm2 ends its job.
+func (c cluster) killedRank(t *testing.T) {
+	j := c.start(t, "--host vm1,vm2", traffic, "until never")
+	shell(t, c.Guests[1], fmt.Sprint("kill -9 ", j.ready()[1]))
+	j.fails(10*time.Second, "link to rank 1 on vm2", "the peer is gone")
+}
+
+// pause stops vm2 in the middle of a job, which must lose nothing.
+func (c cluster) pause(t *testing.T, length time.Duration, options, via string) {
+	stop := filepath.Join(c.dir, "stop")
+	defer os.Remove(stop)
+	j := c.start(t, "--host vm1,vm2", options, traffic, "until stop")
+	j.ready()
+	Check(t, c.Guests[1].Pause())
+	time.Sleep(length)
+	Check(t, c.Guests[1].Resume(), os.WriteFile(stop, nil, 0o644))
+	j.passes().routes(0, via)
 }

@@ -78,6 +78,7 @@ func (s site) carries(m openMPI, dir string) {
 const closed = "OPAL_PKGLIBDIR=/etc/openmpi/openmpi-mca-params.conf/components"
 
 func TestMakeComponentForTwoInstallations(t *testing.T) {
+	t.Parallel()
 	s := site{t, t.TempDir()}
 	const users = ".openmpi/components"
 	s.makes("own", s.install("writable", openMPI4, "OPAL_PKGLIBDIR="+s.path("own")))
@@ -95,6 +96,7 @@ func TestMakeComponentForTwoInstallations(t *testing.T) {
 }
 
 func TestMakeComponentFromSource(t *testing.T) {
+	t.Parallel()
 	s := site{t, t.TempDir()}
 	// Debian's internal headers become a source tree, whose configure puts back
 	// the one that the real script takes minutes to write.

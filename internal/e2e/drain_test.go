@@ -29,6 +29,7 @@ func rowOf(pid int) card.Row {
 }
 
 func TestJobFollowsADrain(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		region, stop := RegionFile(t, 4<<20), filepath.Join(t.TempDir(), "stop")
 		j := m.start(t, "-n 2 require_shm=1", over(region), m.program("traffic"), "until", stop)
@@ -65,6 +66,7 @@ func TestJobFollowsADrain(t *testing.T) {
 }
 
 func TestReplacedRegionEndsTheJob(t *testing.T) {
+	t.Parallel()
 	region := RegionFile(t, 4<<20)
 	j := here.start(t, "-n 2", over(region), traffic, "until /nonexistent")
 	j.ready()

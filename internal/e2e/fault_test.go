@@ -23,6 +23,7 @@ func hog(t *testing.T, path string, leave int64) string {
 }
 
 func TestBadRegionMeansTCPAndOneLine(t *testing.T) {
+	t.Parallel()
 	foreign := RegionFile(t, 1<<20)
 	Check(t, os.WriteFile(foreign, append(make([]byte, 1<<20-1), 1), 0o600))
 	for name, path := range map[string]string{
@@ -40,6 +41,7 @@ func TestBadRegionMeansTCPAndOneLine(t *testing.T) {
 }
 
 func TestBadRegionIsNoSecretBesideTCP(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(t.TempDir(), "absent")
 	const both = "-n 2 --mca btl xensock,tcp,self"
 	here.start(t, both, over(path), traffic, "all 1").passes("to another BTL: region "+path).routes(0, viaOther)
@@ -54,6 +56,7 @@ func TestNearlyFullRegionMeansSmallerRings(t *testing.T) {
 }
 
 func TestKilledRankEndsTheJob(t *testing.T) {
+	t.Parallel()
 	onEveryRoute(t, func(t *testing.T, parameters, _ string) {
 		// With recovery on, mpirun leaves the survivor alone: only xensock can end it.
 		j := here.start(t, "-n 2 --enable-recovery", parameters, traffic, "until /nonexistent")
@@ -71,6 +74,7 @@ func TestKilledRankEndsTheJob(t *testing.T) {
 }
 
 func TestStoppedRankIsNotDead(t *testing.T) {
+	t.Parallel()
 	onEveryRoute(t, func(t *testing.T, parameters, via string) {
 		stop := filepath.Join(t.TempDir(), "stop")
 		j := here.start(t, "-n 2 peer_timeout=1", parameters, traffic, "until", stop)
@@ -82,10 +86,12 @@ func TestStoppedRankIsNotDead(t *testing.T) {
 	})
 }
 
-func TestRegionIsFreeAfter50KilledJobs(t *testing.T) {
+func TestRegionIsFreeAfterKilledJobs(t *testing.T) { killJobs(t, 4) }
+
+func killJobs(t *testing.T, count int) {
 	path := RegionFile(t, 4<<20)
 	before := freeBytes(path)
-	for i := range 50 {
+	for i := range count {
 		j := here.start(t, "-n 2 --mca odls_base_sigkill_timeout 0", over(path), traffic, "until /nonexistent")
 		pids := j.ready()
 		if now := freeBytes(path); now >= before-2*grant.PageSize {

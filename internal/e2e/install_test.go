@@ -61,6 +61,7 @@ func TestOnlyTheComponentIsExported(t *testing.T) {
 }
 
 func TestRefusesTheOtherSeries(t *testing.T) {
+	t.Parallel()
 	// What is built for the copy of Open MPI 5 may need the copy's C library too.
 	loader := Must(filepath.Glob(Must(filepath.EvalSymlinks(five.Bin)) + "/../usr/lib/*/ld-linux-*"))[0]
 	libc := t.TempDir()
@@ -83,6 +84,7 @@ func TestRefusesTheOtherSeries(t *testing.T) {
 }
 
 func TestTellsOfAPMLThatBypassesIt(t *testing.T) {
+	t.Parallel()
 	const ucx = "-n 2 -x UCX_TLS=posix,self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
 	const advice = "add --mca pml ob1"
 	here.start(t, ucx, traffic, "one 1").passes("ucx PML", advice)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 // A launcher runs mpirun somewhere.
 type launcher func(ctx context.Context, output io.Writer, args []string) error
 
-// A job is one run of mpirun.
+// A job is one run of mpirun, or of another command.
 type job struct {
 	t    *testing.T
 	done chan struct{}
@@ -53,14 +54,20 @@ func (launch launcher) start(t *testing.T, words ...string) *job {
 	if i := slices.Index(expanded, "default"); i >= 2 {
 		expanded = slices.Delete(expanded, i-2, i+1)
 	}
+	return startJob(t, func(ctx context.Context, output io.Writer) error {
+		ctx, cancel := context.WithTimeout(ctx, hang)
+		defer cancel()
+		err := launch(ctx, output, expanded)
+		return cmp.Or(ctx.Err(), err)
+	})
+}
+
+// startJob calls run, and ends it with the test.
+func startJob(t *testing.T, run func(ctx context.Context, output io.Writer) error) *job {
 	j := &job{t: t, done: make(chan struct{})}
-	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	go func() {
 		defer close(j.done)
-		defer cancel()
-		if j.err = launch(ctx, j, expanded); ctx.Err() != nil {
-			j.err = ctx.Err()
-		}
+		j.err = run(t.Context(), j)
 	}()
 	t.Cleanup(func() { <-j.done })
 	return j
@@ -83,10 +90,19 @@ func (j *job) fatalf(format string, args ...any) {
 	j.t.Fatalf("%s\noutput:\n%s", fmt.Sprintf(format, args...), j.output())
 }
 
+func (j *job) ends(limit time.Duration) {
+	j.t.Helper()
+	select {
+	case <-j.done:
+	case <-time.After(limit):
+		j.fatalf("the job has not ended after %v", limit)
+	}
+}
+
 // succeeds waits for the job, which must end well and print all that is given.
 func (j *job) succeeds(texts ...string) *job {
 	j.t.Helper()
-	if <-j.done; j.err != nil {
+	if j.ends(hang); j.err != nil {
 		j.fatalf("the job failed: %v", j.err)
 	}
 	return j.prints(texts...)
@@ -101,12 +117,7 @@ func (j *job) passes(texts ...string) *job {
 // fails waits for the job, which must fail within the limit and print all that is given.
 func (j *job) fails(limit time.Duration, texts ...string) *job {
 	j.t.Helper()
-	select {
-	case <-j.done:
-	case <-time.After(limit):
-		j.fatalf("the job has not ended after %v", limit)
-	}
-	if j.err == nil || errors.Is(j.err, context.DeadlineExceeded) {
+	if j.ends(limit); j.err == nil || errors.Is(j.err, context.DeadlineExceeded) {
 		j.fatalf("want a failure, got %v", j.err)
 	}
 	return j.prints(texts...)

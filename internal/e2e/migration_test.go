@@ -74,18 +74,16 @@ type migration struct {
 
 const onRegion = "shm region"
 
-func TestLiveMigration(t *testing.T) {
-	for device, memory := range map[grant.Device]vmtest.MemoryDevice{grant.Ivshmem: vmtest.Ivshmem, grant.Pmem: vmtest.Pmem} {
-		t.Run(string(device), func(t *testing.T) {
-			m := bootForMigration(t, device, memory)
-			m.bystander = m.startJob(2, "-n 2 --host vm3:2 backends=region", "bystander-ends")
-			m.drained(device)
-			m.undrained(device)
-			m.away.jobUses(m.bystander, viaRegion)
-			shell(t, m.Guests[2], "touch bystander-ends")
-			m.bystander.passes().routes(0, viaRegion).routes(1, viaRegion)
-		})
-	}
+func TestLiveMigrationWithIvshmem(t *testing.T) { liveMigration(t, grant.Ivshmem, vmtest.Ivshmem) }
+
+func liveMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice) {
+	m := bootForMigration(t, device, memory)
+	m.bystander = m.startJob(2, "-n 2 --host vm3:2 backends=region", "bystander-ends")
+	m.drained(device)
+	m.undrained(device)
+	m.away.jobUses(m.bystander, viaRegion)
+	shell(t, m.Guests[2], "touch bystander-ends")
+	m.bystander.passes().routes(0, viaRegion).routes(1, viaRegion)
 }
 
 func bootForMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice) *migration {

@@ -58,6 +58,7 @@ func publish(t *testing.T, version string) string {
 }
 
 func TestGoInstall(t *testing.T) {
+	t.Parallel()
 	const version = "v0.7.1"
 	// The other modules come from this machine's cache, which must not learn of that version.
 	download := exec.Command("go", "mod", "download")

@@ -27,6 +27,7 @@ func ompiInfo(t *testing.T, env ...string) string {
 }
 
 func TestEveryParameterHasHelp(t *testing.T) {
+	t.Parallel()
 	out := ompiInfo(t, "OMPI_MCA_mca_base_component_path="+componentDir()+":SYSTEM_DEFAULT")
 	for _, p := range btl.Parameters() {
 		if !strings.Contains(out, btl.Prefix+p.Name+":help:"+p.Help) {
@@ -42,6 +43,7 @@ func TestEagerLimitIsObeyed(t *testing.T) {
 }
 
 func TestFragmentLimitsAreObeyed(t *testing.T) {
+	t.Parallel()
 	// Each fragment adds a header of 32 bytes, so the bytes sent tell how many there were.
 	const size, header = 100000, 32
 	for _, c := range []struct{ first, later int }{{0, 128}, {20000, 128}, {20000, 4096}} {
@@ -55,6 +57,7 @@ func TestFragmentLimitsAreObeyed(t *testing.T) {
 }
 
 func TestFragmentsAreLongerOnTCP(t *testing.T) {
+	t.Parallel()
 	const size = 1000000
 	for backends, fragment := range map[string]int64{"local": 32 << 10, "none": 254 << 10} {
 		j := here.start(t, "-n 2 rndv_eager_limit=0 backends="+backends, traffic, "one", fmt.Sprint(size)).passes()
@@ -74,6 +77,7 @@ func TestRingSizeIsObeyed(t *testing.T) {
 }
 
 func TestFlagsAndThePipelineAreObeyed(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		// The receiver's bytes grow by the same amount with each put, and with each get.
 		replies := func(parameters ...string) int64 {
@@ -105,6 +109,7 @@ func TestFlagsAndThePipelineAreObeyed(t *testing.T) {
 }
 
 func TestFormerNameEndsTheJob(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		m.start(t, "-n 1 max_rdma_size=1M", m.program("traffic"), "all 1").fails(hang, "btl_xensock_max_rdma_size", "set rdma_pipeline_frag_size instead")
 	})
@@ -138,12 +143,14 @@ func TestPortsAreObeyed(t *testing.T) {
 }
 
 func TestBadValueEndsTheJob(t *testing.T) {
+	t.Parallel()
 	// Even where another BTL could have carried it.
 	here.start(t, "-n 2 --mca btl default ring_size=3M", traffic, "one 1").fails(hang, "btl_xensock_ring_size", "2048k or 4096k")
 	here.start(t, "-n 2 if_include=nosuch0", traffic, "one 1").fails(hang, "no address to listen on", "lo (127.0.0.1)")
 }
 
 func TestExclusivity(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ options, via string }{
 		"below vader":            {"--mca btl xensock,vader,self", viaOther},
 		"below vader by default": {"--mca btl default", viaOther},

@@ -1,4 +1,4 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
@@ -36,6 +36,7 @@ func (c cluster) forkedChild(t *testing.T, m openMPI) {
 
 func TestProgramsInGuests(t *testing.T) {
 	c := boot(t, vmtest.Config{})
+	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion) })
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		t.Run("at once", func(t *testing.T) { c.programs(t, m, viaRegion) })
 		t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, m) })

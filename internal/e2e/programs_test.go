@@ -82,10 +82,12 @@ func TestMoreRanksThanCoresThatNeverYield(t *testing.T) {
 	})
 }
 
-func Test64RanksFit256MiB(t *testing.T) {
-	const ranks = 64
+func Test16RanksFit16MiB(t *testing.T) { crowdFits(t, 16, 16<<20) }
+
+// crowdFits has all ranks talk to all through a region.
+func crowdFits(t *testing.T, ranks int, region int64) {
 	dir := t.TempDir()
-	here.start(t, "-n", fmt.Sprint(ranks), "--output-filename", dir, over(RegionFile(t, 256<<20)), traffic, "all 1 40000").passes()
+	here.start(t, "-n", fmt.Sprint(ranks), "--output-filename", dir, over(RegionFile(t, region)), traffic, "all 1 40000").passes()
 	// In mpirun's own output, so many lines break into each other.
 	var whole job
 	for _, file := range Must(filepath.Glob(filepath.Join(dir, "*/rank.*/stderr"))) {
@@ -127,6 +129,7 @@ func TestSpawnAgainAndAgain(t *testing.T) {
 }
 
 func TestSpawnedRankEndsWithoutFinalize(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		// So that it is not mpirun that ends the parent.
 		lenient := map[int]string{4: "--mca orte_allowed_exit_without_sync 1", 5: "--prtemca prte_allowed_exit_without_sync 1"}[m.major]
@@ -138,6 +141,7 @@ func TestSpawnedRankEndsWithoutFinalize(t *testing.T) {
 }
 
 func TestForkedChildHidesNoDeath(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		region := RegionFile(t, 4<<20)
 		before := freeBytes(region)
@@ -165,6 +169,7 @@ func TestSurvivorsGoOnUnderULFM(t *testing.T) {
 }
 
 func TestSessionsOneAfterAnother(t *testing.T) {
+	t.Parallel()
 	onEveryRoute(t, func(t *testing.T, parameters, via string) {
 		openMPI5.start(t, "-n 2", parameters, openMPI5.program("sessions")).passes().routes(0, via)
 	})

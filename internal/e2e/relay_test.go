@@ -35,7 +35,8 @@ const (
 
 // TestRelay has clients in vm1 and servers in vm2. vm3 is not of their group.
 func TestRelay(t *testing.T) {
-	c := bootForRelays(t, vmtest.Config{Guests: 3, Hosts: 2})
+	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
+	c.installRelays(t)
 	vm1, vm2, vm3 := c.Guests[0], c.Guests[1], c.Guests[2]
 
 	t.Run("what is missing is named", func(t *testing.T) {
@@ -348,9 +349,9 @@ func (c cluster) relayFlows(t *testing.T) {
 	})
 }
 
-// TestRelayUnderXen adds only what differs there.
-func TestRelayUnderXen(t *testing.T) {
-	c := bootForRelays(t, vmtest.Config{Hypervisor: vmtest.Xen})
+// relayUnderXen adds only what differs there.
+func (c cluster) relayUnderXen(t *testing.T) {
+	c.installRelays(t)
 	vm1, vm2 := c.Guests[0], c.Guests[1]
 	c.inEach(t, prepare+"; echo the key of this test group >/run/key; echo the key of another group >/run/other")
 	refuses(t, vm1, "xsctl relay", "a group needs a key")

@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -29,22 +27,15 @@ func portableConfig(t *testing.T) vmtest.Config {
 
 // A checkedStream is both ends of testdata/stream.
 type checkedStream struct {
-	ends [2]*job // the listener and the dialer
-	stop func()
+	ends [2]*daemon // the listener and the dialer
 }
 
 // startStream runs a stream between two guests of portableConfig.
 func startStream(t *testing.T, listener, dialer *vmtest.Guest, port int) checkedStream {
-	input, endInput := io.Pipe()
-	s := checkedStream{stop: func() { endInput.Close() }}
-	t.Cleanup(s.stop)
-	for i, args := range [][]string{{"./stream", "listen", fmt.Sprint(":", port)}, {"./stream", "dial", fmt.Sprint(listener.Name, ":", port)}} {
-		g := []*vmtest.Guest{listener, dialer}[i]
-		s.ends[i] = launcher(func(ctx context.Context, output io.Writer, _ []string) error {
-			return g.Run(ctx, vmtest.Cmd{Args: args, Stdin: input, Stdout: output, Stderr: output})
-		}).start(t)
-	}
-	return s
+	return checkedStream{[2]*daemon{
+		startDaemon(t, listener, fmt.Sprint("./stream listen :", port)),
+		startDaemon(t, dialer, fmt.Sprint("./stream dial ", listener.Name, ":", port)),
+	}}
 }
 
 var pathLine = regexp.MustCompile(`(?m)^path (.*)\n`)
@@ -74,7 +65,9 @@ func (s checkedStream) hasTaken(paths ...string) {
 
 // passes ends the stream, which must have lost nothing.
 func (s checkedStream) passes() {
-	s.stop()
+	for _, j := range s.ends {
+		j.input.Close()
+	}
 	for _, j := range s.ends {
 		j.t.Helper()
 		j.succeeds("passed: ")

@@ -84,6 +84,7 @@ func TestFullRingToASleepingRank(t *testing.T) {
 }
 
 func TestFinalizeAtOnce(t *testing.T) {
+	t.Parallel()
 	// Without Open MPI's barrier in MPI_Finalize, the sender really does close first.
 	for _, async := range []int{0, 1} {
 		t.Run(fmt.Sprint("async ", async), func(t *testing.T) {

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -85,6 +87,26 @@ func locally(in mpijob.Installation) launcher {
 	return func(ctx context.Context, output io.Writer, args []string) error {
 		cmd := in.Local(ctx, append([]string{"--oversubscribe"}, args...)...)
 		cmd.Stdout, cmd.Stderr = output, output
+		// An mpirun that ends removes the directory in which another is about to make its own.
+		cmd.Env = append(cmd.Env, "TMPDIR="+Must(os.MkdirTemp(programDir, "job")))
 		return cmd.Run()
 	}
+}
+
+// goProgram returns the program that a go command writes for a directory of the
+// tree. It is built once, and as make would build it, so that little is compiled again.
+func goProgram(t *testing.T, name, dir string, args ...string) string {
+	t.Helper()
+	compiling.Lock()
+	defer compiling.Unlock()
+	path := filepath.Join(programDir, name)
+	if _, err := os.Stat(path); err != nil {
+		cmd := exec.Command("go", append(args, "-ldflags=-s", "-o", path, ".")...)
+		if cmd.Dir = filepath.Join(root, dir); !slices.Contains(args, "-race") {
+			cmd.Args = slices.Insert(cmd.Args, 2, "-trimpath")
+			cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		}
+		outputOf(t, cmd)
+	}
+	return path
 }

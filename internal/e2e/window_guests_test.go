@@ -1,24 +1,22 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
 import (
 	"testing"
-
-	"github.com/xensock/xensock/vmtest"
 )
 
 // windows runs every kind of window on the hosts given, and checks rank 0's route to each other rank.
 func (c cluster) windows(t *testing.T, m openMPI, hosts string, via ...string) {
 	t.Helper()
-	j := c.with(m).start(t, "--bind-to none --host", hosts, m.program("window"), "brief 40000").passes().routes(0, via...)
+	j := c.with(m).start(t, napping(t), "--bind-to none --host", hosts, m.program("window"), "brief 40000").passes().routes(0, via...)
 	for peer := range via {
 		j.carries(16*40000, peer+1)
 	}
 }
 
-func TestWindowsInGuests(t *testing.T) {
-	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
+// windowsOnTwoHosts is for vm1, vm2 | vm3.
+func (c cluster) windowsOnTwoHosts(t *testing.T) {
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		const hosts = "vm1:2,vm2,vm3"
 		t.Run("alone", func(t *testing.T) { c.windows(t, m, hosts, viaLocal, viaRegion, viaTCP) })
@@ -26,7 +24,7 @@ func TestWindowsInGuests(t *testing.T) {
 			// Open MPI 5 keeps to each peer's own BTL; in 4.1 one must serve the whole window.
 			want := map[int][]string{4: {viaLocal, viaRegion, viaTCP}, 5: {viaOther, viaRegion, viaOther}}[m.major]
 			const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --bind-to none --host"
-			c.with(m).start(t, m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
+			c.with(m).start(t, napping(t), m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
 				routes(0, want...).carries(16*40000, 2)
 		})
 	})

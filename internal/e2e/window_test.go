@@ -100,6 +100,7 @@ func TestWindowsQueueLittle(t *testing.T) {
 }
 
 func TestPutAndGetLimitsAreObeyed(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		// Against the flow of data, each operation has one header.
 		for scenario, against := range map[string][2]int{"put": {1, 0}, "get": {0, 1}} {
@@ -141,6 +142,7 @@ func TestWindowsStayWithWhatServedThem(t *testing.T) {
 }
 
 func TestWindowModuleCarriesNoMessage(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		const size, room = 4000000, 4000
 		options := fmt.Sprintf("-n 2 rndv_eager_limit=0 max_send_size=%d --mca pml_ob1_use_all_rdma", room+32)

@@ -84,6 +84,7 @@ func TestStatusOfAJob(t *testing.T) {
 }
 
 func TestDoctorOfTheComponent(t *testing.T) {
+	t.Parallel()
 	region, garbage := RegionFile(t, 1<<20), t.TempDir()
 	Check(t, os.WriteFile(filepath.Join(garbage, "mca_btl_xensock.so"), []byte("no library"), 0o644))
 	examine := func(t *testing.T, m openMPI, components string) doctortest.Report {

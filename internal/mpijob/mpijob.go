@@ -46,7 +46,7 @@ func (in Installation) Compile(source, program string) error {
 
 // BuildGo builds the command in a directory of this module, without cgo.
 func BuildGo(dir, program string) error {
-	cmd := exec.Command("go", "build", "-o", program, "github.com/xensock/xensock/"+dir)
+	cmd := exec.Command("go", "build", "-trimpath", "-o", program, "github.com/xensock/xensock/"+dir)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w\n%s", dir, err, out)

@@ -1,0 +1,11 @@
+//go:build mpi && long
+
+package e2e
+
+import (
+	"testing"
+)
+
+func TestRegionIsFreeAfter50KilledJobs(t *testing.T) { killJobs(t, 50) }
+
+func Test64RanksFit256MiB(t *testing.T) { crowdFits(t, 64, 256<<20) }

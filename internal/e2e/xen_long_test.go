@@ -1,0 +1,71 @@
+//go:build mpi && guests && long
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/vmtest"
+)
+
+func TestTwoXenHosts(t *testing.T) {
+	c := boot(t, vmtest.Config{Hypervisor: vmtest.Xen, Guests: 3, Hosts: 2})
+	vm2, dom0 := c.Guests[1], c.Dom0(0)
+
+	t.Run("equal domain IDs", func(t *testing.T) {
+		// To vm1, vm3 has its own domain ID; to vm2, that of a real neighbour. A false
+		// host ID changes nothing.
+		j := c.start(t, napping(t), "--host vm1,vm2,vm3 host_id=same", traffic, "all 1 100000").passes().
+			routes(0, viaXen, viaTCP).routes(1, viaXen, viaTCP).routes(2, viaTCP, viaTCP)
+		if r := j.reports()[[2]int{0, 2}]; r.domains != "1,1" || !strings.Contains(r.why, "another host") || strings.Contains(j.output(), "using TCP") {
+			j.fatalf("want equal domain IDs, the reason, and no warning")
+		}
+	})
+	t.Run("Go ranks", func(t *testing.T) {
+		checkMessages(t, c.launcher, c.dir, "--mca btl default --host vm1,vm3,vm2", viaTCP, viaXen)
+	})
+	c.Dom0(1).Kill() // the rest need only one host
+
+	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaXen, viaXen) })
+	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaXen) })
+	t.Run("windows", func(t *testing.T) { c.windows(t, openMPI4, "vm1,vm2", viaXen) })
+	t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, openMPI4) })
+	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "xen", viaXen) })
+	t.Run("eight ranks in each guest", func(t *testing.T) {
+		j := c.start(t, napping(t), "--host vm1:8,vm2:8", traffic, "all 100000").passes()
+		for rank := range 8 {
+			for peer := 8; peer < 16; peer++ {
+				if there, back := j.route(rank, peer), j.route(peer, rank); there != viaXen || back != viaXen {
+					j.fatalf("between %d and %d: %s, %s", rank, peer, there, back)
+				}
+			}
+		}
+	})
+	t.Run("grants run out", func(t *testing.T) {
+		// Enough for the index and one small ring.
+		shell(t, vm2, "echo 4 > "+grantLimit)
+		defer shell(t, vm2, "echo 1024 > "+grantLimit)
+		j := c.start(t, "--host vm1:2,vm2", traffic, "all 100000").passes().warnsOnce("rank 2 on vm2", "of its 4", "xen_gntalloc")
+		if routes := j.route(2, 0) + " " + j.route(2, 1); routes != "xen tcp" && routes != "tcp xen" {
+			j.fatalf("want one link on grants and one on TCP, got %s", routes)
+		}
+	})
+	t.Run("a host ID outbids tcp", func(t *testing.T) {
+		const both = "--host vm1,vm2 --mca btl xensock,tcp,self"
+		gives(t, dom0, "xsctl xen host-id --set rack4 --dry-run --json vm1 vm2 | tr -d ' \\n'", `{"host_id":"rack4","domains":[1,2],"dry_run":true}`)
+		c.start(t, both, traffic, "all 1").passes().routes(0, viaOther)
+		shell(t, dom0, "xsctl xen host-id --set rack4")
+		// One rank reads it from xenstore, and the other from the parameter.
+		c.start(t, "--mca btl xensock,tcp,self -n 1 --host vm1", traffic, "all 1 : -n 1 --host vm2 env OMPI_MCA_btl_xensock_host_id=rack4", traffic, "all 1").
+			passes().routes(0, viaXen)
+	})
+	t.Run("a missing module", func(t *testing.T) {
+		shell(t, vm2, "rmmod xen_gntdev")
+		defer shell(t, vm2, "modprobe xen-gntdev")
+		c.start(t, "--host vm1,vm2", traffic, "all 1").passes().routes(0, viaTCP).warnsOnce("rank 1 on vm2", "modprobe")
+	})
+	t.Run("a pause loses nothing", func(t *testing.T) { c.pause(t, 15*time.Second, "", viaXen) })
+	t.Run("the udev rule spares dom0", c.udevSparesDom0)
+}
