@@ -95,13 +95,14 @@ func (c *Conn) Close() error {
 	c.cleanup.Stop()
 	ticker := time.NewTicker(lingerStep)
 	defer ticker.Stop()
-	for start := time.Now(); ; {
+	// Ticks are counted, as time for which this process was stopped is not the peer's.
+	for waited := lingerStep; ; waited += lingerStep {
 		select {
 		case <-c.stream.Done():
 			return nil
 		case <-ticker.C:
 		}
-		if waited := time.Since(start); c.stream.Delivered() || waited > sharedLinger && c.stream.Status().TCP.Sent == 0 {
+		if c.stream.Delivered() || waited > sharedLinger && c.stream.Status().TCP.Sent == 0 {
 			return nil
 		} else if waited > tcpLinger {
 			return c.result("close", explained{fmt.Sprintf("the peer has not confirmed the last bytes within %v: they stay on their way while this process runs", tcpLinger), []error{os.ErrDeadlineExceeded}})

@@ -54,7 +54,9 @@ func (n *Node) answer(stay context.Context, leave func(), conn net.Conn) {
 	if l.leads {
 		_ = l.choose(conn)
 	} else if err := say(conn, byte(choiceYours)); err == nil {
-		defer interrupt(n.meeting, conn)()
+		waiting, cancel := n.cfg.patience(n.meeting)
+		defer cancel()
+		defer interrupt(waiting, conn)()
 		_ = l.obey(conn)
 	}
 }

@@ -69,8 +69,8 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 		err := l.dialOnce(ctx, addr)
 		switch {
 		case err == nil:
-			// This connection was kept, or another that is about to arrive.
-			<-ctx.Done()
+			// This connection was kept, or another that is about to arrive. If the
+			// peer dies before that does, only calling again shows it.
 		case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
 			if hangUps++; hangUps > maxHangUps {
 				return errors.New("it hangs up")

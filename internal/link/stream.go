@@ -62,6 +62,9 @@ func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant
 	case <-l.settled:
 		return s, nil
 	case <-ctx.Done():
+		if leads && errors.Is(ctx.Err(), context.DeadlineExceeded) && l.settlesLate() {
+			return s, nil
+		}
 		l.fail(context.Cause(ctx))
 		return nil, context.Cause(ctx)
 	case <-l.done:
@@ -71,6 +74,28 @@ func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant
 		return s, nil
 	default:
 		return nil, errors.Unwrap(l.err)
+	}
+}
+
+// overtime is enough to read what is there already.
+const overtime = time.Second
+
+// settlesLate is for a listener whose time is up, perhaps since it was stopped. Once
+// its marker has gone, the dialer may have connected, written and closed.
+func (l *Link) settlesLate() bool {
+	if l.Status().Path == Pending {
+		return false
+	}
+	select {
+	case <-l.settled:
+	case <-l.done:
+	case <-time.After(overtime):
+	}
+	select {
+	case <-l.settled:
+		return true
+	default:
+		return false
 	}
 }
 
