@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/linkhook"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -39,6 +40,7 @@ func (m regionMedium) dial(ctx context.Context, domain grant.DomainID, port uint
 }
 
 func (m regionMedium) knock(page granthook.Page, listener granthook.Process) (*Call, error) {
+	defer linkhook.Sending("knock")()
 	theirs, own := halves(page.Bytes())
 	c := &Channel{own: own, peer: theirs, pages: []io.Closer{page}}
 	if err := m.attach(c, listener); err != nil {

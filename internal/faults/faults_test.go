@@ -1,0 +1,173 @@
+package faults
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/grant"
+)
+
+// worlds have the least number of steps that the dialer and the listener must show.
+var worlds = map[World][2]int{
+	{"socket-region", "tcp", grant.Region, false}: {43, 41},
+	{"socket-local", "tcp", grant.Local, false}:   {31, 29},
+	{"socket-tcp", "tcp", 0, false}:               {20, 18},
+	{"socket-vm", "vm", grant.Region, false}:      {37, 33},
+	{"ranks-region", "", grant.Region, false}:     {38, 40},
+	{"ranks-local", "", grant.Local, true}:        {28, 28},
+	{"ranks-tcp", "", 0, true}:                    {17, 17},
+}
+
+// width is how many trials may wait at once, beside the long stops.
+const width = 200
+
+// The dearer faults take turns at the steps. The long tag adds all the rest.
+const turns = 5
+
+// regressions have each found a bug, and never miss their turn.
+var regressions = []string{
+	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
+	"stop/socket-tcp/dialer/close/before-marker",           // Close took its own stop for the peer's delay
+	"stop/socket-tcp/dialer/close/after-end",
+	"stop/socket-tcp/listener/handshake/after-marker", // it dropped a connection that Dial had returned
+	"stop/socket-region/listener/handshake/after-marker",
+}
+
+func TestFaults(t *testing.T) {
+	all := plan(t)
+	var chosen []trial
+	for i, tr := range all {
+		if tr.kills() || tr.fault == Stutter || i%turns == 0 || slices.Contains(regressions, tr.name()) {
+			chosen = append(chosen, tr)
+		}
+	}
+	for _, name := range regressions {
+		if !slices.ContainsFunc(chosen, func(tr trial) bool { return tr.name() == name }) {
+			t.Error("there is no trial", name)
+		}
+	}
+	runAll(t, chosen)
+}
+
+func runAll(t *testing.T, trials []trial) {
+	var all sync.WaitGroup
+	var score score
+	room := make(chan struct{}, width)
+	for _, tr := range trials {
+		// The long stops all share one minute.
+		if tr.fault != Stop {
+			room <- struct{}{}
+		}
+		all.Go(func() {
+			t.Run(tr.name(), func(t *testing.T) { score.add(tr, tr.run(t)) })
+			if tr.fault != Stop {
+				<-room
+			}
+		})
+	}
+	all.Wait()
+	t.Logf("\n%s", &score)
+}
+
+// plan lists all trials, the slowest first.
+func plan(t *testing.T) (trials []trial) {
+	points := rehearse(t)
+	for _, fault := range []Fault{Stop, Silence, Kill, Stall, Reset, FIN} {
+		for _, tr := range points {
+			if tr.fault = fault; tr.applies() {
+				trials = append(trials, tr)
+			}
+		}
+	}
+	for w := range worlds {
+		trials = append(trials, trial{World: w, fault: Stutter}, trial{World: w, fault: Stutter, dialer: true})
+	}
+	return trials
+}
+
+// rehearse returns a trial for each step, with no fault yet.
+func rehearse(t *testing.T) (points []trial) {
+	var mu sync.Mutex
+	var all sync.WaitGroup
+	for w, least := range worlds {
+		all.Go(func() {
+			r := trial{World: w, dialer: true}.run(t)
+			mu.Lock()
+			defer mu.Unlock()
+			for i, steps := range [][]Step{r.victim.Steps, r.other.Steps} {
+				if len(steps) < least[i] {
+					t.Errorf("%s: the %s shows %d steps, and has had %d: %v", w.Name, endName(i == 0), len(steps), least[i], steps)
+				}
+				for _, step := range steps {
+					points = append(points, trial{World: w, dialer: i == 0, at: step})
+				}
+			}
+		})
+	}
+	if all.Wait(); t.Failed() {
+		t.FailNow()
+	}
+	slices.SortStableFunc(points, func(a, b trial) int { return strings.Compare(a.Name, b.Name) })
+	return points
+}
+
+func (tr trial) applies() bool {
+	switch tr.fault {
+	case Stall:
+		return tr.Network == "" && tr.at.Stage == Handshake // where both ends may call
+	case Reset, FIN, Silence:
+		return tr.Network != "vm" // which has no connection to cut
+	}
+	return true
+}
+
+func (tr trial) name() string {
+	name := fmt.Sprintf("%s/%s/%s", tr.fault, tr.Name, endName(tr.dialer))
+	if tr.fault == Stutter {
+		return name
+	}
+	return fmt.Sprintf("%s/%s/%s", name, tr.at.Stage, tr.at.Name)
+}
+
+// A score sums up the trials of each fault.
+type score struct {
+	mu sync.Mutex
+	of map[Fault]tally
+}
+
+type tally struct {
+	trials, whole int
+	slowest       time.Duration
+}
+
+func (s *score) add(tr trial, r result) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.of == nil {
+		s.of = map[Fault]tally{}
+	}
+	sum := s.of[tr.fault]
+	if sum.trials++; r.noticed == 0 {
+		sum.whole++
+	} else if tr.limit() > 0 {
+		sum.slowest = max(sum.slowest, r.noticed)
+	}
+	s.of[tr.fault] = sum
+}
+
+func (s *score) String() (text string) {
+	for _, fault := range slices.Sorted(maps.Keys(s.of)) {
+		sum := s.of[fault]
+		text += fmt.Sprintf("%s: %d trials, %d with no error", fault, sum.trials, sum.whole)
+		if sum.slowest > 0 {
+			text += fmt.Sprintf("; the slowest error took %v", sum.slowest.Round(time.Millisecond))
+		}
+		text += "\n"
+	}
+	return text
+}

@@ -1,0 +1,7 @@
+//go:build long
+
+package faults
+
+import "testing"
+
+func TestEveryFaultAtEveryStep(t *testing.T) { runAll(t, plan(t)) }
