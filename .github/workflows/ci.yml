@@ -25,4 +25,5 @@ jobs:
         run: |
           make deps all
           build/bin/xsvm run --accel kvm -- true
-      - run: .ci/run
+      - name: Run make lint, make test and make test-long
+        run: .ci/run
