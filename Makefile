@@ -12,6 +12,7 @@
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
 # make package    a Debian package, into build/; see docs/building.md
 # make component  build and install only the component, without root; see docs/building.md
+# make api        record additions to the public Go API (BREAK=1 accepts a break)
 # make generate   rewrite the C headers that are made from Go definitions
 
 GO      ?= go
@@ -50,7 +51,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long soak fuzz bench lint install uninstall package generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long soak fuzz bench lint install uninstall package api generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -163,6 +164,9 @@ uninstall:
 package: $(COMPONENT)
 	@$(if $(PACKAGEDIR),:,rm -f $(BUILD)/xensock_*.deb)
 	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
+
+api:
+	$(GO) run ./internal/api $(if $(BREAK),-force)
 
 generate:
 	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link

@@ -56,7 +56,7 @@ func (w world) expectCut(t *testing.T, all error, also ...error) {
 		also = append(also, io.EOF, syscall.ETIMEDOUT)
 	}
 next:
-	for _, err := range all.(interface{ Unwrap() []error }).Unwrap() { //nolint:errorlint // each must be of a known kind
+	for _, err := range all.(interface{ Unwrap() []error }).Unwrap() {
 		for _, cause := range also {
 			if errors.Is(err, cause) {
 				continue next

@@ -84,7 +84,8 @@ func TestGoInstall(t *testing.T) {
 
 func TestPackageRefusals(t *testing.T) {
 	for args, want := range map[string]string{
-		"VERSION=v1": `"v1" is no Debian version`,
+		"VERSION=v1":         `"v1" is no Debian version`,
+		"VERSION=1 GO=false": "cannot list the modules",
 		"VERSION=1 BUILD=build/openmpi5 ARCHIVE=build/obj/xensock_go.a MPICC=build/openmpi5/bin/mpicc": "use make component",
 	} {
 		dir := t.TempDir()

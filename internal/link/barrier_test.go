@@ -14,12 +14,12 @@ import (
 // These are the kernel's seccomp_notif and seccomp_notif_resp.
 type (
 	heldCall struct {
-		id        uint64
-		_         [2]uint32
-		number, _ uint32
-		_         uint64
-		command   uint64
-		_         [5]uint64
+		id      uint64
+		_       [2]uint32
+		_, _    uint32
+		_       uint64
+		command uint64
+		_       [5]uint64
 	}
 	heldCallAnswer struct {
 		id, _    uint64

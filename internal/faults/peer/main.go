@@ -30,7 +30,7 @@ type peer struct {
 func main() {
 	p := &peer{proceed: make(chan string, 1), broken: make(chan struct{}), audit: make(chan struct{})}
 	must(json.Unmarshal([]byte(os.Args[1]), &p.Order))
-	p.tracer.init(p.strike)
+	p.init(p.strike)
 	linkhook.Observer = p.observe
 	time.Sleep(time.Nanosecond) // Go's poller opens its descriptors on first use
 	before := descriptors()
