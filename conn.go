@@ -87,7 +87,8 @@ func (c *Conn) CloseWrite() error { return c.result("close", c.stream.CloseWrite
 //
 // Close waits until the last bytes have reached the peer's machine. If that takes
 // over five seconds, which it can only on the TCP path, it returns a timeout, and
-// closing goes on in the background.
+// closing goes on in the background. If the connection broke before they had, it
+// returns that error.
 func (c *Conn) Close() error {
 	if err := c.stream.Close(); err != nil {
 		return c.result("close", err)
@@ -99,7 +100,7 @@ func (c *Conn) Close() error {
 	for waited := lingerStep; ; waited += lingerStep {
 		select {
 		case <-c.stream.Done():
-			return nil
+			return c.result("close", c.stream.Loss())
 		case <-ticker.C:
 		}
 		if c.stream.Delivered() || waited > sharedLinger && c.stream.Status().TCP.Sent == 0 {

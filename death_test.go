@@ -48,7 +48,7 @@ func TestAKilledPeerIsAnError(t *testing.T) {
 		if expect(t, err, syscall.ECONNRESET); errors.Is(err, io.EOF) || !bytes.Equal(append(first, rest...), pattern(1000)) {
 			t.Errorf("read %d more bytes, and %v", len(rest), err)
 		}
-		Check(t, w.checkPath(c), c.Close())
+		Check(t, w.checkPath(c), idle.Close())
 		expect(t, Second(w.tryDial(p.address)), syscall.ECONNREFUSED)
 	})
 }
@@ -74,6 +74,23 @@ func TestAStoppedPeer(t *testing.T) {
 			t.Errorf("%q, %v", got, err)
 		}
 	})
+}
+
+func TestCloseOwnsUpToBytesThatNeverArrived(t *testing.T) {
+	w := newWorld("tcp", 0, "")
+	p := w.start(t, order{Role: echo})
+	arrived, before, during := w.dial(t, p.address), w.dial(t, p.address), w.dial(t, p.address)
+	Check(t, ping(arrived, 1000), ping(before, 1), ping(during, 1))
+	p.signal(syscall.SIGSTOP)
+	fillUp(t, before)
+	fillUp(t, during)
+	time.AfterFunc(100*time.Millisecond, func() { p.signal(syscall.SIGKILL) })
+	expect(t, during.Close(), syscall.ECONNRESET, "the peer is gone")
+	Check(t, before.SetDeadline(time.Now().Add(hang)))
+	expect(t, Second(io.ReadAll(before)), syscall.ECONNRESET)
+	expect(t, before.Close(), syscall.ECONNRESET, "the peer is gone")
+	expect(t, Second(io.ReadAll(arrived)), syscall.ECONNRESET)
+	Check(t, arrived.Close())
 }
 
 func TestDataOutlivesItsWriterForAStoppedReader(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+
+	"github.com/xensock/xensock/internal/pause"
 )
 
 // A Dialer is Dial with options.
@@ -56,7 +58,7 @@ func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, erro
 		t.Release()
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, cfg.HandshakeTimeout, explained{
+	ctx, cancel := pause.Limit(ctx, cfg.HandshakeTimeout, explained{
 		fmt.Sprintf("no xensock handshake within %v: a plain TCP server is listening there, or the listener is stopped or overloaded (see HandshakeTimeout)", cfg.HandshakeTimeout),
 		[]error{ErrNotXensock, os.ErrDeadlineExceeded}})
 	defer cancel()

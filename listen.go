@@ -10,6 +10,7 @@ import (
 
 	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/lobby"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -136,7 +137,7 @@ func (l *listener) enqueue(conn *Conn) {
 }
 
 func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.cfg.HandshakeTimeout)
+	ctx, cancel := pause.Limit(ctx, l.cfg.HandshakeTimeout, context.DeadlineExceeded)
 	defer cancel()
 	// The connection may outlive the listener, and a device may have come since.
 	t, err := l.cfg.terms(l.network, l.supply.Another())

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 // xlTimeout ends the wait for a dom0 that is paused or stuck.

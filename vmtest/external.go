@@ -11,8 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/cache"
-	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
 // A Recipe is what another launcher, such as libvirt, needs to boot a cluster's

@@ -8,7 +8,7 @@ import (
 	"io"
 	"net"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 // Follow returns the line for Adopt to a guest of Config.Portable. Every QEMU that

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/preload"
 	"github.com/xensock/xensock/vmtest/internal/tool"
-	"github.com/xensock/xensock/vmtest/internal/wire"
 	"github.com/xensock/xensock/vmtest/internal/xen"
 )
 

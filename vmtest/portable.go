@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/preload"
-	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
 // portableScript is initScript for a guest whose root is a directory of its initramfs.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/tool"
-	"github.com/xensock/xensock/vmtest/internal/wire"
 )
 
 // rootTag is the 9p tag of the host's root.

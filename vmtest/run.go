@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 // Cmd is a command to run in a guest, as root and with no terminal.

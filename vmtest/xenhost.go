@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 const (

@@ -15,7 +15,8 @@ jobs:
     # The guests boot Debian's kernel and run the container's own Open MPI.
     container:
       image: golang:1.26-bookworm
-      options: --device /dev/kvm --shm-size 2g --init
+      # Docker's own profiles refuse the namespaces that the tests make.
+      options: --device /dev/kvm --shm-size 2g --init --security-opt seccomp=unconfined --security-opt apparmor=unconfined
     env:
       # The checkout belongs to another user than the container's.
       GOFLAGS: -buildvcs=false

@@ -46,6 +46,8 @@ func TestCreate(t *testing.T) {
 	region(t, "create r --size 2M --mode 0666", 0, "Created", "2 MiB")
 	first := status(t, "r")
 	region(t, "create r --size 2M", 0, "already")
+	region(t, "create r --size 2M --json", 0, `"created": false`, `"size_bytes": 2097152`)
+	region(t, "create new --size 1M --json", 0, `"created": true`, `"path": "new"`)
 	region(t, "create r --size 4M", 1, "already exists with 2 MiB")
 	info, err := os.Stat("r")
 	Check(t, err)

@@ -13,8 +13,15 @@ import (
 	"github.com/xensock/xensock/internal/virt"
 )
 
+type createdJSON struct {
+	Path    string `json:"path"`
+	Size    int64  `json:"size_bytes"`
+	Created bool   `json:"created"`
+}
+
 func regionCreate() *cobra.Command {
 	var sizeFlag, modeFlag, deviceFlag string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "create PATH --size SIZE",
 		Short: "Create a region file for guests to share",
@@ -54,7 +61,9 @@ A file that already holds data is never changed, so running this twice is harmle
 					return err
 				}
 			}
-			if created {
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), createdJSON{path, size, created})
+			} else if created {
 				cmd.Printf("Created region %s of %s.\n", path, bytesize.Format(size))
 			} else {
 				cmd.Printf("%s is already a region of %s.\n", path, bytesize.Format(size))
@@ -65,5 +74,6 @@ A file that already holds data is never changed, so running this twice is harmle
 	cmd.Flags().StringVar(&sizeFlag, "size", "", "a power of two from 1M (4M for pmem) to 64G")
 	cmd.Flags().StringVar(&deviceFlag, "device", string(grant.Ivshmem), "the device that guests will get it through: ivshmem or pmem")
 	cmd.Flags().StringVar(&modeFlag, "mode", "0600", "the file's permissions, in octal; QEMU must be able to read and write it")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/vmtest/agent"
+	"github.com/xensock/xensock/internal/guest/agent"
 )
 
 // statusFailed sets xsvm's own failures apart from the command's. env(1) and

@@ -21,8 +21,7 @@ func TestThePublicAPIIsTheBaseline(t *testing.T) {
 	m := Must(load(root, public...))
 	Check(t, m.check(filepath.Join(root, baselineDir)))
 	for _, p := range Must(packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName}, "./...")) {
-		// The agent is for xsvm alone, and says so.
-		private := p.Name == "main" || strings.Contains(p.PkgPath, "/internal/") || strings.HasSuffix(p.PkgPath, "/vmtest/agent")
+		private := p.Name == "main" || strings.Contains(p.PkgPath, "/internal/")
 		if !private && !slices.Contains(slices.Collect(maps.Values(m.paths)), p.PkgPath) {
 			t.Errorf("other modules can import %s: list it as public, or make it internal", p.PkgPath)
 		}

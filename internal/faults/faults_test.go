@@ -36,6 +36,7 @@ var regressions = []string{
 	"stop/socket-tcp/dialer/close/after-end",
 	"stop/socket-tcp/listener/handshake/after-marker", // it dropped a connection that Dial had returned
 	"stop/socket-region/listener/handshake/after-marker",
+	"stop/socket-tcp/dialer/handshake/after-marker", // Dial failed, although Accept had succeeded
 }
 
 func TestFaults(t *testing.T) {

@@ -175,8 +175,8 @@ func (tr trial) allowed() (outcomes []Outcome) {
 	case Silence:
 		outcomes = append(outcomes, TimedOut)
 	case Stop:
-		// HandshakeTimeout is shorter. It applies until the listener has let Dial succeed.
-		if tr.Network != "" && tr.at.Stage == Handshake && (tr.dialer || tr.at.Name != "after-marker") {
+		// HandshakeTimeout is shorter. The other end applies it until it has the victim's marker.
+		if tr.Network != "" && tr.at.Stage == Handshake && tr.at.Name != "after-marker" {
 			return []Outcome{Unconnected, Lost, Whole}
 		}
 		fallthrough
@@ -210,7 +210,7 @@ func (tr trial) judge(t *testing.T, r result) {
 			t.Errorf("the %s's outcome is %q, and not one of %q: %s", name, own.Outcome, tr.allowed(), own.Error)
 		case own.Outcome == Whole && own.Received != peer.Sent && peer.Event == Ended:
 			t.Errorf("the %s saw a clean end after %d bytes of %d", name, own.Received, peer.Sent)
-		case own.Outcome == Whole && tr.Network == "" && peer.Event == Ended && peer.Received != own.Sent:
+		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent:
 			t.Errorf("the %s closed with no error, but only %d bytes of %d arrived", name, peer.Received, own.Sent)
 		}
 	}

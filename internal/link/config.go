@@ -7,6 +7,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -49,5 +50,5 @@ func (c *Config) patience(ctx context.Context) (context.Context, context.CancelF
 	if c.PeerTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, c.PeerTimeout)
+	return pause.Limit(ctx, c.PeerTimeout, context.DeadlineExceeded)
 }

@@ -13,14 +13,15 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/modex"
 )
 
 const (
 	// stagger is the head start that each address has on the next.
 	stagger = 250 * time.Millisecond
-	// maxHangUps is how often to call again a peer that hangs up, as one does
-	// that has waited strangerTimeout for a process that was not running.
+	// maxHangUps is how often to call again a peer that hangs up at once. One that
+	// takes strangerTurn or more has only tired of a caller that was not running.
 	maxHangUps = 3
 )
 
@@ -66,13 +67,16 @@ func (l *Link) dial() {
 // dialAddress returns only when the address is given up, or is no longer needed.
 func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 	for hangUps := 0; ; {
+		began := time.Now()
 		err := l.dialOnce(ctx, addr)
 		switch {
 		case err == nil:
 			// This connection was kept, or another that is about to arrive. If the
 			// peer dies before that does, only calling again shows it.
 		case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-			if hangUps++; hangUps > maxHangUps {
+			if time.Since(began) >= strangerTurn {
+				break
+			} else if hangUps++; hangUps > maxHangUps {
 				return errors.New("it hangs up")
 			}
 		case !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ETIMEDOUT) && ctx.Err() == nil:
@@ -82,9 +86,7 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 			}
 			return err
 		}
-		select {
-		case <-time.After(stagger):
-		case <-ctx.Done():
+		if !pause.For(ctx, stagger) {
 			return fmt.Errorf("no answer within peer_timeout, %v", l.cfg.PeerTimeout)
 		}
 	}

@@ -105,6 +105,7 @@ type Link struct {
 	in, out  Path
 	status   Status // without the current rings' counts
 	err      error  // why the link has ended
+	stranded bool   // with data of a Stream still on its way
 	liveness *time.Timer
 	quiet    time.Duration
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -48,7 +49,10 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := &l.port.Writer
-	l.sendControl(frameMarker, encode(marker{w.Position()}))
+	// The first marker would let the peer's Dial succeed.
+	if l.status.Path != Pending || l.alive.Err() == nil {
+		l.sendControl(frameMarker, encode(marker{w.Position()}))
+	}
 	l.status.Shared.Sent += w.Bytes()
 	*w = ringbuf.Writer{}
 	// Before the gate opens, so that the new ring's first wake-up takes its channel.
@@ -142,10 +146,7 @@ func (l *Link) linger() error {
 		l.mu.Unlock()
 		if flushed {
 			return ErrClosed
-		}
-		select {
-		case <-time.After(time.Millisecond):
-		case <-l.alive.Done():
+		} else if !pause.For(l.alive, time.Millisecond) {
 			return context.Cause(l.alive)
 		}
 	}

@@ -53,10 +53,13 @@ func (s socket) Silence() time.Duration {
 	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond
 }
 
-// acknowledged reports whether the peer's kernel has all that was written.
-func (s socket) acknowledged() bool {
+// unacknowledged is how many of the last bytes written the peer's kernel may lack.
+func (s socket) unacknowledged() int {
 	queued, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQ)
-	return err == nil && queued == 0
+	if err != nil {
+		return math.MaxInt32
+	}
+	return queued
 }
 
 func (socket) Lag() time.Duration { return 0 }

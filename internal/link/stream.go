@@ -62,7 +62,7 @@ func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant
 	case <-l.settled:
 		return s, nil
 	case <-ctx.Done():
-		if leads && errors.Is(ctx.Err(), context.DeadlineExceeded) && l.settlesLate() {
+		if leads && l.settlesLate(context.Cause(ctx)) {
 			return s, nil
 		}
 		l.fail(context.Cause(ctx))
@@ -80,10 +80,15 @@ func openStream(ctx context.Context, cfg *StreamConfig, name string, claim grant
 // overtime is enough to read what is there already.
 const overtime = time.Second
 
-// settlesLate is for a listener whose time is up, perhaps since it was stopped. Once
-// its marker has gone, the dialer may have connected, written and closed.
-func (l *Link) settlesLate() bool {
-	if l.Status().Path == Pending {
+// settlesLate is for a listener whose time is up. Once its marker has gone, the
+// dialer may have connected, written and closed. If it has not, it never will.
+func (l *Link) settlesLate(cause error) bool {
+	l.mu.Lock()
+	pending := l.status.Path == Pending
+	if pending {
+		l.fail(cause)
+	}
+	if l.mu.Unlock(); pending {
 		return false
 	}
 	select {
@@ -146,7 +151,19 @@ func (s *Stream) Delivered() bool {
 	l := s.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return s.out.endSent && l.wire.channel != nil && len(l.wire.output) == 0 && (l.channel == nil || l.channel.acknowledged())
+	return s.out.endSent && l.wire.channel != nil && len(l.wire.output) == 0 && (l.channel == nil || l.channel.unacknowledged() == 0)
+}
+
+// Loss returns why the stream has ended, if some of what was written had not reached
+// the peer's machine by then.
+func (s *Stream) Loss() error {
+	l := s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.stranded || errors.Is(l.err, ErrClosed) {
+		return nil
+	}
+	return l.err
 }
 
 // Close ends all reads and writes, and begins an orderly close. Done tells when

@@ -31,7 +31,8 @@ type request struct {
 }
 
 // Withdraw moves the link to TCP and gives up its pages, until Upgrade. Neither
-// end's sender or receiver takes part. A drain does the same through the Supply.
+// end's sender or receiver takes part. The two let a test move one link; the product
+// moves all at once, through the Supply.
 func (l *Link) Withdraw(ctx context.Context) error { return l.ask(ctx, wantTCP) }
 
 // Upgrade tries for new rings. Status tells the outcome.

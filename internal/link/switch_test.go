@@ -65,7 +65,9 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 }
 
 func TestSwitchesUnderC(t *testing.T) {
-	if out, err := exec.CommandContext(bounded(t), "go", "run", "./testdata/cport").CombinedOutput(); err != nil || string(out) != "ok\n" {
+	cmd := exec.CommandContext(bounded(t), "go", "run", "./testdata/cport")
+	cmd.Stderr = t.Output()
+	if out, err := cmd.Output(); err != nil || string(out) != "ok\n" {
 		t.Errorf("%v\n%s", err, out)
 	}
 }

@@ -25,6 +25,7 @@ type wire struct {
 	output  []byte  // what the channel has not taken yet
 	mute    bool    // nothing more is to be sent
 	deaf    bool    // nothing more is to be read
+	trailer int     // bytes that have followed the last data frame
 
 	// Room for the arguments of a write, so that they are not allocated.
 	header [frameHeader]byte
@@ -81,6 +82,9 @@ func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, h
 		return false
 	}
 	w.parts = [maxParts][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
+	if w.trailer += frameHeader + len(head) + len(body); kind == frameData {
+		w.trailer = 0
+	}
 	idle, written := len(w.output) == 0, 0
 	if idle {
 		written = w.write(w.parts[:])
@@ -222,6 +226,9 @@ func (l *Link) takeNumber(kind frameKind, n uint64) error {
 // closeWire tells the peer the cause, if the channel takes it at once.
 func (l *Link) closeWire(cause error) {
 	if c := l.wire.channel; c != nil {
+		if l.channel != nil && l.status.TCP.Sent > 0 {
+			l.stranded = len(l.wire.output)+l.channel.unacknowledged() > l.wire.trailer
+		}
 		l.sendControl(frameAbort, []byte(cause.Error()))
 		c.Close()
 		l.wire = wire{}

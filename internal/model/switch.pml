@@ -43,6 +43,8 @@ active proctype receiver()
             assert(got == n)
         }
     }
+    timeout; /* nothing more can happen */
+    assert(empty(inbox) && empty(held) && empty(ring[0]) && empty(ring[1]))
 }
 
 proctype serve(bit me)

@@ -9,6 +9,8 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/ringbuf"
 )
 
 // A carrier is one end of a session: a connection, or a rank in a job of two.
@@ -30,7 +32,8 @@ type route struct {
 // severed reports whether an error is the one promised for a peer's death.
 func severed(err error) bool {
 	_, ofRank := errors.AsType[*btl.PeerError](err)
-	return ofRank || errors.Is(err, syscall.ECONNRESET)
+	torn := errors.Is(err, ringbuf.ErrCorrupt) || errors.Is(err, link.ErrProtocol)
+	return !torn && (ofRank || errors.Is(err, syscall.ECONNRESET))
 }
 
 type stream struct{ conn *xensock.Conn }

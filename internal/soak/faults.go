@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // repeat causes one kind of fault at random times, and at least once.
 func (s *soak) repeat(faults context.Context, r *rand.Rand, calm time.Duration, fault func(*rand.Rand) error) {
 	for {
-		s.pause(upTo(r, min(calm, s.length/2)))
+		pause.For(s.ctx, upTo(r, min(calm, s.length/2)))
 		if err := fault(r); err != nil {
 			s.fail(err)
 		}
@@ -40,7 +41,7 @@ func (s *soak) kill(r *rand.Rand) error {
 func (s *soak) stop(r *rand.Rand) error {
 	c := s.at(r.IntN(workers))
 	c.signal(syscall.SIGSTOP)
-	s.pause(upTo(r, longestStop))
+	pause.For(s.ctx, upTo(r, longestStop))
 	c.signal(syscall.SIGCONT)
 	s.stops.Add(1)
 	return nil
@@ -52,11 +53,11 @@ func (s *soak) drain(r *rand.Rand) error {
 	var own [16]byte
 	if r.IntN(2) == 0 {
 		err := grant.DrainRegion(s.region, own)
-		s.pause(upTo(r, longestDrain))
+		pause.For(s.ctx, upTo(r, longestDrain))
 		if err := errors.Join(err, grant.ResumeRegion(s.region, own)); err != nil {
 			return err
 		}
-		s.pause(upTo(r, longestDrain))
+		pause.For(s.ctx, upTo(r, longestDrain))
 	}
 	if err := grant.DrainRegion(s.region, own); err != nil {
 		return err
@@ -67,7 +68,7 @@ func (s *soak) drain(r *rand.Rand) error {
 	if err := s.await("while drained", func() error { return unless(s.total().TCP > before.TCP, "no bytes go over TCP") }); err != nil {
 		return err
 	}
-	s.pause(upTo(r, longestDrain))
+	pause.For(s.ctx, upTo(r, longestDrain))
 	if err := grant.ResumeRegion(s.region, own); err != nil {
 		return err
 	}

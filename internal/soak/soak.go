@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/pause"
 )
 
 const (
@@ -212,20 +213,13 @@ func (s *soak) total() report {
 	return sum
 }
 
-func (s *soak) pause(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-s.ctx.Done():
-	}
-}
-
 // await waits until check passes.
 func (s *soak) await(when string, check func() error) error {
 	return s.awaitFor(patience, check, fmt.Errorf("%w %s", errHang, when))
 }
 
 func (s *soak) awaitFor(limit time.Duration, check func() error, otherwise error) error {
-	for start := time.Now(); s.ctx.Err() == nil; s.pause(reportEvery / 2) {
+	for start := time.Now(); s.ctx.Err() == nil; pause.For(s.ctx, reportEvery/2) {
 		if err := check(); err == nil {
 			return nil
 		} else if time.Since(start) > limit {

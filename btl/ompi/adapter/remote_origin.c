@@ -137,14 +137,26 @@ int xs_remote_start(const xs_caller *caller, xs_remote_header request, xs_operan
     return OPAL_SUCCESS;
 }
 
+/* The caller holds the lock. Answers come nearly in order, so this seldom looks far. */
+static operation *pending_with(target *t, uint64_t ticket)
+{
+    opal_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &t->pending, opal_list_item_t) {
+        if ((uintptr_t) item == ticket) {
+            return (operation *) item;
+        }
+    }
+    return NULL;
+}
+
 /* Returns false if the answer does not fit the operation. */
 bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, const void *body, size_t size)
 {
-    operation *op = (operation *) (uintptr_t) answer->ticket;
     OPAL_THREAD_LOCK(&lock);
     target *t = target_at(endpoint);
+    operation *op = pending_with(t, answer->ticket);
     bool ended = t->ended;
-    bool fits = !ended && !opal_list_is_empty(&t->pending) && answer->length == op->left && size <= op->left;
+    bool fits = !ended && op != NULL && answer->length == op->left && size <= op->left;
     if (fits && size == op->left) {
         opal_list_remove_item(&t->pending, &op->super.super);
     }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 // rshPort is where agents listen, on the guests' private network. Going through

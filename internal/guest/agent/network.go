@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 func setUpNames(self wire.Node, nodes []wire.Node) error {

@@ -1,5 +1,5 @@
 // Package agent is the half of vmtest that runs inside a guest, as hidden
-// subcommands of xsvm. Other programs have no use for it.
+// subcommands of xsvm.
 package agent
 
 import (
@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/xensock/xensock/vmtest/internal/wire"
+	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 // Run sets the guest up as the host directs, and then runs commands for the
