@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
-	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit"
 )
 
 // Where things are in a region of this size, in words: see docs/regions.md.
@@ -40,13 +40,13 @@ type Scribbler struct {
 
 // New makes the region.
 func New(t testing.TB, random *rand.Rand) *Scribbler {
-	s := &Scribbler{Path: RegionFile(t, regionSize), random: random, known: make([]uint64, (regionSize/wordSize-dataAt)/pageWords)}
-	if total := Must(grant.InspectRegion(s.Path)).Space.Total; total != int64(len(s.known))*grant.PageSize {
+	s := &Scribbler{Path: testkit.RegionFile(t, regionSize), random: random, known: make([]uint64, (regionSize/wordSize-dataAt)/pageWords)}
+	if total := testkit.Must(grant.InspectRegion(s.Path)).Space.Total; total != int64(len(s.known))*grant.PageSize {
 		t.Fatalf("the region has %d bytes of pages, and so another layout", total)
 	}
-	file := Must(os.OpenFile(s.Path, os.O_RDWR, 0))
+	file := testkit.Must(os.OpenFile(s.Path, os.O_RDWR, 0))
 	defer file.Close()
-	mem := Must(unix.Mmap(int(file.Fd()), 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+	mem := testkit.Must(unix.Mmap(int(file.Fd()), 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
 	t.Cleanup(func() { _ = unix.Munmap(mem) })
 	s.words = wordsOf(mem)
 	return s
