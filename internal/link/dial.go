@@ -74,9 +74,10 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 			// This connection was kept, or another that is about to arrive. If the
 			// peer dies before that does, only calling again shows it.
 		case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-			if time.Since(began) >= strangerTurn {
-				break
-			} else if hangUps++; hangUps > maxHangUps {
+			if time.Since(began) < strangerTurn {
+				hangUps++
+			}
+			if hangUps > maxHangUps {
 				return errors.New("it hangs up")
 			}
 		case !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ETIMEDOUT) && ctx.Err() == nil:
