@@ -78,8 +78,12 @@ func spawn(o order) (p peer, end func()) {
 	out.Scan()
 	return peer{out.Text(), func(s syscall.Signal) {
 			Must(0, cmd.Process.Signal(s))
-			if s == syscall.SIGSTOP {
+			switch s {
+			case syscall.SIGSTOP:
 				Must(0, unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
+			case syscall.SIGKILL:
+				// Until it has exited, its listener may outlast its connections. The test may have reaped it.
+				_ = unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 			}
 		}}, func() {
 			_ = cmd.Process.Kill()

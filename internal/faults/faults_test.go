@@ -32,6 +32,7 @@ const turns = 5
 // regressions have each found a bug, and never miss their turn.
 var regressions = []string{
 	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
+	"silence/socket-tcp/dialer/close/after-end",            // Close's error was no timeout
 	"stop/socket-tcp/dialer/close/before-marker",           // Close took its own stop for the peer's delay
 	"stop/socket-tcp/dialer/close/after-end",
 	"stop/socket-tcp/listener/handshake/after-marker", // it dropped a connection that Dial had returned

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"time"
 
@@ -50,5 +51,5 @@ func (c *Config) patience(ctx context.Context) (context.Context, context.CancelF
 	if c.PeerTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return pause.Limit(ctx, c.PeerTimeout, context.DeadlineExceeded)
+	return pause.Limit(ctx, c.PeerTimeout, fmt.Errorf("%w within %v", ErrTimeout, c.PeerTimeout))
 }

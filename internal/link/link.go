@@ -8,6 +8,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,7 +151,7 @@ func (l *Link) Close(ctx context.Context) error {
 	if err := l.ask(ctx, wantClose); errors.Is(err, ErrClosed) {
 		return nil
 	} else if err != nil {
-		l.fail(errors.New("the close was given up"))
+		l.fail(fmt.Errorf("the close was given up: %w", cmp.Or(context.Cause(ctx), err)))
 		return err
 	}
 	return nil
