@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -153,6 +154,10 @@ func TestWindowModuleCarriesNoMessage(t *testing.T) {
 				j.fatalf("these are not the bytes of plain sends")
 			}
 		}
-		m.start(t, "-n 2 --mca btl xensock", m.program("traffic"), "one 1").fails(hang, "unable to reach each other")
+		// The mpirun of 4.1 sometimes garbles a rank's help text, and then says so instead.
+		j := m.start(t, "-n 2 --mca btl xensock", m.program("traffic"), "one 1").fails(hang)
+		if j.didNotCrash(); !strings.Contains(j.output(), "show_help.c") {
+			j.prints("unable to reach each other")
+		}
 	})
 }
