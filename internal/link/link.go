@@ -8,7 +8,6 @@
 package link
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,7 +150,12 @@ func (l *Link) Close(ctx context.Context) error {
 	if err := l.ask(ctx, wantClose); errors.Is(err, ErrClosed) {
 		return nil
 	} else if err != nil {
-		l.fail(fmt.Errorf("the close was given up: %w", cmp.Or(context.Cause(ctx), err)))
+		// Other calls get this error, and must not take it for the end of their own contexts.
+		cause := errors.New("the close was given up")
+		if why := context.Cause(ctx); errors.Is(why, ErrTimeout) {
+			cause = fmt.Errorf("%w: %w", cause, why)
+		}
+		l.fail(cause)
 		return err
 	}
 	return nil
