@@ -257,17 +257,45 @@ func TestInPlaceFunctionsMayPanic(t *testing.T) {
 	})
 }
 
+// allocationsOf is the mean in the best tenth of the runs, since the count is the
+// whole process's, and its housekeeping allocates now and then.
+func allocationsOf(runs int, f func()) float64 {
+	least := testing.AllocsPerRun(runs/10, f)
+	for range 9 {
+		least = min(least, testing.AllocsPerRun(runs/10, f))
+	}
+	return least
+}
+
 func TestNoAllocations(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		c, b := w.dial(t, w.start(t, order{Role: echo}).address), make([]byte, 64)
 		var err error
-		allocations := testing.AllocsPerRun(scaled(2000, 200), func() {
+		allocations := allocationsOf(scaled(2000, 200), func() {
 			if _, err = c.Write(b); err == nil {
 				_, err = io.ReadFull(c, b)
 			}
 		})
 		if Check(t, err, w.checkPath(c)); allocations != 0 {
 			t.Errorf("%v allocations a round trip", allocations)
+		}
+	})
+}
+
+func TestNoAllocationsToSleep(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		a, b := w.pair(t)
+		sent, got := []byte{1}, make([]byte, 1)
+		late := time.AfterFunc(hang, func() { _, _ = b.Write(sent) }) // a failure shows in the read
+		defer late.Stop()
+		var err error
+		allocations := allocationsOf(100, func() {
+			if late.Reset(5 * time.Millisecond); err == nil {
+				_, err = a.Read(got)
+			}
+		})
+		if Check(t, err, w.checkPath(a)); allocations != 0 {
+			t.Errorf("%v allocations a sleep", allocations)
 		}
 	})
 }

@@ -133,13 +133,15 @@ func TestAWriteFromReadInPlaceSeesTheEnd(t *testing.T) {
 			want  error
 		}{{a, func() { b.Close() }, syscall.EPIPE}, {flooded, func() { flood(flooder) }, syscall.EPIPE}, {orphan, func() { p.signal(syscall.SIGKILL) }, syscall.ECONNRESET}} {
 			var err error
+			caused := make(chan struct{})
 			Check(t, Second(end.c.ReadInPlace(func([]byte) int {
 				// By then the ring has asked to grow, and that round waits for this call.
 				data := pattern(16 << 20)
-				time.AfterFunc(100*time.Millisecond, end.cause)
+				time.AfterFunc(100*time.Millisecond, func() { defer close(caused); end.cause() })
 				_, err = end.c.Write(data)
 				return 1
 			})))
+			<-caused
 			expect(t, err, end.want)
 		}
 	})

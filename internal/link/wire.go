@@ -27,6 +27,8 @@ type wire struct {
 	deaf    bool    // nothing more is to be read
 	trailer int     // bytes that have followed the last data frame
 
+	ready func() // the link's serve, bound once, since every sleep may need it
+
 	// Room for the arguments of a write, so that they are not allocated.
 	header [frameHeader]byte
 	parts  [maxParts][]byte
@@ -40,7 +42,7 @@ func (l *Link) attach(c Channel) {
 		c.Close()
 		return
 	}
-	l.wire = wire{channel: c, input: make([]byte, 0, 4096)}
+	l.wire = wire{channel: c, input: make([]byte, 0, 4096), ready: l.serve}
 	l.port.Lease.Credit.Store(window)
 	if polled, ok := c.(polledChannel); ok {
 		l.port.Lease.Socket = uint32(polled.socket)
@@ -52,7 +54,7 @@ func (l *Link) attach(c Channel) {
 
 func (l *Link) watch() {
 	if w := &l.wire; !w.deaf {
-		if err := w.channel.Watch(l.serve, len(w.output) > 0); err != nil {
+		if err := w.channel.Watch(w.ready, len(w.output) > 0); err != nil {
 			l.fail(err)
 		}
 	}
