@@ -18,6 +18,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
@@ -89,32 +91,42 @@ func (e end) awaitRecord() (modex.Record, error) {
 	}
 }
 
-// withLinks calls use for count links in turn, and closes each.
+// width is how many links are open at once. Under emulation one mostly waits.
+const width = 10
+
+// withLinks calls use for each of count links, and closes it.
 func (e end) withLinks(count int, use func(*link.Link) error) error {
+	links, failed := errgroup.WithContext(context.Background())
+	links.SetLimit(width)
+	open := e.call
 	if e.first {
-		return e.answer(count, use)
+		open = e.answer
 	}
+	return errors.Join(open(failed, links, count, use), links.Wait())
+}
+
+func (e end) call(failed context.Context, links *errgroup.Group, count int, use func(*link.Link) error) error {
 	peer, err := e.awaitRecord()
-	for rank := 1; rank <= count && err == nil; rank++ {
+	for rank := 1; rank <= count && err == nil && failed.Err() == nil; rank++ {
 		e.config.Self.Process.Rank = uint32(rank)
 		var node *link.Node
 		if node, err = link.NewNode(e.config); err == nil {
-			err = errors.Join(use(node.Link(peer)), node.Close(context.Background()))
+			links.Go(func() error { return errors.Join(use(node.Link(peer)), node.Close(context.Background())) })
 		}
 	}
 	return err
 }
 
-func (e end) answer(count int, use func(*link.Link) error) error {
+func (e end) answer(failed context.Context, links *errgroup.Group, count int, use func(*link.Link) error) error {
 	node, err := e.listen()
-	for ; count > 0 && err == nil; count-- {
+	for ; count > 0 && err == nil && failed.Err() == nil; count-- {
 		l := node.Arrival()
 		for deadline := time.Now().Add(time.Minute); l == nil; l = node.Arrival() {
 			if time.Sleep(20 * time.Millisecond); time.Now().After(deadline) {
 				return errors.New("nobody has called for a minute")
 			}
 		}
-		err = errors.Join(use(l), l.Close(context.Background()))
+		links.Go(func() error { return errors.Join(use(l), l.Close(context.Background())) })
 	}
 	return err
 }
