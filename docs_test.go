@@ -2,6 +2,7 @@ package xensock_test
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,6 +17,7 @@ var (
 	fencedCode   = regexp.MustCompile("(?ms)^```.*?^```")
 	markdownLink = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading      = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	testName     = regexp.MustCompile(`\bTest[A-Z0-9]\w+`)
 	notInAnchor  = regexp.MustCompile(`[^\pL\pN _-]`)
 )
 
@@ -59,6 +61,26 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 	for _, page := range pages {
 		if !inReadme[page] {
 			t.Errorf("the README does not link to %s", page)
+		}
+	}
+}
+
+// A command whose pattern matches no test would pass without testing anything.
+func TestTestsNamedInTheDocsExist(t *testing.T) {
+	var source strings.Builder
+	Check(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+		if path == "build" {
+			return fs.SkipDir
+		} else if strings.HasSuffix(path, "_test.go") {
+			source.Write(Must(os.ReadFile(path)))
+		}
+		return err
+	}))
+	for _, page := range Must(filepath.Glob("docs/*.md")) {
+		for _, name := range testName.FindAllString(proseOf(page), -1) {
+			if !strings.Contains(source.String(), "\nfunc "+name) {
+				t.Errorf("%s names %s, but no test's name begins so", page, name)
+			}
 		}
 	}
 }
