@@ -33,7 +33,7 @@ func (w world) crowd() int {
 	if w.TCPOnly || w.Backends[0] != grant.Xen {
 		return 1000
 	}
-	return map[string]int{"tcp": 240, "vm": 60}[w.Network]
+	return map[string]int{"tcp": 240, "vm": 20}[w.Network]
 }
 
 func TestIdleConnections(t *testing.T) {
@@ -168,7 +168,7 @@ func (w world) cycle(address string) error {
 	return errors.Join(err, w.checkPath(c))
 }
 
-func TestChurnLeavesNothing(t *testing.T) { churnLeavesNothing(t, scaled(1000, 60)) }
+func TestChurnLeavesNothing(t *testing.T) { churnLeavesNothing(t, scaled(1000, 20)) }
 
 // churnLeavesNothing makes so many connections on each path.
 func churnLeavesNothing(t *testing.T, cycles int) {

@@ -44,7 +44,7 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 	peers := c.serveSockets(t, kind, network)
 
 	t.Run("the socket's tests", func(t *testing.T) { peers.pass(t, names...) })
-	if kind == grant.Xen { // the other back ends have it without guests
+	if kind == grant.Xen && !cfg.NoNetwork { // the other back ends have it without guests
 		t.Run("nettest with the race detector", func(t *testing.T) {
 			peers.passIn(t, goProgram(t, "socket-race-tests", ".", "test", "-c", "-race"), "Nettest")
 		})
