@@ -165,7 +165,17 @@ func TestSurvivorsGoOnUnderULFM(t *testing.T) {
 		j.printsWithin(30*time.Second, "survived\n")
 		j.passes("link to rank 1 on ").routes(0, via, via, via)
 	})
-	m.start(t, "-n 2", ulfm, "require_shm=1", over("/nonexistent"), m.program("traffic"), "one 1").fails(time.Minute, "shared memory is required")
+}
+
+// Ranks that abort at once trip up mpirun in about one job of four, so there are several.
+func TestRequiredMemoryEndsTheJobUnderULFM(t *testing.T) {
+	var jobs [8]*job
+	for i := range jobs {
+		jobs[i] = openMPI5.start(t, "-n 2", ulfm, "require_shm=1", over("/nonexistent"), openMPI5.program("traffic"), "one 1")
+	}
+	for _, j := range jobs {
+		j.fails(time.Minute, "shared memory is required")
+	}
 }
 
 func TestSessionsOneAfterAnother(t *testing.T) {

@@ -42,6 +42,16 @@ static bool is_connected(opal_jobid_t job)
     return found;
 }
 
+/* If the peer crashed or called MPI_Abort, mpirun is about to end the job with
+ * that as the cause, which says more than ours. Under ULFM, the mpirun of 5.0.7
+ * can hang or report success if two ranks abort at once, so they take turns. */
+static unsigned seconds_before_abort(void)
+{
+    enum { TURN_SECONDS = 2, LAST_TURN = 8 };
+    opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
+    return 1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN);
+}
+
 void xs_fail(xs_endpoint *endpoint)
 {
     if (__atomic_load_n(&endpoint->failed, __ATOMIC_RELAXED) || !is_connected(endpoint->name.jobid)
@@ -53,9 +63,7 @@ void xs_fail(xs_endpoint *endpoint)
         xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, "xensock: a link has failed");
         return;
     }
-    /* If the peer crashed or called MPI_Abort, mpirun is about to end the job
-     * with that as the cause, which says more than ours. */
-    sleep(1);
+    sleep(seconds_before_abort());
     if (xs.on_error != NULL) {
         /* Given a process, ULFM would go on without it. */
         xs.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
