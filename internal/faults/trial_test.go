@@ -204,13 +204,17 @@ func (tr trial) judge(t *testing.T, r result) {
 		own, peer Report
 	}{{tr.dialer, r.victim, r.other}, {!tr.dialer, r.other, r.victim}} {
 		name, own, peer := endName(end.dialer), end.own, end.peer
+		// The victim's kernel drops what it has acknowledged but not yet handed over.
+		// A socket's Close answers only for bytes that have not reached that kernel.
+		dropped := tr.fault == Reset && tr.Network != "" && tr.Backend == 0 && tr.at.Stage == Close &&
+			end.dialer != tr.dialer && peer.Outcome == Lost
 		switch {
 		case own.Event != Ended:
 		case !slices.Contains(tr.allowed(), own.Outcome):
 			t.Errorf("the %s's outcome is %q, and not one of %q: %s", name, own.Outcome, tr.allowed(), own.Error)
 		case own.Outcome == Whole && own.Received != peer.Sent && peer.Event == Ended:
 			t.Errorf("the %s saw a clean end after %d bytes of %d", name, own.Received, peer.Sent)
-		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent:
+		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent && !dropped:
 			t.Errorf("the %s closed with no error, but only %d bytes of %d arrived", name, peer.Received, own.Sent)
 		}
 	}

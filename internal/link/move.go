@@ -49,8 +49,10 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := &l.port.Writer
-	// The first marker would let the peer's Dial succeed.
-	if l.status.Path != Pending || l.alive.Err() == nil {
+	// A failed link withholds its first marker, which would let the peer's Dial
+	// succeed. No data may go without it.
+	marked := l.status.Path != Pending || l.alive.Err() == nil
+	if marked {
 		l.sendControl(frameMarker, encode(marker{w.Position()}))
 	}
 	l.status.Shared.Sent += w.Bytes()
@@ -63,12 +65,15 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 		if l.rings == nil || next.size > l.rings.size {
 			l.allowGrowth()
 		}
-		l.port.Out.open.Store(1)
 	}
 	// Nothing follows the last marker, so neither end closes a socket with unread
 	// bytes in it, which would reset the connection under the other.
 	l.wire.mute = to == Closed
-	l.out = to
+	if marked {
+		if l.out = to; next != nil {
+			l.port.Out.open.Store(1)
+		}
+	}
 	if to != Closed {
 		l.status.noteRings(next)
 		l.status.Path, l.status.Why, l.status.RingSize = to, why, w.Size()

@@ -245,3 +245,16 @@ func TestOnlyAFewRingsGrowAmple(t *testing.T) {
 	})
 	t.Run("and others once those have ended", func(t *testing.T) { expect(t, local, 1<<20) })
 }
+
+// The peer would take the data for a breach of the protocol, and blame the wrong cause.
+func TestNoDataFollowsAWithheldMarker(t *testing.T) {
+	l, feed := fedLink()
+	defer l.liveness.Stop()
+	l.started = true
+	feed(framed(frameMarker, 0, string(encode(marker{}))))
+	l.fail(ErrPeerLost)
+	Check(t, l.move(TCP, nil, ""))
+	if m := (Outgoing{Body: []byte("early")}); !errors.Is(l.TrySend(&m), ErrNotReady) || m.Sent > 0 {
+		t.Errorf("%d bytes were sent", m.Sent)
+	}
+}

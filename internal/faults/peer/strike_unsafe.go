@@ -58,7 +58,7 @@ func cut(how faults.Fault) (n int) {
 	return n
 }
 
-// reset sends RST, and leaves the socket as if one had come.
+// reset sends RST, and leaves the socket as if one had come, but with nothing left to read.
 func reset(fd int) error {
 	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
 	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere)); errno != 0 {
