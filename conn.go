@@ -88,7 +88,8 @@ func (c *Conn) CloseWrite() error { return c.result("close", c.stream.CloseWrite
 // Close waits until the last bytes have reached the peer's machine. If that takes
 // over five seconds, which it can only on the TCP path, it returns a timeout, and
 // closing goes on in the background. If the connection broke before they had, it
-// returns that error.
+// returns that error. If it breaks with the bytes on that machine but unread, only
+// the peer may get an error.
 func (c *Conn) Close() error {
 	if err := c.stream.Close(); err != nil {
 		return c.result("close", err)

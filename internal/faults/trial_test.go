@@ -198,23 +198,33 @@ func (tr trial) limit() time.Duration {
 	return map[Fault]time.Duration{Kill: atOnce, Stall: atOnce, Reset: atOnce, FIN: atOnce, Silence: silenceLimit}[tr.fault]
 }
 
+// cutsOffArrived reports whether the reader may lack bytes of a socket that closed
+// with no error. Close answers only for their way to the reader's machine, and
+// the reader must then have had an error.
+func (tr trial) cutsOffArrived(dialerWrites bool, reader Report) bool {
+	if tr.Network == "" || reader.Outcome != Lost && reader.Outcome != TimedOut {
+		return false
+	} else if tr.Backend != 0 {
+		// The reader may give up the rings before the writer has noticed the cut.
+		return tr.fault == Reset || tr.fault == FIN || tr.fault == Silence
+	}
+	// The victim's kernel drops what it has acknowledged but not yet handed over.
+	return tr.fault == Reset && tr.at.Stage == Close && dialerWrites != tr.dialer
+}
+
 func (tr trial) judge(t *testing.T, r result) {
 	for _, end := range []struct {
 		dialer    bool
 		own, peer Report
 	}{{tr.dialer, r.victim, r.other}, {!tr.dialer, r.other, r.victim}} {
 		name, own, peer := endName(end.dialer), end.own, end.peer
-		// The victim's kernel drops what it has acknowledged but not yet handed over.
-		// A socket's Close answers only for bytes that have not reached that kernel.
-		dropped := tr.fault == Reset && tr.Network != "" && tr.Backend == 0 && tr.at.Stage == Close &&
-			end.dialer != tr.dialer && peer.Outcome == Lost
 		switch {
 		case own.Event != Ended:
 		case !slices.Contains(tr.allowed(), own.Outcome):
 			t.Errorf("the %s's outcome is %q, and not one of %q: %s", name, own.Outcome, tr.allowed(), own.Error)
 		case own.Outcome == Whole && own.Received != peer.Sent && peer.Event == Ended:
 			t.Errorf("the %s saw a clean end after %d bytes of %d", name, own.Received, peer.Sent)
-		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent && !dropped:
+		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent && !tr.cutsOffArrived(end.dialer, peer):
 			t.Errorf("the %s closed with no error, but only %d bytes of %d arrived", name, peer.Received, own.Sent)
 		}
 	}

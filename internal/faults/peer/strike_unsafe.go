@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"runtime"
 	"unsafe"
 
@@ -35,8 +36,18 @@ func raise(signal unix.Signal) {
 	must(unix.Tgkill(unix.Getpid(), unix.Gettid(), signal))
 }
 
-// cut returns the number of sockets that it has cut.
+// cut returns the number of sockets that it has cut. A link moves its socket to
+// another descriptor when it adopts it, so one pass may miss that socket.
 func cut(how faults.Fault) (n int) {
+	for {
+		before := descriptors()
+		if n = max(n, cutListed(how)); maps.Equal(before, descriptors()) {
+			return n
+		}
+	}
+}
+
+func cutListed(how faults.Fault) (n int) {
 	for _, s := range tcpSockets() {
 		var err error
 		switch {
