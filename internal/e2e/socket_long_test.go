@@ -83,8 +83,9 @@ func (c cluster) churn(t *testing.T, links int) {
 	}
 	before := ports()
 	// A leak of one page a link would end the run early, with shared memory required.
+	// Ten open links hold 20, and those just closed count until the peer has let go.
 	for _, g := range c.Guests {
-		shell(t, g, "echo 32 > "+grantLimit)
+		shell(t, g, "echo 128 > "+grantLimit)
 		defer shell(t, g, "echo 1024 > "+grantLimit)
 	}
 	var ends []*daemon
