@@ -28,6 +28,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/daxinfo"
+	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
 
@@ -40,7 +41,7 @@ type Cluster struct {
 	cfg     Config // resolved, and Accel is not Auto
 	image   *image
 	regions []*os.File // by host, for QEMU
-	dom0s   []*Guest   // by host, for Xen
+	hosts   []*Guest   // the machines that run the guests, for Xen and NestedKVM
 	network *network
 	closing sync.Once
 }
@@ -70,17 +71,17 @@ func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
 		return nil, err
 	}
 
-	how := "KVM"
-	if cfg.Accel == TCG {
-		how = "emulation (tcg)"
-	}
+	how := map[Accel]string{KVM: "KVM", TCG: "emulation (tcg)", NestedKVM: "KVM in an emulated host (nested-kvm)"}[cfg.Accel]
 	if cfg.Hypervisor == Xen {
 		how = "Xen on " + how
 	}
 	cfg.progress("booting %s with %s", layout(cfg), how)
 	began := time.Now()
 	c := &Cluster{cfg: cfg, image: img}
-	if err := c.start(ctx); err != nil {
+	if err = c.assemble(); err == nil {
+		err = c.boot(ctx)
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -102,13 +103,18 @@ func layout(cfg Config) string {
 	return b.String()
 }
 
-// start makes the machines and boots them. Even if it fails, they need closing.
-func (c *Cluster) start(ctx context.Context) (err error) {
+// assemble makes the machines. Even if it fails, they need closing.
+func (c *Cluster) assemble() (err error) {
 	for host := range c.cfg.Hosts {
 		if c.cfg.Hypervisor == Xen {
-			c.dom0s = append(c.dom0s, newDom0(c, host))
-		} else if err := c.addRegion(); err != nil {
+			c.hosts = append(c.hosts, newHost(c, host, wire.Dom0))
+			continue
+		}
+		if err := c.addRegion(); err != nil {
 			return err
+		}
+		if c.cfg.Accel == NestedKVM {
+			c.hosts = append(c.hosts, newHost(c, host, wire.KVMHost))
 		}
 	}
 	cables := 0
@@ -116,14 +122,17 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 		g := newGuest(c, i)
 		c.Guests, cables = append(c.Guests, g), max(cables, g.cable+1)
 	}
-	if c.network, err = newNetwork(cables); err != nil {
+	c.network, err = newNetwork(cables)
+	return err
+}
+
+// boot boots the simulated hosts, if there are any, and then the guests.
+func (c *Cluster) boot(ctx context.Context) error {
+	if err := bootAll(ctx, c.hosts); err != nil {
 		return err
 	}
-	if err := bootAll(ctx, c.dom0s); err != nil {
-		return err
-	}
-	if len(c.dom0s) > 0 {
-		c.cfg.progress("Xen is up; creating the guests")
+	if len(c.hosts) > 0 {
+		c.cfg.progress("the hypervisor is up; creating the guests")
 	}
 	return bootAll(ctx, c.Guests)
 }
@@ -162,7 +171,7 @@ func bootAll(ctx context.Context, guests []*Guest) error {
 	return context.Cause(ctx)
 }
 
-// Accel returns the accelerator in use, which is KVM or TCG.
+// Accel returns the accelerator in use, which is never Auto.
 func (c *Cluster) Accel() Accel { return c.cfg.Accel }
 
 // RegionPath returns a path by which this user's processes on the real host can
@@ -187,8 +196,8 @@ func (c *Cluster) Close() {
 }
 
 func (c *Cluster) closeMachines() {
-	// A host takes its domains with it, far sooner than xl would destroy them.
-	for _, g := range slices.Concat(c.dom0s, c.Guests) {
+	// A host takes its guests with it, far sooner than it could destroy them.
+	for _, g := range slices.Concat(c.hosts, c.Guests) {
 		g.retire()
 	}
 	if c.network != nil {

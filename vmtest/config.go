@@ -71,18 +71,20 @@ type Config struct {
 	// not shared, and modprobe does not work.
 	Portable bool
 	Carry    []string
-	// Accel chooses between KVM and emulation.
+	// Accel chooses between KVM, emulation, and KVM in an emulated host.
 	Accel Accel
 	// Dir is shared read-write with all guests, and commands start in it. The
 	// default is the current directory.
 	Dir string
 	// BinDir holds xsvm, which guests run as their agent, and is on their PATH.
-	// If BinDir/../lib/openmpi exists, Open MPI looks for components there
-	// first. The default is where xsvm is on PATH.
+	// Each component in BinDir/../lib/openmpi and BinDir/../*/lib/openmpi appears
+	// in the guests as part of the Open MPI that it was built for. The default is
+	// where xsvm is on PATH.
 	BinDir string
 	// Env is added to the environment of every command, as NAME=value.
 	Env []string
-	// BootTimeout is how long a guest may take to boot.
+	// BootTimeout is how long a guest may take to boot. Under NestedKVM the
+	// default is ten minutes.
 	BootTimeout time.Duration
 	// Progress, if not nil, receives a line for each step of Boot.
 	Progress io.Writer
@@ -95,6 +97,9 @@ func (c Config) resolve() (Config, error) {
 	c.CPUs = cmp.Or(c.CPUs, DefaultCPUs)
 	c.Memory = cmp.Or(c.Memory, DefaultMemory)
 	c.RegionSize = cmp.Or(c.RegionSize, DefaultRegionSize)
+	if c.Accel == NestedKVM {
+		c.BootTimeout = cmp.Or(c.BootTimeout, nestedBootTimeout)
+	}
 	c.BootTimeout = cmp.Or(c.BootTimeout, DefaultBootTimeout)
 	err := c.checkShape()
 	if err != nil {
@@ -125,8 +130,10 @@ func (c Config) checkShape() error {
 		return fmt.Errorf("a guest cannot boot in %s of memory: give it at least %s", bytesize.Format(c.Memory), bytesize.Format(minMemory))
 	case len(c.ExtraDevices) > maxExtraDevices:
 		return fmt.Errorf("%d extra devices do not fit on the PCI bus: attach at most %d", len(c.ExtraDevices), maxExtraDevices)
-	case c.Accel > TCG:
-		return fmt.Errorf("unknown accelerator %v: use Auto, KVM or TCG", c.Accel)
+	case c.Accel > NestedKVM:
+		return fmt.Errorf("unknown accelerator %v: use Auto, KVM, TCG or NestedKVM", c.Accel)
+	case c.Accel == NestedKVM && c.Hypervisor == Xen:
+		return errors.New("nested-kvm runs guests under KVM, and not under Xen: choose QEMU as the hypervisor, or another accelerator")
 	case c.Hypervisor > Xen:
 		return fmt.Errorf("unknown hypervisor %v: use QEMU or Xen", c.Hypervisor)
 	case c.GuestType > PVH:

@@ -3,7 +3,6 @@ package vmtest
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -67,20 +66,5 @@ func TestBadConfig(t *testing.T) {
 		if _, err := cfg.resolve(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-	}
-}
-
-func TestComponentPathIsSetOnlyIfItExists(t *testing.T) {
-	prefix := t.TempDir()
-	cfg := Config{BinDir: filepath.Join(prefix, "bin")}
-	setting := "OMPI_MCA_mca_base_component_path=" + prefix + "/lib/openmpi:SYSTEM_DEFAULT"
-	if slices.Contains(guestEnv(cfg), setting) {
-		t.Error("a missing directory is on the path, which would hide every component")
-	}
-	if err := os.MkdirAll(filepath.Join(prefix, "lib/openmpi"), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	if env := guestEnv(cfg); !slices.Contains(env, setting) {
-		t.Errorf("%q lacks %q", env, setting)
 	}
 }

@@ -37,7 +37,7 @@ type domain struct {
 }
 
 func newDomain(g *Guest) *domain {
-	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.cluster.dom0s[g.Host], relay: wire.NewRelay()}
+	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.host, relay: wire.NewRelay()}
 	d.killed, d.markKilled = context.WithCancel(context.Background())
 	return d
 }
@@ -62,7 +62,7 @@ func (d *domain) config() []string {
 		fmt.Sprintf(`vcpus = %d`, cfg.CPUs),
 		fmt.Sprintf(`cpus = [%s]`, strings.Join(cpus, ", ")),
 		fmt.Sprintf(`kernel = %q`, img.kernel.Image),
-		fmt.Sprintf(`ramdisk = %q`, wire.RunDir+"/"+domUInitramfs),
+		fmt.Sprintf(`ramdisk = %q`, wire.RunDir+"/"+innerInitramfs),
 		fmt.Sprintf(`cmdline = %q`, strings.Join(domUArgs, " ")),
 		`tsc_mode = "native"`,
 		fmt.Sprintf(`vif = [%s]`, vif),
@@ -101,29 +101,12 @@ func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 		d.line = d.relay
 		return d.relay, d.runOnConsole(ctx)
 	}
-	line, err := d.tunnel(d.socket())
+	line, err := d.dom0.tunnel(d.socket())
 	if err != nil {
 		return nil, err
 	}
 	d.line = line
 	return line, d.xl(ctx, "unpause", d.guest.Name)
-}
-
-// tunnel reaches a socket or a terminal in dom0.
-func (d *domain) tunnel(path string) (io.ReadWriteCloser, error) {
-	_, session, err := d.dom0.up()
-	if err != nil {
-		return nil, err
-	}
-	line, err := session.Open()
-	if err != nil {
-		return nil, err
-	}
-	if err := wire.Tunnel(line, path); err != nil {
-		line.Close()
-		return nil, err
-	}
-	return line, nil
 }
 
 // create leaves the domain paused, because nobody can hear its agent yet.
@@ -204,7 +187,7 @@ func (d *domain) kill() {
 func (g *Guest) fetchConsole() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	log, err := g.cluster.dom0s[g.Host].Output(ctx, "sh", "-c", `test -e "$2" && grep -avEx "$1" "$2" | tail -c "$3"`, "sh",
+	log, err := g.host.Output(ctx, "sh", "-c", `test -e "$2" && grep -avEx "$1" "$2" | tail -c "$3"`, "sh",
 		wire.PacketPattern, wire.LogDir+"/guest-"+g.Name+".log", fmt.Sprint(consoleLimit))
 	if err == nil {
 		g.console.replace(log)

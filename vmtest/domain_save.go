@@ -59,7 +59,7 @@ func (d *domain) runOnConsole(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("waiting for the console: %w", err)
 	}
-	line, err := d.tunnel(strings.TrimSpace(terminal))
+	line, err := d.dom0.tunnel(strings.TrimSpace(terminal))
 	if err != nil {
 		return err
 	}

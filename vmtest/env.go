@@ -23,6 +23,8 @@ var mpiEnv = []string{
 	// be the shared working directory.
 	"OMPI_MCA_orte_tmpdir_base=/dev/shm",
 	"PRTE_MCA_prte_tmpdir_base=/dev/shm",
+	// Open MPI 5 takes a guest's slots for its CPUs, and refuses to bind more ranks than it has.
+	"PRTE_MCA_hwloc_default_binding_policy=none",
 	// Looking for GPUs and network adapters that no guest has would take a
 	// large part of each job's start-up under emulation.
 	"HWLOC_PLUGINS_PATH=/nonexistent",
@@ -39,13 +41,7 @@ func guestEnv(cfg Config) []string {
 			env = append(env, name+"="+value)
 		}
 	}
-	env = append(env, mpiEnv...)
-	// Open MPI stops searching at the first directory that it cannot open.
-	components := filepath.Join(cfg.BinDir, "../lib/openmpi")
-	if _, err := os.Stat(components); err == nil {
-		env = append(env, "OMPI_MCA_mca_base_component_path="+components+":SYSTEM_DEFAULT")
-	}
-	return append(env, cfg.Env...)
+	return slices.Concat(env, mpiEnv, cfg.Env)
 }
 
 // xenEnv is added to guestEnv in a Xen domain.

@@ -30,7 +30,7 @@ type BootError struct {
 	Guest   string
 	Err     error
 	Console string // as from Guest.Console
-	// HostConsole is the console of Xen and dom0, if this is a Xen guest.
+	// HostConsole is the console of the simulated host, under Xen or NestedKVM.
 	HostConsole string
 }
 

@@ -40,7 +40,8 @@ type Guest struct {
 
 	cluster *Cluster
 	role    wire.Role
-	index   int // in Cluster.Guests, unless this is a dom0
+	host    *Guest // that runs this guest, unless the real machine does
+	index   int    // in Cluster.Guests, unless this is a host
 	node    wire.Node
 	cable   int // in the network
 	console console
@@ -62,11 +63,20 @@ func newGuest(c *Cluster, index int) *Guest {
 		IPv4: node.IPv4.Addr(), IPv6: node.IPv6.Addr(),
 		cluster: c, index: index, node: node, cable: index,
 	}
+	if len(c.hosts) > 0 {
+		g.host, g.cable = c.hosts[g.Host], g.Host
+	}
 	if c.cfg.Hypervisor == Xen {
-		g.role, g.Domain, g.cable = wire.DomU, uint16(c.cfg.placeOf(index)+1), g.Host
+		g.role, g.Domain = wire.DomU, uint16(c.cfg.placeOf(index)+1)
 		g.created = make(chan struct{})
 	}
 	return g
+}
+
+// newHost makes the system that runs a host's guests. Its machine is the host's QEMU.
+func newHost(c *Cluster, host int, role wire.Role) *Guest {
+	name := fmt.Sprintf("host%d", host)
+	return &Guest{Name: name, UUID: newUUID(), Host: host, cluster: c, role: role, node: wire.Node{Name: name}, cable: host}
 }
 
 func newUUID() string {
@@ -119,16 +129,16 @@ func (g *Guest) boot(ctx context.Context) error {
 		err = errors.New("it stopped")
 	}
 	failure := &BootError{Guest: g.Name, Err: err, Console: g.Console()}
-	if g.role == wire.DomU {
-		failure.HostConsole = g.cluster.Dom0(g.Host).Console()
+	if g.host != nil {
+		failure.HostConsole = g.host.Console()
 	}
 	return failure
 }
 
 func (g *Guest) setup() wire.Setup {
 	cfg, img := g.cluster.cfg, g.cluster.image
-	setup := wire.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg)}
-	if g.role != wire.QEMUGuest {
+	setup := wire.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg), Components: img.components}
+	if cfg.Hypervisor == Xen {
 		setup.Env = append(setup.Env, xenEnv(g.role, img.xen, setup.Env)...)
 	}
 	if !cfg.NoNetwork {
@@ -152,6 +162,14 @@ func (g *Guest) newMachine() (machine, error) {
 		g.machine, g.session = newDomain(g), nil
 		return g.machine, nil
 	}
+	if g.host != nil {
+		nested, err := startNested(g)
+		if err != nil {
+			return nil, err
+		}
+		g.machine, g.session = nested, nil
+		return nested, nil
+	}
 	p, err := startQEMU(g, &g.console)
 	if err != nil {
 		return nil, fmt.Errorf("starting QEMU for %s: %w", g.Name, err)
@@ -170,7 +188,7 @@ func (g *Guest) up() (machine, *yamux.Session, error) {
 	return g.machine, g.session, nil
 }
 
-// Kill pulls the plug, with SIGKILL to QEMU or with xl destroy, and returns once
+// Kill pulls the plug, by ending QEMU or with xl destroy, and returns once
 // that is done. Nothing in the guest gets to clean up, and other guests are not
 // told.
 func (g *Guest) Kill() {

@@ -1,4 +1,4 @@
-//go:build guests
+//go:build guests && long
 
 package vmtest_test
 
@@ -88,8 +88,10 @@ func startCat(t *testing.T, g *vmtest.Guest) (stdin io.Closer, result <-chan err
 	return inW, done
 }
 
+func TestCluster(t *testing.T) { testCluster(t, vmtest.Auto) }
+
 // One cluster serves all the subtests, because a boot takes seconds.
-func TestCluster(t *testing.T) {
+func testCluster(t *testing.T, accel vmtest.Accel) {
 	// The comma and the space have to survive QEMU's options and the mounts.
 	dir, outside := filepath.Join(t.TempDir(), "work, dir"), t.TempDir()
 	if err := os.Mkdir(dir, 0o755); err != nil {
@@ -102,7 +104,7 @@ func TestCluster(t *testing.T) {
 
 	descriptors := countDescriptors(t)
 	c, err := vmtest.Boot(t.Context(), vmtest.Config{
-		Guests: 3, Hosts: 2, RegionSize: 16 << 20, ExtraDevices: []string{extra}, Dir: dir, BinDir: binDir,
+		Accel: accel, Guests: 3, Hosts: 2, Memory: 384 << 20, RegionSize: 16 << 20, ExtraDevices: []string{extra}, Dir: dir, BinDir: binDir,
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/guest/component"
 	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/preload"
@@ -27,16 +28,18 @@ var (
 	grantModules  = []string{"xen_evtchn", "xen_gntdev", "xen_gntalloc"}
 	pmemModules   = []string{"virtio_pmem", "nd_pmem", "dax_pmem", "device_dax"} // which udev would load
 	fileModules   = []string{"9p", "overlay"}
+	relayModules  = []string{"tun"} // for xsctl relay
 
 	bootModules = map[wire.Role][]string{
-		wire.QEMUGuest: slices.Concat(virtioModules, fileModules),
+		wire.QEMUGuest: slices.Concat(virtioModules, fileModules, relayModules),
 		wire.Dom0:      slices.Concat(virtioModules, fileModules, grantModules, []string{"xenfs", "xen_netback", "bridge"}),
-		wire.DomU:      slices.Concat([]string{"xen_netfront", "9pnet_xen"}, fileModules, grantModules),
+		wire.DomU:      slices.Concat([]string{"xen_netfront", "9pnet_xen"}, fileModules, grantModules, relayModules),
+		wire.KVMHost:   slices.Concat(virtioModules, fileModules, []string{"kvm_amd", "tun", "bridge"}),
 	}
 )
 
-// domUInitramfs is the file in dom0's wire.RunDir that its guests boot from.
-const domUInitramfs = "initramfs"
+// innerInitramfs is the file in a simulated host's wire.RunDir that its guests boot from.
+const innerInitramfs = "initramfs"
 
 // initScript does only what must happen before the host's programs can run, and
 // leaves the rest to the agent. A shell stays as process 1 to reap orphans. If
@@ -70,8 +73,9 @@ type image struct {
 	qemu       string
 	kernel     kernel.Kernel
 	kernelFile *os.File
-	initramfs  *os.File // for QEMU's own kernel, which is dom0's under Xen
-	xen        xen.Xen  // zero unless that is the hypervisor
+	initramfs  *os.File            // for QEMU's own kernel, which is the host's if there is a simulated one
+	xen        xen.Xen             // zero unless that is the hypervisor
+	components map[string][]string // as in wire.Setup
 }
 
 func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) {
@@ -98,20 +102,26 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 		{"agent/xsvm", unix.S_IFREG | 0o755, agent},
 		{"busybox", unix.S_IFREG | 0o755, busybox},
 	}
-	role := wire.QEMUGuest
+	img.components = component.Built(cfg.BinDir)
+	// These are the roles of the innermost machine and of those around it.
+	roles := []wire.Role{wire.QEMUGuest}
+	if cfg.Accel == NestedKVM {
+		roles = []wire.Role{wire.QEMUGuest, wire.KVMHost}
+	}
 	if cfg.Hypervisor == Xen {
+		roles = []wire.Role{wire.DomU, wire.Dom0}
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
-		inner, err := buildInitramfs(ctx, img.kernel, wire.DomU, cfg, files)
-		if err != nil {
+	}
+	var archive []byte
+	for _, role := range roles {
+		if role.IsHost() {
+			files = append(files, cpioEntry{"agent/" + innerInitramfs, unix.S_IFREG | 0o644, archive})
+		}
+		if archive, err = buildInitramfs(ctx, img.kernel, role, cfg, files); err != nil {
 			return nil, err
 		}
-		role, files = wire.Dom0, append(files, cpioEntry{"agent/" + domUInitramfs, unix.S_IFREG | 0o644, inner})
-	}
-	archive, err := buildInitramfs(ctx, img.kernel, role, cfg, files)
-	if err != nil {
-		return nil, err
 	}
 
 	if img.initramfs, err = memoryFile("xsvm-initramfs"); err != nil {
@@ -132,11 +142,11 @@ func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 // buildInitramfs adds the modules, the init script and the copies of a role to files.
 func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Config, files []cpioEntry) ([]byte, error) {
 	wanted, await := bootModules[role], ""
-	portable := cfg.Portable && role != wire.Dom0
+	portable := cfg.Portable && !role.IsHost()
 	if portable {
 		wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return strings.HasPrefix(name, "9p") })
 	}
-	if cfg.MemoryDevice == Pmem {
+	if cfg.MemoryDevice == Pmem && !role.IsHost() {
 		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
 	}
 	modules, err := k.Load(ctx, wanted...)

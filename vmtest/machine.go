@@ -5,8 +5,8 @@ import (
 	"io"
 )
 
-// A machine is one run of a guest, from power on to power off: a QEMU process
-// or a Xen domain.
+// A machine is one run of a guest, from power on to power off: a QEMU process,
+// here or in an emulated host, or a Xen domain.
 type machine interface {
 	// powerOn returns the line to the agent, which ends when the machine does.
 	// Even if it fails, the machine needs killing.

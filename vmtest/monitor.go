@@ -3,7 +3,7 @@ package vmtest
 import (
 	"encoding/json"
 	"fmt"
-	"os"
+	"io"
 	"sync"
 	"time"
 )
@@ -13,22 +13,38 @@ const monitorTimeout = 30 * time.Second
 // A monitor gives commands to QEMU, in its QMP protocol.
 type monitor struct {
 	mu      sync.Mutex
-	socket  *os.File
+	socket  monitorSocket
 	replies *json.Decoder
 	greeted bool
 }
 
-func newMonitor(socket *os.File) *monitor {
+type monitorSocket interface {
+	io.ReadWriter
+	SetDeadline(time.Time) error
+}
+
+func newMonitor(socket monitorSocket) *monitor {
 	return &monitor{socket: socket, replies: json.NewDecoder(socket)}
 }
 
 func (m *monitor) execute(command string) error {
+	if err := m.converse(command); err != nil {
+		return fmt.Errorf("QEMU's monitor: %w", err)
+	}
+	return nil
+}
+
+func (m *monitor) converse(command string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.socket.SetDeadline(time.Now().Add(monitorTimeout)); err != nil {
 		return err
 	}
 	if !m.greeted {
+		// A tunnel needs QEMU to speak first.
+		if err := m.replies.Decode(new(json.RawMessage)); err != nil {
+			return err
+		}
 		if err := m.roundTrip("qmp_capabilities"); err != nil {
 			return err
 		}
@@ -41,7 +57,7 @@ func (m *monitor) roundTrip(command string) error {
 	if err := json.NewEncoder(m.socket).Encode(map[string]string{"execute": command}); err != nil {
 		return err
 	}
-	// The greeting and events have neither field.
+	// Events have neither field.
 	for {
 		var reply struct {
 			Return json.RawMessage

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 
 	"github.com/xensock/xensock/internal/guest/wire"
@@ -65,4 +66,21 @@ func (g *Guest) Output(ctx context.Context, args ...string) (string, error) {
 	var out strings.Builder
 	err := g.Run(ctx, Cmd{Args: args, Stdout: &out, Stderr: &out})
 	return out.String(), err
+}
+
+// tunnel reaches a Unix socket or a terminal in the guest.
+func (g *Guest) tunnel(path string) (net.Conn, error) {
+	_, session, err := g.up()
+	if err != nil {
+		return nil, err
+	}
+	line, err := session.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := wire.Tunnel(line, path); err != nil {
+		line.Close()
+		return nil, err
+	}
+	return line, nil
 }

@@ -28,7 +28,7 @@ func TestXen(t *testing.T) {
 	descriptors := countDescriptors(t)
 	c, err := vmtest.Boot(t.Context(), vmtest.Config{
 		Hypervisor: vmtest.Xen, XenArgs: []string{"gnttab_max_frames=48"},
-		Guests: 3, Hosts: 2, Memory: 384 << 20, Dir: dir, BinDir: binDir,
+		Guests: 3, Hosts: 2, Memory: 384 << 20, Dir: dir, BinDir: binDir, BootTimeout: 10 * time.Minute,
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/xensock/xensock/internal/guest/wire"
 )
 
 const (
@@ -40,12 +38,6 @@ var (
 	domUArgs = slices.Concat(xenKernelArgs, []string{"clocksource=tsc", "tsc=reliable"})
 )
 
-// newDom0 makes the control domain of a host. Its machine is the host's QEMU.
-func newDom0(c *Cluster, host int) *Guest {
-	name := fmt.Sprintf("host%d", host)
-	return &Guest{Name: name, UUID: newUUID(), Host: host, cluster: c, role: wire.Dom0, node: wire.Node{Name: name}, cable: host}
-}
-
 // Dom0 returns the control domain of a simulated host, counting from 0, or nil
 // unless the hypervisor is Xen. It sees the same files as the guests, has xl and
 // xenstore-* on its PATH, and has no address. Its Console includes Xen's, and
@@ -54,14 +46,14 @@ func (c *Cluster) Dom0(host int) *Guest {
 	if c.cfg.Hypervisor != Xen {
 		return nil
 	}
-	return c.dom0s[host]
+	return c.hosts[host]
 }
 
-// hostCPUs is the number of CPUs of a Xen host.
+// hostCPUs is the number of CPUs of a simulated host: its own, and those for its guests.
 func (c Config) hostCPUs(host int) int { return min(dom0CPUs+c.guestsOn(host)*c.CPUs, maxHostCPUs) }
 
 // xenHostArgs are the arguments that make a QEMU boot Xen.
-func xenHostArgs(dom0 *Guest) qemuArgs {
+func xenHostArgs(dom0 *Guest, w wiring) qemuArgs {
 	cfg := dom0.cluster.cfg
 	guests := int64(cfg.guestsOn(dom0.Host))
 	dom0Memory := dom0BaseMemory + guests*backendMemory
@@ -71,6 +63,6 @@ func xenHostArgs(dom0 *Guest) qemuArgs {
 	args.add("-kernel", "%s", dom0.cluster.image.xen.Hypervisor)
 	args.add("-append", "dom0_mem=%dM,max:%[1]dM %s", dom0Memory>>20, strings.Join(slices.Concat(xenArgs, cfg.XenArgs), " "))
 	// These are multiboot modules, whose paths end at the first space.
-	args.add("-initrd", "/proc/self/fd/%d %s,/proc/self/fd/%d", kernelFD, escapeOption(strings.Join(dom0Args, " ")), initramfsFD)
+	args.add("-initrd", "%s %s,%s", w.kernel, escapeOption(strings.Join(dom0Args, " ")), w.initramfs)
 	return args
 }

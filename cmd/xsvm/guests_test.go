@@ -1,4 +1,4 @@
-//go:build guests
+//go:build guests && long
 
 package main
 
@@ -37,6 +37,7 @@ func xsvm(t *testing.T, args ...string) *exec.Cmd {
 }
 
 func TestRunPassesEverythingThrough(t *testing.T) {
+	t.Parallel()
 	cmd := xsvm(t, "run", "--cpus", "2", "--", "sh", "-c", `
 		cat
 		mpirun --host vm1,vm2 --mca btl tcp,self NPopenmpi -n 2 -u 1 -o np.out >/dev/null 2>&1
@@ -62,6 +63,26 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 	}
 }
 
+func TestNestedKVMIsARunLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	cmd := xsvm(t, "run", "--accel", "nested-kvm", "--guests", "1", "--memory", "256M", "--", "sh", "-c",
+		"echo running >&2; cat; echo $XSVM_ACCEL; dmesg | grep -o 'Hypervisor detected.*'; exit 42")
+	cmd.Env = append(cmd.Environ(), "TMPDIR="+cmd.Dir, "XDG_RUNTIME_DIR="+cmd.Dir)
+	var stdout strings.Builder
+	cmd.Stdout = &stdout
+	stdin, stderr := Must(cmd.StdinPipe()), Must(cmd.StderrPipe())
+	Check(t, cmd.Start())
+	awaitLine(t, stderr, "running")
+	hosts := qemuChildren(cmd.Process.Pid)
+	Check(t, Second(io.WriteString(stdin, "input\n")), stdin.Close())
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 42 || stdout.String() != "input\nnested-kvm\nHypervisor detected: KVM\n" {
+		t.Errorf("got %v and %q", err, &stdout)
+	}
+	if len(hosts) != 1 || Second(os.Stat(hosts[0])) == nil || len(Must(os.ReadDir(cmd.Dir))) > 0 {
+		t.Errorf("want one host, and nothing left of it: %q", hosts)
+	}
+}
+
 func TestNoNetwork(t *testing.T) {
 	t.Parallel()
 	out, err := xsvm(t, "run", "--quiet", "--guests", "1", "--no-network", "--", "sh", "-c", "ls /sys/class/net; ! xsvm-rsh vm1 true 2>&1").CombinedOutput()
@@ -71,6 +92,7 @@ func TestNoNetwork(t *testing.T) {
 }
 
 func TestUnprivilegedUser(t *testing.T) {
+	t.Parallel()
 	cmd := xsvm(t, "run", "--quiet", "--", "sh", "-c", "xsvm-rsh vm2 'id -u > made; modprobe dummy'")
 	uid := uint32(os.Getuid())
 	if uid == 0 {

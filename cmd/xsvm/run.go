@@ -56,7 +56,8 @@ failures give 125.`,
 	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
 	flags.Var(choice(&cfg.MemoryDevice, "ivshmem|pmem", vmtest.ParseMemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
-	flags.Var(choice(&cfg.Accel, "auto|kvm|tcg", vmtest.ParseAccel), "accel", "auto uses KVM if a trial boot works, and otherwise emulation (tcg)")
+	flags.Var(choice(&cfg.Accel, "auto|kvm|tcg|nested-kvm", vmtest.ParseAccel), "accel",
+		"auto uses KVM if a trial boot works, and otherwise emulation (tcg); nested-kvm uses the KVM of an emulated host")
 	flags.BoolVar(&cfg.NoNetwork, "no-network", false, "give the guests no network adapter")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print no progress")
 	return cmd
@@ -76,6 +77,9 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 
 	ctx, cancel := interruptible(cmd.Context())
 	defer cancel()
+	if advice := missingComponent(ctx, cfg.BinDir, args); advice != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), "xsvm:", advice)
+	}
 	cluster, err := vmtest.Boot(ctx, cfg)
 	if err != nil {
 		return err

@@ -29,8 +29,14 @@ func Run() error {
 		if err := setUp(s); err != nil {
 			return err
 		}
-		if s.Role == wire.Dom0 {
+		switch s.Role {
+		case wire.Dom0:
 			return setUpDom0(s)
+		case wire.KVMHost:
+			return setUpHost(s, tapScript)
+		}
+		if err := addComponents(s.Components); err != nil {
+			return err
 		}
 		if !s.Networked() {
 			return configureLinks("link set lo up\n")

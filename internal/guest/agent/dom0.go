@@ -6,12 +6,8 @@ import (
 	"os/exec"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock/internal/guest/wire"
 )
-
-const bridge = "xenbr0"
 
 // vifScript replaces Xen's own, which starts dozens of processes. The network
 // back end waits for the status.
@@ -30,7 +26,6 @@ func setUpDom0(s wire.Setup) error {
 	}
 	for path, content := range map[string]string{
 		"/etc/xen/xl.conf": "autoballoon = \"off\"\n",
-		wire.VIFScript:     vifScript,
 		// When its socket is full, QEMU keeps the rest of a guest's console
 		// output until the guest writes more, which it may never do.
 		"/proc/sys/net/core/wmem_default": "67108864",
@@ -39,23 +34,10 @@ func setUpDom0(s wire.Setup) error {
 			return err
 		}
 	}
-	// These binds are not recursive, so guests see none of dom0's own mounts.
-	for target, source := range map[string]string{wire.RootExport: "/", wire.WorkExport: s.Dir} {
-		if err := mount(source, target, "", unix.MS_BIND, ""); err != nil {
-			return err
-		}
-	}
 	if err := mount("xenfs", "/proc/xen", "xenfs", 0, ""); err != nil {
 		return err
 	}
-	// dom0 takes no address, so it sends the guests nothing.
-	links := "link set lo up\n"
-	if s.Networked() {
-		links += `link add ` + bridge + ` up type bridge mcast_snooping 0
-link set eth0 master ` + bridge + ` up
-`
-	}
-	if err := configureLinks(links); err != nil {
+	if err := setUpHost(s, vifScript); err != nil {
 		return err
 	}
 	for _, args := range [][]string{

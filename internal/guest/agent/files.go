@@ -17,6 +17,7 @@ func mountAll(role wire.Role, workDir string) error {
 	for _, m := range []struct{ kind, dir, options string }{
 		{"proc", "/proc", ""},
 		{"sysfs", "/sys", ""},
+		{"cgroup2", "/sys/fs/cgroup", ""}, // for xsctl relay
 		{"devpts", "/dev/pts", "ptmxmode=0666"},
 		{"tmpfs", "/dev/shm", "mode=1777"},
 	} {
@@ -51,7 +52,13 @@ func mountAll(role wire.Role, workDir string) error {
 	}
 	// With cache=mmap every read and write goes to the host, as with no cache,
 	// but programs load with read-ahead and files can be mapped for writing.
-	return mount(wire.WorkTag, workDir, "9p", 0, role.MountOptions()+",cache=mmap")
+	if err := mount(wire.WorkTag, workDir, "9p", 0, role.MountOptions()+",cache=mmap"); err != nil {
+		return err
+	}
+	// A user's first access attaches to the server. If two processes make theirs at
+	// once, the kernel may tell one of them that the directory does not exist.
+	_, err := os.Stat(workDir)
+	return err
 }
 
 // overlay makes dir writable for this guest alone, with the host's files still

@@ -18,8 +18,10 @@ import (
 // last one that it has is the agent's.
 var xenPorts = []string{"/dev/hvc1", "/dev/hvc2"}
 
-func portable() bool {
-	_, err := os.Stat(wire.PortableMark)
+func portable() bool { return exists(wire.PortableMark) }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
 	return err == nil
 }
 
@@ -32,7 +34,7 @@ func openLine() (io.ReadWriteCloser, error) {
 	// Only a Xen guest's first console is sure to be there after a restore. The
 	// relay does not mind the kernel's messages on it.
 	var consoles []string
-	if _, err := os.Stat("/dev/xen"); err == nil {
+	if exists("/dev/xen") {
 		consoles = []string{"/dev/hvc0"}
 	}
 	relay := wire.NewRelay()

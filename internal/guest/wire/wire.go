@@ -19,7 +19,7 @@ import (
 )
 
 // greeting changes whenever the protocol does.
-const greeting = "xsvm agent 2\n"
+const greeting = "xsvm agent 3\n"
 
 // Names that the host gives to QEMU or writes into the initramfs, and that the
 // agent then looks for.
@@ -36,14 +36,14 @@ const (
 	PortableMark = RunDir + "/portable"
 )
 
-// Paths in dom0, which the agent prepares and the host names to xl.
+// Paths in a simulated host, which its agent prepares for xl or for QEMU.
 const (
-	// RootExport and WorkExport are what dom0 serves to its guests.
+	// RootExport and WorkExport are what the host serves to its guests.
 	RootExport = RunDir + "/export/root"
 	WorkExport = RunDir + "/export/work"
 	// VIFScript plugs a guest's network interface into the bridge.
 	VIFScript = RunDir + "/vif"
-	// LogDir holds the guests' consoles.
+	// LogDir holds the consoles of Xen guests.
 	LogDir = "/var/log/xen"
 )
 
@@ -55,7 +55,11 @@ const (
 	QEMUGuest Role = iota
 	Dom0           // the control domain of a Xen host
 	DomU           // a Xen guest
+	KVMHost        // an emulated machine that runs QEMU guests under its KVM
 )
+
+// IsHost reports whether the machine is there to run guests.
+func (r Role) IsHost() bool { return r == Dom0 || r == KVMHost }
 
 // MountOptions suit every 9p mount. The size is the most that virtio allows.
 func (r Role) MountOptions() string {
@@ -75,11 +79,13 @@ type Node struct {
 // Setup tells a guest that has just booted what to be.
 type Setup struct {
 	Role    Role
-	Self    Node     // with no addresses in dom0, or without a network
+	Self    Node     // with no addresses in a host, or without a network
 	Nodes   []Node   // every guest, Self included; none without a network
 	Dir     string   // where to mount WorkTag
 	Modules string   // the kernel's module tree
 	Env     []string // every command's environment
+	// Components maps an Open MPI's directory of components to the files to add to it.
+	Components map[string][]string
 }
 
 // Networked reports whether the machine has an eth0.

@@ -3,8 +3,13 @@ package vmtest
 import (
 	"context"
 	"errors"
+	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 func TestTrialIsRemembered(t *testing.T) {
@@ -47,4 +52,25 @@ func TestInterruptedTrialIsNotRemembered(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || record.read() != Auto {
 		t.Errorf("got %v, with %v on record", err, record.read())
 	}
+}
+
+// A stopped process stands for one that a busy machine gives no turn.
+func TestTrialCountsOnlyTheTimeThatItRuns(t *testing.T) {
+	const limit = 50 * time.Millisecond
+	spinner := exec.CommandContext(t.Context(), "sh", "-c", "kill -STOP $$; while :; do :; done")
+	Check(t, spinner.Start())
+	t.Cleanup(func() { _ = spinner.Wait() }) // the end of the test kills it
+	pid := func() int { return spinner.Process.Pid }
+
+	starved, cancel := context.WithTimeout(t.Context(), 6*limit)
+	defer cancel()
+	if awaitCPUTime(starved, pid, limit) {
+		t.Fatal("a process that had no turn ran out of time")
+	}
+	Eventually(t, "a process that spins runs out of time", func() bool {
+		Check(t, spinner.Process.Signal(syscall.SIGCONT))
+		running, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		return awaitCPUTime(running, pid, limit)
+	})
 }

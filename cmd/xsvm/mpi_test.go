@@ -1,0 +1,52 @@
+//go:build mpi
+
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
+)
+
+func TestMpirunIsFoundInACommand(t *testing.T) {
+	system := Must(exec.LookPath("mpirun"))
+	other := filepath.Join(t.TempDir(), "my mpi", "mpiexec")
+	Check(t, os.Mkdir(filepath.Dir(other), 0o755), os.WriteFile(other, nil, 0o755))
+	for _, c := range []struct {
+		args []string
+		want string
+	}{
+		{[]string{"mpirun", "-n", "2", "app"}, system},
+		{[]string{"env", "A=b", system, "app"}, system},
+		{[]string{"sh", "-c", "cd /tmp;mpirun app"}, system},
+		{[]string{other, "app"}, other},
+		{[]string{"cat", "mpirun.log"}, ""},
+		{[]string{"/missing/mpirun", "app"}, ""},
+	} {
+		if got := mpirunOf(c.args); got != c.want {
+			t.Errorf("%q: got %q, want %q", c.args, got, c.want)
+		}
+	}
+}
+
+func TestAnOpenMPIWithNoComponentGetsOneLine(t *testing.T) {
+	build := Must(filepath.Abs("../../build"))
+	five := filepath.Join(build, "openmpi5/bin/mpirun")
+	for _, mpirun := range []string{"mpirun", five} {
+		if advice := missingComponent(t.Context(), filepath.Join(build, "bin"), []string{mpirun}); advice != "" {
+			t.Errorf("%s has a component, but: %s", mpirun, advice)
+		}
+	}
+
+	// This is the build of a user who has run only "make".
+	plain := t.TempDir()
+	Check(t, os.Symlink(filepath.Join(build, "lib"), filepath.Join(plain, "lib")))
+	advice := missingComponent(t.Context(), filepath.Join(plain, "bin"), []string{five})
+	if !strings.HasSuffix(advice, "make component MPICC="+filepath.Dir(five)+"/mpicc") || strings.Contains(advice, "\n") {
+		t.Errorf("got %q", advice)
+	}
+}

@@ -1,0 +1,152 @@
+package vmtest
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/xensock/xensock/internal/guest/wire"
+)
+
+// rootTag is the 9p tag of the host's root.
+const rootTag = "host"
+
+// PCI slots. QEMU fills those below firstExtraSlot with the other devices.
+const (
+	firstExtraSlot  = 0x08
+	regionSlot      = 0x10
+	maxExtraDevices = regionSlot - firstExtraSlot
+)
+
+var kernelArgs = []string{
+	"quiet",
+	"panic=-1",       // a panic reboots, and a reboot ends the machine
+	"no_timer_check", // which fails on a busy host
+	"tsc=reliable",   // a busy host would also demote the only fast clock
+	// The rest shorten the boot under emulation.
+	"mitigations=off", "rodata=off", "cryptomgr.notests",
+	// An emulator translates a program again for each address at which it is loaded.
+	"norandmaps",
+}
+
+// emulatedCPU is x86-64-v2, which some distributions need. Emulated AVX is a loss.
+const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
+
+// amdVirtualization lets an emulated CPU run guests of its own, with nested paging.
+const amdVirtualization = ",+svm,+npt"
+
+// A wiring says where a QEMU finds what lies outside its machine.
+type wiring struct {
+	// These are back ends, as QEMU's options spell them.
+	console, agent, monitor, network string
+	// These are paths.
+	root, work, kernel, initramfs, region string
+	extraDevices                          []string
+}
+
+// qemuArgs is a command line for QEMU, or part of one.
+type qemuArgs []string
+
+func (a *qemuArgs) add(flag, format string, values ...any) {
+	*a = append(*a, flag, fmt.Sprintf(format, values...))
+}
+
+// argsFor returns the command line of a QEMU guest, or of a simulated host.
+func argsFor(g *Guest, w wiring) (qemuArgs, error) {
+	cfg := g.cluster.cfg
+	args := qemuArgs{"-nodefaults", "-no-user-config", "-no-reboot"}
+	args.add("-name", "%s", g.Name)
+	args.add("-uuid", "%s", g.UUID)
+	args.add("-machine", "pc")
+	args = append(args, cpuArgs(g)...)
+
+	args.add("-display", "none")
+	args.add("-serial", "%s", w.console)
+	args.add("-chardev", "%s,id=monitor", w.monitor)
+	args.add("-mon", "monitor,mode=control")
+	args.add("-chardev", "%s,id=agent", w.agent)
+	args.add("-device", "virtio-serial-pci,max_ports=2")
+	args.add("-device", "virtserialport,chardev=agent")
+
+	mac := macAt(g.index)
+	if g.role.IsHost() {
+		mac = bridgeMAC
+	}
+	if !cfg.NoNetwork {
+		args.add("-netdev", "%s,id=net", w.network)
+		args.add("-device", "virtio-net-pci,netdev=net,mac=%s,romfile=", mac)
+	}
+
+	const share = "local,mount_tag=%s,path=%s,security_model=none,multidevs=remap"
+	args.add("-virtfs", share+",readonly=on", rootTag, w.root)
+	args.add("-virtfs", share, wire.WorkTag, escapeOption(w.work))
+
+	switch g.role {
+	case wire.Dom0:
+		return append(args, xenHostArgs(g, w)...), nil
+	case wire.KVMHost:
+		args = append(args, linuxArgs(kvmHostShape(cfg, g.Host), w, kvmHostKernelArgs(g)...)...)
+		// It only passes the region on, and ivshmem does that with no driver.
+		cfg.MemoryDevice = Ivshmem
+	default:
+		args = append(args, linuxArgs(cfg, w)...)
+	}
+	devices, err := memoryDeviceArgs(cfg, w)
+	return append(args, devices...), err
+}
+
+func cpuArgs(g *Guest) qemuArgs {
+	cfg, cpu := g.cluster.cfg, emulatedCPU
+	switch {
+	case cfg.Accel == KVM, g.host != nil:
+		return qemuArgs{"-accel", "kvm", "-cpu", "host"}
+	case g.role == wire.KVMHost:
+		// Its guests inherit this name, by which xsbench knows to call their times emulated.
+		cpu += amdVirtualization + ",model-id=QEMU TCG CPU"
+	case cfg.GuestType == PVH:
+		cpu += amdVirtualization
+	}
+	return qemuArgs{"-accel", "tcg,thread=multi", "-cpu", cpu}
+}
+
+// linuxArgs are the arguments that make a QEMU boot Linux, with the CPUs and the memory of cfg.
+func linuxArgs(cfg Config, w wiring, moreKernelArgs ...string) qemuArgs {
+	var args qemuArgs
+	// If a guest could never have a second CPU, emulation would turn its atomic
+	// instructions into plain ones, and updates to the region would get lost.
+	args.add("-smp", "%d,maxcpus=%d,sockets=1,cores=%[2]d,threads=1", cfg.CPUs, max(cfg.CPUs, 2))
+	if cfg.MemoryDevice == Pmem {
+		args.add("-m", "%dB,maxmem=%dM", cfg.Memory, (cfg.Memory+cfg.RegionSize)>>20+1)
+	} else {
+		args.add("-m", "%dB", cfg.Memory)
+	}
+	args.add("-kernel", "%s", w.kernel)
+	args.add("-initrd", "%s", w.initramfs)
+	args.add("-append", "%s console=ttyS0 acpi=noirq", strings.Join(append(moreKernelArgs, kernelArgs...), " "))
+	return args
+}
+
+// memoryDeviceArgs attach the extra devices and the region.
+func memoryDeviceArgs(cfg Config, w wiring) (qemuArgs, error) {
+	var args qemuArgs
+	attach := func(device string, slot int, path string, size int64) {
+		args.add("-object", "memory-backend-file,id=shm%d,mem-path=%s,size=%d,share=on", slot, escapeOption(path), size)
+		args.add("-device", "%s,memdev=shm%d,addr=%#[2]x", device, slot)
+	}
+	for i, path := range cfg.ExtraDevices {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		attach("ivshmem-plain", firstExtraSlot+i, w.extraDevices[i], info.Size())
+	}
+	device := "ivshmem-plain"
+	if cfg.MemoryDevice == Pmem {
+		device = "virtio-pmem-pci"
+	}
+	attach(device, regionSlot, w.region, cfg.RegionSize)
+	return args, nil
+}
+
+// escapeOption keeps a comma from ending the value of a QEMU option.
+func escapeOption(value string) string { return strings.ReplaceAll(value, ",", ",,") }
