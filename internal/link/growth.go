@@ -19,7 +19,7 @@ func (l *Link) allowGrowth() {
 }
 
 // ringSize is the size of sending ring to try for.
-func (l *Link) ringSize(backend grant.Backend) int {
+func (l *Link) ringSize() int {
 	size := min(firstRingSize, l.cfg.RingSize)
 	if l.rings == nil {
 		return size
@@ -27,7 +27,7 @@ func (l *Link) ringSize(backend grant.Backend) int {
 	if l.port.MayGrow.Load() == 1 {
 		return l.rings.size
 	}
-	space := backend.Space()
+	space := l.rings.backend.Space()
 	size = min(l.cfg.RingSize, l.traits.growth*l.rings.size)
 	for size > l.rings.size && !l.affords(space, size) {
 		size /= 2
@@ -49,6 +49,20 @@ func (l *Link) affords(space grant.Space, size int) bool {
 		return ampleRings.Load() < maxAmpleRings && space.Free-int64(size) >= space.Total-space.Total/4
 	}
 	return leavesHalf(space, size)
+}
+
+// overgrown reports whether less than half of the space will be free once next,
+// which is offered already, has replaced the link's rings.
+func (l *Link) overgrown(next *rings) bool {
+	space := next.backend.Space()
+	if old := l.rings; old.backend == next.backend {
+		space.Free += int64(ringOffset + old.size)
+		// Only in a region do the peer's pages come from the same space.
+		if old.via.Kind == grant.Region {
+			space.Free += int64(ringOffset + len(old.in.Data))
+		}
+	}
+	return !leavesHalf(space, 0)
 }
 
 // leavesHalf is the rule for growth, for the sake of links that do not exist yet.

@@ -16,6 +16,11 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
+func TestMain(m *testing.M) {
+	ParallelByDefault(8)
+	m.Run()
+}
+
 // An end is a node under test.
 type end struct {
 	*Node

@@ -85,6 +85,7 @@ func TestWrongMachinesAreToldApart(t *testing.T) {
 }
 
 func TestUnreachablePeerNamesEachAddress(t *testing.T) {
+	t.Parallel()
 	a := newEnd(t, 0, func(cfg *Config) { cfg.PeerTimeout = 2 * time.Second })
 	record := modex.Record{Process: modex.Process{Job: 1, Rank: 1}, Guest: a.cfg.Self.Guest, Host: "vm9"}
 	var reasons []string
@@ -139,7 +140,7 @@ func TestVersions(t *testing.T) {
 	a, _ := pair(t, local)
 	theirs := a.propose(new(backends.Loan))
 	theirs.RingVersions = []int{2}
-	if r, trouble, err := a.negotiate(new(backends.Loan), a.propose(new(backends.Loan)), theirs); r != nil || err != nil || !strings.Contains(trouble.why, "[1] here, [2] there") {
+	if r, trouble, err := a.negotiate(new(backends.Loan), a.propose(new(backends.Loan)), theirs, firstRingSize); r != nil || err != nil || !strings.Contains(trouble.why, "[1] here, [2] there") {
 		t.Errorf("other rings: %v, %+v, %v", r, trouble, err)
 	}
 }

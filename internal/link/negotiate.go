@@ -68,7 +68,7 @@ func (l *Link) propose(loan *backends.Loan) proposal {
 }
 
 // negotiate returns new rings, or the reason that there are none.
-func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal) (*rings, trouble, error) {
+func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal, size int) (*rings, trouble, error) {
 	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
 		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
 		return nil, l.blame(why, why), nil
@@ -85,7 +85,7 @@ func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal) (*rings, tr
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: loan.List[i], loan: loan.Only(loan.List[i]), via: grant.Identity(theirs.Backends[j])}
+		r := &rings{backend: loan.List[i], loan: loan.Only(loan.List[i]), via: grant.Identity(theirs.Backends[j]), size: size}
 		var err error
 		if last, err = l.share(r); err == nil && last.why == "" {
 			return r, last, nil

@@ -56,6 +56,7 @@ func (r *rings) close() {
 	r.loan = nil
 }
 
+// makeOffer offers a ring of r.size bytes, or a smaller one if space is short.
 func (l *Link) makeOffer(r *rings) (offer, error) {
 	if admit := l.cfg.admit; admit != nil {
 		if err := admit(r.via); err != nil {
@@ -73,7 +74,7 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 		least = l.rings.size
 	}
 	r.why = fmt.Sprintf("the two share pages through the %v back end", r.backend.Identity().Kind)
-	for r.size = l.ringSize(r.backend); ; r.size /= 2 {
+	for ; ; r.size /= 2 {
 		pages, ticket, err := r.backend.Offer(r.via, ringOffset+r.size)
 		if errors.Is(err, grant.ErrNoSpace) && r.size > least {
 			continue
@@ -81,7 +82,7 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 			return offer{}, err
 		}
 		// Other links may have grown since ringSize looked.
-		if l.rings != nil && r.size > least && !leavesHalf(r.backend.Space(), 0) {
+		if l.rings != nil && r.size > least && l.overgrown(r) {
 			pages.Close()
 			continue
 		}

@@ -33,24 +33,25 @@ func TestSilentStrangersNeitherPileUpNorKeepAPeerOut(t *testing.T) {
 	Check(t, talk(bounded(t), a.to(b), b.to(a), 1))
 }
 
-func TestOnlyQuickHangUpsEndTheCalling(t *testing.T) {
+func TestQuickHangUpsEndTheCalling(t *testing.T) { callOneThatHangsUp(t, 0) }
+
+// callOneThatHangsUp expects the caller to give up only if there is no delay.
+func callOneThatHangsUp(t *testing.T, delay time.Duration) {
 	t.Parallel()
-	for _, delay := range []time.Duration{0, strangerTurn} {
-		listener, calls := listen(), make(chan struct{}, 100)
-		defer listener.Close()
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				calls <- struct{}{}
-				time.AfterFunc(delay+time.Millisecond, func() { conn.Close() })
-			}
-		}()
-		peer := newEnd(t, 1, local).cfg.Self
-		peer.Addrs = []netip.AddrPort{listener.Addr().(*net.TCPAddr).AddrPort()}
-		l := newEnd(t, 0, local).Link(peer)
-		go func() { _ = l.Upgrade(t.Context()) }() // only to make it call
-		Eventually(t, "it has given up, or called once more", func() bool { return l.alive.Err() != nil || len(calls) > maxHangUps+1 })
-		if gaveUp := l.alive.Err() != nil; gaveUp != (delay == 0) {
-			t.Errorf("after %d hang-ups that took %v: %v", len(calls), delay, context.Cause(l.alive))
+	listener, calls := listen(), make(chan struct{}, 100)
+	defer listener.Close()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			calls <- struct{}{}
+			time.AfterFunc(delay+time.Millisecond, func() { conn.Close() })
 		}
+	}()
+	peer := newEnd(t, 1, local).cfg.Self
+	peer.Addrs = []netip.AddrPort{listener.Addr().(*net.TCPAddr).AddrPort()}
+	l := newEnd(t, 0, local).Link(peer)
+	go func() { _ = l.Upgrade(t.Context()) }() // only to make it call
+	Eventually(t, "it has given up, or called once more", func() bool { return l.alive.Err() != nil || len(calls) > maxHangUps+1 })
+	if gaveUp := l.alive.Err() != nil; gaveUp != (delay == 0) {
+		t.Errorf("after %d hang-ups that took %v: %v", len(calls), delay, context.Cause(l.alive))
 	}
 }

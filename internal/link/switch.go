@@ -90,7 +90,7 @@ func (l *Link) manage() error {
 				close(r.done)
 			}
 		case <-l.grow:
-			if l.rings != nil && l.ringSize(l.rings.backend) > l.rings.size {
+			if l.rings != nil && l.ringSize() > l.rings.size {
 				err = l.round(nil)
 			}
 			l.port.Switching.Store(0)
@@ -108,8 +108,11 @@ func (l *Link) round(first *frame) error {
 	loan := l.cfg.borrow()
 	defer loan.Close()
 	mine := l.propose(loan)
+	var size int
 	if mine.Want == wantRings {
 		l.tried = loan.Generation
+		// Once the peer has the proposal it offers a new ring, and its two would hide the free space.
+		size = l.ringSize()
 	}
 	l.sendStep(frameProposal, mine)
 	var theirs proposal
@@ -119,7 +122,7 @@ func (l *Link) round(first *frame) error {
 	l.peerFixed.Store(theirs.Fixed)
 	switch max(mine.Want, theirs.Want) {
 	case wantRings:
-		return l.upgrade(loan, mine, theirs)
+		return l.upgrade(loan, mine, theirs, size)
 	case wantTCP:
 		// Rings may be withdrawn, but not done without, nor where they admit the peer.
 		if l.cfg.admit != nil || l.cfg.RequireShared && l.Status().Path == Pending {
@@ -135,8 +138,8 @@ func (l *Link) round(first *frame) error {
 	return fmt.Errorf("%w: a proposal of unknown kind %d", ErrProtocol, theirs.Want)
 }
 
-func (l *Link) upgrade(loan *backends.Loan, mine, theirs proposal) error {
-	next, trouble, err := l.negotiate(loan, mine, theirs)
+func (l *Link) upgrade(loan *backends.Loan, mine, theirs proposal, size int) error {
+	next, trouble, err := l.negotiate(loan, mine, theirs, size)
 	switch {
 	case err != nil:
 		return err

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/seed"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -25,8 +26,12 @@ func (c mapCounter) Map(peer grant.Identity, ticket grant.Ticket, size int) (gra
 	return c.Backend.Map(peer, ticket, size)
 }
 
-func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+func TestSwitchesFromBothEndsLoseNothing(t *testing.T) { switchUnderLoad(t, 1000) }
+
+// switchUnderLoad has both ends change the path, until they have taken new rings so many times.
+func switchUnderLoad(t *testing.T, switches int64) {
+	t.Parallel()
+	random := seed.Random(t)
 	sizes := make([]int, 60)
 	for i := range sizes {
 		sizes[i] = random.IntN(1 << random.IntN(14))
@@ -39,7 +44,7 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 	switcher := func(l *Link) func() error {
 		return func() (err error) {
 			// Each switch to new rings is a map at each end. Those to TCP come on top.
-			for maps.Load() < 2*10000 && err == nil {
+			for maps.Load() < 2*switches && err == nil {
 				time.Sleep(rand.N(300 * time.Microsecond))
 				if rand.N(4) == 0 {
 					err = l.Withdraw(ctx)
@@ -65,7 +70,8 @@ func TestSwitchesFromBothEndsLoseNothing(t *testing.T) {
 }
 
 func TestSwitchesUnderC(t *testing.T) {
-	cmd := exec.CommandContext(bounded(t), "go", "run", "./testdata/cport")
+	t.Parallel()
+	cmd := exec.CommandContext(bounded(t), "go", "run", "-trimpath", "./testdata/cport")
 	cmd.Stderr = t.Output()
 	if out, err := cmd.Output(); err != nil || string(out) != "ok\n" {
 		t.Errorf("%v\n%s", err, out)
@@ -132,6 +138,23 @@ func TestGrowthLeavesHalfTheRegion(t *testing.T) {
 		t.Errorf("a ring of %d bytes in a region of 1 MiB", size)
 	}
 	expectPath(t, Shared, a, b)
+}
+
+// A round replaces both rings, so for a moment the peer's large one is there twice.
+func TestARingGrowsAfterItsPeersHas(t *testing.T) {
+	a, b := pair(t, region(RegionFile(t, 1<<20)), ringSize(1<<20))
+	sizes := []int{1 << 20}
+	for _, ends := range [][2]*Link{{b, a}, {a, b}} {
+		from, to := ends[0], ends[1]
+		Eventually(t, "the ring has grown", func() bool {
+			ctx := bounded(t)
+			Check(t, Together(func() error { return sendAll(ctx, from, sizes) }, func() error { return recvAll(ctx, to, sizes) }))
+			return from.Status().RingSize > firstRingSize
+		})
+	}
+	if first, second := b.Status().RingSize, a.Status().RingSize; first != 256<<10 || second != 128<<10 {
+		t.Errorf("rings of %d and %d bytes, which are not the largest that leave half of 1 MiB", first, second)
+	}
 }
 
 // hog takes all of a region but the given number of pages.

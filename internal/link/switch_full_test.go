@@ -1,0 +1,7 @@
+//go:build full
+
+package link
+
+import "testing"
+
+func Test10000SwitchesLoseNothing(t *testing.T) { switchUnderLoad(t, 10000) }
