@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [mpi, guests, spin, long]
+  build-tags: [mpi, guests, spin, long, full]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert]

@@ -1,9 +1,10 @@
 # make            build everything into build/
-# make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm or tcg insists)
+# make demo       NetPIPE between two guests, xensock beside tcp (ACCEL=kvm, tcg or nested-kvm insists)
 # make demo-xen   the same between two Xen guests
 # make openmpi5   the component for the tests' copy of Open MPI 5, into build/openmpi5/
 # make test       the tests for every change, guests included
-# make test-long  the rest: large counts, and more kinds of guest
+# make test-long  the rest of CI: packaging, libvirt, KVM, and more kinds of guest
+# make test-full  the large counts of which those two take a sample (XENSOCK_SEED= chooses it)
 # make soak       checked traffic under drains, stops and kills, for TIME=30s (SEED= repeats its choices)
 # make fuzz       every fuzz target and scribbler, for TIME=30s each (SEED= repeats, ONLY= selects)
 # make test-arm64 the ring's tests under emulation; part of make test
@@ -51,7 +52,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long soak fuzz bench lint install uninstall package api generate clean
+.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(COMPONENT)
@@ -78,9 +79,12 @@ $(OBJECT): $(MPI_FLAGS) $(ADAPTER) $(HEADERS) $(ARCHIVE) Makefile
 
 # It needs only libmpi, which has one name in both series: a second libopen-pal
 # would crash the process. Go's threads outlive dlclose, hence nodelete.
+# The added section tells xsvm which Open MPI the component is for.
 $(COMPONENT): $(OBJECT) btl/ompi/adapter/exports.map
 	@mkdir -p $(@D)
 	OMPI_LIBS=-lmpi $(LINK) -o $@ $(OBJECT) $(ARCHIVE) -Wl,--no-as-needed -Wl,-z,nodelete
+	@printf %s "$(SYSTEMDIR)" >$(<D)/destination
+	$(OBJCOPY) --add-section .xensock_destination=$(<D)/destination $@
 
 library: $(COMPONENT)
 	@:
@@ -100,15 +104,24 @@ demo demo-xen: deps
 	@$(MAKE) --no-print-directory all
 	@$(BUILD)/bin/xsvm run --accel $(ACCEL) --hypervisor $(if $(filter demo-xen,$@),xen,qemu) -- scripts/demo
 
-# Each step runs only what those before it have not. A program with the race
-# detector would otherwise sleep for a second as it exits.
-TEST_FLAGS = -race -count=1 -timeout 60m
-test test-long: export GORACE ?= atexit_sleep_ms=0
-test test-long: export GO := $(GO)
+# Without -trimpath, Go's cache would be of no use to a checkout in another directory.
+test test-arm64 test-long test-full lint: export GOFLAGS += -trimpath
+# A program with the race detector would otherwise sleep for a second as it exits.
+test test-long test-full: export GORACE ?= atexit_sleep_ms=0
+test test-long test-full: export GO := $(GO)
+XENSOCK_SEED ?= 1
+export XENSOCK_SEED
+TEST_FLAGS = -count=1 -timeout 60m
 
-test: deps
+test-setup: deps
 	@$(MAKE) --no-print-directory all openmpi5
-	$(GO) test $(TEST_FLAGS) -tags spin ./...
+	@echo "The tests' samples and random choices follow XENSOCK_SEED=$(XENSOCK_SEED)."
+
+# The race detector changes the timing on which faults in rings and links depend,
+# so those run without it too. Most packages wait more than they work, hence -p.
+test: test-setup
+	$(GO) test $(TEST_FLAGS) -p 4 -race -tags spin ./...
+	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link
 	@$(MAKE) --no-print-directory test-arm64
 	scripts/test-added spin mpi,guests $(TEST_FLAGS)
 
@@ -118,9 +131,11 @@ test-arm64: deps
 	$(ARM64_TEST) ./ringbuf -skip 'FuzzBoth|RemovedBoundsCheck' -twin-cc 'aarch64-linux-gnu-gcc -static' -twin-exec qemu-aarch64
 	$(ARM64_TEST) ./internal/link -run 'EverySizeNearEachLimit/local|SwitchesInMidRecord|DamagedRing|WipedWake'
 
-test-long: deps
-	@$(MAKE) --no-print-directory all openmpi5
+test-long: test-setup
 	scripts/test-added spin,mpi,guests long $(TEST_FLAGS)
+
+test-full: test-setup
+	scripts/test-added spin,mpi,guests,long full $(TEST_FLAGS)
 
 TIME = 30s
 SEED = 0
@@ -138,7 +153,7 @@ bench: deps
 lint: lint-c openmpi5
 	@$(MAKE) $(FOR_5) lint-c LINTED=internal/e2e
 	golangci-lint run ./...
-	$(GO) vet -tags mpi,guests,spin,long ./...
+	$(GO) vet -tags mpi,guests,spin,long,full ./...
 	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 

@@ -117,6 +117,7 @@ func TestRequireShared(t *testing.T) {
 }
 
 func TestDiallingPlainServers(t *testing.T) {
+	t.Parallel()
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
 	expect(t, Second(xensock.Dial("tcp", web.Listener.Addr().String())), xensock.ErrNotXensock, "plain TCP server")

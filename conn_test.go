@@ -37,10 +37,12 @@ func (w world) conform(t *testing.T, connect func() (a, b *xensock.Conn, err err
 	})
 }
 
-func TestNettest(t *testing.T) {
+func TestNettest(t *testing.T) { nettestRounds(t, scaled(3, 2)) }
+
+// nettestRounds varies the size of the rings, and which end is which.
+func nettestRounds(t *testing.T, rounds int) {
 	everywhere(t, func(t *testing.T, w world) {
-		t.Parallel()
-		for round := range scaled(12, 2) {
+		for round := range rounds {
 			w.RingSize = []int{0, 4096, 64 << 10}[round%3]
 			l := w.listen(t)
 			w.conform(t, func() (a, b *xensock.Conn, err error) {
@@ -57,7 +59,6 @@ func TestNettest(t *testing.T) {
 
 func TestNettestThroughAnotherProcess(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
-		t.Parallel()
 		p := w.start(t, order{Role: relay})
 		w.conform(t, func() (a, b *xensock.Conn, err error) {
 			a = w.dial(t, p.address)
@@ -119,7 +120,7 @@ func (w world) roundTrip(t *testing.T, c *xensock.Conn, size int) {
 func TestEveryByteArrives(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
 		c := w.dial(t, w.start(t, order{Role: echo}).address)
-		w.roundTrip(t, c, scaled(24<<20, 8<<20))
+		w.roundTrip(t, c, 8<<20)
 		if s := c.Status(); s.Shared && s.RingSize <= 16<<10 {
 			t.Errorf("the ring has not grown: %v", s)
 		}
@@ -128,7 +129,7 @@ func TestEveryByteArrives(t *testing.T) {
 
 func TestOneThread(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	everywhere(t, func(t *testing.T, w world) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		a, b := w.pair(t)
 		go pipe(b, b)
 		for range scaled(2000, 100) {
@@ -141,7 +142,7 @@ func TestOneThread(t *testing.T) {
 }
 
 func TestBothEndsOnOneCore(t *testing.T) {
-	everywhere(t, func(t *testing.T, w world) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		c := w.dial(t, w.start(t, order{Role: echo, OneCore: true}).address)
 		Check(t, Together(func() error {
 			// The thread ends with this goroutine, so its affinity does too.
@@ -268,7 +269,7 @@ func allocationsOf(runs int, f func()) float64 {
 }
 
 func TestNoAllocations(t *testing.T) {
-	everywhere(t, func(t *testing.T, w world) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		c, b := w.dial(t, w.start(t, order{Role: echo}).address), make([]byte, 64)
 		var err error
 		allocations := allocationsOf(scaled(2000, 200), func() {
@@ -283,13 +284,13 @@ func TestNoAllocations(t *testing.T) {
 }
 
 func TestNoAllocationsToSleep(t *testing.T) {
-	everywhere(t, func(t *testing.T, w world) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		a, b := w.pair(t)
 		sent, got := []byte{1}, make([]byte, 1)
 		late := time.AfterFunc(hang, func() { _, _ = b.Write(sent) }) // a failure shows in the read
 		defer late.Stop()
 		var err error
-		allocations := allocationsOf(100, func() {
+		allocations := allocationsOf(50, func() {
 			if late.Reset(5 * time.Millisecond); err == nil {
 				_, err = a.Read(got)
 			}

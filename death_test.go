@@ -55,7 +55,6 @@ func TestAKilledPeerIsAnError(t *testing.T) {
 
 func TestAStoppedPeer(t *testing.T) {
 	everywhere(t, func(t *testing.T, w world) {
-		t.Parallel()
 		p := w.start(t, order{Role: echo})
 		c, little, much := w.dial(t, p.address), w.dial(t, p.address), w.dial(t, p.address)
 		Check(t, ping(c, 1), ping(little, 1), ping(much, 1))
@@ -77,6 +76,7 @@ func TestAStoppedPeer(t *testing.T) {
 }
 
 func TestCloseOwnsUpToBytesThatNeverArrived(t *testing.T) {
+	t.Parallel()
 	w := newWorld("tcp", 0, "")
 	p := w.start(t, order{Role: echo})
 	arrived, before, during := w.dial(t, p.address), w.dial(t, p.address), w.dial(t, p.address)

@@ -30,6 +30,7 @@ func echoing(t *testing.T, listener, dialer world) *xensock.Conn {
 }
 
 func TestConnectionsFollowADrain(t *testing.T) {
+	t.Parallel()
 	region := RegionFile(t, 16<<20)
 	w := optional(region)
 	strict := w.with(func(c *xensock.Config) { c.RequireShared = true })
@@ -68,14 +69,17 @@ func TestConnectionsFollowADrain(t *testing.T) {
 func TestDrainNamesThoseWhoGoByDomainIDs(t *testing.T) {
 	t.Parallel()
 	for _, network := range []string{"vm", "tcp"} {
-		region := RegionFile(t, 4<<20)
-		dialer := optional(region)
-		dialer.Network = network
-		c := echoing(t, dialer.with(func(c *xensock.Config) { c.Domains = []grant.DomainID{1} }), dialer)
-		if err := startDrain(3*time.Second, region); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "Domains") {
-			t.Errorf("on %s: %v", network, err)
-		}
-		Check(t, ping(c, 1000), dialer.checkPath(c))
+		t.Run(network, func(t *testing.T) {
+			t.Parallel()
+			region := RegionFile(t, 4<<20)
+			dialer := optional(region)
+			dialer.Network = network
+			c := echoing(t, dialer.with(func(c *xensock.Config) { c.Domains = []grant.DomainID{1} }), dialer)
+			if err := startDrain(3*time.Second, region); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "Domains") {
+				t.Errorf("on %s: %v", network, err)
+			}
+			Check(t, ping(c, 1000), dialer.checkPath(c))
+		})
 	}
 }
 
@@ -102,6 +106,7 @@ func TestConnectionOutlivesAListenerThatRefusedADrain(t *testing.T) {
 }
 
 func TestReplacedRegionEndsItsConnections(t *testing.T) {
+	t.Parallel()
 	for _, network := range []string{"vm", "tcp"} {
 		region := RegionFile(t, 4<<20)
 		w := optional(region)
@@ -116,6 +121,7 @@ func TestReplacedRegionEndsItsConnections(t *testing.T) {
 }
 
 func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
+	t.Parallel()
 	region := RegionFile(t, 4<<20)
 	w := optional(region)
 	l := Must(w.listenAt("127.0.0.77:0"))

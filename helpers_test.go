@@ -27,6 +27,8 @@ var (
 	outlive = flag.Bool("outlive", false, "only wait on a connection to -peer, and print how it ends")
 	network = flag.String("network", "tcp", "the network, with -serve or -peer")
 	backend = flag.Uint("backend", 0, "the number of the back end, with -serve or -peer")
+	crowd   = flag.Int("crowd", 50, "the number of idle connections")
+	budget  = flag.Int("budget", 0, "the pages that a Xen guest may grant")
 )
 
 func inGuest() bool { return *peerAt != "" }
@@ -43,6 +45,7 @@ func scaled(native, guest int) int {
 const hang = 2 * time.Minute
 
 func TestMain(m *testing.M) {
+	ParallelByDefault(16)
 	flag.Parse()
 	if order := os.Getenv(orderVariable); order != "" {
 		play(order)
@@ -82,7 +85,19 @@ func newWorld(network string, kind grant.Kind, region string) world {
 	return w
 }
 
+// everywhere runs a test in every world, side by side with other tests.
 func everywhere(t *testing.T, test func(*testing.T, world)) {
+	if !inGuest() {
+		t.Parallel()
+	}
+	everywhereAlone(t, func(t *testing.T, w world) {
+		t.Parallel()
+		test(t, w)
+	})
+}
+
+// everywhereAlone is for tests that measure or change the whole process.
+func everywhereAlone(t *testing.T, test func(*testing.T, world)) {
 	if inGuest() {
 		test(t, newWorld(*network, grant.Kind(*backend), ""))
 		return

@@ -39,7 +39,7 @@ func (p listed) internal() bool { return strings.Contains(p.ImportPath, "/intern
 
 // allPackages leaves out the tests' own programs, which are below testdata.
 var allPackages = sync.OnceValue(func() (all []listed) {
-	cmd := exec.Command("go", "list", "-tags=mpi,guests,spin,long", "-json=ImportPath,Name,Dir,GoFiles,CgoFiles,TestGoFiles,XTestGoFiles,Deps", "./...")
+	cmd := exec.Command("go", "list", "-tags=mpi,guests,spin,long,full", "-json=ImportPath,Name,Dir,GoFiles,CgoFiles,TestGoFiles,XTestGoFiles,Deps", "./...")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=1"), os.Stderr
 	for list := json.NewDecoder(bytes.NewReader(Must(cmd.Output()))); list.More(); {
 		var p listed
@@ -60,6 +60,7 @@ var layers = [][]string{
 }
 
 func TestImportsPointDown(t *testing.T) {
+	t.Parallel()
 	layerOf := func(name string) int {
 		return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, name) })
 	}
@@ -82,6 +83,7 @@ func TestImportsPointDown(t *testing.T) {
 }
 
 func TestOnlyTheComponentUsesCgo(t *testing.T) {
+	t.Parallel()
 	var users []string
 	for _, p := range allPackages() {
 		if len(p.CgoFiles) > 0 {
@@ -94,6 +96,7 @@ func TestOnlyTheComponentUsesCgo(t *testing.T) {
 }
 
 func TestOnlyXsctlReachesLibvirtAndEBPF(t *testing.T) {
+	t.Parallel()
 	for _, library := range []string{"github.com/digitalocean/go-libvirt", "libvirt.org/go/libvirtxml", "github.com/cilium/ebpf"} {
 		var users []string
 		for _, p := range allPackages() {
@@ -110,6 +113,7 @@ func TestOnlyXsctlReachesLibvirtAndEBPF(t *testing.T) {
 
 // Files that use cgo are exempt, as they cannot do without it.
 func TestUnsafeStaysInFilesThatSaySo(t *testing.T) {
+	t.Parallel()
 	for _, p := range allPackages() {
 		for _, name := range p.GoFiles {
 			file := Must(parser.ParseFile(token.NewFileSet(), filepath.Join(p.Dir, name), nil, parser.ImportsOnly))

@@ -26,6 +26,7 @@ func TestAnotherModuleRunsGRPCWithoutCgo(t *testing.T) {
 }
 
 func TestTheLibrariesNeedOneOtherModule(t *testing.T) {
+	t.Parallel()
 	for _, module := range strings.Fields(goCommand(t, "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".", "./btl")) {
 		if module != "github.com/xensock/xensock" && module != "golang.org/x/sys" {
 			t.Error("they depend on", module)

@@ -27,20 +27,14 @@ func cpuTime() time.Duration {
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }
 
-// crowd is smaller under Xen, where an emulated connection takes a quarter of a
-// second. Over TCP it is still more than the grant budget holds.
-func (w world) crowd() int {
-	if w.TCPOnly || w.Backends[0] != grant.Xen {
-		return 1000
-	}
-	return map[string]int{"tcp": 240, "vm": 20}[w.Network]
-}
+func TestIdleConnections(t *testing.T) { idleConnections(t, *crowd) }
 
-func TestIdleConnections(t *testing.T) {
-	everywhere(t, func(t *testing.T, w world) {
+// idleConnections keeps so many open on each path.
+func idleConnections(t *testing.T, count int) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		address := w.start(t, order{Role: echo}).address
 		threads, shared := entries("/proc/self/task"), 0
-		conns, woken := make([]*xensock.Conn, w.crowd()), make(chan error)
+		conns, woken := make([]*xensock.Conn, count), make(chan error)
 		for i := range conns {
 			c := w.dial(t, address)
 			Check(t, c.SetDeadline(time.Time{}))
@@ -49,15 +43,18 @@ func TestIdleConnections(t *testing.T) {
 			}
 			go func() { woken <- Second(c.Read(make([]byte, 1))) }()
 		}
-		// Xen's default budget is 1024 pages, and a connection takes 5.
-		if overflows := len(conns) == 240; !w.TCPOnly && (shared < min(len(conns), 150) || (shared < len(conns)) != overflows) {
+		// Under Xen a connection takes 5 pages of the grant budget. At least three
+		// quarters of those that fit must have them.
+		overflows := *budget > 0 && 5*count > *budget
+		if !w.TCPOnly && ((shared < count) != overflows || overflows && 4*shared < 3*(*budget/5)) {
 			t.Errorf("%d of %d are on shared memory", shared, len(conns))
 		}
 		// This tells sleeping from spinning. The benchmark has the figure.
 		Eventually(t, "the process sleeps", func() bool {
 			before := cpuTime()
-			time.Sleep(time.Second)
-			return cpuTime()-before < time.Second/10
+			watched := time.Duration(scaled(250, 1000)) * time.Millisecond
+			time.Sleep(watched)
+			return cpuTime()-before < watched/10
 		})
 		if more := entries("/proc/self/task") - threads; more > 20 {
 			t.Errorf("%d more threads", more)
@@ -168,11 +165,11 @@ func (w world) cycle(address string) error {
 	return errors.Join(err, w.checkPath(c))
 }
 
-func TestChurnLeavesNothing(t *testing.T) { churnLeavesNothing(t, scaled(1000, 20)) }
+func TestChurnLeavesNothing(t *testing.T) { churnLeavesNothing(t, scaled(200, 20)) }
 
 // churnLeavesNothing makes so many connections on each path.
 func churnLeavesNothing(t *testing.T, cycles int) {
-	everywhere(t, func(t *testing.T, w world) {
+	everywhereAlone(t, func(t *testing.T, w world) {
 		w.listen(t)
 		address := w.start(t, order{Role: echo}).address
 		w.churn(t, cycles/20, address)

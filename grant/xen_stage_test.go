@@ -31,15 +31,19 @@ func bootXen(t *testing.T) *vmtest.Cluster {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	cluster, err := vmtest.Boot(t.Context(), vmtest.Config{
-		Hypervisor: vmtest.Xen, Guests: 3, Memory: 512 << 20, Dir: dir, BinDir: "../build/bin",
+		Hypervisor: vmtest.Xen, Guests: 3, Memory: 384 << 20, Dir: dir, BinDir: "../build/bin",
 		XenArgs:     []string{"conring_size=4M"}, // for a dump of the grant tables
 		BootTimeout: 6 * time.Minute,
 	})
 	Check(t, err)
 	t.Cleanup(cluster.Close)
-	for _, g := range cluster.Guests {
-		shell(t, g, "cp grant.test vmnet.test /run")
+	var copies []func() error
+	for i, g := range cluster.Guests {
+		// Only the first two meet through vmnet.
+		files := []string{"grant.test vmnet.test", "grant.test vmnet.test", "grant.test"}[i]
+		copies = append(copies, func() error { return Second(g.Output(t.Context(), "sh", "-ec", "cp "+files+" /run")) })
 	}
+	Check(t, Together(copies...))
 	return cluster
 }
 

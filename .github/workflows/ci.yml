@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -11,7 +14,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 180
     # The guests boot Debian's kernel and run the container's own Open MPI.
     container:
       image: golang:1.26-bookworm
@@ -28,3 +31,6 @@ jobs:
           build/bin/xsvm run --accel kvm -- true
       - name: Run make lint, make test and make test-long
         run: .ci/run
+      - name: Run the large counts in full
+        if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+        run: make test-full XENSOCK_SEED=${{ github.run_number }}

@@ -105,7 +105,7 @@ func (b bench) region() string { return filepath.Join(b.shm, "ranks") }
 func (b bench) boot(ctx context.Context, kind string, cfg vmtest.Config) (*vmtest.Cluster, string, error) {
 	cfg.Accel, cfg.Dir, cfg.BinDir, cfg.Progress = b.accel, b.dir, filepath.Join(b.build, "bin"), os.Stderr
 	cluster, err := vmtest.Boot(ctx, cfg)
-	if err == nil && cluster.Accel() == vmtest.TCG {
+	if err == nil && cluster.Accel() != vmtest.KVM {
 		return cluster, "two EMULATED " + kind + " guests", nil
 	}
 	return cluster, "two " + kind + " guests on KVM", err

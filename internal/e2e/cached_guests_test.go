@@ -42,7 +42,7 @@ func udevadm(t *testing.T, dir string) string {
 }
 
 // applyUdevRules runs udev on the shipped rules, and on one that gives the first
-// extra device to another group. Users get copies of what make has built, since
+// extra device to another group. Users get a copy of xsctl, since
 // the checkout may be closed to them.
 func (c cluster) applyUdevRules(t *testing.T) {
 	script := fmt.Sprintf(`
@@ -55,9 +55,9 @@ func (c cluster) applyUdevRules(t *testing.T) {
 		/run/systemd-udevd --daemon </dev/null >/run/udev.log 2>&1
 		/run/udevadm trigger --action=add --subsystem-match=dax --subsystem-match=pci --settle
 		/run/udevadm control --exit
-		cp %q "$(command -v xsctl)" /run/user-files
+		cp "$(command -v xsctl)" /run/user-files
 		chmod a+rx .. .`,
-		xensockGroup, physicsGroup, filepath.Join(root, "dist/60-xensock.rules"), udevadm(t, c.dir), openMPI4.component())
+		xensockGroup, physicsGroup, filepath.Join(root, "dist/60-xensock.rules"), udevadm(t, c.dir))
 	for _, g := range c.Guests {
 		shell(t, g, script)
 	}
@@ -71,7 +71,7 @@ func asUser(group int) string {
 // as returns the cluster with its jobs run by such a user.
 func (c cluster) as(group int) cluster {
 	c.launcher = func(ctx context.Context, output io.Writer, args []string) error {
-		mpirun := strings.Fields(asUser(group) + "env -u OMPI_MCA_mca_base_component_path OMPI_MCA_opal_mca_base_component_path=/run/user-files:SYSTEM_DEFAULT mpirun")
+		mpirun := strings.Fields(asUser(group) + "mpirun")
 		return c.Guests[0].Run(ctx, vmtest.Cmd{Args: append(mpirun, args...), Stdout: output, Stderr: output})
 	}
 	return c
@@ -147,6 +147,7 @@ func (c cluster) deathsShow(t *testing.T) {
 }
 
 func TestPmemAndSeveralRegions(t *testing.T) {
+	t.Parallel()
 	extra := filepath.Join(t.TempDir(), "physics")
 	Must(grant.CreateRegion(extra, 8<<20, 0o600))
 	c := boot(t, vmtest.Config{MemoryDevice: vmtest.Pmem, ExtraDevices: []string{extra}})
@@ -203,6 +204,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 }
 
 func TestIvshmemAbove4GiB(t *testing.T) {
+	t.Parallel()
 	c := boot(t, vmtest.Config{MemoryDevice: vmtest.Ivshmem, RegionSize: 2 << 30})
 	vm1 := c.Guests[0]
 	// A guest would read all of a blank region, and so have the host allocate it.

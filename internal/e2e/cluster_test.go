@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -25,10 +26,15 @@ type cluster struct {
 	dir string // the working directory, which all guests share with the test
 }
 
+// guestEnv suits a machine with fewer cores than there are ranks, which Open MPI cannot know.
+// A job of "traffic until" rests, or it would starve the commands that a test runs beside it.
+var guestEnv = []string{"OMPI_MCA_mpi_yield_when_idle=1", "TRAFFIC_REST=50000"}
+
 func boot(t *testing.T, cfg vmtest.Config) cluster {
-	cfg.Dir, cfg.BinDir = t.TempDir(), filepath.Join(root, "build", "bin")
-	// There are more ranks than the machine has cores, which Open MPI cannot know.
-	cfg.Env = append(cfg.Env, "OMPI_MCA_mpi_yield_when_idle=1", "PRTE_MCA_hwloc_default_binding_policy=none")
+	cfg.Dir, cfg.BinDir, cfg.Env = t.TempDir(), filepath.Join(build, "bin"), guestEnv
+	cfg.BootTimeout = hang
+	// Guests boot sooner with less memory.
+	cfg.Memory = cmp.Or(cfg.Memory, 512<<20)
 	booted, err := vmtest.Boot(t.Context(), cfg)
 	Check(t, err)
 	t.Cleanup(booted.Close)
@@ -38,7 +44,7 @@ func boot(t *testing.T, cfg vmtest.Config) cluster {
 // with returns the cluster with its jobs under another Open MPI.
 func (c cluster) with(m openMPI) cluster {
 	c.launcher = func(ctx context.Context, output io.Writer, args []string) error {
-		mpirun := []string{"env", "-u", "OMPI_MCA_mca_base_component_path", m.ComponentPath(), m.Tool("mpirun")}
+		mpirun := []string{m.Tool("mpirun")}
 		return c.Guests[0].Run(ctx, vmtest.Cmd{Args: append(mpirun, args...), Stdout: output, Stderr: output})
 	}
 	return c
@@ -46,6 +52,8 @@ func (c cluster) with(m openMPI) cluster {
 
 // napping is the option that puts testdata/nap.c into a job's ranks.
 func napping(t *testing.T) string {
+	compiling.Lock()
+	defer compiling.Unlock()
 	library := filepath.Join(programDir, "nap.so")
 	if _, err := os.Stat(library); err != nil {
 		if out, err := exec.Command("gcc", "-O2", "-shared", "-fPIC", "-o", library, "testdata/nap.c").CombinedOutput(); err != nil {
@@ -81,10 +89,10 @@ func networkBytes(t *testing.T, guests ...*vmtest.Guest) (total int64) {
 	return total
 }
 
-// offNetwork sends over 100 MiB between vm1 and vm2, and tells by the kernels'
+// offNetwork sends 16 MiB between vm1 and vm2, and tells by the kernels'
 // own counters whether under 1% of it went over the network.
 func (c cluster) offNetwork(t *testing.T, options string) bool {
-	const each = 13 << 20
+	const each = 2 << 20
 	const payload = 2 * 4 * each
 	before := networkBytes(t, c.Guests[:2]...)
 	c.start(t, "--host vm1,vm2", options, traffic, "all", strings.Repeat(fmt.Sprint(each, " "), 4)).passes()
@@ -101,13 +109,14 @@ func (c cluster) netpipe(t *testing.T, via string) {
 	}
 }
 
-// hpcc runs the HPC Challenge on four ranks, and reads its verdicts.
-func (c cluster) hpcc(t *testing.T, hosts string) *job {
+// hpcc runs the HPC Challenge on two or four ranks, and reads its verdicts.
+func (c cluster) hpcc(t *testing.T, ranks int, hosts string) *job {
 	results := filepath.Join(c.dir, "hpccoutf.txt")
-	Check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), Must(os.ReadFile("testdata/hpccinf.txt")), 0o644), os.RemoveAll(results))
-	j := c.start(t, napping(t), "-n 4 --host", hosts, "hpcc").succeeds()
+	input := strings.Replace(string(Must(os.ReadFile("testdata/hpccinf.txt"))), "ROWS", fmt.Sprint(ranks/2), 1)
+	Check(t, os.WriteFile(filepath.Join(c.dir, "hpccinf.txt"), []byte(input), 0o644), os.RemoveAll(results))
+	j := c.start(t, napping(t), fmt.Sprint("-n ", ranks), "--host", hosts, "hpcc").succeeds()
 	out := string(Must(os.ReadFile(results)))
-	for _, line := range []string{"Success=1", "CommWorldProcs=4", "HPL_N=64", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
+	for _, line := range []string{"Success=1", fmt.Sprint("CommWorldProcs=", ranks), "HPL_N=64", "PTRANS_residual=0", "MPIRandomAccess_Errors=0", "MPIRandomAccess_LCG_Errors=0"} {
 		if !strings.Contains(out, "\n"+line+"\n") {
 			j.fatalf("HPCC's results lack %s:\n%s", line, out)
 		}

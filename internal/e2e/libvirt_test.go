@@ -1,4 +1,4 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
@@ -18,8 +18,9 @@ import (
 )
 
 func TestGuestsOfLibvirt(t *testing.T) {
+	t.Parallel()
 	daemon := virttest.Start(t)
-	cfg := vmtest.Config{Dir: t.TempDir(), BinDir: filepath.Join(root, "build", "bin"), Env: []string{"OMPI_MCA_mpi_yield_when_idle=1"}}
+	cfg := vmtest.Config{Dir: t.TempDir(), BinDir: filepath.Join(root, "build", "bin"), Env: guestEnv}
 	xsctl := daemon.Xsctl(t, filepath.Join(cfg.BinDir, "xsctl"))
 	booted, domains := daemon.Boot(cfg)
 	c := cluster{Cluster: booted, dir: cfg.Dir}.with(openMPI4)

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -19,7 +18,7 @@ type messageJobs struct {
 }
 
 func buildMessages(t *testing.T, launch launcher, dir string) messageJobs {
-	Check(t, mpijob.BuildGo("internal/e2e/testdata/messages", filepath.Join(dir, "messages")))
+	Check(t, os.WriteFile(filepath.Join(dir, "messages"), Must(os.ReadFile(goProgram(t, "messages", "internal/e2e/testdata/messages", "build"))), 0o755))
 	// mpirun ends a job when one of its own children fails.
 	Check(t, os.WriteFile(filepath.Join(dir, "mortal"), []byte("#!/bin/sh\n"+dir+"/messages kill\nexit 0\n"), 0o755))
 	return messageJobs{launch, dir}

@@ -107,6 +107,7 @@ func checkContents(t *testing.T, deb, unpacked string) {
 }
 
 func TestPackage(t *testing.T) {
+	t.Parallel()
 	dir, unpacked, agent := t.TempDir(), t.TempDir(), t.TempDir()
 	older, newer := makePackage(t, dir, "1.0"), makePackage(t, dir, "1.1")
 	outputOf(t, exec.Command("dpkg-deb", "--extract", newer, unpacked))
@@ -116,7 +117,7 @@ func TestPackage(t *testing.T) {
 	// The packaged xsvm is the guests' agent, and has nothing beside it for them to find.
 	Check(t, os.Rename(unpacked+"/usr/bin/xsvm", agent+"/xsvm"))
 	booted, err := vmtest.Boot(t.Context(), vmtest.Config{Dir: dir, BinDir: agent, MemoryDevice: vmtest.Pmem,
-		Env: []string{"PATH=/usr/sbin:/usr/bin", "OMPI_MCA_mpi_yield_when_idle=1"}})
+		Env: append([]string{"PATH=/usr/sbin:/usr/bin"}, guestEnv...)})
 	Check(t, err)
 	defer booted.Close()
 	// The host formats the region, as xsctl attach does.

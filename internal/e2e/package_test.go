@@ -1,4 +1,4 @@
-//go:build mpi
+//go:build mpi && long
 
 package e2e
 
@@ -22,15 +22,6 @@ func commandNames() (names []string) {
 		names = append(names, dir.Name())
 	}
 	return names
-}
-
-func outputOf(t *testing.T, cmd *exec.Cmd) string {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
-	}
-	return string(out)
 }
 
 // publish returns a directory that serves the tree as a module proxy would.

@@ -35,8 +35,9 @@ func (c cluster) forkedChild(t *testing.T, m openMPI) {
 }
 
 func TestProgramsInGuests(t *testing.T) {
+	t.Parallel()
 	c := boot(t, vmtest.Config{})
-	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion) })
+	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, 2, "vm1,vm2").routes(0, viaRegion) })
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		t.Run("at once", func(t *testing.T) { c.programs(t, m, viaRegion) })
 		t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, m) })

@@ -17,8 +17,9 @@ import (
 )
 
 func TestThreeGuestsOnTwoHosts(t *testing.T) {
+	t.Parallel()
 	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
-	t.Run("windows", c.windowsOnTwoHosts)
+	t.Run("windows", func(t *testing.T) { c.windowsOnTwoHosts(t, Sampled) })
 	c.inEach(t, "modprobe bridge; ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up")
 	ranks := napping(t) + " -n 4 --host vm1:2,vm2,vm3"
 
@@ -63,7 +64,6 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 	t.Run("only a duplicate address", func(t *testing.T) {
 		c.start(t, "--host vm1,vm3 if_include=docker0", traffic, "one 1").fails(hang, "link to rank 1 on vm3: cannot connect", "172.17.0.1", "if_include")
 	})
-	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2,vm3").routes(0, viaLocal, viaRegion, viaTCP) })
 }
 
 func TestDeathsInGuests(t *testing.T) {

@@ -1,4 +1,4 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 

@@ -1,4 +1,4 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
@@ -29,7 +29,6 @@ const (
 
 	servePeer  = "peer serve tcp/:7001 tcp/:7002 tcp/127.0.0.1:7003 tcp6/:7005 udp/" + exposed4
 	serveRelay = "xsctl relay --expose 7001,7003,7004,7005 --expose 5201,6379,6380,8080"
-	prepare    = "mount -t cgroup2 none /sys/fs/cgroup; modprobe tun"
 	steered    = "xsctl run -- "
 )
 
@@ -40,16 +39,17 @@ func TestRelay(t *testing.T) {
 	vm1, vm2, vm3 := c.Guests[0], c.Guests[1], c.Guests[2]
 
 	t.Run("what is missing is named", func(t *testing.T) {
-		refuses(t, vm1, "xsctl relay", "cgroup v2 is not mounted")
-		refuses(t, vm1, "xsctl run true", "cgroup v2 is not mounted")
-		const withCgroups = `unshare -m sh -c 'mount -t cgroup2 none /sys/fs/cgroup; exec "$@"' sh `
-		refuses(t, vm1, withCgroups+"xsctl relay --expose 80", "modprobe tun")
-		refuses(t, vm1, withCgroups+"peer without-bpf xsctl relay", "this kernel lacks eBPF maps")
-		refuses(t, vm1, withCgroups+"xsctl relay --cgroup /misspelt", "/sys/fs/cgroup/misspelt: no such file")
+		const without = `unshare -m sh -c 'umount -l "$0"; exec "$@"' `
+		refuses(t, vm1, without+"/sys/fs/cgroup xsctl relay", "cgroup v2 is not mounted")
+		refuses(t, vm1, without+"/sys/fs/cgroup xsctl run true", "cgroup v2 is not mounted")
+		refuses(t, vm1, "rmmod tun; xsctl relay --expose 80", "modprobe tun")
+		shell(t, vm1, "modprobe tun")
+		refuses(t, vm1, "peer without-bpf xsctl relay", "this kernel lacks eBPF maps")
+		refuses(t, vm1, "xsctl relay --cgroup /misspelt", "/sys/fs/cgroup/misspelt: no such file")
 		refuses(t, vm1, "setpriv --bounding-set -bpf,-sys_admin xsctl relay", "lacks CAP_BPF (")
 		refuses(t, vm1, "setpriv --bounding-set -net_admin xsctl relay", "lacks CAP_NET_ADMIN (")
 	})
-	c.inEach(t, prepare+"; mkdir /sys/fs/cgroup/service")
+	c.inEach(t, "mkdir /sys/fs/cgroup/service")
 	server := startDaemon(t, vm2, servePeer)
 	outsider := startDaemon(t, vm3, "peer serve tcp/:7001")
 	far := startDaemon(t, vm2, serveRelay)
@@ -353,7 +353,7 @@ func (c cluster) relayFlows(t *testing.T) {
 func (c cluster) relayUnderXen(t *testing.T) {
 	c.installRelays(t)
 	vm1, vm2 := c.Guests[0], c.Guests[1]
-	c.inEach(t, prepare+"; echo the key of this test group >/run/key; echo the key of another group >/run/other")
+	c.inEach(t, "echo the key of this test group >/run/key; echo the key of another group >/run/other")
 	refuses(t, vm1, "xsctl relay", "a group needs a key")
 	startDaemon(t, vm2, serveRelay+" --key-file /run/key")
 	stranger := startDaemon(t, vm1, "xsctl relay --key-file /run/other")

@@ -3,52 +3,86 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
-// TestSockets has what TestTwoGuests and TestXenGuests leave out. Nothing here
-// spins for long, and one guest mostly waits for the other, so clusters run side by side.
-func TestSockets(t *testing.T) {
-	for _, kind := range []grant.Kind{grant.Xen, grant.Region} {
-		for _, network := range []string{"tcp", "vm"} {
-			t.Run(fmt.Sprint(kind, " ", network), func(t *testing.T) {
-				t.Parallel()
-				sockets(t, kind, network)
-			})
-		}
+func TestSockets(t *testing.T) { socketsInQEMUGuests(t, Sampled) }
+
+// Nothing in these spins for long, and one guest mostly waits for the other, so
+// clusters run side by side.
+func socketsInQEMUGuests(t *testing.T, extent Extent) {
+	t.Parallel()
+	for _, network := range []string{"tcp", "vm"} {
+		t.Run(network, func(t *testing.T) {
+			t.Parallel()
+			boot(t, vmtest.Config{RegionSize: 128 << 20, NoNetwork: network == "vm"}).sockets(t, extent, grant.Region, network)
+		})
 	}
 }
 
-func sockets(t *testing.T, kind grant.Kind, network string) {
-	cfg := vmtest.Config{NoNetwork: network == "vm", RegionSize: 128 << 20}
-	if kind == grant.Xen {
-		cfg.Hypervisor, cfg.RegionSize = vmtest.Xen, 0
+// TestTwoXenHosts has the sockets of Xen guests with a network.
+func TestXenSocketsWithNoNetwork(t *testing.T) { xenSocketsWithNoNetwork(t, Sampled) }
+
+func xenSocketsWithNoNetwork(t *testing.T, extent Extent) {
+	boot(t, vmtest.Config{Hypervisor: vmtest.Xen, NoNetwork: true}).sockets(t, extent, grant.Xen, "vm")
+}
+
+// socketTests names the root package's tests for a kind of guest and a network.
+func socketTests(t *testing.T, extent Extent, kind grant.Kind, network string) []string {
+	lengthy := []string{"Nettest", "NettestThroughAnotherProcess", "ChurnLeavesNothing"}
+	if network == "tcp" {
+		lengthy = append(lengthy, "StrangersHoldNothingUp")
 	}
-	c := boot(t, cfg)
+	names := Sample(t, extent, 1, lengthy)
+	if kind == grant.Region && network == "tcp" {
+		return names // TestTwoGuests has the brief ones
+	}
+	return append(names, Sample(t, extent, 5, briefSocketTests)...)
+}
+
+// crowd returns the flags for TestIdleConnections. Under Xen an emulated connection
+// takes a quarter of a second. Over TCP there are still more than the grant budget holds.
+func (c cluster) crowd(t *testing.T, extent Extent, kind grant.Kind, network string) string {
+	switch {
+	case kind == grant.Region:
+		return fmt.Sprint(" -crowd ", extent.Count(50, 1000))
+	case network == "vm":
+		return fmt.Sprint(" -crowd ", extent.Count(5, 20))
+	}
+	budget := extent.Count(128, 1024)
+	c.limitGrants(t, budget)
+	return fmt.Sprint(" -crowd ", extent.Count(30, 240), " -budget ", budget)
+}
+
+// limitGrants sets the grant budget of vm1 and vm2 until the test ends.
+func (c cluster) limitGrants(t *testing.T, pages int) {
+	for _, g := range c.Guests[:2] {
+		shell(t, g, fmt.Sprint("echo ", pages, " > ", grantLimit))
+		t.Cleanup(func() { Check(t, Second(g.Output(context.Background(), "sh", "-c", "echo 1024 > "+grantLimit))) })
+	}
+}
+
+// sockets tests between vm1 and vm2, and destroys vm2.
+func (c cluster) sockets(t *testing.T, extent Extent, kind grant.Kind, network string) {
 	vm1, vm2 := c.Guests[0], c.Guests[1]
-	names := []string{"Nettest", "NettestThroughAnotherProcess", "IdleConnections", "ChurnLeavesNothing"}
-	if cfg.NoNetwork {
-		names = append(names, briefSocketTests...)
+	if network == "vm" {
 		c.inEach(t, `test "$(ls /sys/class/net)" = lo`)
-	} else {
-		names = append(names, "StrangersHoldNothingUp")
-	}
-	if kind == grant.Xen && !cfg.NoNetwork {
-		t.Run("1000 links", func(t *testing.T) { c.churn(t, 1000) })
 	}
 	peers := c.serveSockets(t, kind, network)
 
-	t.Run("the socket's tests", func(t *testing.T) { peers.pass(t, names...) })
-	if kind == grant.Xen && !cfg.NoNetwork { // the other back ends have it without guests
-		t.Run("nettest with the race detector", func(t *testing.T) {
-			peers.passIn(t, goProgram(t, "socket-race-tests", ".", "test", "-c", "-race"), "Nettest")
-		})
-	}
+	t.Run("the socket's tests", func(t *testing.T) { peers.pass(t, socketTests(t, extent, kind, network)...) })
+	t.Run("idle connections", func(t *testing.T) {
+		crowded := peers
+		crowded.flags += c.crowd(t, extent, kind, network)
+		crowded.pass(t, "IdleConnections")
+	})
 	t.Run("gRPC", func(t *testing.T) {
 		example := goProgram(t, "grpc", "examples/grpc", "build") + " -network " + network
 		server := startDaemon(t, vm2, example+" -listen "+peers.address).says(t, "")
@@ -56,7 +90,7 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 			t.Error(out)
 		}
 	})
-	if kind == grant.Xen && cfg.NoNetwork {
+	if kind == grant.Xen && network == "vm" {
 		t.Run("doctor", c.xenDoctor)
 	}
 	t.Run("a destroyed guest", func(t *testing.T) {
@@ -64,7 +98,7 @@ func sockets(t *testing.T, kind grant.Kind, network string) {
 		if line := survivor.says(t, ""); line != "<nil>" {
 			t.Fatal(line)
 		}
-		if kind == grant.Xen && cfg.NoNetwork {
+		if kind == grant.Xen && network == "vm" {
 			awaitXenConnection(t, vm1)
 		}
 		vm2.Kill()
@@ -84,10 +118,7 @@ func (c cluster) churn(t *testing.T, links int) {
 	before := ports()
 	// A leak of one page a link would end the run early, with shared memory required.
 	// Ten open links hold 20, and those just closed count until the peer has let go.
-	for _, g := range c.Guests {
-		shell(t, g, "echo 128 > "+grantLimit)
-		defer shell(t, g, "echo 1024 > "+grantLimit)
-	}
+	c.limitGrants(t, 128)
 	var ends []*daemon
 	for rank, g := range c.Guests {
 		ends = append(ends, startDaemon(t, g, fmt.Sprint("linkpeer churn ", rank, " record ", links)))

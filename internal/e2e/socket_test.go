@@ -37,12 +37,10 @@ func (c cluster) serveSockets(t *testing.T, kind grant.Kind, network string) soc
 }
 
 // pass runs the tests of these names.
-func (s socketPeers) pass(t *testing.T, names ...string) { s.passIn(t, "socket-tests", names...) }
-
-func (s socketPeers) passIn(t *testing.T, program string, names ...string) {
+func (s socketPeers) pass(t *testing.T, names ...string) {
 	var out strings.Builder
 	both := io.MultiWriter(&out, t.Output())
-	args := strings.Fields(program + s.flags + " -test.v -test.timeout=15m -test.parallel=1 -test.run=^Test(" + strings.Join(names, "|") + ")$")
+	args := strings.Fields("socket-tests" + s.flags + " -test.v -test.timeout=15m -test.parallel=1 -test.run=^Test(" + strings.Join(names, "|") + ")$")
 	err := s.Guests[0].Run(t.Context(), vmtest.Cmd{Args: args, Stdout: both, Stderr: both})
 	if passed := strings.Count(out.String(), "\n--- PASS: "); err != nil || passed != len(names) {
 		t.Fatalf("%d of %d tests passed: %v", passed, len(names), err)

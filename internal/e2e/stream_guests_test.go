@@ -1,16 +1,16 @@
-//go:build mpi && guests
+//go:build mpi && guests && long
 
 package e2e
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -19,9 +19,9 @@ import (
 func portableConfig(t *testing.T) vmtest.Config {
 	cfg := vmtest.Config{
 		Portable: true, Carry: []string{traffic}, Dir: t.TempDir(), BinDir: filepath.Join(root, "build", "bin"),
-		Env: []string{"OMPI_MCA_mpi_yield_when_idle=1"},
+		Env: guestEnv, BootTimeout: hang,
 	}
-	Check(t, mpijob.BuildGo("internal/e2e/testdata/stream", filepath.Join(cfg.Dir, "stream")))
+	Check(t, os.Link(goProgram(t, "stream", "internal/e2e/testdata/stream", "build"), filepath.Join(cfg.Dir, "stream")))
 	return cfg
 }
 

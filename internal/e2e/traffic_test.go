@@ -58,13 +58,6 @@ func TestDatatypes(t *testing.T) {
 	})
 }
 
-func TestMessageOver4GiB(t *testing.T) {
-	j := here.start(t, "-n 2", over(RegionFile(t, 16<<20)), traffic, "huge").passes().routes(0, viaRegion)
-	if sent := j.reports()[[2]int{0, 1}].shmSent; sent < 1<<32 {
-		j.fatalf("only %d bytes were sent", sent)
-	}
-}
-
 func TestAllToAll(t *testing.T) {
 	everywhere(t, func(t *testing.T, run runTraffic, via string) {
 		run("-n 5", "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)

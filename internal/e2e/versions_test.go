@@ -110,3 +110,12 @@ func goProgram(t *testing.T, name, dir string, args ...string) string {
 	}
 	return path
 }
+
+func outputOf(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
+	}
+	return string(out)
+}

@@ -3,15 +3,20 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
-func TestTwoXenHosts(t *testing.T) {
-	c := boot(t, vmtest.Config{Hypervisor: vmtest.Xen, Guests: 3, Hosts: 2})
+func TestTwoXenHosts(t *testing.T) { twoXenHosts(t, Sampled) }
+
+func twoXenHosts(t *testing.T, extent Extent) {
+	c := boot(t, vmtest.Config{Hypervisor: vmtest.Xen, Guests: 3, Hosts: 2, Memory: int64(extent.Count(512<<20, 1<<30))})
 	vm2, dom0 := c.Guests[1], c.Dom0(0)
 
 	t.Run("equal domain IDs", func(t *testing.T) {
@@ -26,17 +31,23 @@ func TestTwoXenHosts(t *testing.T) {
 	t.Run("Go ranks", func(t *testing.T) {
 		checkMessages(t, c.launcher, c.dir, "--mca btl default --host vm1,vm3,vm2", viaTCP, viaXen)
 	})
-	c.Dom0(1).Kill() // the rest need only one host
+	// The rest need only one host.
+	c.Dom0(1).Kill()
+	c.Guests = c.Guests[:2]
 
-	t.Run("HPCC", func(t *testing.T) { c.hpcc(t, "vm1:2,vm2:2").routes(0, viaLocal, viaXen, viaXen) })
-	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaXen) })
-	t.Run("windows", func(t *testing.T) { c.windows(t, openMPI4, "vm1,vm2", viaXen) })
-	t.Run("a forked child", func(t *testing.T) { c.forkedChild(t, openMPI4) })
-	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "xen", viaXen) })
-	t.Run("eight ranks in each guest", func(t *testing.T) {
-		j := c.start(t, napping(t), "--host vm1:8,vm2:8", traffic, "all 100000").passes()
-		for rank := range 8 {
-			for peer := 8; peer < 16; peer++ {
+	// Each of these also runs between QEMU guests, where a job starts three times as fast.
+	runSample(t, extent, 2, []subtest{
+		{"NetPIPE", func(t *testing.T) { c.netpipe(t, viaXen) }},
+		{"Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaXen) }},
+		{"windows", func(t *testing.T) { c.windows(t, openMPI4, "vm1,vm2", viaXen) }},
+		{"a forked child", func(t *testing.T) { c.forkedChild(t, openMPI4) }},
+		{"xsbench", func(t *testing.T) { c.xsbench(t, "xen", viaXen) }},
+	})
+	t.Run("several ranks in each guest", func(t *testing.T) {
+		each := extent.Count(2, 8)
+		j := c.start(t, napping(t), fmt.Sprintf("--host vm1:%d,vm2:%[1]d", each), traffic, "all 100000").passes()
+		for rank := range each {
+			for peer := each; peer < 2*each; peer++ {
 				if there, back := j.route(rank, peer), j.route(peer, rank); there != viaXen || back != viaXen {
 					j.fatalf("between %d and %d: %s, %s", rank, peer, there, back)
 				}
@@ -67,5 +78,8 @@ func TestTwoXenHosts(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "all 1").passes().routes(0, viaTCP).warnsOnce("rank 1 on vm2", "modprobe")
 	})
 	t.Run("a pause loses nothing", func(t *testing.T) { c.pause(t, 15*time.Second, "", viaXen) })
+	t.Run("the relay", c.relayUnderXen)
+	t.Run("links come and go", func(t *testing.T) { c.churn(t, extent.Count(150, 1000)) })
+	t.Run("sockets", func(t *testing.T) { c.sockets(t, extent, grant.Xen, "tcp") })
 	t.Run("the udev rule spares dom0", c.udevSparesDom0)
 }

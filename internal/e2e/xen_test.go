@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -22,9 +23,9 @@ func TestXenGuests(t *testing.T) {
 			t.Error("1% or more went over the network")
 		}
 	})
-	t.Run("NetPIPE", func(t *testing.T) { c.netpipe(t, viaXen) })
-	t.Run("sockets", func(t *testing.T) { c.serveSockets(t, grant.Xen, "tcp").pass(t, briefSocketTests...) })
-	t.Run("the relay", c.relayUnderXen)
+	t.Run("sockets", func(t *testing.T) {
+		c.serveSockets(t, grant.Xen, "tcp").pass(t, Sample(t, Sampled, 3, briefSocketTests)...)
+	})
 	t.Run("a killed rank", c.killedRank)
 	t.Run("a destroyed guest", func(t *testing.T) {
 		c.limitMpirunsWait(t)

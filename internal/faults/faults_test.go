@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // worlds have the least number of steps that the dialer and the listener must show.
@@ -26,25 +27,19 @@ var worlds = map[World][2]int{
 // width is how many trials may wait at once, beside the long stops.
 const width = 200
 
-// The dearer faults take turns at the steps. The long tag adds all the rest.
-const turns = 5
-
-// regressions have each found a bug, and never miss their turn.
+// regressions have each found a bug, and are in every sample.
 var regressions = []string{
 	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
 	"silence/socket-tcp/dialer/close/after-end",            // Close's error was no timeout
-	"stop/socket-tcp/dialer/close/before-marker",           // Close took its own stop for the peer's delay
-	"stop/socket-tcp/dialer/close/after-end",
-	"stop/socket-tcp/listener/handshake/after-marker", // it dropped a connection that Dial had returned
-	"stop/socket-region/listener/handshake/after-marker",
-	"stop/socket-tcp/dialer/handshake/after-marker", // Dial failed, although Accept had succeeded
 }
 
+// TestFaults leaves the long stops to TestEveryFaultAtEveryStep.
 func TestFaults(t *testing.T) {
-	all := plan(t)
+	all := slices.DeleteFunc(plan(t, 0), func(tr trial) bool { return tr.fault == Stop })
+	sample := Sample(t, Sampled, len(all)/20, all)
 	var chosen []trial
-	for i, tr := range all {
-		if tr.kills() || tr.fault == Stutter || i%turns == 0 || slices.Contains(regressions, tr.name()) {
+	for _, tr := range all {
+		if slices.Contains(sample, tr) || tr.fault == Stutter || slices.Contains(regressions, tr.name()) {
 			chosen = append(chosen, tr)
 		}
 	}
@@ -61,7 +56,7 @@ func runAll(t *testing.T, trials []trial) {
 	var score score
 	room := make(chan struct{}, width)
 	for _, tr := range trials {
-		// The long stops all share one minute.
+		// The long stops all wait together.
 		if tr.fault != Stop {
 			room <- struct{}{}
 		}
@@ -76,12 +71,13 @@ func runAll(t *testing.T, trials []trial) {
 	t.Logf("\n%s", &score)
 }
 
-// plan lists all trials, the slowest first.
-func plan(t *testing.T) (trials []trial) {
+// plan lists all trials, the slowest first. Those of Stop last as long as stop.
+func plan(t *testing.T, stop time.Duration) (trials []trial) {
 	points := rehearse(t)
 	for _, fault := range []Fault{Stop, Silence, Kill, Stall, Reset, FIN} {
 		for _, tr := range points {
-			if tr.fault = fault; tr.applies() {
+			tr.fault, tr.stop = fault, stop
+			if tr.applies() {
 				trials = append(trials, tr)
 			}
 		}

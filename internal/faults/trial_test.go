@@ -19,7 +19,6 @@ const (
 	// Silence is looked for eight times in each timeout.
 	silenceLimit = Timeout + Timeout/4 + atOnce
 
-	longStop  = time.Minute
 	stall     = time.Second
 	shortStop = 50 * time.Millisecond
 )
@@ -30,6 +29,7 @@ type trial struct {
 	fault  Fault
 	dialer bool // is the victim
 	at     Step
+	stop   time.Duration // the length of a Stop
 }
 
 // A result is what the two ends reported last. A victim that was killed has its last words there.
@@ -146,7 +146,7 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 		victim.awaitDeath()
 	case Stop:
 		victim.awaitStop()
-		time.Sleep(longStop)
+		time.Sleep(tr.stop)
 		victim.resume()
 	default:
 		victim.cue(Cue{Cut: tr.fault})

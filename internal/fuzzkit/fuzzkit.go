@@ -12,9 +12,10 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
+
+	"github.com/xensock/xensock/internal/seed"
 )
 
 const (
@@ -28,18 +29,6 @@ const (
 	// patience is how long something may take before it counts as endless.
 	patience = 2 * time.Minute
 )
-
-func seed(t testing.TB) uint64 {
-	text := os.Getenv("XENSOCK_SEED")
-	if text == "" {
-		return 1
-	}
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		t.Fatalf("XENSOCK_SEED is %q: use a whole number", text)
-	}
-	return n
-}
 
 // Fuzz runs check on the valid inputs and on mutations of them. It also fails an
 // input that takes for ever, or memory out of all proportion.
@@ -72,7 +61,7 @@ func Rounds(t *testing.T, least int, round func(*testing.T, *rand.Rand)) {
 		}
 	}
 	for i, start := 0, time.Now(); (i < least || time.Since(start) < long) && !t.Failed(); i++ {
-		n := seed(t) + uint64(i)
+		n := seed.Value(t) + uint64(i)
 		t.Run(fmt.Sprint("XENSOCK_SEED=", n), func(t *testing.T) {
 			defer watch(t.Name()).Stop()
 			round(t, rand.New(rand.NewPCG(n, 0)))
@@ -82,8 +71,7 @@ func Rounds(t *testing.T, least int, round func(*testing.T, *rand.Rand)) {
 
 // Corpus returns the valid inputs, and then the mutations.
 func Corpus[T string | []byte](t testing.TB, valid ...T) []T {
-	t.Logf("XENSOCK_SEED=%d", seed(t))
-	random, all := rand.New(rand.NewPCG(seed(t), 0)), slices.Clone(valid)
+	random, all := seed.Random(t), slices.Clone(valid)
 	for i := range mutations {
 		b := bytes.Clone([]byte(valid[i%len(valid)]))
 		for range 1 + random.IntN(3) {

@@ -54,6 +54,7 @@ func isReset(err error) bool {
 func flood(c net.Conn) error { return Second(io.Copy(c, rand.Reader)) }
 
 func TestBothEndsHalfCloseAtOnce(t *testing.T) {
+	t.Parallel()
 	for size := range 100 {
 		client, server := relayed(t)
 		data := make([]byte, size*size*100)
@@ -74,6 +75,7 @@ func TestBothEndsHalfCloseAtOnce(t *testing.T) {
 
 // Linux gives up on what a closed socket still has to send.
 func TestTheSocketStaysForALateReader(t *testing.T) {
+	t.Parallel()
 	carrier, peer := pair(t, xensock.Listen, xensock.Dial)
 	program, local := pair(t, net.Listen, net.Dial)
 	go join(local.(*net.TCPConn), carrier)
@@ -92,6 +94,7 @@ func TestTheSocketStaysForALateReader(t *testing.T) {
 
 // The kernel may tell the reset to the pump's write, and then not to its read.
 func TestAResetIsNeverAHalfClose(t *testing.T) {
+	t.Parallel()
 	for range 100 {
 		client, server := relayed(t)
 		Must(client.Write(make([]byte, 1)))
@@ -111,6 +114,7 @@ func TestAResetIsNeverAHalfClose(t *testing.T) {
 }
 
 func TestAResetEndsAWriterThatNeverReads(t *testing.T) {
+	t.Parallel()
 	client, server := relayed(t)
 	stuck := make(chan error)
 	go func() { stuck <- flood(client) }()

@@ -244,9 +244,11 @@ static void crash(char **args)
     swap(1, 1, 1, 0);
 }
 
-/* until FILE: ranks 0 and 1 print their process IDs, and talk until FILE exists. */
+/* until FILE: ranks 0 and 1 print their process IDs, and talk until FILE exists.
+ * They rest after each round for the microseconds in TRAFFIC_REST, if that is set. */
 static void until(char **args)
 {
+    const char *rest = getenv("TRAFFIC_REST");
     swap(1 - rank, 1 - rank, LONG, 0);
     printf("ready %d %d\n", rank, getpid());
     fflush(stdout);
@@ -254,6 +256,9 @@ static void until(char **args)
         swap(1 - rank, 1 - rank, i * 997 % 100000, 0);
         stop = access(args[0], F_OK) == 0;
         MPI_Bcast(&stop, 1, MPI_INT, 0, WORLD);
+        if (rest != NULL) {
+            usleep(atoi(rest));
+        }
     }
 }
 

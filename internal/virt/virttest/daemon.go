@@ -10,10 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/digitalocean/go-libvirt"
+	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/machine"
 	"github.com/xensock/xensock/internal/testkit"
@@ -101,7 +104,10 @@ func (d *Daemon) Resume() {
 	if os.Geteuid() == 0 || d.shm != "" {
 		args = d.inside("unshare", "--map-user=65534", "--map-group=65534", args[0])
 	}
-	cmd := exec.Command(args[0], args[1:]...)
+	// libvirtd forgets what it knows of QEMU if the CPU's description has changed since
+	// its last start. On Intel, that description includes the number of the core.
+	cores := allowedCores()
+	cmd := exec.Command("taskset", append([]string{"--cpu-list", cores[0]}, args...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + d.Dir, "LIBVIRT_DRIVER_DIR=" + d.Dir,
@@ -116,6 +122,22 @@ func (d *Daemon) Resume() {
 		d.Libvirt, err = libvirt.ConnectToURI(testkit.Must(url.Parse(d.URI)))
 		return err == nil
 	})
+	// This fails if one of its threads ends meanwhile.
+	testkit.Eventually(d.t, "libvirtd may use every core", func() bool {
+		return exec.Command("taskset", "--all-tasks", "--cpu-list", "--pid", strings.Join(cores, ","), strconv.Itoa(cmd.Process.Pid)).Run() == nil
+	})
+}
+
+// allowedCores returns the numbers of the cores that this process may use.
+func allowedCores() (cores []string) {
+	var allowed unix.CPUSet
+	testkit.Must(0, unix.SchedGetaffinity(0, &allowed))
+	for core := 0; len(cores) < allowed.Count(); core++ {
+		if allowed.IsSet(core) {
+			cores = append(cores, strconv.Itoa(core))
+		}
+	}
+	return cores
 }
 
 // Kill ends the daemon, and leaves its domains running.

@@ -13,8 +13,6 @@
 //	passed: N records ...   at the end, with the connection's status
 //	failed: WHY             for a broken connection, or a byte that is lost,
 //	                        repeated or out of order; it then exits with 1
-//
-// Build it with mpijob.BuildGo("internal/e2e/testdata/stream", program).
 package main
 
 import (

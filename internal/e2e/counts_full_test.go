@@ -1,4 +1,4 @@
-//go:build mpi && long
+//go:build mpi && full
 
 package e2e
 

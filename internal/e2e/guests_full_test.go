@@ -1,0 +1,31 @@
+//go:build mpi && guests && long && full
+
+package e2e
+
+import (
+	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/vmtest"
+)
+
+func TestTwoXenHostsInFull(t *testing.T) { twoXenHosts(t, Full) }
+
+func TestSocketsInFull(t *testing.T) { socketsInQEMUGuests(t, Full) }
+
+func TestXenSocketsWithNoNetworkInFull(t *testing.T) { xenSocketsWithNoNetwork(t, Full) }
+
+func TestWindowsOnTwoHostsInFull(t *testing.T) {
+	boot(t, vmtest.Config{Guests: 3, Hosts: 2}).windowsOnTwoHosts(t, Full)
+}
+
+// TestProgramsInGuests runs it on two ranks.
+func TestHPCCOnFourRanks(t *testing.T) {
+	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
+	c.hpcc(t, 4, "vm1:2,vm2:2").routes(0, viaLocal, viaRegion, viaRegion)
+	c.hpcc(t, 4, "vm1:2,vm2,vm3").routes(0, viaLocal, viaRegion, viaTCP)
+}
+
+func TestHPCCUnderXen(t *testing.T) {
+	boot(t, vmtest.Config{Hypervisor: vmtest.Xen}).hpcc(t, 4, "vm1:2,vm2:2").routes(0, viaLocal, viaXen, viaXen)
+}

@@ -1,0 +1,11 @@
+//go:build full
+
+package xensock_test
+
+import "testing"
+
+func TestChurnOf100000LeavesNothing(t *testing.T) { churnLeavesNothing(t, 25000) }
+
+func Test1000IdleConnections(t *testing.T) { idleConnections(t, 1000) }
+
+func TestNettestAgainAndAgain(t *testing.T) { nettestRounds(t, 12) }
