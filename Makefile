@@ -159,7 +159,7 @@ lint: lint-c openmpi5
 
 LINTED = .
 lint-c: $(ARCHIVE) $(MPI_FLAGS)
-	for c in $(ADAPTER) $$(find $(LINTED) -name '*.c' -path '*/testdata/*'); do $(ADAPTER_CC) -Werror -c -o $(BUILD)/obj/lint.o $$c || exit 1; done
+	echo $(ADAPTER) $$(find $(LINTED) -name '*.c' -path '*/testdata/*') | xargs -n 1 -P "$$(nproc)" $(ADAPTER_CC) -Werror -S -o /dev/null
 
 install: all
 	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }

@@ -119,4 +119,7 @@ func TestDeathsInGuests(t *testing.T) {
 	})
 }
 
-func TestLiveMigrationWithPmem(t *testing.T) { liveMigration(t, grant.Pmem, vmtest.Pmem) }
+func TestLiveMigrationWithPmem(t *testing.T) {
+	t.Parallel()
+	liveMigration(t, grant.Pmem, vmtest.Pmem)
+}

@@ -14,6 +14,7 @@ import (
 )
 
 func TestTwoGuests(t *testing.T) {
+	t.Parallel()
 	// Another program's device comes first on the bus.
 	foreign := RegionFile(t, 1<<20)
 	data := append(make([]byte, 1<<20-6), "theirs"...)

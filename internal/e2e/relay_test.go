@@ -34,6 +34,7 @@ const (
 
 // TestRelay has clients in vm1 and servers in vm2. vm3 is not of their group.
 func TestRelay(t *testing.T) {
+	t.Parallel()
 	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
 	c.installRelays(t)
 	vm1, vm2, vm3 := c.Guests[0], c.Guests[1], c.Guests[2]
