@@ -13,6 +13,7 @@
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
 # make package    a Debian package, into build/; see docs/building.md
 # make component  build and install only the component, without root; see docs/building.md
+# make library    build only the component, for MPICC= and into BUILD=
 # make api        record additions to the public Go API (BREAK=1 accepts a break)
 # make generate   rewrite the C headers that are made from Go definitions
 
@@ -115,7 +116,7 @@ TEST_FLAGS = -count=1 -timeout 60m
 
 test-setup: deps
 	@$(MAKE) --no-print-directory all openmpi5
-	@echo "The tests' samples and random choices follow XENSOCK_SEED=$(XENSOCK_SEED)."
+	@echo "The tests' samples follow XENSOCK_SEED=$(XENSOCK_SEED)."
 
 # The race detector changes the timing on which faults in rings and links depend,
 # so those run without it too. Most packages wait more than they work, hence -p.

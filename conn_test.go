@@ -117,10 +117,12 @@ func (w world) roundTrip(t *testing.T, c *xensock.Conn, size int) {
 	}
 }
 
-func TestEveryByteArrives(t *testing.T) {
+func TestEveryByteArrives(t *testing.T) { everyByteArrives(t, 8<<20) }
+
+func everyByteArrives(t *testing.T, size int) {
 	everywhere(t, func(t *testing.T, w world) {
 		c := w.dial(t, w.start(t, order{Role: echo}).address)
-		w.roundTrip(t, c, 8<<20)
+		w.roundTrip(t, c, size)
 		if s := c.Status(); s.Shared && s.RingSize <= 16<<10 {
 			t.Errorf("the ring has not grown: %v", s)
 		}
@@ -290,7 +292,7 @@ func TestNoAllocationsToSleep(t *testing.T) {
 		late := time.AfterFunc(hang, func() { _, _ = b.Write(sent) }) // a failure shows in the read
 		defer late.Stop()
 		var err error
-		allocations := allocationsOf(50, func() {
+		allocations := allocationsOf(100, func() {
 			if late.Reset(5 * time.Millisecond); err == nil {
 				_, err = a.Read(got)
 			}

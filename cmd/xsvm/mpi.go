@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -13,9 +14,10 @@ import (
 
 var (
 	// launcher finds mpirun among a command's words, also within a script for "sh -c".
-	launcher = regexp.MustCompile(`(?:^|[\s;&|('"])((?:[^\s;&|('"]*/)?mpi(?:run|exec)(?:\.openmpi)?)(?:\s|$)`)
-	// componentDir is a line of ompi_info's.
+	launcher = regexp.MustCompile(`(?:^|[\s;&|('"])((?:[^\s;&|('"]*/)?mpi(?:run|exec)(?:\.openmpi)?)(?:[\s'"]|$)`)
+	// componentDir and release are lines of ompi_info's.
 	componentDir = regexp.MustCompile(`(?m)^path:pkglibdir:(.*)$`)
+	release      = regexp.MustCompile(`(?m)^ompi:version:full:(.*)$`)
 )
 
 // mpirunOf returns the path of the mpirun that a command names, or "".
@@ -55,5 +57,20 @@ func missingComponent(ctx context.Context, binDir string, args []string) string 
 	if err != nil || strings.Contains(string(parameters), "mca:btl:xensock:param") {
 		return ""
 	}
-	return fmt.Sprintf("the Open MPI of %s has no xensock: in xensock's source, run make component MPICC=%s", mpirun, tool("mpicc"))
+	about, _ := exec.CommandContext(ctx, tool("ompi_info"), "--parsable").Output()
+	version := release.FindSubmatch(about)
+	if version == nil {
+		return ""
+	}
+	return fmt.Sprintf("the Open MPI of %s has no xensock: in xensock's source, run %s MPICC=%s", mpirun, makeCommand(binDir, string(version[1])), tool("mpicc"))
+}
+
+// makeCommand gives the component a build directory of its own, where it replaces no
+// other. An xsvm that runs from the source finds it there, so nothing need be installed.
+func makeCommand(binDir, version string) string {
+	target := "component"
+	if _, err := os.Stat(filepath.Join(binDir, "../../btl/ompi")); err == nil {
+		target = "library"
+	}
+	return fmt.Sprintf("make %s BUILD=build/openmpi-%s", target, version)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -23,6 +24,7 @@ func TestMpirunIsFoundInACommand(t *testing.T) {
 		{[]string{"mpirun", "-n", "2", "app"}, system},
 		{[]string{"env", "A=b", system, "app"}, system},
 		{[]string{"sh", "-c", "cd /tmp;mpirun app"}, system},
+		{[]string{"sh", "-c", `"` + system + `" app`}, system},
 		{[]string{other, "app"}, other},
 		{[]string{"cat", "mpirun.log"}, ""},
 		{[]string{"/missing/mpirun", "app"}, ""},
@@ -42,11 +44,15 @@ func TestAnOpenMPIWithNoComponentGetsOneLine(t *testing.T) {
 		}
 	}
 
-	// This is the build of a user who has run only "make".
-	plain := t.TempDir()
-	Check(t, os.Symlink(filepath.Join(build, "lib"), filepath.Join(plain, "lib")))
-	advice := missingComponent(t.Context(), filepath.Join(plain, "bin"), []string{five})
-	if !strings.HasSuffix(advice, "make component MPICC="+filepath.Dir(five)+"/mpicc") || strings.Contains(advice, "\n") {
-		t.Errorf("got %q", advice)
+	// Both of these have only what a plain "make" builds.
+	for marker, target := range map[string]string{"btl/ompi": "library", "share": "component"} {
+		top := t.TempDir()
+		plain := filepath.Join(top, "build")
+		Check(t, os.MkdirAll(filepath.Join(top, marker), 0o755), os.Mkdir(plain, 0o755), os.Symlink(filepath.Join(build, "lib"), filepath.Join(plain, "lib")))
+		advice := missingComponent(t.Context(), filepath.Join(plain, "bin"), []string{five})
+		want := "make " + target + ` BUILD=build/openmpi-5[.\d]+ MPICC=` + regexp.QuoteMeta(filepath.Dir(five)) + "/mpicc$"
+		if !regexp.MustCompile(want).MatchString(advice) || strings.Contains(advice, "\n") {
+			t.Errorf("got %q, want %s", advice, want)
+		}
 	}
 }

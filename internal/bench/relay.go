@@ -16,8 +16,7 @@ import (
 
 // The servers' ports are 5201 and 6379. Debian's redis-server is that link.
 const (
-	startRelay = `mount -t cgroup2 none /sys/fs/cgroup; modprobe tun
-xsctl relay --expose 5201,6379 >/run/relay.log 2>&1 &`
+	startRelay   = `xsctl relay --expose 5201,6379 >/run/relay.log 2>&1 &`
 	startServers = `ln -s "$(command -v redis-check-rdb)" /run/redis-server
 /run/redis-server --save '' --protected-mode no --daemonize yes; iperf3 --server --daemon`
 	awaitServers = `for try in $(seq 300); do grep -qF '.2 is a neighbour, with the ports [5201 6379]' /run/relay.log && exit; sleep 0.2; done

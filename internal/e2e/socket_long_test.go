@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,11 +41,10 @@ func socketTests(t *testing.T, extent Extent, kind grant.Kind, network string) [
 	if network == "tcp" {
 		lengthy = append(lengthy, "StrangersHoldNothingUp")
 	}
-	names := Sample(t, extent, 1, lengthy)
 	if kind == grant.Region && network == "tcp" {
-		return names // TestTwoGuests has the brief ones
+		return lengthy // TestTwoGuests has the brief ones
 	}
-	return append(names, Sample(t, extent, 5, briefSocketTests)...)
+	return slices.Concat(Sample(t, extent, 1, lengthy), Sample(t, extent, 5, briefSocketTests))
 }
 
 // crowd returns the flags for TestIdleConnections. Under Xen an emulated connection

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	. "github.com/xensock/xensock/internal/testkit"
@@ -20,17 +21,23 @@ func (c cluster) windows(t *testing.T, m openMPI, hosts string, via ...string) {
 // windowsOnTwoHosts is for vm1, vm2 | vm3.
 func (c cluster) windowsOnTwoHosts(t *testing.T, extent Extent) {
 	const hosts = "vm1:2,vm2,vm3"
-	var alone, besideOthers []subtest
+	// A sample has each test under one version, and each version in one test.
+	alone := Sample(t, extent, 1, []int{4, 5})
 	for _, m := range []openMPI{openMPI4, openMPI5} {
-		alone = append(alone, subtest{m.name, func(t *testing.T) { c.windows(t, m, hosts, viaLocal, viaRegion, viaTCP) }})
-		besideOthers = append(besideOthers, subtest{m.name, func(t *testing.T) {
-			// Open MPI 5 keeps to each peer's own BTL; in 4.1 one must serve the whole window.
-			want := map[int][]string{4: {viaLocal, viaRegion, viaTCP}, 5: {viaOther, viaRegion, viaOther}}[m.major]
-			const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --bind-to none --host"
-			c.with(m).start(t, napping(t), m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
-				routes(0, want...).carries(16*40000, 2)
-		}})
+		chosen := slices.Contains(alone, m.major)
+		if chosen {
+			t.Run("alone under "+m.name, func(t *testing.T) { c.windows(t, m, hosts, viaLocal, viaRegion, viaTCP) })
+		}
+		if !chosen || extent == Full {
+			t.Run("beside other BTLs under "+m.name, func(t *testing.T) { c.windowsBesideOthers(t, m, hosts) })
+		}
 	}
-	t.Run("alone", func(t *testing.T) { runSample(t, extent, 1, alone) })
-	t.Run("beside other BTLs", func(t *testing.T) { runSample(t, extent, 1, besideOthers) })
+}
+
+func (c cluster) windowsBesideOthers(t *testing.T, m openMPI, hosts string) {
+	// Open MPI 5 keeps to each peer's own BTL; in 4.1 one must serve the whole window.
+	want := map[int][]string{4: {viaLocal, viaRegion, viaTCP}, 5: {viaOther, viaRegion, viaOther}}[m.major]
+	const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --bind-to none --host"
+	c.with(m).start(t, napping(t), m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
+		routes(0, want...).carries(16*40000, 2)
 }
