@@ -34,6 +34,7 @@ func TestXenGuests(t *testing.T) {
 	h := xenHost{cluster.Dom0(0), cluster.Guests[0], cluster.Guests[1], cluster.Guests[2]}
 	t.Run("contract", h.testContract)
 	t.Run("only the reader maps, and only to read", h.testAccess)
+	t.Run("signals do not fail a mapping", h.testSignals)
 	t.Run("wake and wait", h.testWakeAndWait)
 	t.Run("pages run out", h.testPagesRunOut)
 	t.Run("event channels run out", h.testPortsRunOut)
@@ -89,6 +90,13 @@ func (h xenHost) testAccess(t *testing.T) {
 	reader.fails("Offer", XenCue{Peer: NoDomain, Pages: 1}, "claims domain ID")
 
 	reader.do("Map", cue(owner.domain, 0))
+	reader.do("Expect", XenCue{Fill: 7})
+}
+
+func (h xenHost) testSignals(t *testing.T) {
+	owner, reader := openActor(t, h.vm1), openActor(t, h.vm2)
+	ticket := owner.do("Offer", XenCue{Peer: reader.domain, Pages: 2, Fill: 7}).Ticket
+	reader.do("MapUnderSignals", XenCue{Peer: owner.domain, Pages: 2, Ticket: ticket, Count: 20000, Time: 500 * time.Millisecond})
 	reader.do("Expect", XenCue{Fill: 7})
 }
 

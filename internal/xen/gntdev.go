@@ -61,6 +61,17 @@ type Mapping struct {
 // Map maps at least one page, with mmap's protection prot. Whatever the
 // hypervisor refuses gives EINVAL.
 func (m *Mapper) Map(owner Domain, refs []Ref, prot int) (*Mapping, error) {
+	// In a PV guest any signal can interrupt a process's first mapping, even with
+	// SA_RESTART. The kernel allows one mmap for each record, so all of it is repeated.
+	for {
+		mapping, err := m.tryMap(owner, refs, prot)
+		if !errors.Is(err, unix.EINTR) {
+			return mapping, err
+		}
+	}
+}
+
+func (m *Mapper) tryMap(owner Domain, refs []Ref, prot int) (*Mapping, error) {
 	arg, foreign := newMapArg(len(refs))
 	arg.count = uint32(len(refs))
 	for i, ref := range refs {
