@@ -43,7 +43,7 @@ func ParseAccel(s string) (Accel, error) {
 	return Auto, fmt.Errorf("%q is not an accelerator: use auto, kvm, tcg or nested-kvm", s)
 }
 
-// chooseAccel settles on KVM or TCG. Only a boot shows whether KVM works: in
+// chooseAccel turns Auto into KVM or TCG. Only a boot shows whether KVM works: in
 // some nested virtual machines QEMU starts with it, and the guest never runs.
 func chooseAccel(ctx context.Context, cfg Config, img *image, cacheDir string) (Accel, error) {
 	if cfg.Accel == TCG || cfg.Accel == NestedKVM {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/xensock/xensock/internal/guest/wire"
@@ -55,7 +56,7 @@ func kvmHostKernelArgs(host *Guest) []string {
 type nestedProcess struct {
 	lifetime
 	guest *Guest
-	line  pipeLine
+	line  net.Conn
 	stop  context.CancelFunc
 }
 
@@ -88,18 +89,16 @@ func startNested(g *Guest) (*nestedProcess, error) {
 	if _, _, err := g.host.up(); err != nil {
 		return nil, fmt.Errorf("the host of %s: %w", g.Name, err)
 	}
-	stdin, toAgent := io.Pipe()
-	fromAgent, stdout := io.Pipe()
+	line, stdio := net.Pipe()
 	ctx, stop := context.WithCancel(context.Background())
-	p := &nestedProcess{lifetime: newLifetime(), guest: g, line: pipeLine{fromAgent, toAgent}, stop: stop}
+	p := &nestedProcess{lifetime: newLifetime(), guest: g, line: line, stop: stop}
 	go func() {
 		defer close(p.gone)
-		defer stdin.Close()
-		defer stdout.Close()
+		defer stdio.Close()
 		// If QEMU or its host fails, the reason is on the console of one or the other.
 		_ = g.host.Run(ctx, Cmd{
 			Args: append([]string{"taskset", "--cpu-list", guestCPUs(g.host), g.cluster.image.qemu}, args...), Dir: "/",
-			Stdin: stdin, Stdout: stdout, Stderr: &g.console,
+			Stdin: stdio, Stdout: stdio, Stderr: &g.console,
 		})
 	}()
 	return p, nil
@@ -124,18 +123,4 @@ func (p *nestedProcess) kill() {
 	// The command cannot end while its output waits for a reader.
 	p.line.Close()
 	<-p.gone
-}
-
-// A pipeLine is a line to an agent that is made of two pipes.
-type pipeLine struct {
-	fromAgent *io.PipeReader
-	toAgent   *io.PipeWriter
-}
-
-func (l pipeLine) Read(p []byte) (int, error)  { return l.fromAgent.Read(p) }
-func (l pipeLine) Write(p []byte) (int, error) { return l.toAgent.Write(p) }
-
-func (l pipeLine) Close() error {
-	l.toAgent.Close()
-	return l.fromAgent.Close()
 }
