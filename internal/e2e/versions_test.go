@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"sync"
 	"testing"
 
@@ -101,11 +100,9 @@ func goProgram(t *testing.T, name, dir string, args ...string) string {
 	defer compiling.Unlock()
 	path := filepath.Join(programDir, name)
 	if _, err := os.Stat(path); err != nil {
-		cmd := exec.Command("go", append(args, "-ldflags=-s", "-o", path, ".")...)
-		if cmd.Dir = filepath.Join(root, dir); !slices.Contains(args, "-race") {
-			cmd.Args = slices.Insert(cmd.Args, 2, "-trimpath")
-			cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-		}
+		cmd := exec.Command("go", append(args, "-trimpath", "-ldflags=-s", "-o", path, ".")...)
+		cmd.Dir = filepath.Join(root, dir)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		outputOf(t, cmd)
 	}
 	return path
