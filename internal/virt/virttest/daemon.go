@@ -16,7 +16,6 @@ import (
 	"testing"
 
 	"github.com/digitalocean/go-libvirt"
-	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/machine"
 	"github.com/xensock/xensock/internal/testkit"
@@ -106,7 +105,10 @@ func (d *Daemon) Resume() {
 	}
 	// libvirtd forgets what it knows of QEMU if the CPU's description has changed since
 	// its last start. On Intel, that description includes the number of the core.
-	cores := allowedCores()
+	var cores []string
+	for _, cpu := range testkit.Must(machine.AllowedCPUs()) {
+		cores = append(cores, strconv.Itoa(cpu))
+	}
 	cmd := exec.Command("taskset", append([]string{"--cpu-list", cores[0]}, args...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = []string{
@@ -126,18 +128,6 @@ func (d *Daemon) Resume() {
 	testkit.Eventually(d.t, "libvirtd may use every core", func() bool {
 		return exec.Command("taskset", "--all-tasks", "--cpu-list", "--pid", strings.Join(cores, ","), strconv.Itoa(cmd.Process.Pid)).Run() == nil
 	})
-}
-
-// allowedCores returns the numbers of the cores that this process may use.
-func allowedCores() (cores []string) {
-	var allowed unix.CPUSet
-	testkit.Must(0, unix.SchedGetaffinity(0, &allowed))
-	for core := 0; len(cores) < allowed.Count(); core++ {
-		if allowed.IsSet(core) {
-			cores = append(cores, strconv.Itoa(core))
-		}
-	}
-	return cores
 }
 
 // Kill ends the daemon, and leaves its domains running.

@@ -8,21 +8,17 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/machine"
 )
 
 // twoCPUs picks from those that the process may use, on different cores if it
 // can. Left alone, the kernel would often put two processes that wake each other
 // on one.
 func twoCPUs() (first, second int, err error) {
-	var allowed unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+	cpus, err := machine.AllowedCPUs()
+	if err != nil {
 		return 0, 0, err
-	}
-	var cpus []int
-	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
-		if allowed.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
 	}
 	for _, cpu := range cpus {
 		if core(cpu) != core(cpus[0]) {
