@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -46,7 +47,6 @@ func Plan(ctx context.Context, cfg Config, scratch string) (*Cluster, Recipe, er
 	}
 	r := Recipe{
 		Kernel: c.image.kernel.Image, Initramfs: filepath.Join(scratch, "initramfs"),
-		Cmdline: strings.Join(kernelArgs, " ") + " console=ttyS0",
 		RootTag: rootTag, WorkTag: wire.WorkTag, WorkDir: cfg.Dir,
 	}
 	archive, err := os.ReadFile(procPath(c.image.initramfs))
@@ -61,6 +61,7 @@ func Plan(ctx context.Context, cfg Config, scratch string) (*Cluster, Recipe, er
 		return nil, Recipe{}, err
 	}
 	r.Accel = c.cfg.Accel
+	r.Cmdline = strings.Join(slices.Concat(kernelArgs, clockArgs(r.Accel)), " ") + " console=ttyS0"
 	return c, r, nil
 }
 

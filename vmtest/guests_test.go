@@ -9,14 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/xensock/xensock/vmtest"
+	"github.com/xensock/xensock/vmtest/internal/tsc"
 )
 
 const binDir = "../build/bin"
@@ -123,6 +126,22 @@ func testCluster(t *testing.T, accel vmtest.Accel) {
 			expect(t, "identity", got, fmt.Sprintf("vm%d 0 %s %v", i+1, g.UUID, c.Accel()))
 		}
 		expect(t, "hosts", fmt.Sprint(vm1.Host, vm2.Host, vm3.Host), "0 0 1")
+	})
+
+	t.Run("the rate of the clock", func(t *testing.T) {
+		detected := sh(t, vm1, `dmesg | sed -n 's/.*tsc: Detected \([0-9.]*\) MHz.*/\1/p' | tail -n 1 | tr -d .`)
+		got, err := strconv.ParseFloat(detected, 64)
+		if err != nil {
+			t.Fatal(err)
+		}
+		// An emulated kernel must take the rate that it is given: what it measures is usually close, but not always.
+		want, tolerance := float64(tsc.KHz()), 0.01
+		if c.Accel() == vmtest.TCG {
+			tolerance = 0
+		}
+		if math.Abs(got-want) > tolerance*want {
+			t.Errorf("the guest's time-stamp counter is taken to run at %.0f kHz, and the host's runs at %.0f", got, want)
+		}
 	})
 
 	t.Run("streams and status", func(t *testing.T) {

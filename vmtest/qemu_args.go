@@ -3,9 +3,11 @@ package vmtest
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/vmtest/internal/tsc"
 )
 
 // rootTag is the 9p tag of the host's root.
@@ -27,6 +29,16 @@ var kernelArgs = []string{
 	"mitigations=off", "rodata=off", "cryptomgr.notests",
 	// An emulator translates a program again for each address at which it is loaded.
 	"norandmaps",
+}
+
+// clockArgs tell an emulated kernel the rate of its time-stamp counter. On a busy
+// host its own measurement can be many times too low, and its clock then runs as
+// many times too fast. Under KVM or Xen, the hypervisor gives the rate.
+func clockArgs(accel Accel) []string {
+	if accel == KVM {
+		return nil
+	}
+	return []string{fmt.Sprint("tsc_early_khz=", tsc.KHz())}
 }
 
 // emulatedCPU is x86-64-v2, which some distributions need. Emulated AVX is a loss.
@@ -85,20 +97,28 @@ func argsFor(g *Guest, w wiring) (qemuArgs, error) {
 	case wire.Dom0:
 		return append(args, xenHostArgs(g, w)...), nil
 	case wire.KVMHost:
-		args = append(args, linuxArgs(kvmHostShape(cfg, g.Host), w, kvmHostKernelArgs(g)...)...)
+		args = append(args, linuxArgs(g, kvmHostShape(cfg, g.Host), w, kvmHostKernelArgs(g)...)...)
 		// It only passes the region on, and ivshmem does that with no driver.
 		cfg.MemoryDevice = Ivshmem
 	default:
-		args = append(args, linuxArgs(cfg, w)...)
+		args = append(args, linuxArgs(g, cfg, w)...)
 	}
 	devices, err := memoryDeviceArgs(cfg, w)
 	return append(args, devices...), err
 }
 
+// accelOf says what runs the CPUs of g. Under NestedKVM, hosts and guests differ.
+func accelOf(g *Guest) Accel {
+	if g.cluster.cfg.Accel == KVM || g.host != nil {
+		return KVM
+	}
+	return TCG
+}
+
 func cpuArgs(g *Guest) qemuArgs {
 	cfg, cpu := g.cluster.cfg, emulatedCPU
 	switch {
-	case cfg.Accel == KVM, g.host != nil:
+	case accelOf(g) == KVM:
 		return qemuArgs{"-accel", "kvm", "-cpu", "host"}
 	case g.role == wire.KVMHost:
 		// Its guests inherit this name, by which xsbench knows to call their times emulated.
@@ -109,8 +129,8 @@ func cpuArgs(g *Guest) qemuArgs {
 	return qemuArgs{"-accel", "tcg,thread=multi", "-cpu", cpu}
 }
 
-// linuxArgs are the arguments that make a QEMU boot Linux, with the CPUs and the memory of cfg.
-func linuxArgs(cfg Config, w wiring, moreKernelArgs ...string) qemuArgs {
+// linuxArgs are the arguments that make the QEMU of g boot Linux, with the CPUs and the memory of cfg.
+func linuxArgs(g *Guest, cfg Config, w wiring, moreKernelArgs ...string) qemuArgs {
 	var args qemuArgs
 	// If a guest could never have a second CPU, emulation would turn its atomic
 	// instructions into plain ones, and updates to the region would get lost.
@@ -122,7 +142,8 @@ func linuxArgs(cfg Config, w wiring, moreKernelArgs ...string) qemuArgs {
 	}
 	args.add("-kernel", "%s", w.kernel)
 	args.add("-initrd", "%s", w.initramfs)
-	args.add("-append", "%s console=ttyS0 acpi=noirq", strings.Join(append(moreKernelArgs, kernelArgs...), " "))
+	cmdline := slices.Concat(moreKernelArgs, kernelArgs, clockArgs(accelOf(g)))
+	args.add("-append", "%s console=ttyS0 acpi=noirq", strings.Join(cmdline, " "))
 	return args
 }
 
