@@ -91,9 +91,13 @@ func TestKilledPeers(t *testing.T) {
 			expectDeath(t, <-pending, 2)
 		}
 
-		// What had arrived can be received, and what was only on offer cannot.
+		// Close names rank 1 only if a send to it began before its death showed.
+		unasked := r.StartSend(1, 0, content(0, 1<<20))
 		Check(t, children[1].Process.Kill())
+		expectDeath(t, unasked.Wait(ctx), 1)
 		expectDeath(t, sendAll(ctx, r, 1, 1<<20), 1)
+
+		// What had arrived can be received, and what was only on offer cannot.
 		Check(t, recvAll(ctx, r, 1, 10))
 		expectDeath(t, recvAll(ctx, r, 1, 1<<20), 1)
 
