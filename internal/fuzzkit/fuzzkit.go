@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 	"slices"
 	"testing"
 	"time"
@@ -118,8 +118,10 @@ func watch(what string) *time.Timer {
 	})
 }
 
+// allocated is exact. The cheaper runtime/metrics counts small objects only when a
+// processor's cache is flushed, which would charge one input for those before it.
 func allocated() uint64 {
-	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	metrics.Read(sample)
-	return sample[0].Value.Uint64()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.TotalAlloc
 }
