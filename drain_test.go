@@ -3,6 +3,7 @@ package xensock_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -120,18 +121,22 @@ func TestReplacedRegionEndsItsConnections(t *testing.T) {
 	}
 }
 
+// cardTests gives each run under -count a peer that the process does not remember.
+var cardTests atomic.Int32
+
 func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
 	t.Parallel()
+	peer := fmt.Sprint("127.0.77.", cardTests.Add(1))
 	region := RegionFile(t, 4<<20)
 	w := optional(region)
-	l := Must(w.listenAt("127.0.0.77:0"))
+	l := Must(w.listenAt(peer + ":0"))
 	defer l.Close()
 	go echoAll(l)
 	row := func() (found card.Row) {
 		for _, p := range Must(grant.InspectRegion(region)).Processes {
 			c, _ := card.Decode(p.Card)
 			for _, row := range c.Links {
-				if row.Peer == "127.0.0.77" && c.PID == os.Getpid() {
+				if row.Peer == peer && c.PID == os.Getpid() {
 					found = row
 				}
 			}
@@ -140,6 +145,6 @@ func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
 	}
 	first, second := w.dial(t, l.Addr().String()), w.dial(t, l.Addr().String())
 	Check(t, ping(first, 1000), ping(second, 234), first.Close())
-	want := card.Row{Peer: "127.0.0.77", Shared: 1, Backend: "region", SharedSent: 1234, SharedReceived: 1234}
+	want := card.Row{Peer: peer, Shared: 1, Backend: "region", SharedSent: 1234, SharedReceived: 1234}
 	Eventually(t, "the card is up to date", func() bool { return row() == want })
 }
