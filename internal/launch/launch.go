@@ -16,7 +16,7 @@ type Job struct {
 	Rank, Size int
 	// Name is the same for all ranks, and differs between jobs that run at once.
 	Name string
-	// Key is a secret of the job, if the launcher makes one.
+	// Key is a random secret of the job, if the launcher makes one.
 	Key string
 	// OneHost says that all ranks are on this host.
 	OneHost bool
@@ -57,7 +57,11 @@ func openMPI(env func(string) string) (Job, error) {
 	j, err := numbered(env, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
 	mpirun := env("OMPI_MCA_orte_hnp_uri")
 	j.Name = "mpirun " + env("PMIX_NAMESPACE") + " " + mpirun
-	j.Key = env("OMPI_MCA_orte_precondition_transports")
+	// Open MPI 4.1 reads this from /dev/urandom for each job. Under Open MPI 5 it
+	// may be inherited from a Slurm step, where it only spells out the step's ID.
+	if mpirun != "" {
+		j.Key = env("OMPI_MCA_orte_precondition_transports")
+	}
 	j.OneHost = env("OMPI_COMM_WORLD_LOCAL_SIZE") == env("OMPI_COMM_WORLD_SIZE")
 
 	// Open MPI 4.1 gives all ranks mpirun's addresses, and those on other hosts

@@ -46,6 +46,16 @@ func TestLaunchers(t *testing.T) {
 	}
 }
 
+// srun --mpi=pmix makes this value of the job's and the step's IDs.
+func TestSlurmsTransportKeyIsNoSecret(t *testing.T) {
+	const step = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 OMPI_MCA_orte_precondition_transports=0000000700000001-0000000700000001 "
+	for _, env := range []string{step, step + "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE=prterun-a-9@1"} {
+		if job, err := read(env); err != nil || job.Key != "" {
+			t.Errorf("%s: got %+v, %v", env, job, err)
+		}
+	}
+}
+
 func TestHostLists(t *testing.T) {
 	for list, want := range map[string]string{
 		"":                                     "",
