@@ -32,7 +32,7 @@ func FuzzMeetingWire(f *testing.F) {
 		if err == nil {
 			err = m.seal(conn, greeting{}, theirs, true).receive(new(request), maxRequest)
 		}
-		known := err == nil || errors.Is(err, errKey) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		known := err == nil || errors.Is(err, ErrKey) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 			strings.Contains(err.Error(), "the limit is") || strings.Contains(err.Error(), "something other")
 		if !known || (err == nil) != bytes.HasPrefix(input, valid.Bytes()) {
 			t.Error(err)
@@ -43,7 +43,7 @@ func FuzzMeetingWire(f *testing.F) {
 // With the key, each line is a caller's request. Rank 0 counts only the cards that it has.
 func FuzzMeetingRequests(f *testing.F) {
 	fuzzkit.Fuzz(f, func(t *testing.T, lines []byte) {
-		s := &server{Meeting: Meeting{Size: 3}, cards: [][]byte{{0}, nil, nil}, present: 1, open: t.Context(), end: func() {}}
+		s := &server{Meeting: Meeting{Size: 3}, cards: [][]byte{{0}, nil, nil}, present: 1, open: t.Context(), end: func(error) {}}
 		for line := range bytes.Lines(lines) {
 			var r request
 			if json.Unmarshal(line, &r) == nil && s.admit(r) == nil && !bytes.Equal(s.cards[r.Rank], r.Card) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/xensock/xensock/internal/pause"
@@ -25,22 +26,39 @@ type Meeting struct {
 	// Job tells this meeting from others. It is no secret.
 	Job string
 	// Key is the job's secret, which is never sent. It encrypts the cards.
-	// Without one, whoever can connect and knows Job can take part.
+	// Only a job of one rank can do without.
 	Key        string
 	Rank, Size int
 	Card       []byte
+	// KeyGrace, if positive, is how long Serve goes on after the first caller
+	// with another key. It then fails with ErrKey. That suits a key which the
+	// ranks may turn out not to share, but lets a stranger cut the wait short.
+	KeyGrace time.Duration
 }
 
+func (m Meeting) request() request { return request{m.Rank, m.Size, m.Card} }
+
 func (m Meeting) check() error {
+	if m.Key == "" && m.Size > 1 {
+		return errors.New("the meeting has no key, so anyone could take a rank's place: give all ranks the same random Key")
+	}
+	return m.request().check()
+}
+
+func (r request) check() error {
 	switch {
-	case m.Size < 1 || m.Size > MaxRanks:
-		return fmt.Errorf("a job of %d ranks: there can be from 1 to %d", m.Size, MaxRanks)
-	case m.Rank < 0 || m.Rank >= m.Size:
-		return fmt.Errorf("there is no rank %d in a job of %d: they count from 0", m.Rank, m.Size)
-	case len(m.Card) == 0 || len(m.Card) > MaxCard:
-		return fmt.Errorf("a card of %d bytes: it can have from 1 to %d", len(m.Card), MaxCard)
+	case r.Size < 1 || r.Size > MaxRanks:
+		return fmt.Errorf("a job of %d ranks: there can be from 1 to %d", r.Size, MaxRanks)
+	case r.Rank < 0 || r.Rank >= r.Size:
+		return fmt.Errorf("there is no rank %d in a job of %d: they count from 0", r.Rank, r.Size)
+	case len(r.Card) == 0 || len(r.Card) > MaxCard:
+		return fmt.Errorf("a card of %d bytes: it can have from 1 to %d", len(r.Card), MaxCard)
 	}
 	return nil
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 const (
@@ -50,7 +68,8 @@ const (
 )
 
 // Attend looks for rank 0 at the addresses, the likeliest first, until it finds
-// it or ctx ends. It returns all cards, in order of rank.
+// it, ctx ends, or the process runs out of file descriptors. It returns all
+// cards, in order of rank.
 func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string) ([][]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
@@ -106,10 +125,22 @@ type search struct {
 	err   error
 }
 
+// fail ends the search. If another call has reached rank 0, that one decides.
+func (s *search) fail(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.over {
+		s.over, s.err = true, err
+	}
+}
+
 // call returns nil once the search is over, for better or worse.
 func (s *search) call(ctx context.Context, addr string) error {
 	conn, err := s.dialer.DialContext(ctx, "tcp", addr)
-	if err != nil {
+	if outOfDescriptors(err) {
+		s.fail(fmt.Errorf("cannot call rank 0: %w", err))
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer conn.Close()
@@ -131,13 +162,13 @@ func (s *search) call(ctx context.Context, addr string) error {
 	}
 	_ = conn.SetDeadline(time.Time{})
 	c := s.seal(conn, theirs, own, false)
-	if err := errors.Join(own.write(conn), c.send(request{s.Rank, s.Size, s.Card})); err != nil {
+	if err := errors.Join(own.write(conn), c.send(s.request())); err != nil {
 		return fmt.Errorf("%s: %w", addr, err)
 	}
 	for missing := ""; ; {
 		var a answer
 		switch err := c.receive(&a, s.Size*maxRequest); {
-		case errors.Is(err, errKey):
+		case errors.Is(err, ErrKey):
 			s.err = fmt.Errorf("rank 0 at %s: %w", addr, err)
 		case err != nil && missing == "":
 			return fmt.Errorf("%s: %w", addr, err)

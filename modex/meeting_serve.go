@@ -8,9 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/internal/lobby"
+	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -31,8 +33,12 @@ type server struct {
 	// open ends when all have come or rank 0 gives up, and lasts when the
 	// last answers may take no longer.
 	open, lasts context.Context
-	end         context.CancelFunc
+	end         context.CancelCauseFunc
 	answering   chan struct{}
+	// pending counts the connections that are open and not yet admitted.
+	pending atomic.Int32
+	// wrongKey starts KeyGrace.
+	wrongKey chan struct{}
 
 	mu      sync.Mutex
 	cards   [][]byte
@@ -42,7 +48,8 @@ type server struct {
 
 // Serve waits until all other ranks have called, or ctx ends. It returns all
 // cards, in order of rank, and closes the listeners. A caller that is refused
-// does not end the meeting.
+// does not end the meeting, except as KeyGrace says. Serve holds a connection to
+// each rank, and fails early if it has too few file descriptors for that.
 func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte, error) {
 	var all sync.WaitGroup
 	hangUp := func() {
@@ -57,10 +64,13 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 		}
 		return [][]byte{m.Card}, nil
 	}
-	s := &server{Meeting: m, cards: make([][]byte, m.Size), present: 1, answering: make(chan struct{}, maxAnswers)}
+	s := &server{
+		Meeting: m, cards: make([][]byte, m.Size), present: 1,
+		answering: make(chan struct{}, maxAnswers), wrongKey: make(chan struct{}, 1),
+	}
 	s.cards[0] = m.Card
-	s.open, s.end = context.WithCancel(ctx)
-	defer s.end()
+	s.open, s.end = context.WithCancelCause(ctx)
+	defer s.end(nil)
 	var cut context.CancelFunc
 	s.lasts, cut = context.WithCancel(context.Background())
 	defer cut()
@@ -69,23 +79,55 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 	strangers := lobby.New(s.Size+maxStrangers, 0)
 	for _, listener := range listeners {
 		all.Go(func() {
-			for s.open.Err() == nil {
-				if conn, err := listener.Accept(); err == nil {
-					stay, leave := strangers.Enter(s.open)
-					all.Go(func() { s.answer(stay, leave, conn) })
-				} else {
-					s.refuse(err)
-					pause.For(s.open, headStart)
-				}
+			for conn := s.accept(listener); conn != nil; conn = s.accept(listener) {
+				stay, leave := strangers.Enter(s.open)
+				all.Go(func() { s.answer(stay, leave, conn) })
 			}
 		})
 	}
-	<-s.open.Done()
+	s.wait()
 	hangUp()
-	if s.present < s.Size {
-		return nil, fmt.Errorf("%s: %w", s.failure(), context.Cause(ctx))
+	switch {
+	case s.present == s.Size:
+		return s.cards, nil
+	case outOfDescriptors(s.refused):
+		return nil, fmt.Errorf("%s: %w", s.missing(), s.refused)
+	case errors.Is(s.refused, ErrKey) && errors.Is(context.Cause(s.open), ErrKey):
+		return nil, fmt.Errorf("%s, and a call was refused: %w", s.missing(), s.refused)
 	}
-	return s.cards, nil
+	return nil, fmt.Errorf("%s: %w", s.failure(), context.Cause(s.open))
+}
+
+// wait returns when the meeting is no longer open.
+func (s *server) wait() {
+	select {
+	case <-s.open.Done():
+	case <-s.wrongKey:
+		pause.For(s.open, s.KeyGrace)
+		s.end(ErrKey)
+	}
+}
+
+// accept returns the next caller, or nil when the meeting is no longer open.
+func (s *server) accept(listener net.Listener) net.Conn {
+	// A pending caller may yet free a descriptor, or be the last rank. Without
+	// one, a second failure shows that none has just done so either.
+	wasStuck := false
+	for s.open.Err() == nil {
+		conn, err := listener.Accept()
+		if err == nil {
+			s.pending.Add(1)
+			return conn
+		}
+		s.refuse(err)
+		stuck := outOfDescriptors(err) && s.pending.Load() == 0
+		if stuck && wasStuck {
+			s.end(err)
+		}
+		wasStuck = stuck
+		pause.For(s.open, headStart)
+	}
+	return nil
 }
 
 func (s *server) refuse(why error) {
@@ -109,14 +151,19 @@ func (s *server) hear(stay context.Context, conn net.Conn) (c *sealed, r request
 		return nil, r, err
 	}
 	c = s.seal(conn, own, theirs, true)
-	if err = c.receive(&r, maxRequest); errors.Is(err, errKey) {
+	if err = c.receive(&r, maxRequest); errors.Is(err, ErrKey) {
 		s.refuse(fmt.Errorf("%v: %w", conn.RemoteAddr(), err))
 		c.refuseKey()
+		if s.KeyGrace > 0 {
+			nudge.Send(s.wrongKey)
+		}
 	}
 	return c, r, errors.Join(err, conn.SetDeadline(time.Time{}))
 }
 
 func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
+	settle := sync.OnceFunc(func() { s.pending.Add(-1) })
+	defer settle()
 	defer conn.Close()
 	defer context.AfterFunc(s.lasts, func() { conn.Close() })()
 	c, r, err := s.hear(stay, conn)
@@ -128,6 +175,7 @@ func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 		_ = c.send(answer{Refusal: err.Error()})
 		return
 	}
+	settle()
 	// A caller has no more to say, so a read ends only when it has gone.
 	there, gone := context.WithCancel(s.open)
 	go func() {
@@ -151,7 +199,7 @@ func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 func (s *server) admit(r request) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := (Meeting{Rank: r.Rank, Size: r.Size, Card: r.Card}).check(); err != nil {
+	if err := r.check(); err != nil {
 		return err
 	}
 	switch {
@@ -164,7 +212,7 @@ func (s *server) admit(r request) error {
 	}
 	s.cards[r.Rank] = r.Card
 	if s.present++; s.present == s.Size {
-		s.end()
+		s.end(nil)
 	}
 	return nil
 }

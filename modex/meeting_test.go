@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -199,5 +201,103 @@ func TestEavesdropperLearnsNothing(t *testing.T) {
 func TestAttendingNowhereSaysSo(t *testing.T) {
 	if _, err := part(1, 2).Attend(t.Context(), new(net.Dialer)); err == nil || !strings.Contains(err.Error(), "no address") {
 		t.Error(err)
+	}
+}
+
+func TestAMeetingNeedsAKey(t *testing.T) {
+	listener, ctx := listen(t, "127.0.0.1:0"), within(t, long)
+	zero, one := part(0, 2), part(1, 2)
+	zero.Key, one.Key = "", ""
+	start(t, ctx, one, nil, listener.Addr().String())("no key")
+	start(t, ctx, zero, listener)("no key")
+}
+
+func TestKeyGrace(t *testing.T) {
+	wrong := part(1, 2)
+	wrong.Key = "another"
+	meet := func(t *testing.T, grace time.Duration) (addr string, result func(...string)) {
+		listener, zero := listen(t, "127.0.0.1:0"), part(0, 2)
+		zero.KeyGrace = grace
+		addr = listener.Addr().String()
+		result = start(t, within(t, long), zero, listener)
+		start(t, within(t, long), wrong, nil, addr)("different keys")
+		return addr, result
+	}
+	t.Run("a rank may come within it", func(t *testing.T) {
+		addr, zero := meet(t, time.Hour)
+		start(t, within(t, long), part(1, 2), nil, addr)()
+		zero()
+	})
+	t.Run("rank 0 gives up after it", func(t *testing.T) {
+		_, zero := meet(t, time.Millisecond)
+		zero("rank 1 is missing, and a call was refused", "different keys")
+	})
+}
+
+// A scarceListener has so many descriptors for its connections.
+type scarceListener struct {
+	net.Listener
+	free     atomic.Int32
+	failures chan struct{}
+}
+
+type scarceConn struct {
+	net.Conn
+	release func()
+}
+
+func scarce(t *testing.T, descriptors int32) *scarceListener {
+	l := &scarceListener{Listener: listen(t, "127.0.0.1:0"), failures: make(chan struct{}, 1000)}
+	l.free.Store(descriptors)
+	return l
+}
+
+func (l *scarceListener) Accept() (net.Conn, error) {
+	if l.free.Load() == 0 {
+		l.failures <- struct{}{}
+		return nil, syscall.EMFILE
+	}
+	conn, err := l.Listener.Accept()
+	l.free.Add(-1)
+	return scarceConn{conn, sync.OnceFunc(func() { l.free.Add(1) })}, err
+}
+
+func (c scarceConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+func TestRankZeroOutOfDescriptors(t *testing.T) {
+	t.Run("ranks hold them all", func(t *testing.T) {
+		listener, ctx := scarce(t, 1), within(t, long)
+		zero := start(t, ctx, part(0, 3), listener)
+		start(t, ctx, part(1, 3), nil, listener.Addr().String())("given up", "too many open files")
+		zero("rank 2 is missing: too many open files")
+		if ctx.Err() != nil {
+			t.Error("it waited for its deadline")
+		}
+	})
+	t.Run("a stranger frees one", func(t *testing.T) {
+		listener, ctx := scarce(t, 1), within(t, long)
+		stranger := dial(t, listener.Addr().String())
+		zero := start(t, ctx, part(0, 2), listener)
+		for range 3 {
+			select {
+			case <-listener.failures:
+			case <-ctx.Done():
+			}
+		}
+		stranger.Close()
+		start(t, ctx, part(1, 2), nil, listener.Addr().String())()
+		zero()
+	})
+}
+
+func TestACallerOutOfDescriptorsDoesNotWait(t *testing.T) {
+	for _, cause := range []error{syscall.EMFILE, syscall.ENFILE} {
+		dialer := &net.Dialer{Control: func(string, string, syscall.RawConn) error { return cause }}
+		if _, err := part(1, 2).Attend(within(t, long), dialer, listen(t, "127.0.0.1:0").Addr().String()); !errors.Is(err, cause) {
+			t.Errorf("got %v, want %v", err, cause)
+		}
 	}
 }

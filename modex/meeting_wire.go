@@ -32,7 +32,8 @@ const (
 	strangerTimeout = 10 * time.Second
 )
 
-var errKey = errors.New("the two have different keys: give all ranks the same")
+// ErrKey means that rank 0 and a caller have different keys.
+var ErrKey = errors.New("the two have different keys: give all ranks the same")
 
 type request struct {
 	Rank int    `json:"rank"`
@@ -123,7 +124,7 @@ func (c *sealed) receive(message any, limit int) error {
 		return io.ErrUnexpectedEOF
 	}
 	if body, err = c.aead.Open(body[:0], nextNonce(&c.in), body, nil); err != nil {
-		return errKey
+		return ErrKey
 	}
 	return json.Unmarshal(body, message)
 }
