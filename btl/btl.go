@@ -7,7 +7,7 @@
 // under Open MPI: parameters, back ends, listeners and bids.
 //
 // Any process that has read a rank's record is trusted as a peer of that rank,
-// and Join gives the records to whoever proves the job's key. A peer can touch
-// only the buffers whose keys it knows, and nonsense from it ends only its own
-// link. Messages are not encrypted.
+// and Join gives the records only to those who prove the job's key: see
+// [Config.Key]. A peer can touch only the buffers whose keys it knows, and
+// nonsense from it ends only its own link. Messages are not encrypted.
 package btl

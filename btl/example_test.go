@@ -2,6 +2,7 @@ package btl_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log"
 	"net"
@@ -20,6 +21,7 @@ func check(err error) {
 // own, and call Join with an empty Config.
 func Example() {
 	ctx := context.Background()
+	secret := rand.Text()
 	settings := btl.MCA{"btl": "xensock,self", "btl_xensock_if_include": "lo"}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(err)
@@ -27,7 +29,7 @@ func Example() {
 	var other sync.WaitGroup
 	defer other.Wait()
 	other.Go(func() {
-		rank, err := btl.Join(ctx, btl.Config{MCA: settings, Rank: 1, Size: 2, Rendezvous: listener.Addr().String()})
+		rank, err := btl.Join(ctx, btl.Config{MCA: settings, Key: secret, Rank: 1, Size: 2, Rendezvous: listener.Addr().String()})
 		check(err)
 		var key btl.Key
 		_, err = rank.Recv(ctx, 0, key[:])
@@ -37,7 +39,7 @@ func Example() {
 		check(rank.Close(ctx))
 	})
 
-	rank, err := btl.Join(ctx, btl.Config{MCA: settings, Rank: 0, Size: 2, Listener: listener})
+	rank, err := btl.Join(ctx, btl.Config{MCA: settings, Key: secret, Rank: 0, Size: 2, Listener: listener})
 	check(err)
 	text := []byte("hello, .....")
 	key := rank.Register(text)

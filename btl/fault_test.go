@@ -35,6 +35,7 @@ func TestMain(m *testing.M) {
 
 // underSlurm makes this process rank 0 of a step, with children for the others.
 func underSlurm(t *testing.T, settings string, size int) (*Rank, []*exec.Cmd) {
+	t.Setenv("HOME", t.TempDir())
 	for name, value := range mca(settings) {
 		t.Setenv("OMPI_MCA_"+name, value)
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 
 	"github.com/xensock/xensock/internal/courier"
 	"github.com/xensock/xensock/internal/launch"
@@ -28,8 +29,10 @@ type Config struct {
 	Rendezvous string
 	// Listener is where rank 0 waits for the others instead. Join closes it.
 	Listener net.Listener
-	// Key is a secret that all ranks share. It overrides btl_xensock_key, which
-	// overrides the launcher's. Without any, whoever can reach rank 0 can join.
+	// Key is a secret that all ranks share. If it is empty, Join takes the first
+	// of btl_xensock_key, the key of Open MPI 4.1's mpirun, and the file
+	// ~/.xensock.key, which it creates if need be. Without any of them, the job
+	// can meet only on loopback, and only with ranks of the same user.
 	Key string
 	// Log takes warnings and the report. If nil, standard error does.
 	Log io.Writer
@@ -41,6 +44,20 @@ func Join(ctx context.Context, cfg Config) (*Rank, error) {
 	if cfg.Listener != nil {
 		defer cfg.Listener.Close()
 	}
+	r, err := cfg.join(ctx)
+	switch {
+	case errors.Is(err, syscall.EMFILE):
+		var limit syscall.Rlimit
+		// This cannot fail for a resource that exists.
+		_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+		return nil, fmt.Errorf("%w (this process may have %d, and each peer takes one: raise ulimit -n)", err, limit.Cur)
+	case errors.Is(err, syscall.ENFILE):
+		return nil, fmt.Errorf("%w (raise the sysctl fs.file-max)", err)
+	}
+	return r, err
+}
+
+func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	o, err := cfg.options(os.Environ())
 	if err != nil {
 		return nil, err
@@ -94,7 +111,6 @@ func (cfg Config) job(o options) (job launch.Job, err error) {
 	} else if cfg.Size > 1 && o.rendezvous == "" && (cfg.Listener == nil || cfg.Rank != 0) {
 		return job, fmt.Errorf("rank %d of %d has no rendezvous address: give all ranks a host:port of rank 0", cfg.Rank, cfg.Size)
 	}
-	job.Key = cmp.Or(o.key, job.Key)
 	return job, err
 }
 

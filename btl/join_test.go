@@ -148,7 +148,7 @@ func TestJoinSaysWhatIsWrong(t *testing.T) {
 		"rank 0 is missing":       {Rank: 1, Size: 2, Rendezvous: "localhost:1"},
 		"ranks 1, 2 are missing":  {Size: 3, Listener: Must(net.Listen("tcp", "127.0.0.1:0"))},
 	} {
-		cfg.MCA = mca("")
+		cfg.MCA, cfg.Key = mca(""), "test"
 		_, err := Join(within(t, 100*time.Millisecond), cfg)
 		expect(t, err, nil, cure)
 	}
@@ -181,7 +181,7 @@ func TestJobsThatWantOnePortBothMeet(t *testing.T) {
 		for rank := range 2 {
 			steps = append(steps, func() error {
 				time.Sleep(time.Duration(rank) * 50 * time.Millisecond)
-				cards, err := o.meet(bounded(t), launch.Job{Name: name, Rank: rank, Size: 2, OneHost: true}, nil, []byte(name))
+				cards, err := o.meet(bounded(t), launch.Job{Name: name, Key: "test", Rank: rank, Size: 2, OneHost: true}, nil, []byte(name))
 				if err == nil && string(cards[1-rank]) != name {
 					return fmt.Errorf("job %s got %q", name, cards)
 				}
@@ -206,6 +206,6 @@ func TestAJobWithoutANameHasOnePort(t *testing.T) {
 	first := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer first.Close()
 	ports := fmt.Sprint("port_range=8;port_min=", first.Addr().(*net.TCPAddr).Port-7)
-	_, err := Join(within(t, time.Second), Config{MCA: mca(ports), Size: 2, Rendezvous: "127.0.0.1"})
+	_, err := Join(within(t, time.Second), Config{MCA: mca(ports), Size: 2, Rendezvous: "127.0.0.1", Key: "test"})
 	expect(t, err, nil, "free for the rendezvous", "name another")
 }

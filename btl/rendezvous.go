@@ -1,6 +1,7 @@
 package btl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,18 +43,45 @@ func (o options) meet(ctx context.Context, job launch.Job, given net.Listener, c
 			context.DeadlineExceeded, o.peerTimeout, Prefix, rendezvousName))
 		defer cancel()
 	}
-	m := modex.Meeting{Job: job.Name, Key: job.Key, Rank: job.Rank, Size: job.Size, Card: card}
-	if job.Rank == 0 && job.Size == 1 {
-		return m.Serve(ctx)
-	} else if job.Rank == 0 && given != nil {
+	if job.Size <= 1 {
+		return modex.Meeting{Rank: job.Rank, Size: job.Size, Card: card}.Serve(ctx)
+	}
+	key, err := o.jobKey(job)
+	if err != nil {
+		return nil, err
+	}
+	cards, err := o.meetWith(ctx, key, job, given, card)
+	if errors.Is(err, modex.ErrKey) {
+		return nil, fmt.Errorf("%w (%s)", err, key.advice)
+	}
+	return cards, err
+}
+
+func (o options) meetWith(ctx context.Context, key jobKey, job launch.Job, given net.Listener, card []byte) ([][]byte, error) {
+	m := modex.Meeting{Job: job.Name, Key: key.secret, KeyGrace: key.grace, Rank: job.Rank, Size: job.Size, Card: card}
+	if job.Rank == 0 && given != nil {
+		// An address that is not host:port is not taken for loopback.
+		host, _, _ := net.SplitHostPort(given.Addr().String())
+		if err := key.allows(cmp.Or(host, given.Addr().String())); err != nil {
+			return nil, err
+		}
 		return m.Serve(ctx, given)
 	}
 	v, err := o.venue(job)
 	if err != nil {
 		return nil, err
 	}
+	// Rank 0 checks these too, so as not to wait for ranks that refuse to call.
+	if err := key.allows(v.hosts...); err != nil {
+		return nil, err
+	}
 	if job.Rank != 0 {
 		return m.Attend(ctx, &net.Dialer{Control: func(_, addr string, _ syscall.RawConn) error { return o.mayCall(addr, v.own) }}, v.addrs()...)
+	}
+	for _, ip := range v.listenAddrs() {
+		if err := key.allows(ip.String()); err != nil {
+			return nil, err
+		}
 	}
 	listeners, err := o.listenFor(v)
 	if err != nil {
@@ -140,6 +168,14 @@ func (v venue) addrs() (addrs []string) {
 	return addrs
 }
 
+// listenAddrs are those at which rank 0 listens.
+func (v venue) listenAddrs() []netip.Addr {
+	if v.exact.IsValid() {
+		return []netip.Addr{v.exact}
+	}
+	return v.own
+}
+
 // mayCall allows an address if the way to it starts at one of own.
 func (s Settings) mayCall(addr string, own []netip.Addr) error {
 	if len(s.ifInclude)+len(s.ifExclude) == 0 {
@@ -163,11 +199,10 @@ func (s Settings) listenFor(v venue) (listeners []net.Listener, err error) {
 		if err := s.mayCall(netip.AddrPortFrom(v.exact, v.ports[0]).String(), v.own); err != nil {
 			return nil, fmt.Errorf("cannot listen on %v: %w", v.exact, err)
 		}
-		v.own = []netip.Addr{v.exact}
 	}
 	for _, port := range v.ports {
 		s.portMin, s.portRange = uint32(port), 1
-		if listeners, _, err = s.listenOn(v.own); !errors.Is(err, errNoPort) {
+		if listeners, _, err = s.listenOn(v.listenAddrs()); !errors.Is(err, errNoPort) {
 			return listeners, err
 		}
 	}

@@ -1,6 +1,7 @@
 package vmtest
 
 import (
+	"crypto/rand"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,9 +33,13 @@ var mpiEnv = []string{
 	"OMPI_MCA_mtl=^ofi,psm,psm2",
 }
 
+// jobKey lets Go ranks in different guests meet under any launcher. They cannot
+// make a key file, as the home directory is read-only.
+var jobKey = "OMPI_MCA_btl_xensock_key=" + rand.Text()
+
 // guestEnv is the environment of every command. Later settings win.
 func guestEnv(cfg Config) []string {
-	env := []string{"PATH=" + guestPath(cfg.BinDir, os.Getenv("PATH")), "XSVM_ACCEL=" + cfg.Accel.String()}
+	env := []string{"PATH=" + guestPath(cfg.BinDir, os.Getenv("PATH")), "XSVM_ACCEL=" + cfg.Accel.String(), jobKey}
 	// These say where the host's programs find their parts.
 	for _, name := range []string{"HOME", "LD_LIBRARY_PATH"} {
 		if value, ok := os.LookupEnv(name); ok {

@@ -41,6 +41,7 @@ type process struct {
 func start(t *testing.T, words ...string) *process {
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	env := append(os.Environ(), asCommand+"=1", "OMPI_MCA_btl_xensock_if_include=lo", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	env = append(env, "OMPI_MCA_btl_xensock_key=test")
 	args := strings.Fields(strings.Join(words, " "))
 	for ; len(args) > 0 && strings.Contains(args[0], "="); args = args[1:] {
 		env = append(env, args[0])

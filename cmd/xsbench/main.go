@@ -23,7 +23,10 @@ With no other argument, the ends are two processes on this machine. Between gues
   xsbench latency --connect vm1:7000            this end decides the run and prints
 
 The end that does not decide takes the test and all its options from the other.
-Only --mca is for each end by itself.`
+Only --mca is for each end by itself.
+
+With --listen and --connect, both ends need the same key: a shared home directory,
+a copy of ~/.xensock.key, or the same OMPI_MCA_btl_xensock_key.`
 
 // interruptedStatus is what a shell reports for a command that Ctrl-C has ended.
 const interruptedStatus = 130

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	. "github.com/xensock/xensock/internal/testkit"
@@ -52,13 +53,13 @@ func TestGoRanks(t *testing.T) {
 		second.ranksPass(2).routes(0, viaRegion)
 	})
 	t.Run("tcp,self", func(t *testing.T) { m.run(t, "-n 2 --mca btl tcp,self").ranksPass(2).routes(0, viaTCP) })
-	t.Run("a wrong key", func(t *testing.T) {
-		program := filepath.Join(m.dir, "messages")
-		m.run(t, "-n 1 "+program+" : -n 1 env OMPI_MCA_orte_precondition_transports=0-0").fails(hang, "different keys")
+	t.Run("too few file descriptors", func(t *testing.T) {
+		ranks := append([]string{"ulimit -n 24; $app"}, slices.Repeat([]string{"exec $app"}, 15)...)
+		openMPI5.goRanks(t, "key=test", ranks...).fails(wellBeforeTimeout, "missing: accept", "too many open files", "may have 24", "ulimit -n")
 	})
 	t.Run("a killed rank", func(t *testing.T) {
 		onBothVersions(t, func(t *testing.T, version openMPI) {
-			checkMessages(t, version.launcher, m.dir, "-n 3", viaLocal, viaLocal)
+			checkMessages(t, version.launcher, m.dir, "-n 3 -x HOME="+t.TempDir(), viaLocal, viaLocal)
 		})
 	})
 }
