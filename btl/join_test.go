@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -155,6 +156,27 @@ func TestJoinSaysWhatIsWrong(t *testing.T) {
 	all := configs("peer_timeout=1", "")
 	_, err := Join(context.Background(), all[0])
 	expect(t, err, context.DeadlineExceeded, "rank 1 is missing", "peer_timeout")
+}
+
+// An exhaustedListener fails as it would with no file descriptor to spare.
+type exhaustedListener struct {
+	net.Listener
+	cause error
+}
+
+func (l exhaustedListener) Accept() (net.Conn, error) { return nil, l.cause }
+
+func TestJoinOutOfDescriptorsNamesTheLimit(t *testing.T) {
+	for cause, cure := range map[error]string{syscall.EMFILE: "ulimit -n", syscall.ENFILE: "fs.file-max"} {
+		cfg := configs("", "")[0]
+		cfg.Listener = exhaustedListener{cfg.Listener, cause}
+		ctx := within(t, 10*time.Second)
+		_, err := Join(ctx, cfg)
+		expect(t, err, cause, cure)
+		if ctx.Err() != nil {
+			t.Errorf("it waited for its deadline, and then said %q", err)
+		}
+	}
 }
 
 func TestRendezvousObeysTheInterfaces(t *testing.T) {

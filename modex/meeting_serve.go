@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/xensock/xensock/internal/lobby"
@@ -256,7 +257,11 @@ func (s *server) failure() string {
 	text := s.missing()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.refused != nil {
+	switch {
+	// The ranks need the cure too: mpirun may end rank 0 before it has said a word.
+	case errors.Is(s.refused, syscall.EMFILE):
+		text += fmt.Sprintf(": %v (rank 0 needs a descriptor for each rank: raise its ulimit -n)", s.refused)
+	case s.refused != nil:
 		text += fmt.Sprintf(" (a call was refused: %v)", s.refused)
 	}
 	return text

@@ -271,7 +271,7 @@ func TestRankZeroOutOfDescriptors(t *testing.T) {
 	t.Run("ranks hold them all", func(t *testing.T) {
 		listener, ctx := scarce(t, 1), within(t, long)
 		zero := start(t, ctx, part(0, 3), listener)
-		start(t, ctx, part(1, 3), nil, listener.Addr().String())("given up", "too many open files")
+		start(t, ctx, part(1, 3), nil, listener.Addr().String())("given up", "too many open files", "ulimit -n")
 		zero("rank 2 is missing: too many open files")
 		if ctx.Err() != nil {
 			t.Error("it waited for its deadline")

@@ -55,7 +55,7 @@ func TestGoRanks(t *testing.T) {
 	t.Run("tcp,self", func(t *testing.T) { m.run(t, "-n 2 --mca btl tcp,self").ranksPass(2).routes(0, viaTCP) })
 	t.Run("too few file descriptors", func(t *testing.T) {
 		ranks := append([]string{"ulimit -n 24; $app"}, slices.Repeat([]string{"exec $app"}, 15)...)
-		openMPI5.goRanks(t, "key=test", ranks...).fails(wellBeforeTimeout, "missing: accept", "too many open files", "may have 24", "ulimit -n")
+		openMPI5.goRanks(t, "key=test", ranks...).fails(wellBeforeTimeout, "missing: accept", "too many open files", "ulimit -n")
 	})
 	t.Run("a killed rank", func(t *testing.T) {
 		onBothVersions(t, func(t *testing.T, version openMPI) {
