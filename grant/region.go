@@ -23,6 +23,9 @@ type region struct {
 	memory Memory
 	share  int64 // the most that offered may reach, or 0
 
+	closing   sync.Mutex     // is held throughout Close, and taken before mu
+	releasing sync.WaitGroup // counts pages that are being cleared without mu
+
 	mu      sync.Mutex // also keeps the mapping from going away
 	open    map[*regionPages]struct{}
 	offered int64 // bytes of the open pages that this process owns
@@ -47,6 +50,9 @@ type regionPages struct {
 // Memory that is all zeros is formatted, except a DAX device's: that is made with a
 // region in it, so the error wraps [ErrLost]. Memory that holds anything other
 // than a region is never written.
+//
+// Whoever is the last to close a page clears it, within that call. So close pages
+// where no sender or receiver has to wait for it.
 //
 // If the guest is reclaimed while it lives, Offer and Map fail from then on with
 // an error that wraps [ErrDamaged]. While it is drained, the region does not open:
@@ -130,22 +136,18 @@ func (r *region) use(do func() error) error {
 // guard is the file's guard, and remembers damage. It needs r.mu.
 func (r *region) guard(do func() error) error {
 	err := r.tables.guard(do)
-	if r.broken == nil && errors.Is(err, ErrDamaged) {
-		r.broken = err
-	}
+	r.noteDamage(err)
 	return err
 }
 
-func (r *region) checkSeat() error {
-	t := r.tables
-	if err := t.checkHeader(); err != nil {
-		return err
+// noteDamage needs r.mu.
+func (r *region) noteDamage(err error) {
+	if r.broken == nil && errors.Is(err, ErrDamaged) {
+		r.broken = err
 	}
-	if t.guest(r.home.domain) != r.home || t.process(r.self.id) != r.self {
-		return explain(ErrDamaged, "region %s: domain %d was taken for dead and lost its pages (restart this program; reclaim only dead guests, and give each guest its own UUID)", t.path, r.home.domain)
-	}
-	return nil
 }
+
+func (r *region) checkSeat() error { return r.tables.checkSeat(r.home, r.self) }
 
 func (r *region) Space() Space {
 	s := Space{Total: r.tables.capacity()}
@@ -235,7 +237,7 @@ func (r *region) Map(peer Identity, ticket Ticket, size int) (Pages, error) {
 // hold turns an extent that was just claimed or joined into Pages, or gives it back.
 func (r *region) hold(e extent, as role) (*regionPages, error) {
 	t := r.tables
-	start, size := t.dataStart+int64(e.first)*PageSize, int64(e.pages)*PageSize
+	start, size := t.offsetOf(e.first), int64(e.pages)*PageSize
 	// The guest may have been paused and reclaimed since the last check.
 	err := r.checkSeat()
 	if err == nil && as == owner {
@@ -243,11 +245,12 @@ func (r *region) hold(e extent, as role) (*regionPages, error) {
 	}
 	if err != nil {
 		// Damage that this meets, the next call meets too.
-		_, _ = t.release(e, as, r.self.id)
+		_ = t.giveBack(e, as, r.self.id)
 		return nil, err
 	}
 	p := &regionPages{r, e, as, t.mem[start : start+size : start+size]}
 	if as == owner {
+		// An earlier release frees pages without clearing them.
 		clear(p.mem)
 		r.offered += size
 	}
@@ -255,64 +258,4 @@ func (r *region) hold(e extent, as role) (*regionPages, error) {
 	return p, nil
 }
 
-// release needs r.mu.
-func (r *region) release(p *regionPages) error {
-	if _, ok := r.open[p]; !ok {
-		return nil
-	}
-	delete(r.open, p)
-	if p.role == owner {
-		r.offered -= int64(len(p.mem))
-	}
-	return r.guard(func() error {
-		// In a region that was formatted anew, generations start again.
-		if err := r.tables.checkHeader(); err != nil {
-			return err
-		}
-		whole, err := r.tables.release(p.extent, p.role, r.self.id)
-		if whole || err != nil {
-			return err
-		}
-		if err := r.checkSeat(); err != nil {
-			return err
-		}
-		return r.tables.damaged("the entries from page %d on no longer name their holder", p.extent.first)
-	})
-}
-
-func (r *region) Close() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return nil
-	}
-	r.closed = true
-	// The kernel must be done with the slot before the next tenant gets it.
-	if r.endLife != nil {
-		r.endLife()
-	}
-	var failure error
-	for p := range r.open {
-		if err := r.release(p); err != nil {
-			failure = err
-		}
-	}
-	// A slot that may still hold pages is left for a sweep.
-	if r.broken == nil {
-		failure = r.guard(func() error {
-			if r.checkSeat() == nil {
-				r.tables.setState(r.self, slotFree)
-			}
-			return nil
-		})
-	}
-	return errors.Join(failure, r.tables.close())
-}
-
 func (p *regionPages) Bytes() []byte { return p.mem }
-
-func (p *regionPages) Close() error {
-	p.backend.mu.Lock()
-	defer p.backend.mu.Unlock()
-	return p.backend.release(p)
-}

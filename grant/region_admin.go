@@ -57,8 +57,8 @@ type GuestStatus struct {
 }
 
 // InspectRegion describes the region at path, which is as for [OpenRegion]. If
-// it may write, it first frees the pages of processes that this kernel can prove
-// dead. It takes no slot, and leaves a blank region blank.
+// it may write, it first clears and frees the pages of processes that this kernel
+// can prove dead. It keeps no slot, and leaves a blank region blank.
 func InspectRegion(path string) (RegionStatus, error) {
 	g, err := thisGuest()
 	if err != nil {
@@ -86,8 +86,8 @@ func ObserveRegion(path string) (RegionStatus, error) {
 
 // ReclaimGuest frees the slot and the pages of a guest that [InspectRegion] has
 // listed, and returns the bytes that became free: those that no other guest
-// holds too. It ends the guest's drain. The caller vouches that the guest is
-// dead or has left this host, and is not just paused.
+// holds too. It clears those first, and ends the guest's drain. The caller vouches
+// that the guest is dead or has left this host, and is not just paused.
 func ReclaimGuest(path string, dead GuestStatus) (freed int64, err error) {
 	g, err := thisGuest()
 	if err != nil {
@@ -235,6 +235,8 @@ func (g *guest) reclaimIn(f *regionFile, dead guestSlot) (int64, error) {
 		return 0, fmt.Errorf("region %s has no domain %d (xsctl region status lists its guests)", f.path, dead.domain)
 	case dead.word.key() == g.key():
 		return 0, fmt.Errorf("domain %d of region %s is alive: it is this machine (end the processes that use the region, and their pages come back)", dead.domain, f.path)
+	case dead.word.key() == g.visitorKey(f):
+		return 0, fmt.Errorf("domain %d of region %s is a program on this machine that is clearing pages (it gives the ID back by itself)", dead.domain, f.path)
 	}
 	before, err := t.freeBytes()
 	if err != nil {

@@ -27,14 +27,15 @@ func (r *region) Show(sheet []byte) error {
 			}
 			r.offered -= PageSize // the share is for rings
 		}
-		copy(r.card.mem, sheet)
+		n := copy(r.card.mem, sheet)
+		clear(r.card.mem[n:]) // the end of a longer card
 		return nil
 	})
 }
 
 // cardOn returns a copy of the page if it is a card, and else nil.
 func (t *tables) cardOn(page int, w pageWord) (sheet []byte) {
-	mem := t.mem[t.dataStart+int64(page)*PageSize:][:PageSize]
+	mem := t.bytesOf(page)
 	if w&(pageFirst|pageLast|pageMapped) != pageFirst|pageLast || !bytes.HasPrefix(mem, []byte(card.Magic)) {
 		return nil
 	}

@@ -26,8 +26,10 @@ func thisGuest() (*guest, error) {
 	return &guest{boot: boot, uuid: uuid, name: name, pciDevices: pciDevices, daxDevices: daxBus}, nil
 }
 
-func (g *guest) key() bootKey {
-	sum := digest(g.boot[:])
+func (g *guest) key() bootKey { return keyOf(g.boot[:]) }
+
+func keyOf(parts ...[]byte) bootKey {
+	sum := digest(parts...)
 	return bootKey(binary.LittleEndian.Uint64(sum[:]) & (1<<bootKeyBits - 1))
 }
 

@@ -244,5 +244,8 @@ func (n pageName) extent() extent { return extent{int(n & (pageNamed - 1)), 1, u
 // mailboxPort is "port", the version of the meeting (16 bits) and the port (16).
 func mailboxPort(port uint16) uint64 { return uint64(port)<<48 | 1<<32 | 0x74726f70 }
 
+// visitorLock is the byte of the file that a visitor locks while it has a guest's slot.
+func visitorLock(d DomainID) int64 { return int64(guestAt(d)) * wordSize }
+
 // portLock is the byte of the file that a port's listener locks.
 func portLock(port uint16) int64 { return maxRegionSize + int64(port) }

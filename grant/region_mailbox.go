@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"sync/atomic"
@@ -98,10 +99,13 @@ func (r *region) Post(port uint16) (granthook.Mailbox, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		return m, nil
 	}
-	return m, nil
+	if m.page != nil {
+		err = errors.Join(err, m.page.Close())
+	}
+	return nil, err
 }
 
 func (r *region) post(m *mailbox) (err error) {
@@ -119,12 +123,13 @@ func (r *region) post(m *mailbox) (err error) {
 	return explain(ErrNoSpace, "region %s already has %d listeners, which is the most (close some, or free those of dead guests with xsctl region reclaim)", r.tables.path, maxMailboxes)
 }
 
+// unpost frees the port, and leaves the mailbox's page open.
 func (r *region) unpost(m *mailbox) error {
 	if m.posted != 0 {
 		swap(r.tables.regionFile, m.posted, m.page.extent.name(), 0)
 	}
 	_, err := r.tables.lockByte(portLock(m.port), unix.F_UNLCK)
-	return errors.Join(err, r.release(m.page))
+	return err
 }
 
 func (m *mailbox) Stock(slot int, prepare func([]byte)) (granthook.Page, error) {
@@ -151,6 +156,10 @@ func (m *mailbox) Taken(slot int) bool {
 }
 
 func (m *mailbox) Close() error {
+	return cmp.Or(m.freePort(), m.page.Close())
+}
+
+func (m *mailbox) freePort() error {
 	r := m.page.backend
 	r.mu.Lock()
 	defer r.mu.Unlock()

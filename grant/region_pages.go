@@ -87,8 +87,7 @@ func (t *tables) take(e extent, self processID) (bool, error) {
 	for i := range e.pages {
 		at := t.pageAt(e.first + i)
 		if w := pageWord(t.load(at)); !w.free() || !swap(t.regionFile, at, w, e.offered(i, self)) {
-			_, err := t.release(extent{e.first, i, e.generation}, owner, self)
-			return false, err
+			return false, t.giveBack(extent{e.first, i, e.generation}, owner, self)
 		}
 	}
 	t.outdate(e.first, e.pages)
@@ -121,11 +120,22 @@ func (t *tables) join(e extent, self processID) error {
 }
 
 // release gives up self's hold on e, and reports whether it still had all of it.
-// Going by the generation, it cannot touch pages that have been given to another.
-func (t *tables) release(e extent, r role, self processID) (whole bool, failure error) {
+// It clears each page of which self is the last holder, before that page is free.
+func (t *tables) release(e extent, r role, self processID) (whole bool, err error) {
+	return t.dropAll(e, r, self, true)
+}
+
+// giveBack undoes a claim or a join whose pages were never used. It does not touch
+// them, since they may have no memory behind them.
+func (t *tables) giveBack(e extent, r role, self processID) error {
+	_, err := t.dropAll(e, r, self, false)
+	return err
+}
+
+func (t *tables) dropAll(e extent, r role, self processID, clearing bool) (whole bool, failure error) {
 	whole = true
 	for i := range e.pages {
-		held, err := t.drop(e.first+i, r, func(w pageWord) bool { return w.generation() == e.generation && w.holder(r) == self })
+		held, err := t.drop(e.first+i, e.generation, r, self, clearing)
 		if err != nil {
 			failure = err
 		}
@@ -135,17 +145,33 @@ func (t *tables) release(e extent, r role, self processID) (whole bool, failure 
 	return whole, failure
 }
 
-// drop removes one holder from a page, if it has one and should agrees.
-func (t *tables) drop(page int, r role, should func(pageWord) bool) (bool, error) {
-	// The other holder comes once and goes once, so few swaps can fail.
-	for range 64 {
+// maxSwaps bounds the tries to change one page's word. Its other holder comes once
+// and goes once, so few can fail.
+const maxSwaps = 64
+
+// drop removes self from a page, and reports whether it was there. Going by the
+// generation, it cannot touch a page that has been given to another.
+func (t *tables) drop(page int, generation uint32, r role, self processID, clearing bool) (bool, error) {
+	for range maxSwaps {
 		w, err := t.page(page)
-		if err != nil || w.holder(r) == 0 || !should(w) {
+		if err != nil || w.generation() != generation || w.holder(r) != self {
 			return false, err
+		}
+		if clearing && w.without(r).free() {
+			if w&pageMapped == 0 {
+				// Use the ticket up first, so that nobody maps a page that is being cleared.
+				swap(t.regionFile, t.pageAt(page), w, w|pageMapped)
+				continue
+			}
+			t.clearPage(page)
 		}
 		if swap(t.regionFile, t.pageAt(page), w, w.without(r)) {
 			return true, nil
 		}
 	}
-	return false, t.damaged("the entry of page %d never stops changing", page)
+	return false, t.unsettled(page)
+}
+
+func (t *tables) unsettled(page int) error {
+	return t.damaged("the entry of page %d never stops changing", page)
 }

@@ -1,28 +1,31 @@
 package grant
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
 
-// sweep frees what dead processes held, as far as g can prove them dead. Any
-// number of sweeps can run at once, and each finishes what another left undone.
-// The caller's own slot is self, or zero if it has none.
+	"golang.org/x/sys/unix"
+)
+
+// sweep clears and frees what dead processes held, as far as g can prove them
+// dead. Any number of sweeps can run at once, each through a file descriptor of its
+// own, and each finishes what another left undone. The caller's own slot is self,
+// or zero if it has none.
 //
 // The page table is read only if somebody has died, or if thorough is set.
 func (t *tables) sweep(g *guest, self processID, thorough bool) error {
+	if err := t.vacateDeadVisitors(g); err != nil {
+		return err
+	}
 	dead, err := t.condemn(g, self)
 	if err != nil || len(dead) == 0 && !thorough {
 		return err
 	}
-	for page := range t.pages {
-		if pageWord(t.load(t.pageAt(page))).free() {
-			continue
-		}
-		for _, r := range [...]role{owner, reader} {
-			// The holder's slot is read after the page's word. If it is not live
-			// then, whoever wrote that word is gone, however often the slot has
-			// changed hands since the sweep began.
-			if _, err := t.drop(page, r, func(w pageWord) bool { return t.process(w.holder(r)).word.state() != slotLive }); err != nil {
-				return err
-			}
+	if len(dead) > 0 || t.hasOrphans() {
+		err := t.withCleaner(g, (*cleaner).sweepPages)
+		if errors.Is(err, errNoSlot) {
+			return nil // the dead keep their pages until a later sweep finds a slot
+		} else if err != nil {
+			return err
 		}
 	}
 	// The dead may have changed any block without saying so.
@@ -31,6 +34,63 @@ func (t *tables) sweep(g *guest, self processID, thorough bool) error {
 		t.setState(p, slotFree)
 	}
 	return nil
+}
+
+// isGone reports whether a holder, just read from a page's word, is no more. If its
+// slot is not live after that read, whoever wrote the word is gone, however often the
+// slot has changed hands since the sweep began.
+func (t *tables) isGone(holder processID) bool {
+	return holder != 0 && t.process(holder).word.state() != slotLive
+}
+
+// hasOrphans reports whether any page has a holder that is gone.
+func (t *tables) hasOrphans() bool {
+	for page := range t.pages {
+		w := pageWord(t.load(t.pageAt(page)))
+		if t.isGone(w.holder(owner)) || t.isGone(w.holder(reader)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *cleaner) sweepPages() error {
+	for page := range c.tables.pages {
+		if err := c.sweepPage(page); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweepPage removes the holders that are gone. A page with a living holder stays
+// as it is, for that holder to read, and later to clear.
+func (c *cleaner) sweepPage(page int) error {
+	t := c.tables
+	for range maxSwaps {
+		w, err := t.page(page)
+		if err != nil {
+			return err
+		}
+		rest := w
+		for _, r := range [...]role{owner, reader} {
+			// The cleaner holds no page now, so one in its name is an earlier tenant's.
+			if w.holder(r) == c.self.id || t.isGone(w.holder(r)) {
+				rest = rest.without(r)
+			}
+		}
+		switch {
+		case rest == w:
+			return nil
+		case rest.free():
+			if taken, err := c.clean(page, w); taken || err != nil {
+				return err
+			}
+		case swap(t.regionFile, t.pageAt(page), w, rest):
+			return nil
+		}
+	}
+	return t.unsettled(page)
 }
 
 // condemn marks processes as dead, and returns all that bear the mark.

@@ -21,7 +21,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 		relayCommand(), runCommand(), flows(),
 		group("xen", "Set up Xen guests", xenHostID()),
 		group("region", "Create, inspect and clean up a shared region",
-			regionCreate(), regionStatus(), regionReclaim(), regionRestore()))
+			regionCreate(), regionStatus(), regionReclaim(), regionScrub(), regionRestore()))
 	cli.Equip(root)
 	root.SetArgs(args)
 	root.SetOut(stdout)

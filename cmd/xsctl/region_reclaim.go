@@ -20,8 +20,8 @@ func regionReclaim() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reclaim [PATH] [--domain N | --uuid UUID]",
 		Short: "Free the pages of a guest that is dead",
-		Long: `Free the pages and the domain ID of a guest that is dead. With neither flag,
-list the candidates. In a guest, PATH defaults to its first region.
+		Long: `Clear and free the pages of a guest that is dead, and free its domain ID. With
+neither flag, list the candidates. In a guest, PATH defaults to its first region.
 
 A paused guest looks the same as a dead one, so ask the hypervisor first. A guest
 that wakes up after this can still write to pages that others now use.`,

@@ -18,9 +18,9 @@ func regionStatus() *cobra.Command {
 		Long: `Show a region's free space, the kind and speed of its memory, and its guests.
 In a guest, PATH defaults to the first region that you may open.
 
-If it may write to the region, this first frees the pages of this machine's
-dead processes. Those of another guest count as alive until that guest notices.
-While this guest is drained, it writes nothing.`,
+If it may write to the region, this first clears and frees the pages of this
+machine's dead processes. Those of another guest count as alive until that guest
+notices. While this guest is drained, it writes nothing.`,
 		Args: withHint(cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			status, err := drain.Inspect(optionalPath(args))
