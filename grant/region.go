@@ -23,8 +23,9 @@ type region struct {
 	memory Memory
 	share  int64 // the most that offered may reach, or 0
 
-	closing   sync.Mutex     // is held throughout Close, and taken before mu
-	releasing sync.WaitGroup // counts pages that are being cleared without mu
+	// The three locks are taken in this order.
+	closing   sync.Mutex   // is held throughout Close
+	releasing sync.RWMutex // keeps the mapping while pages are cleared without mu
 
 	mu      sync.Mutex // also keeps the mapping from going away
 	open    map[*regionPages]struct{}

@@ -10,10 +10,11 @@ import (
 // uncached memory, so it does not keep the back end's other users waiting.
 func (p *regionPages) Close() error {
 	r := p.backend
-	if !r.beginRelease(p) {
+	r.releasing.RLock()
+	defer r.releasing.RUnlock()
+	if !r.forget(p) {
 		return nil
 	}
-	defer r.releasing.Done()
 	err := r.tables.guard(func() error { return r.release(p) })
 
 	r.mu.Lock()
@@ -22,9 +23,8 @@ func (p *regionPages) Close() error {
 	return err
 }
 
-// beginRelease reports whether p was open. If so, the mapping stays until the caller
-// calls r.releasing.Done.
-func (r *region) beginRelease(p *regionPages) bool {
+// forget takes p off the list of open pages, and reports whether it was there.
+func (r *region) forget(p *regionPages) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, open := r.open[p]; !open {
@@ -34,7 +34,6 @@ func (r *region) beginRelease(p *regionPages) bool {
 	if p.role == owner {
 		r.offered -= int64(len(p.mem))
 	}
-	r.releasing.Add(1)
 	return true
 }
 
@@ -69,8 +68,9 @@ func (r *region) Close() error {
 			failure = err
 		}
 	}
-	r.releasing.Wait()
 
+	r.releasing.Lock()
+	defer r.releasing.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A slot that may still hold pages is left for a sweep.

@@ -52,6 +52,7 @@ func TestKilledAtRandom(t *testing.T) {
 	for g := 1; g <= stressGuests; g++ {
 		Check(t, openAs(t, testGuest(g, 0), path).Close())
 	}
+	wantDirty(t, path, 0, 0)
 	if s := inspect(t, host, path); len(s.Guests) != stressGuests {
 		t.Errorf("guests: %+v", s.Guests)
 	}
