@@ -7,7 +7,7 @@ const maxParts = 3
 
 // A Channel is a link's control channel: a reliable stream that ends when the
 // peer dies. No method waits; Read and Write return 0 instead. The link calls
-// them with its mutex held.
+// them with its mutex held, except Close of a channel in shared pages.
 type Channel interface {
 	Read(p []byte) (int, error)
 	Write(parts [][]byte) (int, error)

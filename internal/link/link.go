@@ -205,19 +205,27 @@ func (l *Link) release(cause error) {
 	}
 
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.inbox.add(saved)
 	l.listenTo(nil)
+	l.mu.Unlock()
+	// Closing pages may clear them, so it is done without the mutex.
 	l.rings.close()
+	err := l.wrap(cause)
+
+	l.mu.Lock()
 	if l.liveness != nil {
 		l.liveness.Stop()
 	}
-	l.closeWire(cause)
+	inPages := l.closeWire(cause)
 	l.setInPath(Closed)
 	l.out = Closed
-	l.err = l.wrap(cause)
+	l.err = err
 	l.notifyReceiver()
 	l.hintSender()
+	l.mu.Unlock()
+	if inPages != nil {
+		inPages.Close()
+	}
 }
 
 func (l *Link) wrap(cause error) error {

@@ -225,14 +225,20 @@ func (l *Link) takeNumber(kind frameKind, n uint64) error {
 	return nil
 }
 
-// closeWire tells the peer the cause, if the channel takes it at once.
-func (l *Link) closeWire(cause error) {
+// closeWire tells the peer the cause, if the channel takes it at once. It closes
+// a socket. A channel in shared pages it returns, to be closed without the mutex.
+func (l *Link) closeWire(cause error) (inPages Channel) {
 	if c := l.wire.channel; c != nil {
 		if l.channel != nil && l.status.TCP.Sent > 0 {
 			l.stranded = len(l.wire.output)+l.channel.unacknowledged() > l.wire.trailer
 		}
 		l.sendControl(frameAbort, []byte(cause.Error()))
-		c.Close()
+		if l.traits.stream && l.channel == nil {
+			inPages = c
+		} else {
+			c.Close()
+		}
 		l.wire = wire{}
 	}
+	return inPages
 }
