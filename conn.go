@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
 )
 
@@ -103,6 +104,10 @@ func (c *Conn) Close() error {
 		case <-c.stream.Done():
 			return c.result("close", c.stream.Loss())
 		case <-ticker.C:
+		}
+		// The stream clears its rings in a region as it ends, which an exit would prevent.
+		if waited <= sharedLinger && c.stream.Status().Via.Kind == grant.Region {
+			continue
 		}
 		if c.stream.Delivered() || waited > sharedLinger && c.stream.Status().TCP.Sent == 0 {
 			return nil
