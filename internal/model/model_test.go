@@ -45,7 +45,8 @@ func TestModels(t *testing.T) {
 		"wake":   {"NOTHING": sound, "REQUEST_FENCE": hangs, "HEADER_FENCE": hangs, "POSITION_FENCE": hangs, "SECOND_LOOK": hangs},
 		"gate":   {"NOTHING": sound, "MEMBARRIER": wrong, "SECOND_LOOK": wrong},
 		"switch": {"NOTHING": sound, "STOP": wrong, "SAVING": wrong, "HOLDING": wrong, "AGREEMENT": wrong},
-		"region": {"NOTHING": sound, "SWAP": wrong, "GENERATION": wrong, "READER": wrong, "SLOT_LAST": wrong},
+		"region": {"NOTHING": sound, "SWAP": wrong, "GENERATION": wrong, "READER": wrong, "SLOT_LAST": wrong,
+			"CLEARING": wrong, "WITHDRAWAL": wrong, "TAKEOVER": wrong},
 	} {
 		for without, want := range outcomes {
 			t.Run(model+" without "+strings.ToLower(without), func(t *testing.T) {
