@@ -25,6 +25,14 @@ func explain(cause error, format string, args ...any) error {
 func (e *explained) Error() string { return e.text }
 func (e *explained) Unwrap() error { return e.cause }
 
+// withCure adds advice to an error, unless cure is empty.
+func withCure(err error, cure string) error {
+	if cure == "" {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, cure)
+}
+
 // checkRequest rejects the arguments that no back end takes in Offer or Map.
 func checkRequest(self, peer Identity, size int) error {
 	if size <= 0 || size%PageSize != 0 {

@@ -21,6 +21,8 @@ func TestMain(m *testing.M) {
 		"offer":      offerChild,
 		"stress":     stressChild,
 		"full tmpfs": fullTmpfsChild,
+		"no files":   noFilesChild,
+		"no memory":  noAddressSpaceChild,
 	}
 	play, ok := children[os.Getenv(childVariable)]
 	if !ok {

@@ -28,7 +28,7 @@ func fetchFD(ctx context.Context, name, offer token, size int) (int, error) {
 		case ctx.Err() != nil:
 			return -1, errClosed
 		case errors.Is(err, unix.ECONNREFUSED):
-			return -1, explain(err, "the offering process has ended, or has closed its back end")
+			return -1, explain(err, "the offering process has ended, has closed its back end, or has run out of descriptors")
 		case errors.Is(err, unix.EAGAIN): // alive, with a full backlog
 		case errors.Is(err, errHungUp) && hangUps < maxRetries: // dead or crowded: the next call tells
 			hangUps++
@@ -68,9 +68,24 @@ func askOnce(ctx context.Context, name token, request []byte) (int, error) {
 		unix.Close(fd)
 	}
 	if len(fds) == 0 && flags&unix.MSG_CTRUNC != 0 {
-		return -1, errors.New("cannot receive the offer's descriptor (raise ulimit -n)")
+		return -1, withheldError()
 	}
 	return -1, errStale
+}
+
+// withheldError is for a descriptor that the kernel did not pass on. It gives no
+// reason, so this tries whether the process can have another descriptor at all.
+func withheldError() error {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err == nil {
+		unix.Close(fd)
+		return errors.New("cannot receive the offer's descriptor: a security policy forbids it, or descriptors ran out for a moment")
+	}
+	var cure string
+	if errors.Is(err, unix.EMFILE) {
+		cure = "raise ulimit -n"
+	}
+	return withCure(fmt.Errorf("cannot receive the offer's descriptor: %w", err), cure)
 }
 
 func receivedFDs(control []byte) []int {

@@ -73,6 +73,9 @@ func mapSealed(fd, size int) ([]byte, error) {
 func memfdError(verb string, size int, err error) error {
 	err = fmt.Errorf("cannot %s a memfd of %s: %w", verb, bytesize.Format(int64(size)), err)
 	switch {
+	case verb == "map" && errors.Is(err, unix.ENOMEM):
+		// The memory is allocated already, so what is lacking is address space.
+		return withCure(fmt.Errorf("%w: %w", ErrNoSpace, err), addressSpaceCure())
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("%w: %w (free some memory, or use smaller rings)", ErrNoSpace, err)
 	case errors.Is(err, unix.EMFILE):

@@ -19,8 +19,9 @@ func mapCachedBAR(resource string, st *unix.Stat_t, flags, prot int) []byte {
 	if runtime.GOARCH != "amd64" {
 		return nil // /dev/mem is uncached too
 	}
-	address, high := highBAR(resource, st.Size)
-	if !high || leaveToSysfs(st, attribute("/sys/devices/system/cpu", "modalias")) {
+	var s sysfs
+	address, high := s.highBAR(resource, st.Size)
+	if !high || leaveToSysfs(st, s.attribute("/sys/devices/system/cpu", "modalias")) {
 		return nil
 	}
 	fd, err := unix.Open("/dev/mem", flags|unix.O_CLOEXEC, 0)
@@ -45,7 +46,7 @@ func leaveToSysfs(resource *unix.Stat_t, cpu string) bool {
 
 // highBAR returns the physical address behind an ivshmem device's resource2, if
 // that is certain, is above 4 GiB, and belongs to no driver.
-func highBAR(resource string, size int64) (address int64, ok bool) {
+func (s *sysfs) highBAR(resource string, size int64) (address int64, ok bool) {
 	const (
 		isMemory   = 0x200
 		unassigned = 0x30000000 // disabled or unset
@@ -55,8 +56,8 @@ func highBAR(resource string, size int64) (address int64, ok bool) {
 		return 0, false
 	}
 	dir := filepath.Dir(resource)
-	bars := strings.Split(attribute(dir, "resource"), "\n")
-	if filepath.Base(resource) != "resource2" || len(bars) < 3 || !hasID(dir, ivshmemID) || hasDriver(resource) {
+	bars := strings.Split(s.attribute(dir, "resource"), "\n")
+	if filepath.Base(resource) != "resource2" || len(bars) < 3 || !s.hasID(dir, ivshmemID) || hasDriver(resource) {
 		return 0, false
 	}
 	var last, flags int64

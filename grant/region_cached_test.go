@@ -109,7 +109,7 @@ func TestOnlyOurDAXDevicesAreListed(t *testing.T) {
 		writeFiles(t, filepath.Join(devices, d.slot), map[string]string{"uuid": d.uuid, name + "/size": "0"})
 		Check(t, os.Symlink(filepath.Join(devices, d.slot, name), filepath.Join(bus, name)))
 	}
-	if got := daxDevices(bus); !slices.Equal(got, []string{"/dev/dax1.0", "/dev/dax0.0"}) {
+	if got := new(sysfs).daxDevices(bus); !slices.Equal(got, []string{"/dev/dax1.0", "/dev/dax0.0"}) {
 		t.Errorf("got %q", got)
 	}
 
@@ -137,7 +137,7 @@ func TestWhichBARsGoThroughDevMem(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "device")
 		resource := fakeDevice(t, dir, c.kind)
 		writeFiles(t, dir, map[string]string{"resource": "0x0 0x0 0x0\n0x0 0x0 0x0\n" + c.bar})
-		if address, ok := highBAR(resource, 1<<20); ok != c.want || ok && address != 4<<30 {
+		if address, ok := new(sysfs).highBAR(resource, 1<<20); ok != c.want || ok && address != 4<<30 {
 			t.Errorf("case %d: got %#x, %v", i, address, ok)
 		}
 	}

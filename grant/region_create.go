@@ -40,7 +40,7 @@ func CreateRegionFor(device Device, path string, size int64, mode fs.FileMode) (
 	if errors.Is(err, fs.ErrExist) {
 		return prepareRegion(device, path, size)
 	} else if err != nil {
-		return false, fmt.Errorf("cannot create region %s: %w (choose a directory that you can write, such as /dev/shm)", path, errors.Unwrap(err))
+		return false, createError(path, errors.Unwrap(err))
 	}
 	if err = errors.Join(file.Chmod(mode), file.Close()); err == nil {
 		_, err = prepareRegion(device, path, size)

@@ -1,12 +1,11 @@
 package grant
 
 import (
+	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,25 +13,18 @@ import (
 	"github.com/xensock/xensock/internal/machine"
 )
 
-// attribute reads a file in sysfs, or gives "". It lets the kernel resolve "..".
-func attribute(dir, name string) string {
-	b, _ := os.ReadFile(dir + "/" + name)
-	return strings.TrimSpace(string(b))
-}
-
 // isOurDAX reports whether a directory in sysfs is the DAX device of a file from
 // CreateRegionFor. Any other may be real storage, and is never opened.
-func isOurDAX(dir string) bool {
-	return attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxinfo.UUID)))
+func (s *sysfs) isOurDAX(dir string) bool {
+	return s.attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxinfo.UUID)))
 }
 
 // daxDevices lists the nodes of our DAX devices, in the order of their PCI
 // addresses: their numbers can change from boot to boot.
-func daxDevices(dir string) []string {
-	entries, _ := os.ReadDir(dir) // absent in a kernel without DAX
+func (s *sysfs) daxDevices(dir string) []string {
 	var found []string
-	for _, e := range entries {
-		if device, err := filepath.EvalSymlinks(filepath.Join(dir, e.Name())); err == nil && isOurDAX(device) {
+	for _, e := range s.list(dir) {
+		if device, err := filepath.EvalSymlinks(filepath.Join(dir, e.Name())); err == nil && s.isOurDAX(device) {
 			found = append(found, device)
 		}
 	}
@@ -43,12 +35,17 @@ func daxDevices(dir string) []string {
 	return found
 }
 
-// daxSize returns the size of a device node, if it is one of our DAX devices.
-func daxSize(st *unix.Stat_t) (size int64, ours bool) {
+// daxSize returns the size of a device node, or an error unless it is one of our DAX devices.
+func daxSize(path string, st *unix.Stat_t) (int64, error) {
+	var s sysfs
 	dir := fmt.Sprintf("/sys/dev/char/%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))
-	if st.Mode&unix.S_IFMT != unix.S_IFCHR || !isOurDAX(dir) {
-		return 0, false
+	if st.Mode&unix.S_IFMT == unix.S_IFCHR && s.isOurDAX(dir) {
+		if size, err := strconv.ParseInt(s.attribute(dir, "size"), 10, 64); err == nil {
+			return size, nil
+		}
 	}
-	size, err := strconv.ParseInt(attribute(dir, "size"), 10, 64)
-	return size, err == nil
+	if err := cmp.Or(s.exhausted, s.denied); err != nil {
+		return 0, fmt.Errorf("cannot open region %s: %w", path, err)
+	}
+	return 0, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
 }

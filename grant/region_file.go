@@ -5,9 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"runtime/debug"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -40,8 +38,8 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 		return nil, openError(path, err)
 	}
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
-		if _, ours := daxSize(&st); !ours {
-			return nil, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
+		if _, err := daxSize(path, &st); err != nil {
+			return nil, err
 		}
 	}
 	flags, prot := unix.O_RDONLY, unix.PROT_READ
@@ -61,20 +59,6 @@ func openRegionFile(path string, writable bool) (*regionFile, error) {
 	return f, nil
 }
 
-func openError(path string, err error) error {
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && strings.HasPrefix(path, "/dev/dax"):
-		return explain(err, "region %s does not exist (load the module device_dax, or pass the device to this container)", path)
-	case errors.Is(err, fs.ErrNotExist):
-		return explain(err, "region %s does not exist (make it with: xsctl region create %[1]s --size 64M)", path)
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("cannot open region %s: %w (give user %d read and write access to it, with chgrp and chmod g+rw)", path, err, unix.Geteuid())
-	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("cannot open region %s: %w (mount it writable)", path, err)
-	}
-	return fmt.Errorf("cannot open region %s: %w", path, err)
-}
-
 func (f *regionFile) mapAll(flags, prot int) error {
 	var st unix.Stat_t
 	var fs unix.Statfs_t
@@ -89,7 +73,11 @@ func (f *regionFile) mapAll(flags, prot int) error {
 	switch {
 	case st.Mode&unix.S_IFMT == unix.S_IFCHR:
 		f.made, f.mapping, f.device = Pmem, MappedDAX, true
-		st.Size, _ = daxSize(&st)
+		size, err := daxSize(f.path, &st)
+		if err != nil {
+			return err
+		}
+		st.Size = size
 	case fs.Type == unix.SYSFS_MAGIC:
 		f.made, f.mapping, f.device = Ivshmem, MappedSysfs, true
 	default:
@@ -111,15 +99,8 @@ func (f *regionFile) mapAll(flags, prot int) error {
 		}
 	}
 	mem, err := mapSharedAt(f.fd, f.start, int(st.Size-f.start), prot)
-	switch {
-	case f.mapping == MappedSysfs && errors.Is(err, unix.EINVAL):
-		return fmt.Errorf("cannot map region %s: %w (a driver has claimed it, or root has it mapped write-back: run as root too, or use a region on virtio-pmem, from xsctl region create --device pmem)", f.path, err)
-	case f.mapping == MappedSysfs && errors.Is(err, unix.EPERM):
-		return fmt.Errorf("cannot map region %s: %w (kernel lockdown forbids it: boot the guest without Secure Boot, or use a region on virtio-pmem)", f.path, err)
-	case errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("cannot map the %s of region %s: %w (raise ulimit -v)", bytesize.Format(st.Size), f.path, err)
-	case err != nil:
-		return fmt.Errorf("cannot map region %s: %w (use a file on tmpfs, or an ivshmem device that no driver has claimed)", f.path, err)
+	if err != nil {
+		return f.mapError(st.Size, err)
 	}
 	f.mem, f.words = mem, wordsOf(mem)
 	return nil
@@ -174,17 +155,6 @@ func (f *regionFile) reserve(offset, size int64) error {
 		return nil // guard catches the fault instead
 	}
 	return allocationError(f.path, size, err)
-}
-
-func allocationError(path string, size int64, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("%w: the file system has no room for %s of region %s (free some space there, or put the region elsewhere)", ErrNoSpace, bytesize.Format(size), path)
-	default:
-		return fmt.Errorf("cannot allocate %s of region %s: %w", bytesize.Format(size), path, err)
-	}
 }
 
 // peek returns the first word, without filling a hole in a sparse file.
@@ -244,6 +214,6 @@ func (f *regionFile) lockByte(offset int64, kind int16) (bool, error) {
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EACCES):
 		return false, nil
 	default:
-		return false, fmt.Errorf("cannot lock region %s: %w (put it on a file system with locks, such as tmpfs)", f.path, err)
+		return false, lockError(f.path, err)
 	}
 }

@@ -13,9 +13,22 @@ const (
 	daxBus     = "/sys/bus/dax/devices"
 )
 
-// devices puts DAX first, since that is always cached.
-func (g *guest) devices() []string {
-	return append(daxDevices(g.daxDevices), ivshmemDevices(g.pciDevices)...)
+// devices puts DAX first, since that is always cached. If there are none, the error says why.
+func (g *guest) devices() ([]string, error) {
+	var s sysfs
+	found := append(s.daxDevices(g.daxDevices), s.ivshmemDevices(g.pciDevices)...)
+	barePmem := len(found) == 0 && len(s.pciDevicesOf(g.pciDevices, virtioPmemID)) > 0
+	switch {
+	case s.exhausted != nil:
+		return nil, s.exhausted
+	case len(found) > 0:
+		return found, nil
+	case s.denied != nil:
+		return nil, fmt.Errorf("%w: %w", ErrAbsent, s.denied)
+	case barePmem:
+		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", ErrAbsent)
+	}
+	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", ErrAbsent)
 }
 
 // findRegion opens path, or the best device if path is empty, and
@@ -24,11 +37,9 @@ func (g *guest) findRegion(path string, writable bool) (f *regionFile, blank boo
 	if path != "" {
 		return probeRegion(path, writable)
 	}
-	devices := g.devices()
-	if len(devices) == 0 && len(pciDevicesOf(g.pciDevices, virtioPmemID)) > 0 {
-		return nil, false, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", ErrAbsent)
-	} else if len(devices) == 0 {
-		return nil, false, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", ErrAbsent)
+	devices, err := g.devices()
+	if err != nil {
+		return nil, false, err
 	}
 	var failure error
 	for _, path := range regionsFirst(devices) {
@@ -75,15 +86,14 @@ const (
 	virtioPmemID = "0x105b"
 )
 
-func hasID(dir, id string) bool {
-	return attribute(dir, "device") == id && attribute(dir, "vendor") == "0x1af4"
+func (s *sysfs) hasID(dir, id string) bool {
+	return s.attribute(dir, "device") == id && s.attribute(dir, "vendor") == "0x1af4"
 }
 
 // pciDevicesOf lists the directories of one kind of device, in the order of their addresses.
-func pciDevicesOf(dir, id string) (found []string) {
-	entries, _ := os.ReadDir(dir) // absent on a machine without PCI
-	for _, e := range entries {
-		if device := filepath.Join(dir, e.Name()); hasID(device, id) {
+func (s *sysfs) pciDevicesOf(dir, id string) (found []string) {
+	for _, e := range s.list(dir) {
+		if device := filepath.Join(dir, e.Name()); s.hasID(device, id) {
 			found = append(found, device)
 		}
 	}
@@ -91,8 +101,8 @@ func pciDevicesOf(dir, id string) (found []string) {
 }
 
 // ivshmemDevices lists the devices' memory files.
-func ivshmemDevices(dir string) []string {
-	found := pciDevicesOf(dir, ivshmemID)
+func (s *sysfs) ivshmemDevices(dir string) []string {
+	found := s.pciDevicesOf(dir, ivshmemID)
 	for i := range found {
 		found[i] = filepath.Join(found[i], "resource2")
 	}

@@ -25,7 +25,8 @@ func OpenRegions(path string, share int64) ([]Backend, error) {
 // RegionDevices lists this guest's devices that may hold a region, in the order
 // in which they are tried. It opens none of them.
 func RegionDevices() []string {
-	return (&guest{pciDevices: pciDevices, daxDevices: daxBus}).devices()
+	devices, _ := (&guest{pciDevices: pciDevices, daxDevices: daxBus}).devices() // OpenRegion says why there are none
+	return devices
 }
 
 func (g *guest) openAll(path string, share int64) (all []Backend, failure error) {
@@ -47,7 +48,8 @@ func (g *guest) openAll(path string, share int64) (all []Backend, failure error)
 		}
 	}
 	if path == "" {
-		if devices := g.devices(); len(devices) > 1 {
+		// An error comes up again below.
+		if devices, _ := g.devices(); len(devices) > 1 {
 			for _, device := range devices {
 				// What cannot even be read is another group's.
 				if len(all) < maxRegions && hasMagic(device) {

@@ -22,6 +22,15 @@ func mapSharedAt(fd int, offset int64, size, prot int) ([]byte, error) {
 	return mem, nil
 }
 
+// addressSpaceCure is the advice for ENOMEM from mmap. It is empty if no limit is set.
+func addressSpaceCure() string {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_AS, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return ""
+	}
+	return "raise ulimit -v"
+}
+
 // fallocate gives storage to part of a file, and extends the file to hold it.
 func fallocate(fd int, offset, size int64) error {
 	// Older kernels undo the whole call when a signal arrives, so a long one

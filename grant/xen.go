@@ -136,7 +136,8 @@ func (b *xenBackend) peerDomain(peer Identity, size int) (xen.Domain, error) {
 }
 
 func (b *xenBackend) Space() Space {
-	total := min(xen.Limit(), xenCeiling)
+	limit, _ := xen.Limit() // with an error it is zero, and the next Offer says why
+	total := min(limit, xenCeiling)
 	space := Space{Total: int64(total) * PageSize}
 	b.mu.Lock()
 	defer b.mu.Unlock()

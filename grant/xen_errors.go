@@ -38,6 +38,16 @@ func xenNoSuchOffer(self, peer xen.Domain) error {
 	return fmt.Errorf("%w, or has withdrawn its pages: domain %d here has no such offer for domain %d", ErrElsewhere, peer, self)
 }
 
+// xenMapError is for an offer that is open, and yet cannot be mapped.
+func xenMapError(pages int, owner xen.Domain, err error) error {
+	var cure string
+	// Whatever the hypervisor refuses gives EINVAL.
+	if errors.Is(err, unix.EINVAL) {
+		cure = "if this guest maps many, raise max_maptrack_frames in its xl configuration"
+	}
+	return withCure(fmt.Errorf("cannot map %d pages that domain %d offers: %w", pages, owner, err), cure)
+}
+
 // xenOutOfPages is for an offer that the ledger has no room for.
 func xenOutOfPages(wanted, granted, limit int) error {
 	if limit >= xenCeiling {

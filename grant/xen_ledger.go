@@ -95,7 +95,10 @@ func (l *xenLedger) lockedByOthers(from, to int64) (int64, error) {
 
 // grant returns pages that are in the ledger. It needs b.mu.
 func (b *xenBackend) grant(reader xen.Domain, pages int) (*xen.Grant, error) {
-	limit := xen.Limit()
+	limit, err := xen.Limit()
+	if err != nil {
+		return nil, err
+	}
 	granted, err := b.ledger.take(pages, limit)
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package grant
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 
 	"golang.org/x/sys/unix"
@@ -46,7 +45,7 @@ func (b *xenBackend) Map(peer Identity, ticket Ticket, size int) (Pages, error) 
 		return nil, errors.Join(err, closeIfOpen(&v.mapping))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot map %d pages that domain %d offers: %w (if this guest maps many, raise max_maptrack_frames in its xl configuration)", len(t.refs), owner, err)
+		return nil, xenMapError(len(t.refs), owner, err)
 	}
 	b.markUsed(v.entry)
 	b.views[v] = struct{}{}

@@ -5,8 +5,8 @@ package xen
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -57,23 +57,33 @@ func Present() bool {
 func (d device) open(flags int) (int, error) {
 	fd, err := unix.Open(d.path, unix.O_RDWR|unix.O_CLOEXEC|flags, 0)
 	if err != nil {
-		return -1, d.explain(err)
+		return -1, d.explain(err, d.registered())
 	}
 	forkmark.Set(fd)
 	return fd, nil
 }
 
-// explain adds the cure to an error from open. Each cure covers all the
-// devices, so that nobody has to meet them one at a time.
-func (d device) explain(err error) error {
+// registered reports whether the kernel has the device's driver, as far as sysfs shows.
+func (d device) registered() bool {
+	return unix.Access("/sys/class/misc/xen!"+filepath.Base(d.path), unix.F_OK) == nil
+}
+
+// explain adds the cure to an error from open, if one fits. Each cure covers all
+// the devices, so that nobody has to meet them one at a time.
+func (d device) explain(err error, registered bool) error {
+	noNode := errors.Is(err, unix.ENOENT)
+	noDriver := errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO)
 	var cure string
-	switch missing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO); {
-	case missing && d.module != "":
+	switch {
+	case (noNode || noDriver) && d.module != "" && !registered:
 		cure = fmt.Sprintf(" (load its module as root: modprobe -a %s %s %s)", gntalloc.module, gntdev.module, evtchn.module)
-	case missing:
+	case noNode:
 		cure = " (mount devtmpfs on /dev, or give the container the devices in /dev/xen)"
-	case errors.Is(err, fs.ErrPermission):
+	case errors.Is(err, unix.EACCES):
 		cure = " (join the group xensock, and put this in /etc/udev/rules.d/60-xensock.rules: " + udevRule + ")"
+	case errors.Is(err, unix.EPERM):
+		// It comes from a cgroup's list of devices, which no group overrides.
+		cure = " (allow this container or service to use the devices in /dev/xen)"
 	}
 	return fmt.Errorf("cannot open %s: %w%s", d.path, err, cure)
 }

@@ -2,6 +2,7 @@ package xen
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -12,18 +13,24 @@ import (
 // LimitFile holds the number of pages that all processes together may grant.
 const LimitFile = "/sys/module/xen_gntalloc/parameters/limit"
 
+const defaultLimit = 1024
+
 // AllocatorDevice is open in every process that grants pages.
 const AllocatorDevice = "/dev/xen/gntalloc"
 
 // Limit returns the number in LimitFile, or the kernel's default if sysfs is
-// out of sight.
-func Limit() int {
-	text, _ := os.ReadFile(LimitFile)
-	limit, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil {
-		return 1024
+// out of sight. It fails only for lack of descriptors or memory, when the default
+// would be a guess that blames the limit.
+func Limit() (int, error) { return parseLimit(os.ReadFile(LimitFile)) }
+
+func parseLimit(text []byte, readErr error) (int, error) {
+	if errors.Is(readErr, unix.EMFILE) || errors.Is(readErr, unix.ENFILE) || errors.Is(readErr, unix.ENOMEM) {
+		return 0, fmt.Errorf("cannot tell how many pages this guest may grant: %w", readErr)
 	}
-	return max(limit, 0)
+	if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+		return max(limit, 0), nil
+	}
+	return defaultLimit, nil
 }
 
 // An Allocator grants pages to other domains.
