@@ -14,6 +14,7 @@
 # make package    a Debian package, into build/; see docs/building.md
 # make component  build and install only the component, without root; see docs/building.md
 # make library    build only the component, for MPICC= and into BUILD=
+# make libxensock build only the C library, which needs no Open MPI; see xensock/xensock.h
 # make api        record additions to the public Go API (BREAK=1 accepts a break)
 # make generate   rewrite the C headers that are made from Go definitions
 
@@ -35,37 +36,70 @@ COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/comp
 
 COMMANDS  := $(patsubst cmd/%,$(BIN)/%,$(wildcard cmd/*))
 UNITS     := $(notdir $(wildcard dist/*.service))
-COMPONENT := $(BUILD)/lib/openmpi/mca_btl_xensock.so
-ARCHIVE   := $(BUILD)/obj/xensock_go.a
-MPI_FLAGS := $(BUILD)/obj/mpi.flags
-OBJECT    := $(BUILD)/obj/adapter.o
-ADAPTER   := $(wildcard btl/ompi/adapter/*.c)
-HEADERS   := $(wildcard btl/ompi/*.h btl/ompi/adapter/*.h btl/ompi/standin/opal/mca/threads/*/*.h internal/link/*.h ringbuf/*.h)
 GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*')
 
-# The BTL interface fixes the parameters, and Open MPI's headers are not ours to warn about.
-WARNINGS   := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
-ADAPTER_CC  = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. -Ibtl/ompi -I$(dir $(ARCHIVE)) $(CPPFLAGS) $(CFLAGS)
-LINK        = $(MPICC) -shared -pthread $(LDFLAGS) -Wl,--version-script=btl/ompi/adapter/exports.map
+# libxensock needs no Open MPI, so the components for several of them can share one ENGINE.
+ENGINE         ?= $(BUILD)
+LIBRARY        := $(ENGINE)/lib/libxensock.a
+GO_LIBRARY     := $(ENGINE)/lib/libxensock-go.so
+ARCHIVE        := $(ENGINE)/obj/xensock_go.a
+ENGINE_SOURCES := $(wildcard xensock/*.c)
+ENGINE_OBJECTS := $(ENGINE_SOURCES:%.c=$(ENGINE)/obj/%.o)
+SHIM_SOURCES   := $(wildcard xensock/bridge/shim/*.c)
+ENGINE_HEADERS := $(sort $(wildcard xensock/*.h xensock/bridge/*.h xensock/bridge/shim/*.h internal/link/*.h ringbuf/*.h))
+
+# These three files are installed together, in Open MPI's directory of components.
+PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_hook_xensock.so libxensock-go.so)
+DESTINATION := $(BUILD)/obj/destination
+MPI_FLAGS   := $(BUILD)/obj/mpi.flags
+MPI_HEADERS := $(wildcard btl/ompi/*/*.h btl/ompi/standin/opal/mca/threads/*/*.h) xensock/xensock.h
+
+# The interfaces fix the parameters, and Open MPI's headers are not ours to warn about.
+WARNINGS    := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
+HIDDEN      := -fPIC -fvisibility=hidden
+INTERFACE    = $(shell cat $(ENGINE_HEADERS) | cksum | cut -d' ' -f1)u
+ENGINE_CC    = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -I. -Ixensock/bridge -I$(dir $(ARCHIVE)) -DXS_GO_INTERFACE=$(INTERFACE) $(CPPFLAGS) $(CFLAGS)
+COMPONENT_CC = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. $(CPPFLAGS) $(CFLAGS)
+LINK         = $(MPICC) -shared -pthread $(LDFLAGS) -Wl,--version-script=btl/ompi/exports.map
 
 FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 
-# The same make, for the tests' copy of Open MPI 5. The two share the Go archive.
-FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ARCHIVE=$(ARCHIVE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
+# The same make, for the tests' copy of Open MPI 5. The two share libxensock.
+FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ENGINE=$(ENGINE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library lint-c FORCE deps demo demo-xen test test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
+.PHONY: all component openmpi5 library libxensock lint-c FORCE deps demo demo-xen test test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
 .DELETE_ON_ERROR:
 
-all: $(COMMANDS) $(COMPONENT)
+all: $(COMMANDS) $(PLUGIN)
 
 $(BIN)/%: $(GOSOURCES)
 	CGO_ENABLED=0 $(GO) build -trimpath $(COMMAND_FLAGS) -o $@ ./cmd/$*
 	@touch $@
 
-# The adapter's runtime.c says why Go's constructor is moved, and its table of signals exposed.
-$(ARCHIVE): $(GOSOURCES) btl/ompi/bridge.h Makefile
-	CGO_ENABLED=1 $(GO) build -trimpath -tags netgo -buildmode=c-archive -o $@ ./btl/ompi
+# The shim's table.c says why Go's constructor is moved, and its table of signals exposed.
+# Go's cache does not look at a header outside the package, hence the checksum. Valgrind cannot read Go's DWARF, hence -w.
+$(ARCHIVE): $(GOSOURCES) xensock/xensock.h xensock/bridge/bridge.h Makefile
+	CGO_ENABLED=1 CGO_CPPFLAGS="$(CGO_CPPFLAGS) -DXS_HEADER=$$(cksum <xensock/xensock.h | cut -d' ' -f1)" \
+		$(GO) build -trimpath -ldflags=-w -tags netgo -buildmode=c-archive -o $@ ./xensock/bridge
 	$(OBJCOPY) --rename-section .init_array=xs_go_constructors --globalize-symbol=runtime.sigtable $@
+
+# The shim's other files say why these functions are replaced. Go's threads outlive dlclose, hence nodelete.
+$(GO_LIBRARY): $(ARCHIVE) $(SHIM_SOURCES) $(ENGINE_HEADERS) xensock/bridge/shim/exports.map
+	@mkdir -p $(@D)
+	$(ENGINE_CC) $(HIDDEN) -shared -pthread $(LDFLAGS) -o $@ $(SHIM_SOURCES) $(ARCHIVE) -Wl,-z,defs,-z,nodelete \
+		-Wl,--version-script=xensock/bridge/shim/exports.map \
+		-Wl,--wrap=pthread_attr_init,--wrap=pthread_create,--wrap=malloc,--wrap=free
+
+$(ENGINE_OBJECTS): $(ENGINE)/obj/%.o: %.c $(ENGINE_HEADERS) Makefile | $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(ENGINE_CC) $(HIDDEN) -c -o $@ $<
+
+$(LIBRARY): $(ENGINE_OBJECTS)
+	@mkdir -p $(@D) && rm -f $@
+	$(AR) rcsD $@ $^
+
+libxensock: $(LIBRARY) $(GO_LIBRARY)
+	@:
 
 # The script leaves the file alone unless the installation has changed.
 $(MPI_FLAGS): FORCE
@@ -73,27 +107,36 @@ $(MPI_FLAGS): FORCE
 
 # The first link only finds names that this Open MPI lacks. Then its names are
 # made weak, so that another series can load the component far enough to be refused.
-$(OBJECT): $(MPI_FLAGS) $(ADAPTER) $(HEADERS) $(ARCHIVE) Makefile
-	OMPI_LDFLAGS= OMPI_LIBS= $(ADAPTER_CC) -fPIC -fvisibility=hidden -r -nostdlib -o $@ $(ADAPTER)
-	$(LINK) -o $(@D)/trial.so $@ $(ARCHIVE) @$(@D)/mpi.libs -Wl,-z,defs
-	$(OBJCOPY) --wildcard $(foreach prefix,opal ompi mca pmix PMIx,--weaken-symbol='$(prefix)_*') $@
+.SECONDEXPANSION:
+.PRECIOUS: $(BUILD)/obj/mca_%.o
+$(BUILD)/obj/mca_%.o: $$(wildcard btl/ompi/$$*/*.c) $(wildcard btl/ompi/common/*.c) $(MPI_FLAGS) $(MPI_HEADERS) $(LIBRARY) Makefile
+	OMPI_LDFLAGS= OMPI_LIBS= $(COMPONENT_CC) $(HIDDEN) -r -nostdlib -o $@.new $(filter %.c,$^)
+	$(LINK) -o $@.trial $@.new $(LIBRARY) -ldl @$(@D)/mpi.libs -Wl,-z,defs
+	$(OBJCOPY) --wildcard $(foreach prefix,opal ompi mca pmix PMIx,--weaken-symbol='$(prefix)_*') $@.new
+	@mv $@.new $@
 
-# It needs only libmpi, which has one name in both series: a second libopen-pal
-# would crash the process. Go's threads outlive dlclose, hence nodelete.
-# The added section tells xsvm which Open MPI the component is for.
-$(COMPONENT): $(OBJECT) btl/ompi/adapter/exports.map
+# It needs only libmpi, which has one name in both series: a second libopen-pal would crash
+# the process. Go cannot be started twice, so libxensock must outlive dlclose, hence nodelete.
+$(BUILD)/lib/openmpi/mca_%_xensock.so: $(BUILD)/obj/mca_%.o btl/ompi/exports.map $(DESTINATION)
 	@mkdir -p $(@D)
-	OMPI_LIBS=-lmpi $(LINK) -o $@ $(OBJECT) $(ARCHIVE) -Wl,--no-as-needed -Wl,-z,nodelete
-	@printf %s "$(SYSTEMDIR)" >$(<D)/destination
-	$(OBJCOPY) --add-section .xensock_destination=$(<D)/destination $@
+	OMPI_LIBS=-lmpi $(LINK) -o $@ $< $(LIBRARY) -ldl -Wl,--no-as-needed -Wl,-z,nodelete
+	$(OBJCOPY) --add-section .xensock_destination=$(DESTINATION) $@
 
-library: $(COMPONENT)
+$(BUILD)/lib/openmpi/libxensock-go.so: $(GO_LIBRARY) $(DESTINATION)
+	@mkdir -p $(@D)
+	$(OBJCOPY) --add-section .xensock_destination=$(DESTINATION) $< $@
+
+# As a section of each file, this tells xsvm which Open MPI the file is for.
+$(DESTINATION): $(MPI_FLAGS)
+	@printf %s "$(SYSTEMDIR)" >$@
+
+library: $(PLUGIN)
 	@:
 
-component: $(COMPONENT)
-	@$(FOR_SCRIPTS) scripts/install-component $(COMPONENT)
+component: $(PLUGIN)
+	@$(FOR_SCRIPTS) scripts/install-component $(PLUGIN)
 
-openmpi5: $(ARCHIVE)
+openmpi5: libxensock
 	@mkdir -p $(BUILD)/openmpi5
 	@root=$$(scripts/openmpi5) && ln -sfn "$$root/bin" $(BUILD)/openmpi5/bin
 	@$(MAKE) $(FOR_5) library
@@ -124,7 +167,7 @@ test: test-setup
 	$(GO) test $(TEST_FLAGS) -p 4 -race -tags spin ./...
 	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link
 	@$(MAKE) --no-print-directory test-arm64
-	scripts/test-added spin mpi,guests $(TEST_FLAGS)
+	scripts/test-added spin libxensock,mpi,guests $(TEST_FLAGS)
 
 # The sanitizers do not run under the emulator.
 ARM64_TEST = CGO_ENABLED=0 GOARCH=arm64 $(GO) test -count=1 -exec qemu-aarch64
@@ -133,10 +176,10 @@ test-arm64: deps
 	$(ARM64_TEST) ./internal/link -run 'EverySizeNearEachLimit/local|SwitchesInMidRecord|DamagedRing|WipedWake'
 
 test-long: test-setup
-	scripts/test-added spin,mpi,guests long $(TEST_FLAGS)
+	scripts/test-added spin,libxensock,mpi,guests long $(TEST_FLAGS)
 
 test-full: test-setup
-	scripts/test-added spin,mpi,guests,long full $(TEST_FLAGS)
+	scripts/test-added spin,libxensock,mpi,guests,long full $(TEST_FLAGS)
 
 TIME = 30s
 SEED = 0
@@ -152,32 +195,33 @@ bench: deps
 	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
 
 lint: lint-c openmpi5
+	echo $(ENGINE_SOURCES) $(SHIM_SOURCES) | xargs -n 1 -P "$$(nproc)" $(ENGINE_CC) -Werror -S -o /dev/null
 	@$(MAKE) $(FOR_5) lint-c LINTED=internal/e2e
 	golangci-lint run ./...
-	$(GO) vet -tags mpi,guests,spin,long,full ./...
+	$(GO) vet -tags libxensock,mpi,guests,spin,long,full ./...
 	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 
 LINTED = .
-lint-c: $(ARCHIVE) $(MPI_FLAGS)
-	echo $(ADAPTER) $$(find $(LINTED) -name '*.c' -path '*/testdata/*') | xargs -n 1 -P "$$(nproc)" $(ADAPTER_CC) -Werror -S -o /dev/null
+lint-c: $(MPI_FLAGS)
+	echo btl/ompi/*/*.c $$(find $(LINTED) -name '*.c' -path '*/testdata/*') | xargs -n 1 -P "$$(nproc)" $(COMPONENT_CC) -Werror -S -o /dev/null
 
 install: all
 	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
 	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 $(COMPONENT) "$(DESTDIR)$(COMPONENTDIR)"
+	install -m 644 $(PLUGIN) "$(DESTDIR)$(COMPONENTDIR)"
 	install -d "$(DESTDIR)$(UNITDIR)"
 	for u in $(UNITS); do sed 's|^ExecStart=|&$(PREFIX)/bin/|' dist/$$u >"$(DESTDIR)$(UNITDIR)/$$u" || exit 1; done
 	scripts/install-help "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
 
 uninstall:
-	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") "$(DESTDIR)$(COMPONENTDIR)/$(notdir $(COMPONENT))"
+	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") $(foreach f,$(notdir $(PLUGIN)),"$(DESTDIR)$(COMPONENTDIR)/$(f)")
 	rm -f $(foreach u,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(u)")
 	scripts/install-help --undo "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
 
 # build/ keeps only the latest, so that a wildcard names it.
-package: $(COMPONENT)
+package: $(PLUGIN)
 	@$(if $(PACKAGEDIR),:,rm -f $(BUILD)/xensock_*.deb)
 	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
 
@@ -185,7 +229,7 @@ api:
 	$(GO) run ./internal/api $(if $(BREAK),-force)
 
 generate:
-	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link
+	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link ./btl
 
 clean:
 	rm -rf $(BUILD)

@@ -39,7 +39,7 @@ func (p listed) internal() bool { return strings.Contains(p.ImportPath, "/intern
 
 // allPackages leaves out the tests' own programs, which are below testdata.
 var allPackages = sync.OnceValue(func() (all []listed) {
-	cmd := exec.Command("go", "list", "-tags=mpi,guests,spin,long,full", "-json=ImportPath,Name,Dir,GoFiles,CgoFiles,TestGoFiles,XTestGoFiles,Deps", "./...")
+	cmd := exec.Command("go", "list", "-tags=libxensock,mpi,guests,spin,long,full", "-json=ImportPath,Name,Dir,GoFiles,CgoFiles,TestGoFiles,XTestGoFiles,Deps", "./...")
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=1"), os.Stderr
 	for list := json.NewDecoder(bytes.NewReader(Must(cmd.Output()))); list.More(); {
 		var p listed
@@ -56,7 +56,7 @@ var layers = [][]string{
 	{"ringbuf", "grant", "modex", "vmtest"},
 	{"internal/link"},
 	{"btl", "xensock"},
-	{"btl/ompi"},
+	{"xensock/bridge"},
 }
 
 func TestImportsPointDown(t *testing.T) {
@@ -82,7 +82,7 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
-func TestOnlyTheComponentUsesCgo(t *testing.T) {
+func TestOnlyTheBridgeUsesCgo(t *testing.T) {
 	t.Parallel()
 	var users []string
 	for _, p := range allPackages() {
@@ -90,7 +90,7 @@ func TestOnlyTheComponentUsesCgo(t *testing.T) {
 			users = append(users, p.String())
 		}
 	}
-	if !slices.Equal(users, []string{"btl/ompi"}) {
+	if !slices.Equal(users, []string{"xensock/bridge"}) {
 		t.Error("these use cgo:", users)
 	}
 }

@@ -55,9 +55,12 @@ func (c *Component) findHostID() (err error) {
 
 // rankShare divides the job's share evenly, so that ranks need not keep count together.
 func (s Settings) rankShare() int64 {
-	share := int64(s.regionShare)
-	if job, err := launch.Read(os.Getenv); err == nil && share > 0 && job.Size > 0 {
-		return max(share/int64(job.Size), 1)
+	ranks := s.ranks
+	if job, err := launch.Read(os.Getenv); ranks == 0 && err == nil {
+		ranks = job.Size
 	}
-	return share
+	if s.regionShare == 0 || ranks <= 0 {
+		return int64(s.regionShare)
+	}
+	return int64(max(s.regionShare/ranks, 1))
 }

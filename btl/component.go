@@ -30,7 +30,7 @@ type Component struct {
 	closed   sync.Once
 }
 
-// keeper has the links, for the Open MPI adapter too.
+// keeper has the links, for libxensock too.
 type keeper = link.Keeper
 
 func (c *Component) node() *link.Node { return link.NodeOf(c) }
@@ -49,7 +49,7 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 	}
 	listeners, addrs, err := s.listen()
 	if err != nil {
-		return nil, fmt.Errorf("rank %d on %s: %w", process.Rank, host, err)
+		return nil, err
 	}
 	c := &Component{settings: s, log: log, self: modex.Record{
 		Process: process, Domain: modex.NoDomain, Guest: boot, Host: host, Hypervisor: machine.Hypervisor(), Addrs: addrs,
@@ -91,6 +91,20 @@ func (c *Component) Outbid(peer modex.Record) {
 	if c.faults != "" && c.Module(peer) == Anywhere {
 		c.warn(fmt.Sprintf("leaving %s to another BTL: %s", peer.NameBeside(c.self), c.faults))
 	}
+}
+
+// WhyFar says why the rank leaves peers to the Anywhere module, and whether that may be
+// for a fault in one of this rank's back ends.
+func (c *Component) WhyFar() (why string, faulty bool) {
+	switch {
+	case c.faults != "":
+		return c.faults, true
+	case len(c.settings.backends) == 0:
+		return Prefix + "backends is none", false
+	case c.xen && c.self.HostID == "":
+		return "this Xen guest has no host ID (run \"xsctl xen host-id\" in dom0)", false
+	}
+	return "the two have no kernel, region or Xen host ID in common", false
 }
 
 func (c *Component) warn(line string) { c.warned.Do(func() { c.Say(line) }) }

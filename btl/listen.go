@@ -48,14 +48,28 @@ func (a address) in(list []selector) bool {
 func (s Settings) choose(all []address) ([]netip.Addr, error) {
 	var chosen []netip.Addr
 	for _, a := range all {
-		if (len(s.ifInclude) == 0 || a.in(s.ifInclude)) && !a.in(s.ifExclude) && !slices.Contains(chosen, a.ip) {
+		if s.allows(a, all) && !slices.Contains(chosen, a.ip) {
 			chosen = append(chosen, a.ip)
 		}
 	}
-	if len(chosen) == 0 {
-		return nil, fmt.Errorf("no address to listen on: bring an interface up, or let %sif_include and if_exclude allow one of %v", Prefix, all)
+	if len(chosen) > 0 {
+		return chosen, nil
 	}
-	return chosen, nil
+	if len(all) == 0 {
+		return nil, errors.New("no address to listen on: bring an interface up")
+	}
+	prefix := Prefix
+	if s.tcpInterfaces {
+		prefix = tcpPrefix
+	}
+	return nil, fmt.Errorf("no address to listen on: bring an interface up, or let %sif_include and if_exclude allow one of %v", prefix, all)
+}
+
+func (s Settings) allows(a address, all []address) bool {
+	if s.tcpInterfaces {
+		return s.tcpAllows(a, all)
+	}
+	return (len(s.ifInclude) == 0 || a.in(s.ifInclude)) && !a.in(s.ifExclude)
 }
 
 // listen binds each chosen address by itself, so that nothing answers on the others.
@@ -102,11 +116,21 @@ func (s Settings) listenAt(ip netip.Addr) (net.Listener, error) {
 	config := net.ListenConfig{Control: forkmark.Control}
 	config.SetMultipathTCP(false)
 	last := s.lastPort()
+	denied := true
 	for port := s.portMin; port <= last; port++ {
 		listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, uint16(port)).String())
-		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
+		taken := errors.Is(err, syscall.EADDRINUSE)
+		if s.portMin == 0 || !taken && !errors.Is(err, syscall.EACCES) {
 			return listener, err
 		}
+		denied = denied && !taken
 	}
-	return nil, fmt.Errorf("%w from %d to %d is free on %v: raise %sport_range, or change port_min", errNoPort, s.portMin, last, ip, Prefix)
+	minName, rangeName := Prefix+"port_min", Prefix+"port_range"
+	if s.tcpPorts {
+		minName, rangeName = tcpPortMin, tcpPortRange
+	}
+	if denied {
+		return nil, fmt.Errorf("%w from %d to %d may be used on %v: permission denied (ports below 1024 are root's; change %s)", errNoPort, s.portMin, last, ip, minName)
+	}
+	return nil, fmt.Errorf("%w from %d to %d is free on %v: raise %s, or change %s", errNoPort, s.portMin, last, ip, rangeName, minName)
 }

@@ -71,7 +71,9 @@ type options struct {
 // options reads cfg, over the environment.
 func (cfg Config) options(environ []string) (o options, err error) {
 	all := map[string]string{}
-	ours := func(name string) bool { return name == "btl" || strings.HasPrefix(name, Prefix) }
+	ours := func(name string) bool {
+		return name == "btl" || strings.HasPrefix(name, Prefix) || slices.Contains(tcpNames, name)
+	}
 	for _, pair := range environ {
 		variable, value, _ := strings.Cut(pair, "=")
 		if name, ok := strings.CutPrefix(variable, "OMPI_MCA_"); ok && ours(name) {
@@ -86,8 +88,8 @@ func (cfg Config) options(environ []string) (o options, err error) {
 	}
 	values := map[string]string{}
 	for name, value := range all {
-		if short, ok := strings.CutPrefix(name, Prefix); ok {
-			values[short] = value
+		if name != "btl" {
+			values[strings.TrimPrefix(name, Prefix)] = value
 		}
 	}
 	o.rendezvous, o.key = cmp.Or(cfg.Rendezvous, strings.TrimSpace(values[rendezvousName])), cmp.Or(cfg.Key, values[keyName])

@@ -1,6 +1,7 @@
 package btl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,6 +38,18 @@ type Settings struct {
 	portMin, portRange    uint32
 	peerTimeout           time.Duration
 	requireShm, report    bool
+
+	// Whether the interfaces, and the ports, are those of Open MPI's tcp BTL.
+	tcpInterfaces, tcpPorts bool
+	// The job's ranks, and those of them on this machine. Both are 0 if unknown.
+	ranks, localRanks int
+}
+
+// ForJob returns s for a job that has so many ranks, and so many of them on this
+// machine. Without it, [Open] looks for the job's size in the environment.
+func (s Settings) ForJob(ranks, localRanks int) Settings {
+	s.ranks, s.localRanks = ranks, localRanks
+	return s
 }
 
 // A Parameter is one MCA parameter.
@@ -82,12 +95,12 @@ var parameters = []Parameter{
 		func(s *Settings, v string) error { return parseSize(&s.PipelineFragSize, v, minFragment, maxTransfer) }},
 	{"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50",
 		func(s *Settings, v string) error { return parseNumber(&s.exclusivity, v, math.MaxUint32) }},
-	{"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if empty, on all",
+	{"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if neither this nor if_exclude is set, as btl_tcp_if_include and btl_tcp_if_exclude say, or else on all",
 		func(s *Settings, v string) error { return parseSelectors(&s.ifInclude, v) }},
 	{"if_exclude", "", "Do not listen on these interfaces or networks, with commas; not together with if_include",
 		func(s *Settings, v string) error { return parseSelectors(&s.ifExclude, v) }},
-	{"port_min", "0", "Lowest TCP port to listen on; 0 lets the kernel choose",
-		func(s *Settings, v string) error { return parseNumber(&s.portMin, v, math.MaxUint16) }},
+	{"port_min", "", "Lowest TCP port to listen on; 0 lets the kernel choose. If empty, as btl_tcp_port_min_v4 and btl_tcp_port_range_v4 say, or else 0",
+		func(s *Settings, v string) error { return parseNumber(&s.portMin, cmp.Or(v, "0"), math.MaxUint16) }},
 	{"port_range", "0", "Number of ports from port_min on, at least one for each rank in a guest; 0 is all up to 65535",
 		func(s *Settings, v string) error { return parseNumber(&s.portRange, v, math.MaxUint16) }},
 	{"peer_timeout", "120", "Seconds (or a time such as 5m) for which a peer's guest may be silent before the job is ended; 0 is for ever",
@@ -113,7 +126,8 @@ var formerNames = map[string]string{
 func FormerNames() []string { return slices.Sorted(maps.Values(formerNames)) }
 
 // ParseSettings checks values, given by name without Prefix. A parameter that is
-// missing or empty has its default.
+// missing or empty has its default. The network parameters take theirs from the values
+// named btl_tcp_if_include, btl_tcp_if_exclude, btl_tcp_port_min_v4 and btl_tcp_port_range_v4.
 func ParseSettings(values map[string]string) (Settings, error) { return parseSettings(values) }
 
 // parseSettings lets through the further names given.
@@ -133,7 +147,7 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if !slices.Contains(names, name) && !slices.Contains(FormerNames(), name) {
+		if !slices.Contains(names, name) && !slices.Contains(FormerNames(), name) && !slices.Contains(tcpNames, name) {
 			return Settings{}, fmt.Errorf("%s%s: no such parameter; there are %s", Prefix, name, strings.Join(names, ", "))
 		}
 	}
@@ -142,10 +156,14 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 	switch {
 	case len(s.ifInclude) > 0 && len(s.ifExclude) > 0:
 		return Settings{}, errors.New(Prefix + "if_include and if_exclude are both set: set only one")
-	case s.portRange != 0 && s.portMin == 0:
-		return Settings{}, errors.New(Prefix + "port_range counts from port_min: set that too")
 	case s.requireShm && len(s.backends) == 0:
 		return Settings{}, errors.New(Prefix + "require_shm is set, but backends is none: change one")
+	}
+	if err := s.inheritFromTCP(values); err != nil {
+		return Settings{}, err
+	}
+	if s.portRange != 0 && s.portMin == 0 {
+		return Settings{}, errors.New(Prefix + "port_range counts from port_min: set that too")
 	}
 	return s, nil
 }

@@ -20,7 +20,7 @@ func (c *Component) report(peers []Peer) {
 			p.Shared.Sent, p.Shared.Received, p.TCP.Sent, p.TCP.Received, p.Why))
 	}
 	if !talked {
-		c.Say("no peers: nothing was sent, or other BTLs carried it")
+		c.Say("no peers: nothing was sent through xensock")
 	}
 }
 

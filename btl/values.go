@@ -51,12 +51,17 @@ func parseName(name *string, text string) error {
 	return nil
 }
 
-// parseBool takes the words that Open MPI's own parameters take.
+// The words that Open MPI's own parameters take.
+var (
+	trueWords  = []string{"1", "t", "true", "y", "yes", "enabled"}
+	falseWords = []string{"0", "f", "false", "n", "no", "disabled"}
+)
+
 func parseBool(b *bool, text string) error {
-	switch strings.ToLower(text) {
-	case "1", "t", "true", "y", "yes", "enabled":
+	switch word := strings.ToLower(text); {
+	case slices.Contains(trueWords, word):
 		*b = true
-	case "0", "f", "false", "n", "no", "disabled":
+	case slices.Contains(falseWords, word):
 		*b = false
 	default:
 		return fmt.Errorf("%q is neither true nor false: use 1, true or yes, or 0, false or no", text)

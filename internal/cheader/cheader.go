@@ -25,6 +25,11 @@ func (h *Header) Const(name string, value uint64) {
 	fmt.Fprintf(&h.body, "#define XS_%s UINT64_C(%#x)\n", name, value)
 }
 
+// List adds XS_NAME, which stands for items with commas between them.
+func (h *Header) List(name string, items []string) {
+	fmt.Fprintf(&h.body, "#define XS_%s \\\n    %s\n", name, strings.Join(items, ", \\\n    "))
+}
+
 // Struct adds struct xs_name, with assertions that C lays it out as Go does.
 // The structs that it contains must have been added before.
 func (h *Header) Struct(t reflect.Type) {

@@ -11,8 +11,7 @@ import (
 func TestAnAnswerMustNameAPendingOperation(t *testing.T) {
 	t.Parallel()
 	program := filepath.Join(t.TempDir(), "answers")
-	compile := exec.Command("mpicc", "@build/obj/mpi.flags", "-I.", "-Ibtl/ompi", "-Ibuild/obj", "-o", program, "internal/e2e/testdata/answers.c", "@build/obj/mpi.libs")
-	compile.Dir = root
+	compile := openMPI4.compiler("@build/obj/mpi.flags", "-I.", "-o", program, "internal/e2e/testdata/answers.c", "@build/obj/mpi.libs")
 	outputOf(t, compile)
 	if got := outputOf(t, exec.Command(program)); got != "[1st.][2nd.][]\n" {
 		t.Error(got)

@@ -47,9 +47,9 @@ func (s site) install(name string, m openMPI, settings string) string {
 }
 
 func (s site) arguments(more []string) []string {
-	// The Go archive is the checkout's, as it stands.
-	const archive = "build/obj/xensock_go.a"
-	return append([]string{"-s", "component", "HOME=" + s.dir, "BUILD=" + s.path("build"), "ARCHIVE=" + archive, "-o", archive, "CFLAGS=-O0"}, more...)
+	// libxensock is the checkout's, as it stands.
+	const library, goLibrary = "build/lib/libxensock.a", "build/lib/libxensock-go.so"
+	return append([]string{"-s", "component", "HOME=" + s.dir, "BUILD=" + s.path("build"), "ENGINE=build", "-o", library, "-o", goLibrary, "CFLAGS=-O0"}, more...)
 }
 
 func (s site) makes(dir string, args ...string) string {

@@ -36,6 +36,7 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 	}
 	for _, path := range []string{
 		filepath.Join(filepath.Dir(strings.TrimPrefix(own[0], stage)), "mca_btl_self.so"),
+		filepath.Join(filepath.Dir(own[0]), "mca_hook_xensock.so"), filepath.Join(filepath.Dir(own[0]), "libxensock-go.so"),
 		filepath.Join(stage, "opt/xs/bin/xsvm"), filepath.Join(stage, "opt/xs/bin/xsctl"),
 		filepath.Join(stage, "opt/xs/share/man/man1/xsctl-attach.1"), filepath.Join(stage, "opt/xs/share/zsh/site-functions/_xsctl"),
 	} {
@@ -54,9 +55,13 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 }
 
 func TestOnlyTheComponentIsExported(t *testing.T) {
-	out := Must(exec.Command("nm", "-D", "--defined-only", "--just-symbols", filepath.Join(componentDir(), "mca_btl_xensock.so")).Output())
-	if string(out) != "mca_btl_xensock_component\n" {
-		t.Errorf("exported symbols:\n%s", out)
+	for file, symbol := range map[string]string{
+		"mca_btl_xensock.so": "mca_btl_xensock_component", "mca_hook_xensock.so": "mca_hook_xensock_component", "libxensock-go.so": "xs_go_exports",
+	} {
+		out := Must(exec.Command("nm", "-D", "--defined-only", "--just-symbols", filepath.Join(componentDir(), file)).Output())
+		if string(out) != symbol+"\n" {
+			t.Errorf("%s exports:\n%s", file, out)
+		}
 	}
 }
 
@@ -79,18 +84,8 @@ func TestRefusesTheOtherSeries(t *testing.T) {
 			if strings.Contains(j.output(), "xensock: rank") {
 				j.fatalf("the component ran all the same")
 			}
+			mixed.start(t, "-n 2 --mca btl default require_shm=1", c.loader, c.runs.program("traffic"), "one 1").
+				fails(hang, "it was built for Open MPI "+c.builtFor.name, "ending the job, as require_shm is set")
 		})
-	}
-}
-
-func TestTellsOfAPMLThatBypassesIt(t *testing.T) {
-	t.Parallel()
-	const ucx = "-n 2 -x UCX_TLS=posix,self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-	const advice = "add --mca pml ob1"
-	here.start(t, ucx, traffic, "one 1").passes("ucx PML", advice)
-	for _, options := range []string{ucx + " --mca btl default", "-n 2"} {
-		if j := here.start(t, options, traffic, "one 1").passes(); strings.Contains(j.output(), advice) {
-			j.fatalf("needless advice with %s", options)
-		}
 	}
 }

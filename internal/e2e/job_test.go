@@ -37,12 +37,16 @@ const hang = 10 * time.Minute
 
 // start runs mpirun with the words of the arguments. A word name=value stands
 // for "--mca btl_xensock_name value". Unless btl is set, it is xensock,self.
+// The report is on, unless there is a word report=0.
 func (launch launcher) start(t *testing.T, words ...string) *job {
 	args := strings.Fields(strings.Join(words, " "))
 	if !slices.Contains(args, "btl") {
 		args = append([]string{"--mca", "btl", "xensock,self"}, args...)
 	}
-	expanded := []string{"--mca", "btl_xensock_report", "1"}
+	var expanded []string
+	if !slices.Contains(args, "report=0") {
+		expanded = []string{"--mca", "btl_xensock_report", "1"}
+	}
 	for _, word := range args {
 		if name, value, ok := strings.Cut(word, "="); ok && strings.ToLower(name) == name {
 			expanded = append(expanded, "--mca", "btl_xensock_"+name, value)
@@ -187,12 +191,31 @@ const (
 	viaOther  = "another BTL"
 )
 
+// whyBypassed is the report's reason for a peer that another BTL has got, or "".
+func (j *job) whyBypassed(rank, peer int) string {
+	line := regexp.MustCompile(fmt.Sprintf(`xensock: rank %d on \S+: (?:peer rank %d on \S+: path=other why=|standing aside: )(.*)`, rank, peer))
+	if m := line.FindStringSubmatch(j.output()); m != nil {
+		return m[1]
+	}
+	return ""
+}
+
+// bypasses checks that the report gives a peer to another BTL, for a reason with all that is given.
+func (j *job) bypasses(rank, peer int, texts ...string) *job {
+	j.t.Helper()
+	why := j.whyBypassed(rank, peer)
+	if why == "" || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(why, text) }) {
+		j.fatalf("from rank %d to %d: want another BTL because of %q, got %q", rank, peer, texts, why)
+	}
+	return j
+}
+
 // route says which way all of a rank's bytes to a peer went.
 func (j *job) route(rank, peer int) string {
 	r, ok := j.reports()[[2]int{rank, peer}]
 	backend := regexp.MustCompile(`through the (\w+) back end`).FindStringSubmatch(r.why)
 	switch {
-	case !ok && strings.Contains(j.output(), fmt.Sprintf("xensock: rank %d on ", rank)):
+	case !ok && j.whyBypassed(rank, peer) != "":
 		return viaOther
 	case r.path == "tcp" && r.shmSent == 0 && r.tcpSent > 0:
 		return viaTCP

@@ -3,13 +3,9 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,19 +15,6 @@ import (
 
 // wellBeforeTimeout is far less than the default peer_timeout.
 const wellBeforeTimeout = time.Minute
-
-// isolated runs mpirun in a network namespace of its own, on all its interfaces.
-// The one beside loopback leads nowhere. Open MPI 5 needs it to start other hosts.
-func (m openMPI) isolated(ctx context.Context, output io.Writer, args []string) error {
-	const setUp = `ip link set lo up; ip link add eth0 type veth; ip address add 192.0.2.1/24 dev eth0; ip link set eth0 up; exec "$@"`
-	cmd := m.Local(ctx, append([]string{"--oversubscribe"}, args...)...)
-	cmd.Path = Must(exec.LookPath("unshare"))
-	cmd.Args = append([]string{"unshare", "--map-current-user", "--keep-caps", "--net", "sh", "-ec", setUp, "sh"}, cmd.Args...)
-	cmd.Env = slices.DeleteFunc(cmd.Env, func(setting string) bool { return strings.HasSuffix(setting, "if_include=lo") })
-	cmd.Env = append(cmd.Env, "TMPDIR="+Must(os.MkdirTemp(programDir, "job")))
-	cmd.Stdout, cmd.Stderr = output, output
-	return cmd.Run()
-}
 
 // goRanks starts a rank for each shell command, in which $app is testdata/messages.
 func (m openMPI) goRanks(t *testing.T, options string, commands ...string) *job {
@@ -43,15 +26,6 @@ func (m openMPI) goRanks(t *testing.T, options string, commands ...string) *job 
 	path := filepath.Join(t.TempDir(), "ranks")
 	Check(t, os.WriteFile(path, []byte(script+"esac\n"), 0o644))
 	return launcher(m.isolated).start(t, fmt.Sprint("-n ", len(commands)), options, "sh", path)
-}
-
-// twoHosts has mpirun take two addresses of the loopback network for hosts.
-func (m openMPI) twoHosts() string {
-	agent := "--mca rtc ^hwloc --mca plm_rsh_no_tree_spawn 1 --mca plm_rsh_agent "
-	if m.major >= 5 {
-		agent = "--prtemca plm_ssh_no_tree_spawn 1 --prtemca plm_ssh_agent "
-	}
-	return agent + Must(filepath.Abs("testdata/rsh-here")) + " --bind-to none --host 127.0.0.2,127.0.0.3"
 }
 
 // inNewHome is a command that runs a rank with an empty home directory.

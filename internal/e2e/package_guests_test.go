@@ -112,7 +112,7 @@ func TestPackage(t *testing.T) {
 	older, newer := makePackage(t, dir, "1.0"), makePackage(t, dir, "1.1")
 	outputOf(t, exec.Command("dpkg-deb", "--extract", newer, unpacked))
 	t.Run("contents", func(t *testing.T) { checkContents(t, newer, unpacked) })
-	component := strings.TrimPrefix(Must(filepath.Glob(unpacked + "/usr/lib/*/openmpi/lib/*/*.so"))[0], unpacked)
+	component := strings.TrimPrefix(Must(filepath.Glob(unpacked + "/usr/lib/*/openmpi/lib/*/mca_btl_*.so"))[0], unpacked)
 
 	// The packaged xsvm is the guests' agent, and has nothing beside it for them to find.
 	Check(t, os.Rename(unpacked+"/usr/bin/xsvm", agent+"/xsvm"))

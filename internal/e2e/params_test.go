@@ -145,7 +145,7 @@ func TestPortsAreObeyed(t *testing.T) {
 func TestBadValueEndsTheJob(t *testing.T) {
 	t.Parallel()
 	// Even where another BTL could have carried it.
-	here.start(t, "-n 2 --mca btl default ring_size=3M", traffic, "one 1").fails(hang, "btl_xensock_ring_size", "2048k or 4096k")
+	openMPI4.acrossHosts(t, "--mca btl default ring_size=3M", traffic, "one 1").fails(hang, "btl_xensock_ring_size", "2048k or 4096k")
 	here.start(t, "-n 2 if_include=nosuch0", traffic, "one 1").fails(hang, "no address to listen on", "lo (127.0.0.1)")
 }
 

@@ -82,12 +82,14 @@ func (m openMPI) program(name string) string {
 	return path
 }
 
-func locally(in mpijob.Installation) launcher {
+// locally runs mpirun on this machine, with further variables.
+func locally(in mpijob.Installation, env ...string) launcher {
 	return func(ctx context.Context, output io.Writer, args []string) error {
 		cmd := in.Local(ctx, append([]string{"--oversubscribe"}, args...)...)
 		cmd.Stdout, cmd.Stderr = output, output
 		// An mpirun that ends removes the directory in which another is about to make its own.
 		cmd.Env = append(cmd.Env, "TMPDIR="+Must(os.MkdirTemp(programDir, "job")))
+		cmd.Env = append(cmd.Env, env...)
 		return cmd.Run()
 	}
 }
@@ -115,4 +117,11 @@ func outputOf(t *testing.T, cmd *exec.Cmd) string {
 		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
 	}
 	return string(out)
+}
+
+// compiler is this version's mpicc, run in the root of the tree.
+func (m openMPI) compiler(args ...string) *exec.Cmd {
+	cmd := exec.Command(m.Tool("mpicc"), args...)
+	cmd.Dir = root
+	return cmd
 }

@@ -121,24 +121,24 @@ func TestWindowsStayWithWhatServedThem(t *testing.T) {
 	put := fmt.Sprint("put 1 ", size)
 	stays := func(t *testing.T, m openMPI, options, scenario string) {
 		t.Helper()
-		if j := m.start(t, "-n 2", yield, options, m.program("window"), scenario).passes(); j.sent(0, 1) >= size {
+		if j := m.start(t, yield, options, m.program("window"), scenario).passes(); j.sent(0, 1) >= size {
 			j.fatalf("%s: xensock has taken the window", options)
 		}
 	}
 	onBothVersions(t, func(t *testing.T, m openMPI) {
-		stays(t, m, "--mca btl default", put)
-		stays(t, m, "--mca btl xensock,tcp,self,"+m.sharedMemoryBTL, put)
+		stays(t, m, "-n 2 --mca btl default", put)
+		stays(t, m, "-n 2 --mca btl xensock,tcp,self,"+m.sharedMemoryBTL, put)
 		// That is osc/sm's. Under 4.1's osc/rdma, its compare-and-swap would crash.
-		stays(t, m, "--mca btl xensock,self", fmt.Sprint("allocated 5 ", size))
+		stays(t, m, "-n 2 --mca btl xensock,self", fmt.Sprint("allocated 5 ", size))
 	})
-	const distant = "--mca btl ^vader,openib,ofi,uct backends=none"
-	stays(t, openMPI4, "--mca osc rdma,ucx -x UCX_TLS=posix,self", put)
+	distant := openMPI4.twoHosts() + " --mca btl default backends=none"
+	stays(t, openMPI4, "-n 2 --mca osc rdma,ucx -x UCX_TLS=posix,self", put)
 	stays(t, openMPI4, distant+" --mca osc rdma,pt2pt", put)
-	stays(t, openMPI5, "--mca btl ^sm,openib,ofi,uct backends=none", put)
+	stays(t, openMPI5, "-n 2 --mca btl xensock,tcp,self backends=none", put)
 
 	// Nothing else would serve this one, and xensock is asked for in the next.
 	window := openMPI4.program("window")
-	here.start(t, "-n 2", distant, "--mca osc rdma", window, put).passes().routes(0, viaTCP).carries(size, 1)
+	here.start(t, distant, "--mca osc rdma", window, put).passes().routes(0, viaTCP).carries(size, 1)
 	here.start(t, "-n 2 --mca btl xensock,tcp,self backends=none --mca osc rdma,pt2pt", window, put).passes().routes(0, viaTCP).carries(size, 1)
 }
 

@@ -1,19 +1,17 @@
-/* The adapter's side of two gets, against a peer whose answers fit no operation.
+/* The BTL's side of two gets, against a peer whose answers fit no operation.
  * Open MPI's lists are the real ones, and the link is left out. */
-#include "btl/ompi/adapter/remote_origin.c"
+#include "btl/ompi/btl/remote_origin.c"
 
 #include "opal/runtime/opal.h"
 
 #define EXPECT(holds) ((holds) ? (void) 0 : (printf("line %d: not so: %s\n", __LINE__, #holds), exit(1)))
 
-struct xs_state xs;
 mca_btl_base_module_t xs_one_sided;
 size_t xs_ring_piece_size;
 
 static uint64_t last_ticket;
 
 xs_endpoint *xs_peer_of(const xs_caller *caller) { return caller->handle; }
-void xs_remote_receive(xs_endpoint *endpoint, const void *payload, size_t size) { abort(); }
 void xs_apply_atomic(const xs_remote_header *request, xs_operands operands, void *fetched) { abort(); }
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from) { abort(); }
 
@@ -40,7 +38,7 @@ int main(int argc, char **argv)
     static xs_endpoint peer, other;
     char got[3][5] = {0};
     EXPECT(opal_init_util(&argc, &argv) == OPAL_SUCCESS);
-    xs_remote_open(&(xs_settings){0});
+    xs_remote_open(&(xs_limits){0});
     uint64_t first = get(&peer, got[0]), second = get(&peer, got[1]), others = get(&other, got[2]);
 
     EXPECT(!answer(&peer, 8, "wild"));

@@ -1,21 +1,23 @@
-/* What the adapter makes of a one-sided request, without Open MPI. Its address is
+/* What the BTL makes of a one-sided request, without Open MPI. Its address is
  * trusted, so that is made an offset from a window of exactly the length that it
  * names. The answer is whether it was served, and the length of the reply. */
 #include <stdbool.h>
 
 #include "internal/fuzzkit/testdata/serve.h"
+#include "xensock/xensock.h"
 
-#define XENSOCK_H
+#define BTL_XENSOCK_H
+enum { XS_TAG_REMOTE };
 typedef struct {
     struct {
         unsigned vpid;
     } name;
 } xs_endpoint;
-typedef struct unused xs_settings, mca_btl_base_module_t, mca_btl_base_registration_handle_t;
+typedef struct unused mca_btl_base_module_t, mca_btl_base_registration_handle_t;
 typedef void *mca_btl_base_rdma_completion_fn_t;
 static void xs_fail(xs_endpoint *endpoint) {}
 
-#include "btl/ompi/adapter/remote_target.c"
+#include "btl/ompi/btl/remote_target.c"
 
 enum { MOST = 4096, NO_REPLY = MOST + 1 };
 

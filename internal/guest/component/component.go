@@ -14,14 +14,14 @@ import (
 // Open MPI loads its own components.
 const section = ".xensock_destination"
 
-// Built maps each Open MPI's own directory of components to the components for it
+// Built maps each Open MPI's own directory of components to xensock's files for it
 // that lie beside binDir: in ../lib/openmpi, or else in ../*/lib/openmpi.
 func Built(binDir string) map[string][]string {
 	prefix := filepath.Dir(binDir)
 	prefixes := append([]string{prefix}, within(prefix, "*")...)
 	built := make(map[string][]string)
 	for _, prefix := range prefixes {
-		for _, file := range within(prefix, "lib/openmpi/mca_*_xensock.so") {
+		for _, file := range within(prefix, "lib/openmpi/*xensock*.so") {
 			dir := destination(file)
 			sameName := func(other string) bool { return filepath.Base(other) == filepath.Base(file) }
 			if dir != "" && !slices.ContainsFunc(built[dir], sameName) && !sameFile(dir, filepath.Dir(file)) {
@@ -33,7 +33,7 @@ func Built(binDir string) map[string][]string {
 }
 
 // destination returns the directory into which a component would be installed. It
-// is empty if the file is no component of xensock's, or its Open MPI is gone.
+// is empty if the file is not one of xensock's, or its Open MPI is gone.
 func destination(component string) string {
 	file, err := elf.Open(component)
 	if err != nil {

@@ -1,0 +1,105 @@
+/* The BTL: Open MPI's interface for sending and receiving, on top of libxensock. */
+#ifndef BTL_XENSOCK_H
+#define BTL_XENSOCK_H
+
+#include "series.h"
+
+#include <stdio.h>
+
+#include "opal/class/opal_free_list.h"
+#include "opal/class/opal_hash_table.h"
+
+#include "xensock/xensock.h"
+
+/* The tag of put, get and the atomics. Open MPI's own end below it. */
+enum { XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
+
+/* One module bids high for peers that are near, and one low for all others. */
+enum { XS_NEAR, XS_FAR, XS_MODULES };
+
+/* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
+ * is one, is the user's. */
+typedef struct {
+    mca_btl_base_descriptor_t base;
+    mca_btl_base_segment_t segments[2];
+    opal_free_list_t *pool;
+    xs_request request;
+    _Alignas(16) unsigned char buffer[];
+} xs_frag;
+
+/* An endpoint lasts until the component closes, whatever del_procs says: the
+ * peer may still be sending. It is its peer's context. */
+typedef struct mca_btl_base_endpoint_t {
+    /* Both are NULL if xensock cannot reach the process. */
+    xs_peer *peer;
+    mca_btl_base_module_t *module;
+    opal_process_name_t name;
+    bool failed;
+} xs_endpoint;
+
+extern struct xs_btl {
+    mca_btl_base_module_t modules[XS_MODULES];
+    mca_btl_base_module_error_cb_fn_t on_error;
+    bool closing; /* the PML is gone, and takes no more callbacks */
+} xs_btl;
+
+__attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
+
+/* For small allocations that cannot be refused. */
+static inline void *xs_must(void *allocated)
+{
+    if (allocated == NULL) {
+        fputs("xensock: out of memory\n", stderr);
+        abort();
+    }
+    return allocated;
+}
+
+/* module.c */
+/* Returns the modules in a list that Open MPI frees, and sets their count. */
+mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count);
+
+/* endpoint.c */
+void xs_endpoints_open(void);
+void xs_endpoints_close(void);
+xs_endpoint *xs_endpoint_of_peer(xs_peer *peer);
+xs_endpoint *xs_look_up(opal_proc_t *proc);
+int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
+                 opal_bitmap_t *reachable);
+int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
+
+/* record.c */
+/* These two return an Open MPI status. */
+int xs_publish_record(const xs_self *self);
+int xs_publish_absence(const char *why);
+/* Returns the peer of the record that a process has published, or else says why there is none. */
+xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why);
+
+/* fail.c */
+/* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */
+void xs_fail(xs_endpoint *endpoint) __attribute__((cold));
+/* Is for a peer that require_shm rules out before it has a link. */
+void xs_refuse_peer(opal_proc_t *proc, const char *why) __attribute__((noreturn));
+
+/* frag.c */
+void xs_frags_open(const xs_limits *limits);
+void xs_frags_close(void);
+mca_btl_base_descriptor_t *xs_alloc(mca_btl_base_module_t *btl, xs_endpoint *endpoint, uint8_t order, size_t size,
+                                    uint32_t flags);
+int xs_free(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descriptor);
+mca_btl_base_descriptor_t *xs_prepare_src(mca_btl_base_module_t *btl, xs_endpoint *endpoint,
+                                          opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
+                                          uint32_t flags);
+size_t xs_pack(opal_convertor_t *convertor, void *to, size_t size);
+
+/* send.c */
+int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor,
+                 mca_btl_base_tag_t tag);
+int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
+             size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+             mca_btl_base_descriptor_t **descriptor);
+
+/* receive.c */
+extern xs_client xs_btl_client;
+
+#endif

@@ -1,0 +1,91 @@
+/* The component's life. Open MPI registers it in every job, and in ompi_info. It opens it
+ * in every job, and calls init unless the PML has no use for BTLs. */
+#include "job.h"
+#include "remote.h"
+
+#include "opal/util/error.h"
+
+static bool is_foreign; /* this Open MPI is not the one that the component was built for */
+
+/* Of a foreign Open MPI, nothing may be used but its parameters. */
+static int register_component(void)
+{
+    xs_reason why;
+    is_foreign = !xs_built_for_this_open_mpi(&why);
+    if (!is_foreign) {
+        return xs_register_parameters();
+    }
+    bool required = xs_mca_is_on("require_shm");
+    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    if (required || local_rank == NULL || strcmp(local_rank, "0") == 0) {
+        fprintf(stderr, "xensock: not loaded: %s\n", why.text);
+    }
+    return required ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
+}
+
+static int open_component(void)
+{
+    if (is_foreign) {
+        fputs("xensock: ending the job, as require_shm is set\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+    xs_job_open();
+    xs_name_misspelt_parameters();
+    xs_read_tcp_parameters();
+    xs_pml_open();
+    return OPAL_SUCCESS;
+}
+
+static int close_component(void)
+{
+    xs_pml_close();
+    return OPAL_SUCCESS;
+}
+
+/* An empty list keeps the component open, where NULL would close it. */
+static mca_btl_base_module_t **stand_aside(const char *why)
+{
+    if (xs_job.required) {
+        xs_end_job("ending the job, as require_shm is set: %s", why);
+    }
+    if (!xs_job.has_others) {
+        xs_end_job("ending the job, as it has no other BTL: %s", why);
+    }
+    if (xs_job.reports || xs_job.named) {
+        xs_say("standing aside: %s", why);
+    }
+    xs_publish_absence(why);
+    return xs_must(calloc(1, sizeof(mca_btl_base_module_t *)));
+}
+
+static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
+{
+    *count = 0;
+    if (xs_is_needless()) {
+        return stand_aside("its job is on one machine, and does not name xensock in --mca btl");
+    }
+    xs_self self;
+    xs_reason why;
+    xs_open_result result = xs_open_library(&self, &why);
+    if (result == XS_BAD_SETTING) {
+        /* Going on without xensock would hide a mistyped limit behind another BTL. */
+        xs_end_job("%s", why.text);
+    }
+    if (result == XS_OPENED) {
+        int rc = xs_publish_record(&self);
+        if (rc == OPAL_SUCCESS) {
+            return xs_modules_open(&self.limits, count);
+        }
+        xs_close();
+        snprintf(why.text, sizeof why.text, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
+    }
+    xs_choose_windows_as_others_do();
+    return stand_aside(why.text);
+}
+
+mca_btl_base_component_t mca_btl_xensock_component = {
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("xensock"), .mca_register_component_params = register_component,
+                    .mca_open_component = open_component, .mca_close_component = close_component},
+    .btl_init = init,
+    .btl_progress = xs_progress,
+};

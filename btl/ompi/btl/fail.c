@@ -1,0 +1,90 @@
+/* What becomes of a job when a link fails. */
+#include "job.h"
+
+#include <unistd.h>
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/runtime/params.h"
+
+#if OPAL_ENABLE_FT_MPI
+/* So that it is guard.c, and not the loader, that refuses another Open MPI. */
+#pragma weak ompi_ftmpi_enabled
+#define FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
+#else
+#define FAULT_TOLERANT false
+#endif
+
+static bool has_job(const ompi_group_t *group, opal_jobid_t job)
+{
+    if (group == NULL) {
+        return false;
+    }
+    /* A sparse group is a part of another, and may hold anyone. */
+    bool found = !OMPI_GROUP_IS_DENSE(group);
+    for (int i = 0; !found && i < group->grp_proc_count; i++) {
+        ompi_proc_t *proc = group->grp_proc_pointers[i];
+        found = job == (ompi_proc_is_sentinel(proc) ? ompi_proc_sentinel_to_name((uintptr_t) proc).jobid
+                                                    : proc->super.proc_name.jobid);
+    }
+    return found;
+}
+
+/* Open MPI tells no BTL of MPI_Comm_disconnect. After it, no communicator has a process of that job. */
+static bool is_connected(opal_jobid_t job)
+{
+    bool found = job == OPAL_PROC_MY_NAME.jobid;
+    for (int i = 0; !found && i < opal_pointer_array_get_size(&ompi_mpi_communicators); i++) {
+        const ompi_communicator_t *comm = ompi_comm_lookup(i);
+        found = comm != NULL && (has_job(comm->c_local_group, job) || has_job(comm->c_remote_group, job));
+    }
+    return found;
+}
+
+/* If the peer crashed or called MPI_Abort, mpirun is about to end the job with
+ * that as the cause, which says more than ours. Under ULFM, the mpirun of 5.0.7
+ * can hang or report success if two ranks abort at once, so they take turns. */
+static unsigned seconds_before_abort(void)
+{
+    enum { TURN_SECONDS = 2, LAST_TURN = 8 };
+    opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
+    return 1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN);
+}
+
+static __attribute__((noreturn)) void end_job(mca_btl_base_module_t *module, opal_proc_t *proc)
+{
+    sleep(seconds_before_abort());
+    if (xs_btl.on_error != NULL) {
+        /* Given a process, ULFM would go on without it. */
+        xs_btl.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
+                        "xensock: ending the job, as a link has failed");
+    }
+    _exit(EXIT_FAILURE);
+}
+
+void xs_fail(xs_endpoint *endpoint)
+{
+    if (__atomic_load_n(&endpoint->failed, __ATOMIC_RELAXED) || !is_connected(endpoint->name.jobid)
+        || __atomic_exchange_n(&endpoint->failed, true, __ATOMIC_RELAXED)) {
+        return;
+    }
+    opal_proc_t *proc = opal_proc_for_name(endpoint->name);
+    xs_failure failure = xs_tell_failure(endpoint->peer);
+    bool survives = FAULT_TOLERANT && xs_btl.on_error != NULL && failure != XS_NOT_SHARED;
+    if (failure == XS_GUEST_SILENT) {
+        /* Open MPI has no timeout of its own for this, and no call that forces an exit. */
+        xs_say("%s, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set "
+               "net.ipv4.tcp_retries2=4 where it runs)", survives ? "the other ranks go on" : "the ranks end now");
+    }
+    if (!survives) {
+        end_job(endpoint->module, proc);
+    }
+    xs_btl.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, "xensock: a link has failed");
+}
+
+void xs_refuse_peer(opal_proc_t *proc, const char *why)
+{
+    xs_say("ending the job, as require_shm is set: no shared memory with %s: %s", xs_describe(proc).text, why);
+    end_job(&xs_btl.modules[XS_FAR], proc);
+}

@@ -1,0 +1,80 @@
+#include "job.h"
+
+#include "ompi_config.h"
+
+#include "ompi/proc/proc.h"
+#include "opal/util/argv.h"
+
+struct xs_job xs_job;
+
+bool xs_selects(const char *selection, const char *component)
+{
+    if (selection == NULL || selection[0] == '\0') {
+        return true;
+    }
+    bool excludes = selection[0] == '^';
+    bool listed = false;
+    char **names = opal_argv_split(selection + strspn(selection, "^"), ',');
+    for (char **name = names; name != NULL && *name != NULL; name++) {
+        listed = listed || strcmp(*name, component) == 0;
+    }
+    opal_argv_free(names);
+    return listed != excludes;
+}
+
+static bool is_other_btl(const char *name)
+{
+    return strcmp(name, "self") != 0 && strcmp(name, "xensock") != 0;
+}
+
+static void find_other_btls(void)
+{
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &opal_btl_base_framework.framework_components, mca_base_component_list_item_t) {
+        const char *name = item->cli_component->mca_component_name;
+        xs_job.has_tcp |= strcmp(name, "tcp") == 0;
+        xs_job.has_shared_memory |= strcmp(name, XS_SHARED_MEMORY_BTL) == 0;
+        xs_job.has_others |= is_other_btl(name);
+    }
+}
+
+void xs_job_open(void)
+{
+    xs_job = (struct xs_job){
+        .ranks = (uint32_t) ompi_proc_world_size(),
+        .local_ranks = (uint32_t) opal_process_info.num_local_peers + 1,
+        .required = xs_mca_is_on("require_shm"),
+        .reports = xs_mca_is_on("report"),
+    };
+    xs_mca_value selection = xs_mca_read((xs_mca_name){"opal", "btl", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    bool is_list = selection.text != NULL && selection.text[0] != '\0' && selection.text[0] != '^';
+    xs_job.named = is_list && xs_selects(selection.text, "xensock");
+    xs_job.named_by_user = xs_job.named && !xs_is_sites_setting("btl", selection);
+    free(selection.text);
+    find_other_btls();
+}
+
+bool xs_is_optional(void)
+{
+    return !xs_job.named_by_user && !xs_job.required && (xs_job.has_tcp || xs_job.has_shared_memory);
+}
+
+bool xs_is_needless(void)
+{
+    return xs_is_optional() && !xs_job.named && xs_job.local_ranks >= xs_job.ranks;
+}
+
+mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach)
+{
+    mca_btl_base_selected_module_t *other, *highest = NULL;
+    OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
+        const char *name = other->btl_component->btl_version.mca_component_name;
+        bool sends_to_others = other->btl_module->btl_flags & MCA_BTL_FLAGS_SEND && is_other_btl(name);
+        bool is_local = strcmp(name, XS_SHARED_MEMORY_BTL) == 0 || strcmp(name, "smcuda") == 0;
+        bool bids_more = highest == NULL || other->btl_module->btl_exclusivity > highest->btl_module->btl_exclusivity;
+        if (sends_to_others && is_local == (reach == XS_WITHIN_MACHINE) && bids_more) {
+            highest = other;
+        }
+    }
+    return highest;
+}

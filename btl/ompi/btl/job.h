@@ -1,0 +1,71 @@
+/* What the job wants of xensock, and what xensock tells it. None of this needs Go. */
+#ifndef XENSOCK_JOB_H
+#define XENSOCK_JOB_H
+
+#include "btl_xensock.h"
+
+#include "opal/mca/btl/base/base.h"
+
+#include "btl/ompi/common/mca.h"
+
+/* It is set when Open MPI opens the component, and does not change. */
+extern struct xs_job {
+    uint32_t ranks, local_ranks;
+    bool named;         /* the btl parameter lists xensock */
+    bool named_by_user; /* and that is not merely the site's setting */
+    bool required, reports;
+    /* Which of Open MPI's own BTLs are selected. */
+    bool has_tcp, has_shared_memory, has_others;
+} xs_job;
+
+/* job.c */
+void xs_job_open(void);
+/* Whether a framework's selection, such as "a,b" or "^c", lets a component in. */
+bool xs_selects(const char *selection, const char *component);
+/* Whether the job's ranks are all on this machine, and nothing else calls for xensock. */
+bool xs_is_needless(void);
+/* Whether the job could do without xensock, and has not asked for it. */
+bool xs_is_optional(void);
+typedef enum { XS_WITHIN_MACHINE, XS_BETWEEN_MACHINES } xs_reach;
+/* Returns the module of that kind with the highest bid among other BTLs, or NULL. They must all have started. */
+mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach);
+
+/* say.c */
+/* A line for standard error, under this rank's name. */
+void xs_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Says why, and exits. It is for MPI_Init, where there is nobody to tell yet. */
+void xs_end_job(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
+/* A process as people are told of it: "rank 1 on vm2", with the job if that is another. */
+typedef struct {
+    char text[384];
+} xs_description;
+xs_description xs_describe(const opal_proc_t *proc);
+
+/* parameters.c */
+int xs_register_parameters(void);
+void xs_read_tcp_parameters(void);
+/* Calls xs_open with the job's parameters. */
+xs_open_result xs_open_library(xs_self *self, xs_reason *why);
+
+/* files.c */
+void xs_name_misspelt_parameters(void);
+/* Whether a parameter has that value only because Open MPI's system-wide file says so. */
+bool xs_is_sites_setting(const char *name, xs_mca_value value);
+
+/* guard.c */
+bool xs_built_for_this_open_mpi(xs_reason *why);
+
+/* pml.c */
+void xs_pml_open(void);
+void xs_pml_close(void);
+
+/* bypass.c */
+/* Under require_shm, ends the job if another BTL could take peers to its network. */
+void xs_check_other_bids(void);
+/* These note a peer that goes to another BTL: it has no record, or xensock's bid has lost. */
+void xs_note_absent(opal_proc_t *proc, const char *why);
+void xs_note_outbid(opal_proc_t *proc, const xs_endpoint *endpoint);
+/* Prints the report's lines for those peers, and forgets them. */
+void xs_report_bypassed(void);
+
+#endif

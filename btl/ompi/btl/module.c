@@ -1,0 +1,78 @@
+/* The modules that the component gives Open MPI once libxensock is open. */
+#include "job.h"
+#include "remote.h"
+
+#include "opal/mca/btl/base/base.h"
+#include "opal/runtime/opal_progress.h"
+
+struct xs_btl xs_btl;
+
+static int register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback)
+{
+    xs_btl.on_error = callback;
+    return OPAL_SUCCESS;
+}
+
+/* The modules share everything, so the first to be finalized ends it for all. */
+static int finalize(mca_btl_base_module_t *btl)
+{
+    if (xs_btl.closing) {
+        return OPAL_SUCCESS;
+    }
+    xs_btl.closing = true;
+    opal_progress_unregister(xs_progress);
+    xs_close();
+    xs_report_bypassed();
+    xs_remote_close();
+    xs_endpoints_close();
+    xs_frags_close();
+    return OPAL_SUCCESS;
+}
+
+static mca_btl_base_module_t sending_module(const xs_limits *limits, bool near)
+{
+    return (mca_btl_base_module_t){
+        .btl_component = &mca_btl_xensock_component,
+        .btl_eager_limit = limits->eager_limit,
+        .btl_rndv_eager_limit = limits->rndv_eager_limit,
+        .btl_max_send_size = near ? limits->max_send_size : limits->max_send_size_on_tcp,
+        .btl_exclusivity = near ? limits->near_exclusivity : limits->far_exclusivity,
+        /* These count only where another BTL bids the same: vader's and tcp's. */
+        .btl_latency = near ? 1 : 100,
+        .btl_bandwidth = near ? 10000 : 100,
+        .btl_flags = MCA_BTL_FLAGS_SEND,
+        .btl_add_procs = xs_add_procs,
+        .btl_del_procs = xs_del_procs,
+        .btl_finalize = finalize,
+        .btl_alloc = xs_alloc,
+        .btl_free = xs_free,
+        .btl_prepare_src = xs_prepare_src,
+        .btl_send = xs_send_frag,
+        .btl_sendi = xs_sendi,
+        .btl_dump = mca_btl_base_dump,
+        .btl_register_error = register_error,
+    };
+}
+
+/* With MPI sessions, Open MPI may open the component again after closing it. */
+mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
+{
+    xs_btl.closing = false;
+    xs_attach(&xs_btl_client);
+    xs_attach(&xs_remote_client);
+    xs_endpoints_open();
+    xs_frags_open(limits);
+    xs_remote_open(limits);
+
+    mca_btl_base_module_t **modules = xs_must(calloc(XS_MODULES + 1, sizeof *modules));
+    for (int i = 0; i < XS_MODULES; i++) {
+        xs_btl.modules[i] = sending_module(limits, i == XS_NEAR);
+        xs_add_put_and_get(&xs_btl.modules[i], limits);
+        modules[i] = &xs_btl.modules[i];
+    }
+    xs_one_sided_open(limits);
+    xs_one_sided.btl_finalize = finalize;
+    modules[XS_MODULES] = &xs_one_sided;
+    *count = XS_MODULES + 1;
+    return modules;
+}

@@ -1,0 +1,61 @@
+/* Sends requests and answers. A transfer of any length has one descriptor, which
+ * points at the next piece in place, so nothing is copied but into the link. */
+#include "remote.h"
+
+size_t xs_ring_piece_size;
+
+static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, size_t more, uint32_t flags)
+{
+    xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header + more, flags));
+    memcpy(frag->buffer, header, sizeof *header);
+    return frag;
+}
+
+void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)
+{
+    xs_frag *frag = prepare(endpoint, header, size, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    if (size > 0) {
+        memcpy(frag->buffer + sizeof *header, body, size);
+    }
+    xs_send_frag(endpoint->module, endpoint, &frag->base, XS_TAG_REMOTE);
+}
+
+/* Moves past the piece that has gone, and returns the length of the next. */
+static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
+{
+    xs_remote_header header;
+    mca_btl_base_segment_t *piece = &frag->segments[1];
+    memcpy(&header, frag->buffer, sizeof header);
+    header.address += piece->seg_len;
+    header.length -= piece->seg_len;
+    memcpy(frag->buffer, &header, sizeof header);
+
+    /* The module's size may be meant for TCP. */
+    size_t room = (xs_is_on_ring(endpoint->peer) ? xs_ring_piece_size : endpoint->module->btl_max_send_size) - sizeof header;
+    piece->seg_addr.lval += piece->seg_len;
+    return piece->seg_len = header.length < room ? header.length : room;
+}
+
+/* Sends pieces until one has to wait, and is called again when that one has gone. */
+static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor, int status)
+{
+    while (status == OPAL_SUCCESS && advance((xs_frag *) descriptor, endpoint) > 0) {
+        if (xs_send_frag(btl, endpoint, descriptor, XS_TAG_REMOTE) == 0) {
+            return;
+        }
+    }
+    xs_free(btl, descriptor);
+}
+
+void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from)
+{
+    if (header->length == 0) {
+        xs_remote_send_copy(endpoint, header, NULL, 0);
+        return;
+    }
+    xs_frag *frag = prepare(endpoint, header, 0, 0);
+    frag->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = from};
+    frag->base.des_segment_count = 2;
+    frag->base.des_cbfunc = resume;
+    resume(endpoint->module, endpoint, &frag->base, OPAL_SUCCESS);
+}

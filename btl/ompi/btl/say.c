@@ -1,0 +1,47 @@
+#include "job.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+/* One write, so that the lines of two ranks do not mix. */
+static void say(const char *format, va_list arguments)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    char text[2 * sizeof(xs_reason)];
+    gethostname(host, HOST_NAME_MAX);
+    vsnprintf(text, sizeof text, format, arguments);
+    fprintf(stderr, "xensock: rank %u on %s: %s\n", OPAL_PROC_MY_NAME.vpid, host, text);
+}
+
+void xs_say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+}
+
+void xs_end_job(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+    exit(EXIT_FAILURE);
+}
+
+xs_description xs_describe(const opal_proc_t *proc)
+{
+    xs_description description;
+    const opal_process_name_t name = proc->proc_name;
+    char *host = xs_host_name(proc);
+    if (name.jobid == OPAL_PROC_MY_NAME.jobid) {
+        snprintf(description.text, sizeof description.text, "rank %u on %s", name.vpid, host);
+    } else {
+        snprintf(description.text, sizeof description.text, "rank %u of job [%u,%u] on %s", name.vpid, name.jobid >> 16,
+                 name.jobid & 0xffff, host);
+    }
+    free(host);
+    return description;
+}

@@ -1,0 +1,77 @@
+/* Sending. A send is never refused, as ob1 does not always retry an acknowledgement. */
+#include "btl_xensock.h"
+
+/* A peer that has finalized will receive nothing more, so a send to it is over too. */
+static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, bool call_back)
+{
+    if (status == XS_FAILED && !xs_btl.closing) {
+        xs_fail(endpoint);
+        /* Under ULFM, ob1 fails a dead peer's requests itself, and ends the job if one is completed after that. */
+        const uint8_t tag = frag->request.message.tag;
+        call_back &= !endpoint->failed || tag < MCA_BTL_TAG_PML || tag >= MCA_BTL_TAG_OSC_RDMA;
+    }
+    bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
+    if (call_back && frag->base.des_cbfunc != NULL && !xs_btl.closing) {
+        frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
+    }
+    if (ours) {
+        xs_free(endpoint->module, &frag->base);
+    }
+}
+
+static void complete_queued(xs_peer *peer, xs_request *request, xs_status status)
+{
+    xs_frag *frag = (xs_frag *) ((char *) request - offsetof(xs_frag, request));
+    complete(peer->context, frag, status, true);
+}
+
+int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor,
+                 mca_btl_base_tag_t tag)
+{
+    xs_frag *frag = (xs_frag *) descriptor;
+    frag->request.done = complete_queued;
+    frag->request.message = (xs_message){
+        .head = frag->segments[0].seg_addr.pval,
+        .head_size = frag->segments[0].seg_len,
+        .body = frag->segments[1].seg_addr.pval,
+        .body_size = frag->segments[1].seg_len,
+        .tag = tag,
+    };
+    xs_status status = xs_send(endpoint->peer, &frag->request);
+    if (status == XS_WAIT) {
+        return 0;
+    }
+    complete(endpoint, frag, status, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+    return 1;
+}
+
+static void pack(void *to, const void *convertor, size_t size)
+{
+    xs_pack((opal_convertor_t *) convertor, to, size);
+}
+
+int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
+             size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+             mca_btl_base_descriptor_t **descriptor)
+{
+    xs_message message = {.head = header, .head_size = header_size, .body_size = payload_size, .tag = tag};
+    bool sent;
+    /* Without a payload, the convertor may not have been initialised. */
+    if (OPAL_UNLIKELY(payload_size > 0 && xs_must_pack(convertor))) {
+        message.body = convertor;
+        sent = xs_try_pack(endpoint->peer, &message, pack);
+    } else {
+        if (payload_size > 0) {
+            opal_convertor_get_current_pointer(convertor, (void **) &message.body);
+        }
+        sent = xs_try_send(endpoint->peer, &message);
+    }
+    if (OPAL_LIKELY(sent)) {
+        return OPAL_SUCCESS;
+    }
+    /* ob1 fills this in and calls xs_send_frag. It would not ask for one itself. */
+    if (descriptor != NULL) {
+        *descriptor = xs_alloc(btl, endpoint, order, header_size + payload_size, flags);
+    }
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}

@@ -1,0 +1,28 @@
+/* Reading Open MPI's parameters. Nothing here differs between its series, so it is
+ * safe in an Open MPI that the file was not built for. */
+#ifndef XENSOCK_MCA_H
+#define XENSOCK_MCA_H
+
+#include "opal_config.h"
+
+#include "opal/mca/base/mca_base_var.h"
+
+#define XS_PREFIX "btl_xensock_"
+
+/* The parts of a parameter's name. The last two are NULL for a framework's selection of components. */
+typedef struct {
+    const char *project, *framework, *component, *variable;
+} xs_mca_name;
+
+typedef struct {
+    char *text; /* NULL unless someone has set it; the caller frees it */
+    mca_base_var_source_t source;
+} xs_mca_value;
+
+/* Reads a string or an int, also if Open MPI has not loaded the component that it belongs to. */
+xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type);
+
+/* The same for one of xensock's own, which is either yes or no. */
+bool xs_mca_is_on(const char *name);
+
+#endif

@@ -1,0 +1,47 @@
+/* A BTL that Open MPI has not loaded cannot object to that. This component is in every
+ * job, and does it for xensock's, if the job has set require_shm or report. */
+#include "ompi_config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ompi/mca/hook/hook.h"
+
+#include "btl/ompi/common/mca.h"
+
+static bool is_first_rank_here(void)
+{
+    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    return rank == NULL || strcmp(rank, "0") == 0;
+}
+
+static void check_btl(int argc, char **argv, int requested, int *provided)
+{
+    if (mca_base_var_find("opal", "btl", "xensock", "require_shm") >= 0) {
+        return;
+    }
+    bool required = xs_mca_is_on("require_shm");
+    if (!required && !(xs_mca_is_on("report") && is_first_rank_here())) {
+        return;
+    }
+    xs_mca_value selection = xs_mca_read((xs_mca_name){"opal", "btl", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    const char *outcome = required ? "ending the job, as require_shm is set" : "standing aside";
+    const char *list = selection.text != NULL ? selection.text : "^";
+    bool excludes = list[0] == '^';
+    bool lists_xensock = strstr(list, "xensock") != NULL;
+    if (excludes == lists_xensock) {
+        fprintf(stderr, "xensock: %s: btl is set to \"%s\", which leaves xensock out (use --mca btl xensock,self)\n", outcome, list);
+    } else {
+        fprintf(stderr, "xensock: %s: Open MPI has not loaded mca_btl_xensock.so (\"xsctl doctor\" says why)\n", outcome);
+    }
+    free(selection.text);
+    if (required) {
+        exit(EXIT_FAILURE);
+    }
+}
+
+__attribute__((visibility("default"))) ompi_hook_base_component_1_0_0_t mca_hook_xensock_component = {
+    .hookm_version = {OMPI_HOOK_BASE_VERSION_1_0_0, .mca_component_name = "xensock"},
+    .hookm_mpi_init_bottom = check_btl,
+};

@@ -1,0 +1,26 @@
+/* What the library and Go say to each other, besides the types of xensock.h. The functions
+ * are the exports of the Go files beside this one; cgo writes their prototypes. */
+#ifndef XENSOCK_BRIDGE_H
+#define XENSOCK_BRIDGE_H
+
+#include "../xensock.h"
+
+typedef struct {
+    xs_self self;
+    void *signals; /* struct xs_signals */
+} xs_opened;
+
+typedef struct {
+    xs_peer peer;
+    uintptr_t handle;
+    size_t number; /* links are numbered from 0, in the order in which Go describes them */
+    void *port;    /* struct xs_port */
+} xs_described;
+
+typedef struct {
+    void *payload;
+    size_t size;
+    uint8_t tag;
+} xs_incoming;
+
+#endif

@@ -1,0 +1,35 @@
+/* All that libxensock-go.so offers. It is one table, so that nothing is linked against that file. */
+#ifndef XENSOCK_TABLE_H
+#define XENSOCK_TABLE_H
+
+#include <signal.h>
+
+#include "xensock_go.h"
+
+#define XS_GO_FILE "libxensock-go.so"
+
+/* The threads that are made before Go starts. It seldom wants more. */
+enum { XS_GO_THREADS = 8 };
+
+#define XS_GO_FUNCTIONS(F)                                                                                            \
+    F(started) F(fork_mark) F(open) F(close) F(add_peer) F(arrival) F(why_far) F(tell_failure) F(send) F(recv)        \
+    F(release) F(sockets) F(poll) F(serve) F(spill)
+
+typedef struct {
+    /* XS_GO_INTERFACE, which the Makefile derives from the headers that both files are built with. */
+    uint32_t interface;
+    /* Returns an errno, and then holds nothing. */
+    int (*reserve_threads)(void);
+    /* Starts Go in the background. Its threads will never unblock the signals given. */
+    void (*start)(const sigset_t *blocked);
+#define XS_GO_FIELD(name) __typeof__(xs_go_##name) *name;
+    XS_GO_FUNCTIONS(XS_GO_FIELD)
+} xs_go_table;
+
+/* threads.c */
+int xs_reserve_threads(void);
+
+/* silence.c */
+void xs_silence_go_thread(void);
+
+#endif

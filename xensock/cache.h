@@ -1,0 +1,104 @@
+/* Copying with the caches in mind. Most of a message's time goes into moving
+ * cache lines from one core to the other. Nothing here changes what is in a
+ * ring, and a hint may safely name pages that have since been unmapped. */
+#ifndef XENSOCK_CACHE_H
+#define XENSOCK_CACHE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+#include "ringbuf/ring.h"
+
+/* A cheap clock, with one to five ticks in a nanosecond. */
+static inline uint64_t xs_ticks(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 3 * (now.tv_sec * UINT64_C(1000000000) + now.tv_nsec);
+#endif
+}
+
+/* What a writer has learnt about one ring. All zeros will do for a start. */
+typedef struct {
+    /* Lines that the next message is likely to need. */
+    char *claim_from, *claim_to;
+    uint32_t burst; /* messages sent since the last look at the peer's ring */
+
+    /* For xs_copy_long. */
+    bool bypassing;
+    uint32_t cost[2]; /* ticks for 4 KiB, by the value of bypassing */
+    uint32_t copies, laps;
+    uint64_t in_lap;
+} xs_cache;
+
+enum {
+    XS_LONG_COPY = 4096, /* below this, bypassing the caches never pays */
+    XS_BURST = 2,
+    XS_BURST_LINES = 8,
+    XS_FIRST_BYTES = 1024
+};
+
+void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size);
+
+static inline void xs_copy(xs_cache *cache, const struct xs_writer *w, char *to, const char *from, size_t size)
+{
+    if (__builtin_expect(size >= XS_LONG_COPY, 0)) {
+        xs_copy_long(cache, w->slots.size, to, from, size);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
+/* Takes a line away from the reader, so that a store to it need not wait. */
+static inline void xs_claim(const void *line)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *) line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/* Expects the next message to be like the one being written. The line that it
+ * will start in is left alone: the reader is about to poll it. */
+static inline void xs_expect(xs_cache *cache, const struct xs_writer *w, size_t size)
+{
+    uint64_t span = xs_span(size), next = w->pos + span;
+    if (span == XS_SLOT_SIZE) {
+        if (cache->burst++ >= XS_BURST && w->limit - next > XS_BURST_LINES * XS_SLOT_SIZE) {
+            xs_claim(xs_header(&w->slots, next + XS_BURST_LINES * XS_SLOT_SIZE));
+        }
+    } else if (size < XS_LONG_COPY && span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
+        char *start = (char *) xs_header(&w->slots, next);
+        __atomic_store_n(&cache->claim_from, start + XS_SLOT_SIZE, __ATOMIC_RELAXED);
+        __atomic_store_n(&cache->claim_to, start + span, __ATOMIC_RELAXED);
+    }
+}
+
+/* For when there is nothing else to do. It claims a few lines at a time, so that an answer is not kept waiting. */
+static inline void xs_prepare(xs_cache *cache)
+{
+    char *line = __atomic_load_n(&cache->claim_from, __ATOMIC_RELAXED);
+    char *end = __atomic_load_n(&cache->claim_to, __ATOMIC_RELAXED);
+    if (line < end) {
+        for (int i = 0; i < 16 && line < end; i++, line += XS_SLOT_SIZE) {
+            xs_claim(line);
+        }
+        __atomic_store_n(&cache->claim_from, line, __ATOMIC_RELAXED);
+    }
+}
+
+/* Has a record's first lines fetched while the client matches it. The CPU sees to the rest. */
+static inline void xs_fetch(const xs_record *record)
+{
+    for (size_t i = XS_SLOT_SIZE - XS_HEADER_SIZE; i < record->length && i < XS_FIRST_BYTES; i += XS_SLOT_SIZE) {
+        __builtin_prefetch((const char *) record->payload + i);
+    }
+}
+
+#endif

@@ -1,0 +1,153 @@
+/* What the Go runtime needs. It ends the process if anything is missing, so each is tried first. */
+#include "runtime.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+enum {
+    /* Go reserves most of this for tables that cover all addresses, and touches almost none of it. */
+    ADDRESS_MIB = 1408,
+    DATA_MIB = 96,
+    /* For Go's poller and ours, the listeners, the back ends and a first link. */
+    DESCRIPTORS = 16,
+    /* Where xensock is optional, it takes no more than this part of a limit: the program may need the rest. */
+    PART_OF_MEMORY = 16,
+    PART_OF_COUNT = 4
+};
+
+bool xs_refuse(xs_reason *why, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why->text, sizeof why->text, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static unsigned long long limit_of(int resource)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(resource, &limit);
+    return limit.rlim_cur;
+}
+
+typedef struct {
+    int resource, protection;
+    unsigned mib;
+    const char *what, *option;
+} memory_need;
+
+static bool has_memory(const memory_need *need, bool optional, xs_reason *why)
+{
+    const size_t size = (size_t) need->mib << 20;
+    const unsigned long long limit = limit_of(need->resource);
+    if (optional && limit / PART_OF_MEMORY < size) {
+        return xs_refuse(why, "it would take %u MiB of %s, of the %llu MiB that the program may have "
+                         "(raise \"ulimit %s\" to %u MiB, or ask for xensock by name)",
+                         need->mib, need->what, limit >> 20, need->option, need->mib * PART_OF_MEMORY);
+    }
+    void *trial = mmap(NULL, size, need->protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (trial != MAP_FAILED) {
+        munmap(trial, size);
+        return true;
+    }
+    if (errno == EAGAIN) {
+        return xs_refuse(why, "it needs %u MiB of %s, and the program has locked all of its memory (raise \"ulimit -l\")",
+                         need->mib, need->what);
+    }
+    if (limit == RLIM_INFINITY) {
+        return xs_refuse(why, "it needs %u MiB of %s: %s", need->mib, need->what, strerror(errno));
+    }
+    return xs_refuse(why, "it needs %u MiB of %s, and that much is not left of the limit of %llu MiB (raise \"ulimit %s\")",
+                     need->mib, need->what, limit >> 20, need->option);
+}
+
+/* The limit is on all of the user's threads. The machine's count stands in for that, as it is cheap and never less. */
+static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
+{
+    struct sysinfo machine = {0};
+    sysinfo(&machine);
+    const unsigned long long limit = limit_of(RLIMIT_NPROC);
+    const unsigned long long taken = (unsigned long long) XS_GO_THREADS * local_ranks;
+    const unsigned long long enough = machine.procs + taken * PART_OF_COUNT;
+    if (limit >= enough) {
+        return true;
+    }
+    return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
+                     "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
+}
+
+static bool refuse_call(xs_reason *why, const char *call, int error)
+{
+    if (error == EMFILE) {
+        return xs_refuse(why, "it needs %d file descriptors, and so many are not left of the limit of %llu (raise \"ulimit -n\")",
+                         DESCRIPTORS, limit_of(RLIMIT_NOFILE));
+    }
+    bool denied = error == EPERM || error == EACCES || error == ENOSYS;
+    return xs_refuse(why, "the %s system call fails: %s%s", call, strerror(error),
+                     denied ? " (allow it in the job's seccomp filter)" : "");
+}
+
+static bool has_descriptors(bool optional, xs_reason *why)
+{
+    const unsigned long long limit = limit_of(RLIMIT_NOFILE);
+    if (optional && limit / PART_OF_COUNT < DESCRIPTORS) {
+        return xs_refuse(why, "it would take %d file descriptors, of the %llu that the program may have "
+                         "(raise \"ulimit -n\" to %d, or ask for xensock by name)", DESCRIPTORS, limit, DESCRIPTORS * PART_OF_COUNT);
+    }
+    int trials[DESCRIPTORS];
+    int count = 0;
+    bool enough = true;
+    while (enough && count < DESCRIPTORS) {
+        /* Go's poller needs one of each kind. */
+        int fd = count == 0 ? epoll_create1(EPOLL_CLOEXEC) : eventfd(0, EFD_CLOEXEC);
+        if (fd < 0) {
+            enough = refuse_call(why, count == 0 ? "epoll_create1" : "eventfd2", errno);
+        } else {
+            trials[count++] = fd;
+        }
+    }
+    while (count > 0) {
+        close(trials[--count]);
+    }
+    return enough;
+}
+
+/* Go turns to /dev/urandom if the call does not exist, but not if it is denied. */
+static bool has_random_numbers(xs_reason *why)
+{
+    char byte;
+    if (syscall(SYS_getrandom, &byte, sizeof byte, GRND_NONBLOCK) >= 0 || errno == EAGAIN) {
+        return true;
+    }
+    int error = errno;
+    if (error == ENOSYS && access("/dev/urandom", R_OK) == 0) {
+        return true;
+    }
+    return refuse_call(why, "getrandom", error);
+}
+
+bool xs_can_run_go(const xs_config *config, xs_reason *why)
+{
+    static const memory_need addresses = {RLIMIT_AS, PROT_NONE, ADDRESS_MIB, "address space", "-v"};
+    static const memory_need data = {RLIMIT_DATA, PROT_READ | PROT_WRITE, DATA_MIB, "data segment", "-d"};
+    if (config->optional && xs_under_valgrind()) {
+        return xs_refuse(why, "the program runs under Valgrind (ask for xensock by name to use it all the same)");
+    }
+    if (config->optional && !has_threads_to_spare(config->local_ranks, why)) {
+        return false;
+    }
+    return has_memory(&addresses, config->optional, why) && has_memory(&data, config->optional, why) &&
+           has_descriptors(config->optional, why) && has_random_numbers(why);
+}

@@ -1,0 +1,92 @@
+/* What can be known of parameters without Go, which defines them and checks their values. */
+#include "xensock.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "parameters.h"
+
+const xs_parameter xs_parameters[] = {XS_PARAMETERS, {0}};
+
+enum { LONGEST_NAME = 64 };
+
+static size_t least(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* The number of letters to add, drop or change in typed to get real. */
+static size_t edit_distance(const char *typed, const char *real)
+{
+    const size_t length = strnlen(real, LONGEST_NAME);
+    size_t row[LONGEST_NAME + 1];
+    for (size_t j = 0; j <= length; j++) {
+        row[j] = j;
+    }
+    for (; *typed != '\0'; typed++) {
+        size_t diagonal = row[0];
+        row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t changed = diagonal + (tolower((unsigned char) *typed) != real[j - 1]);
+            diagonal = row[j];
+            row[j] = least(changed, 1 + least(row[j], row[j - 1]));
+        }
+    }
+    return row[length];
+}
+
+static bool is_real(const char *name)
+{
+    static const char *const for_go_programs[] = {XS_GO_ONLY_PARAMETERS};
+    for (size_t i = 0; i < sizeof for_go_programs / sizeof *for_go_programs; i++) {
+        if (strcmp(name, for_go_programs[i]) == 0) {
+            return true;
+        }
+    }
+    for (const xs_parameter *p = xs_parameters; p->name != NULL; p++) {
+        if (strcmp(name, p->name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *xs_nearest_parameter(const char *name)
+{
+    if (is_real(name)) {
+        return NULL;
+    }
+    const char *nearest = NULL;
+    double shortest = 2;
+    for (const xs_parameter *p = xs_parameters; p->name != NULL; p++) {
+        /* As a part of the two lengths, or every short word would be nearest to a short name. */
+        double distance = (double) edit_distance(name, p->name) / (double) (strlen(name) + strlen(p->name));
+        if (p->help != NULL && distance < shortest) {
+            nearest = p->name;
+            shortest = distance;
+        }
+    }
+    return nearest;
+}
+
+bool xs_is_on(const char *value)
+{
+    static const char *const ways_to_say_no[] = {"", XS_FALSE_WORDS};
+    if (value == NULL) {
+        return false;
+    }
+    while (isspace((unsigned char) *value)) {
+        value++;
+    }
+    size_t length = strlen(value);
+    while (length > 0 && isspace((unsigned char) value[length - 1])) {
+        length--;
+    }
+    for (size_t i = 0; i < sizeof ways_to_say_no / sizeof *ways_to_say_no; i++) {
+        if (strlen(ways_to_say_no[i]) == length && strncasecmp(value, ways_to_say_no[i], length) == 0) {
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,202 @@
+/* The loop over the peers, whose cost follows those that are talking.
+ *
+ *     unwatched --its link begins--> active <--> idle --its link ends--> unwatched
+ *
+ * An active peer is looked at in every call. It turns idle after a whole period
+ * of silence, and active again with a message either way. Idle peers take turns,
+ * the more in one call the longer ago the last call was. So a program that
+ * seldom calls MPI still sees them all each time. */
+#include "receive.h"
+
+#include <sched.h>
+
+enum {
+    PERIOD = 4096,                /* calls */
+    TICKS_FOR_A_LOOK = 512,       /* at one more idle peer */
+    TICKS_FOR_SOCKETS = 64 * 1024 /* between two looks at all sockets */
+};
+
+static struct {
+    xs_link *active;
+    xs_link *watched, **turn; /* the active among them too; and whose turn is next */
+    size_t watching;
+    bool some_idle; /* false only if none is */
+    uint32_t calls;
+    uint64_t idle_seen, sockets_seen;
+} peers;
+
+void xs_watch(xs_link *link)
+{
+    peers.turn = &peers.watched;
+    link->next_watched = peers.watched;
+    peers.watched = link;
+    peers.watching++;
+    xs_wake(link);
+}
+
+void xs_watch_none(void)
+{
+    memset(&peers, 0, sizeof peers);
+    xs_engine.newly_active = NULL;
+}
+
+static __attribute__((noinline)) void admit_newly_active(void)
+{
+    xs_lock();
+    while (xs_engine.newly_active != NULL) {
+        xs_link *link = xs_engine.newly_active;
+        __atomic_store_n(&xs_engine.newly_active, link->next_active, __ATOMIC_RELAXED);
+        link->next_active = peers.active;
+        peers.active = link;
+    }
+    xs_unlock();
+}
+
+static __attribute__((noinline)) void end_period(void)
+{
+    xs_lock();
+    for (xs_link **at = &peers.active, *link; (link = *at) != NULL;) {
+        if (link->had_traffic || link->first != NULL) {
+            link->had_traffic = false;
+            at = &link->next_active;
+        } else {
+            link->active = false;
+            *at = link->next_active;
+        }
+    }
+    peers.some_idle = false;
+    for (xs_link *link = peers.watched; link != NULL && !peers.some_idle; link = link->next_watched) {
+        peers.some_idle = !link->active;
+    }
+    xs_unlock();
+}
+
+static __attribute__((noinline)) int look_at_idle(size_t looks)
+{
+    int count = 0;
+    for (; looks > 0 && peers.watched != NULL; looks--) {
+        if (*peers.turn == NULL) {
+            peers.turn = &peers.watched;
+        }
+        xs_link *link = *peers.turn;
+        if (link->ended) {
+            *peers.turn = link->next_watched;
+            peers.watching--;
+            continue;
+        }
+        peers.turn = &link->next_watched;
+        int received = __atomic_load_n(&link->active, __ATOMIC_RELAXED) ? 0 : xs_receive(link);
+        if (received > 0) {
+            xs_wake(link);
+            count += received;
+        }
+    }
+    return count;
+}
+
+/* Reading one socket is quicker than asking which are ready, and then reading it. */
+static __attribute__((noinline)) int visit_sockets(uint64_t now)
+{
+    xs_link *only = NULL;
+    int active = 0;
+    for (xs_link *link = peers.active; link != NULL && active < 2; link = link->next_active) {
+        if (!__atomic_load_n(&link->port->in.open, __ATOMIC_RELAXED)) {
+            only = link;
+            active++;
+        }
+    }
+    if (peers.active == NULL || active > 1 || (only != NULL && !xs_socket_is_lent(only)) ||
+        now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
+        peers.sockets_seen = now;
+        return xs_sockets_poll();
+    }
+    int count = only != NULL ? xs_socket_receive(only) : 0;
+    if (count > 0) {
+        __atomic_store_n(&only->had_traffic, true, __ATOMIC_RELAXED);
+    }
+    return count;
+}
+
+static inline int visit_idle(uint64_t now)
+{
+    uint64_t looks = peers.active == NULL ? peers.watching : 1 + (now - peers.idle_seen) / TICKS_FOR_A_LOOK;
+    peers.idle_seen = now;
+    return look_at_idle(looks < peers.watching ? looks : peers.watching);
+}
+
+static inline int visit_active(void)
+{
+    int count = 0;
+    uint32_t switching = 0;
+    for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
+        __atomic_store_n(&link->cache.burst, 0, __ATOMIC_RELAXED);
+        int done = xs_receive(link);
+        if (UNLIKELY(__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL)) {
+            done += xs_flush(link);
+        }
+        if (done > 0) {
+            __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
+            count += done;
+        } else {
+            xs_prepare(&link->cache);
+            switching |= __atomic_load_n(&link->port->switching, __ATOMIC_RELAXED);
+        }
+    }
+    /* A pinned rank's threads share its core, and each step of a switch would wait out a time slice. */
+    if (UNLIKELY(switching) && count == 0) {
+        sched_yield();
+    }
+    return count;
+}
+
+/* Keeps out other threads, and a callback that calls progress. */
+static bool running;
+
+static inline bool enter(void)
+{
+    if (UNLIKELY(*xs_engine.threaded)) {
+        return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
+    }
+    bool was_running = running;
+    running = true;
+    return !was_running;
+}
+
+__attribute__((flatten))
+int xs_progress(void)
+{
+    if (!enter()) {
+        return 0;
+    }
+    if (UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
+        xs_admit_arrivals();
+    }
+    if (UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
+        admit_newly_active();
+    }
+    int count = visit_active();
+    /* A message that has just come is not kept waiting, most times. */
+    bool thorough = ++peers.calls % 4 == 0;
+    bool on_tcp = __atomic_load_n(&xs_engine.signals->sockets, __ATOMIC_RELAXED) != 0;
+    if ((on_tcp || peers.some_idle) && (thorough || count == 0)) {
+        uint64_t now = xs_ticks();
+        count += on_tcp ? visit_sockets(now) : 0;
+        count += peers.some_idle && (thorough || count == 0) ? visit_idle(now) : 0;
+    }
+    if (UNLIKELY(peers.calls % PERIOD == 0)) {
+        end_period();
+    }
+    __atomic_store_n(&running, false, __ATOMIC_RELEASE);
+    return count;
+}
+
+void xs_finish_sends(void)
+{
+    for (bool queued = true; queued; sched_yield()) {
+        xs_progress();
+        queued = xs_engine.newly_active != NULL;
+        for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
+            queued = queued || link->first != NULL;
+        }
+    }
+}

@@ -1,0 +1,128 @@
+/* Keeps the Go runtime out of the way of a program that does not know of it. */
+#include "runtime.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+const xs_go_table *xs_go;
+
+static sigset_t asynchronous;
+
+/* A thread's first call gives it a small signal stack of Go's, on which handlers
+ * with SA_ONSTACK would then run. */
+static void introduce_thread(void)
+{
+    stack_t stack;
+    sigaltstack(NULL, &stack);
+    xs_go->started();
+    if (stack.ss_flags & SS_DISABLE) {
+        sigaltstack(&stack, NULL);
+    }
+}
+
+sigset_t xs_enter_go(void)
+{
+    static __thread bool introduced;
+    sigset_t before;
+    pthread_sigmask(SIG_BLOCK, &asynchronous, &before);
+    xs_silence_valgrind();
+    if (!introduced) {
+        introduced = true;
+        introduce_thread();
+    }
+    return before;
+}
+
+void xs_leave_go(const sigset_t *mask)
+{
+    xs_unsilence_valgrind();
+    pthread_sigmask(SIG_SETMASK, mask, NULL);
+}
+
+/* Go is in a file of its own, because merely loading it costs a process a megabyte. */
+static const xs_go_table *load(xs_reason *why)
+{
+    Dl_info own = {0};
+    char directory[PATH_MAX];
+    char path[PATH_MAX + sizeof "/" XS_GO_FILE];
+    if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, directory) == NULL) {
+        xs_refuse(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
+        return NULL;
+    }
+    *strrchr(directory, '/') = '\0';
+    snprintf(path, sizeof path, "%s/%s", directory, XS_GO_FILE);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (library == NULL) {
+        xs_refuse(why, "%s (install xensock again, with all of its files)", dlerror());
+        return NULL;
+    }
+    const xs_go_table *table = dlsym(library, "xs_go_exports");
+    if (table == NULL || table->interface != XS_GO_INTERFACE) {
+        xs_refuse(why, "%s is from another release than %s (install xensock again, with all of its files)", path, own.dli_fname);
+        return NULL;
+    }
+    return table;
+}
+
+static void find_asynchronous_signals(void)
+{
+    const int synchronous[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    sigfillset(&asynchronous);
+    for (size_t i = 0; i < sizeof synchronous / sizeof *synchronous; i++) {
+        sigdelset(&asynchronous, synchronous[i]);
+    }
+}
+
+/* Starts Go, and then undoes what it has changed in the process. */
+static void start(void)
+{
+    struct sigaction actions[NSIG] = {0};
+    struct rlimit descriptors;
+    for (int number = 1; number < NSIG; number++) {
+        sigaction(number, NULL, &actions[number]);
+    }
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+
+    /* Go's threads inherit this mask, so the program's signals never reach them. */
+    sigset_t mask;
+    find_asynchronous_signals();
+    pthread_sigmask(SIG_BLOCK, &asynchronous, &mask);
+    xs_go->start(&asynchronous);
+    xs_watch_forks(GO(fork_mark)); /* which waits until Go is up */
+    /* Under Go's handlers, the program's own crashes would be blamed on xensock. */
+    for (int number = 1; number < NSIG; number++) {
+        sigaction(number, &actions[number], NULL);
+    }
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
+bool xs_start_go(const xs_config *config, xs_reason *why)
+{
+    if (xs_go != NULL) {
+        return true;
+    }
+    if (!xs_can_run_go(config, why)) {
+        return false;
+    }
+    const xs_go_table *table = load(why);
+    if (table == NULL) {
+        return false;
+    }
+    int error = table->reserve_threads();
+    if (error == EAGAIN) {
+        return xs_refuse(why, "it cannot start %d threads: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
+                         XS_GO_THREADS, strerror(error));
+    }
+    if (error != 0) {
+        return xs_refuse(why, "it cannot start %d threads: %s", XS_GO_THREADS, strerror(error));
+    }
+    xs_go = table;
+    start();
+    return true;
+}

@@ -1,0 +1,37 @@
+/* Starting Go, and calling it. */
+#ifndef XENSOCK_RUNTIME_H
+#define XENSOCK_RUNTIME_H
+
+#include <signal.h>
+
+#include "bridge/shim/table.h"
+#include "valgrind.h"
+
+/* It is NULL until xs_start_go has succeeded. */
+extern const xs_go_table *xs_go;
+
+/* Starts the runtime, once in a process, or says why that would not be safe. */
+bool xs_start_go(const xs_config *config, xs_reason *why);
+
+/* These two are for GO. The first returns the signal mask that the second restores. */
+sigset_t xs_enter_go(void);
+void xs_leave_go(const sigset_t *mask);
+
+/* Every call into Go goes through this. A signal handler of the program's would
+ * otherwise run on a goroutine's stack of a few KiB, and overrun it. */
+#define GO(function, ...)                                                                                             \
+    ({                                                                                                                \
+        __attribute__((cleanup(xs_leave_go))) const sigset_t mask_ = xs_enter_go();                                   \
+        xs_go->function(__VA_ARGS__);                                                                                 \
+    })
+
+/* needs.c */
+/* Whether the process has what Go cannot do without, apart from threads. */
+bool xs_can_run_go(const xs_config *config, xs_reason *why);
+/* Fills in why, and returns false. */
+bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* fork.c */
+void xs_watch_forks(int signal_number);
+
+#endif

@@ -1,0 +1,195 @@
+/* libxensock carries tagged messages between the processes of a job: through a ring
+ * in shared pages where two of them can share memory, and through TCP elsewhere.
+ * Messages to one peer arrive once and in order, whichever way they go.
+ *
+ * This is its whole interface. A process
+ *
+ *   1. attaches its clients with xs_attach, and calls xs_open;
+ *   2. passes its record to the other processes, by means of its own;
+ *   3. gives their records to xs_add_peer;
+ *   4. sends, and calls xs_progress to receive and to finish queued sends;
+ *   5. calls xs_close.
+ *
+ * Link with libxensock.a, and keep libxensock-go.so in the directory of the file that
+ * you have linked. That holds the Go runtime, which connects peers and moves them
+ * between paths. xs_open loads it. Until then the library has no thread, descriptor or
+ * mapping. It never installs a signal handler, and its threads never call a client.
+ *
+ * Any thread may call anything between xs_open and xs_close, if *threaded is set.
+ * Callbacks come from xs_progress, one at a time and with no lock held, and may send.
+ * A forked child loses the library's descriptors and pages, and must not call it.
+ *
+ * A peer is trusted with what its messages say, but not with the rings and frames that
+ * carry them: damage there ends that peer's link and nothing else. */
+#ifndef XENSOCK_H
+#define XENSOCK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A sentence for a person, with the cause and the cure. */
+typedef struct {
+    char text[1024];
+} xs_reason;
+
+/* ---- Parameters. These work before xs_open, and do not start Go. ---- */
+
+typedef struct {
+    const char *name;    /* without a prefix, as in docs/parameters.md */
+    const char *initial; /* the default */
+    const char *help;    /* NULL for a former name, which xs_open refuses */
+} xs_parameter;
+
+/* The last has a NULL name. */
+extern const xs_parameter xs_parameters[];
+
+/* Returns the parameter that is spelt most like name, or NULL if name is a real one. */
+const char *xs_nearest_parameter(const char *name);
+
+/* Is false for NULL, and for each way to say no. xs_open refuses a value that is neither yes nor no. */
+bool xs_is_on(const char *value);
+
+/* ---- Opening and closing ---- */
+
+typedef struct {
+    uint32_t job, rank;
+} xs_name;
+
+/* A parameter's value. The names btl_tcp_if_include, btl_tcp_if_exclude, btl_tcp_port_min_v4
+ * and btl_tcp_port_range_v4 give the defaults of the network parameters. */
+typedef struct {
+    const char *name, *value;
+} xs_setting;
+
+typedef struct {
+    xs_name self;
+    uint32_t ranks;       /* of the job, among which region_share is divided */
+    uint32_t local_ranks; /* those of them on this machine */
+    /* The user has not asked for xensock. It then opens only if what it takes from the
+     * process's limits is too little to be missed, and never under Valgrind. */
+    bool optional;
+    const bool *threaded; /* whether several threads may call; NULL for never */
+    const xs_setting *settings;
+    size_t setting_count;
+} xs_config;
+
+/* What the parameters ask of a client. The library itself takes any message up to 16 MiB. */
+typedef struct {
+    size_t eager_limit, rndv_eager_limit, max_send_size, max_send_size_on_tcp;
+    size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
+    bool put, get; /* whether long messages may go that way */
+    uint32_t near_exclusivity, far_exclusivity;
+} xs_limits;
+
+typedef struct {
+    xs_limits limits;
+    /* What peers need to reach this process. It holds a secret, and lasts until xs_close. */
+    const void *record;
+    size_t record_size;
+} xs_self;
+
+typedef enum {
+    XS_OPENED,
+    XS_UNAVAILABLE, /* the process can go on without the library */
+    XS_BAD_SETTING
+} xs_open_result;
+
+/* Listens for peers. It fills in self if it succeeds, and otherwise why. */
+xs_open_result xs_open(const xs_config *config, xs_self *self, xs_reason *why);
+
+/* Finishes queued sends, and waits for each peer's answer, its death or peer_timeout. What
+ * arrives meanwhile is dropped. Peers and clients are then gone, and xs_open may be called again. */
+void xs_close(void);
+
+/* ---- Peers ---- */
+
+/* The library makes one for each process, and frees it in xs_close. */
+typedef struct {
+    xs_name name;
+    bool near;     /* the two records promise shared memory; the peer thinks so too */
+    void *context; /* starts as NULL, and is for the client that has opened the library */
+} xs_peer;
+
+/* Returns the peer of a record, which is connected when either end first sends. If the record
+ * is unusable, it returns NULL and fills in why, where the peer is called what description says. */
+xs_peer *xs_add_peer(const void *record, size_t size, const char *description, xs_reason *why);
+
+/* Whether messages to the peer now go through a ring. */
+bool xs_is_on_ring(const xs_peer *peer);
+
+/* Says why peers may not be near. It returns true if that is a fault in one of this process's back ends. */
+bool xs_why_far(xs_reason *why);
+
+typedef enum {
+    XS_PEER_LOST,    /* it has died, or sent nonsense */
+    XS_GUEST_SILENT, /* its whole guest has stopped answering */
+    XS_NOT_SHARED    /* require_shm is set, and the two share no pages */
+} xs_failure;
+
+/* Prints why a link has failed, unless that has been done. For a peer of the same job the
+ * library does so by itself; the end of another job may be no news. */
+xs_failure xs_tell_failure(const xs_peer *peer);
+
+/* ---- Sending ---- */
+
+typedef enum {
+    XS_DONE,
+    XS_WAIT,
+    XS_CLOSED, /* the peer has called xs_close */
+    XS_FAILED  /* see xs_tell_failure */
+} xs_status;
+
+/* A message is its head and then its body. Either may be empty. */
+typedef struct {
+    const void *head, *body;
+    size_t head_size, body_size;
+    uint8_t tag;
+} xs_message;
+
+typedef struct xs_request {
+    xs_message message;
+    /* Is called if xs_send has returned XS_WAIT, with any other status. */
+    void (*done)(xs_peer *peer, struct xs_request *request, xs_status status);
+    /* The rest is the library's. */
+    struct xs_request *next;
+    size_t sent;
+    bool kept;
+} xs_request;
+
+/* Returns XS_DONE or XS_CLOSED, or else queues the request and returns XS_WAIT. The request and
+ * its bytes must then stay as they are until done is called. A failure is always told through done. */
+xs_status xs_send(xs_peer *peer, xs_request *request);
+
+/* Sends a message now, or returns false, after which xs_send will take it. Through a ring,
+ * this makes no system call and no allocation. */
+bool xs_try_send(xs_peer *peer, const xs_message *message);
+
+/* The same, but only through a ring, and pack writes the body there. It gets message->body
+ * as its source, and must not call the library. */
+bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to, const void *source, size_t size));
+
+/* ---- Receiving ---- */
+
+typedef struct xs_client {
+    uint8_t first_tag, last_tag;
+    /* Takes the messages with those tags. The payload is read-only, lasts until this returns,
+     * and may lie where the peer can still change it. */
+    void (*receive)(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
+    /* Either end has begun to use a link. This comes before its messages, also for a peer that
+     * was never added. It may be NULL. */
+    void (*begin)(xs_peer *peer);
+    /* Nothing more will come from the peer: XS_CLOSED or XS_FAILED. It may be NULL. */
+    void (*end)(xs_peer *peer, xs_status status);
+    struct xs_client *next; /* the library's */
+} xs_client;
+
+/* Adds a client until xs_close, or until xs_open fails. No other thread may be in the library.
+ * It returns false if one of the tags is taken. A message whose tag has no client fails its link. */
+bool xs_attach(xs_client *client);
+
+/* Receives and sends what it can without waiting, and returns the number of messages. Its cost
+ * follows the peers that are talking. It returns 0 at once if another call is under way. */
+int xs_progress(void);
+
+#endif
