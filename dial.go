@@ -59,7 +59,7 @@ func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, erro
 		return nil, err
 	}
 	ctx, cancel := pause.Limit(ctx, cfg.HandshakeTimeout, explained{
-		fmt.Sprintf("no xensock handshake within %v: a plain TCP server is listening there, or the listener is stopped or overloaded (see HandshakeTimeout)", cfg.HandshakeTimeout),
+		fmt.Sprintf("no xensock handshake within %v: a plain TCP server is listening there, or the listener is stopped, overloaded or out of file descriptors (see HandshakeTimeout)", cfg.HandshakeTimeout),
 		[]error{ErrNotXensock, os.ErrDeadlineExceeded}})
 	defer cancel()
 	stream, err := c.meeting.Dial(ctx, &t.StreamConfig)

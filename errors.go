@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/link"
 )
 
@@ -29,7 +30,7 @@ func opError(op, network string, addr net.Addr, err error) error {
 	if _, done := err.(*net.OpError); done { //nolint:errorlint // only the outermost counts
 		return err
 	}
-	return &net.OpError{Op: op, Net: network, Addr: addr, Err: err}
+	return &net.OpError{Op: op, Net: network, Addr: addr, Err: advice.Explain(err)}
 }
 
 // opError gives a stream's error the form that a TCP connection's would have.

@@ -3,10 +3,14 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/forkmark"
 )
 
@@ -20,13 +24,9 @@ const (
 
 func (n *Node) accept(listener net.Listener) {
 	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		conn, err := n.nextCall(listener)
+		if err != nil {
 			return
-		} else if err != nil {
-			// Out of descriptors, most likely. The caller waits in the backlog.
-			time.Sleep(50 * time.Millisecond)
-			continue
 		}
 		if socket, ok := conn.(syscall.Conn); ok {
 			forkmark.Socket(socket)
@@ -36,10 +36,50 @@ func (n *Node) accept(listener net.Listener) {
 	}
 }
 
+// nextCall fails only when the listener is closed. Through other errors, callers
+// wait in its backlog.
+func (n *Node) nextCall(listener net.Listener) (net.Conn, error) {
+	for failures := 0; ; {
+		conn, err := listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		// With no free descriptor, accept fails even if nobody is calling.
+		if hasCaller(listener) {
+			if advice.Exhausted(err) && n.spare.release() {
+				continue
+			}
+			failures++
+			if warn := n.cfg.Warn; failures == shortageRetries && warn != nil {
+				warn(fmt.Sprintf("a caller is kept waiting: %v", advice.Explain(err)))
+			}
+		}
+		time.Sleep(shortagePause)
+	}
+}
+
+// hasCaller reports whether a connection waits in the listener's backlog.
+func hasCaller(listener net.Listener) bool {
+	socket, ok := listener.(syscall.Conn)
+	if !ok {
+		return false
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	ready := 0
+	// An error means that the listener is closed, which Accept will say.
+	_ = raw.Control(func(fd uintptr) {
+		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	})
+	return ready > 0
+}
+
 // answer takes one call. A failure is the caller's to report: it may be a
 // stranger, or a peer that is trying several addresses.
 func (n *Node) answer(stay context.Context, leave func(), conn net.Conn) {
-	defer conn.Close()
+	defer n.hangUp(conn)
 	g := &greeting{conn: conn}
 	stranger, cancel := context.WithTimeout(stay, strangerTimeout)
 	defer cancel()

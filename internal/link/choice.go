@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // A choice is the last word of a handshake between ranks: whether the link keeps
@@ -66,9 +68,19 @@ func (l *Link) claim() choice {
 	return choiceKeep
 }
 
+// adopt makes the link's channel of a connection, which the caller still closes.
 func (l *Link) adopt(conn net.Conn) {
-	c, err := newPolledChannel(conn, l.node.poller)
+	var c Channel
+	err := outlastShortage(l.alive, func() (err error) {
+		c, err = newPolledChannel(conn, l.node.poller)
+		if advice.Exhausted(err) && l.node.spare.release() {
+			c, err = newPolledChannel(conn, l.node.poller)
+		}
+		return err
+	})
 	if err != nil {
+		err = advice.Explain(err)
+		abort(conn, err)
 		l.fail(err)
 		return
 	}
@@ -76,6 +88,13 @@ func (l *Link) adopt(conn net.Conn) {
 		c = wrap(c)
 	}
 	l.attach(c)
+}
+
+// abort tells the peer why a connection that was chosen does not become the channel.
+func abort(conn net.Conn, cause error) {
+	text := cause.Error()
+	header := appendFrameHeader(nil, frameAbort, 0, 0, len(text))
+	_, _ = conn.Write(append(header, text...)) // the link ends either way
 }
 
 // interrupt ends conn's reads when ctx ends, until the result is

@@ -37,7 +37,7 @@ type Config struct {
 	Spin bool
 	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
 	Arrived func(*Link)
-	// Warn is told when trouble at this end puts a link on TCP.
+	// Warn is told when trouble at this end puts a link on TCP, or keeps a caller waiting.
 	Warn func(line string)
 
 	// admit, if set, has a say before each offer.

@@ -8,10 +8,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/forkmark"
 	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/modex"
@@ -34,41 +34,53 @@ func (l *Link) connectLocked() {
 
 // dial tries the peer's addresses until the link has a channel from either end.
 func (l *Link) dial() {
+	err := l.dialAll(*l.callee.Load())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.claimed {
+		l.fail(err)
+	}
+}
+
+// dialAll returns nil only once the link has a channel.
+func (l *Link) dialAll(peer modex.Record) error {
+	addrs := candidates(l.cfg.Self, peer)
+	if len(addrs) == 0 {
+		return fmt.Errorf("%w: it listens only at %v, which lead to this machine (let if_include and if_exclude allow a network between the two guests)", ErrUnreachable, peer.Addrs)
+	}
 	ctx, cancel := l.cfg.patience(l.alive)
 	defer cancel()
-	addrs := candidates(l.cfg.Self, *l.callee.Load())
-	results := make(chan error, len(addrs))
-	var failures []string
+	results := make(chan dialFailure, len(addrs))
+	var failures []dialFailure
 	for next := 0; len(failures) < len(addrs); {
 		var nextTurn <-chan time.Time
 		if next < len(addrs) {
 			addr := addrs[next]
-			go func() { results <- fmt.Errorf("%v: %w", addr, l.dialAddress(ctx, addr)) }()
+			go func() { results <- dialFailure{addr, l.dialAddress(ctx, addr)} }()
 			next, nextTurn = next+1, time.After(stagger)
 		}
 		select {
 		case <-l.attached:
-			return
-		case err := <-results:
-			failures = append(failures, err.Error())
+			return nil
+		case failure := <-results:
+			failures = append(failures, failure)
 		case <-nextTurn:
 		}
 	}
-	if len(addrs) == 0 {
-		failures = []string{fmt.Sprintf("it listens only at %v, which lead to this machine", l.callee.Load().Addrs)}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.claimed {
-		l.fail(fmt.Errorf("%w: %s (if it is running, check if_include, if_exclude, port_min and the firewall)", ErrUnreachable, strings.Join(failures, "; ")))
-	}
+	return unreachable(failures, l.cfg.Self.Guest.Same(peer.Guest))
 }
 
 // dialAddress returns only when the address is given up, or is no longer needed.
 func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
+	// The attempt that the timeout cuts short may say less than an earlier one.
+	outcome := errNoAnswer
 	for hangUps := 0; ; {
 		began := time.Now()
-		err := l.dialOnce(ctx, addr)
+		conn, err := connect(ctx, addr)
+		if err == nil {
+			outcome = errSilent
+			err = l.call(ctx, conn)
+		}
 		switch {
 		case err == nil:
 			// This connection was kept, or another that is about to arrive. If the
@@ -78,28 +90,34 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 				hangUps++
 			}
 			if hangUps > maxHangUps {
-				return errors.New("it hangs up")
+				return errHangsUp
 			}
-		case !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ETIMEDOUT) && ctx.Err() == nil:
-			// Those two are what a paused guest gives; all else is final.
-			if op := new(net.OpError); errors.As(err, &op) {
-				return op.Err
-			}
+		// A paused guest gives the next two. All else is final.
+		case errors.Is(err, syscall.EHOSTUNREACH):
+			outcome = syscall.EHOSTUNREACH
+		case errors.Is(err, syscall.ETIMEDOUT):
+			outcome = errNoAnswer
+		case ctx.Err() == nil, advice.Exhausted(err):
 			return err
 		}
 		if !pause.For(ctx, stagger) {
-			return fmt.Errorf("no answer within peer_timeout, %v", l.cfg.PeerTimeout)
+			return fmt.Errorf("%w within peer_timeout, %v", outcome, l.cfg.PeerTimeout)
 		}
 	}
 }
 
-func (l *Link) dialOnce(ctx context.Context, addr netip.AddrPort) error {
+func connect(ctx context.Context, addr netip.AddrPort) (conn net.Conn, err error) {
 	dialer := net.Dialer{Control: forkmark.Control}
-	conn, err := dialer.DialContext(ctx, "tcp", addr.String())
-	if err != nil {
+	err = outlastShortage(ctx, func() error {
+		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
 		return err
-	}
-	defer conn.Close()
+	})
+	return conn, err
+}
+
+// call is the dialer's side of a handshake. It closes conn.
+func (l *Link) call(ctx context.Context, conn net.Conn) error {
+	defer l.node.hangUp(conn)
 	defer interrupt(ctx, conn)()
 	g := &greeting{conn: conn}
 	if err := g.call(l.cfg.Self, *l.callee.Load()); err != nil {

@@ -34,7 +34,7 @@ func (l *Link) tick() {
 	// paused itself says nothing about the peer.
 	l.quiet = min(l.wire.channel.Silence(), l.quiet+l.tickInterval())
 	if timeout := l.cfg.PeerTimeout; timeout > 0 && l.quiet >= timeout {
-		l.fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise peer_timeout to allow longer pauses)", ErrTimeout, timeout))
+		l.fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise %s to allow longer pauses)", ErrTimeout, timeout, l.traits.timeoutName))
 		return
 	}
 	if len(l.wire.output) == 0 {

@@ -73,7 +73,7 @@ func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
 			t.Error("the wrong process made a link")
 		}
 	})
-	return append(addrs, other.cfg.Self.Addrs...), []string{"connection refused", "no answer within peer_timeout", "other than xensock", "another process"}
+	return append(addrs, other.cfg.Self.Addrs...), []string{"connection refused", "connected, but no answer within peer_timeout", "other than xensock", "another process"}
 }
 
 func TestWrongMachinesAreToldApart(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -101,7 +102,7 @@ func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal, size int) (
 func (l *Link) share(r *rings) (trouble, error) {
 	mine, err := l.makeOffer(r)
 	if err != nil {
-		mine.Refusal = err.Error()
+		mine.Refusal = advice.Explain(err).Error()
 	}
 	theirs, err := exchange(l, frameOffer, mine)
 	if err != nil || mine.Refusal != "" || theirs.Refusal != "" {
@@ -109,7 +110,7 @@ func (l *Link) share(r *rings) (trouble, error) {
 	}
 	var own verdict
 	if err := r.accept(l.alive, theirs, l.peerDied); err != nil {
-		own = verdict{err.Error(), errors.Is(err, grant.ErrElsewhere)}
+		own = verdict{advice.Explain(err).Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
 	other, err := exchange(l, frameVerdict, own)
 	l.stunted.Store(own.Refusal != "" || other.Refusal != "")

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/lobby"
 	"github.com/xensock/xensock/modex"
 )
@@ -24,6 +25,7 @@ type Node struct {
 	cfg     Config
 	signals *Signals
 	poller  *poller
+	spare   spare
 
 	// meeting lasts while the node takes new links.
 	meeting     context.Context
@@ -42,9 +44,10 @@ type Node struct {
 func NewNode(cfg Config) (*Node, error) {
 	p, err := newPoller(cfg.Spin)
 	if err != nil {
-		return nil, err
+		return nil, advice.Explain(err)
 	}
 	n := &Node{cfg: cfg, signals: new(Signals), poller: p, strangers: lobby.New(maxStrangers, strangerTurn), links: map[modex.Process]*Link{}}
+	n.spare.refill()
 	n.meeting, n.stopMeeting = context.WithCancel(context.Background())
 	for _, listener := range cfg.Listeners {
 		n.acceptors.Go(func() { n.accept(listener) })
@@ -129,6 +132,7 @@ func (n *Node) Close(ctx context.Context) error {
 	}
 	closing.Wait()
 	n.poller.close()
+	n.spare.close()
 	return errors.Join(errs...)
 }
 

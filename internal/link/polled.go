@@ -21,7 +21,7 @@ func newPolledChannel(conn net.Conn, p *poller) (Channel, error) {
 	}
 	fd, err := unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%w (raise \"ulimit -n\": each peer takes a descriptor)", err)
+		return nil, fmt.Errorf("each peer takes a file descriptor: %w", err)
 	}
 	return polledChannel{socket(fd), p}, nil
 }

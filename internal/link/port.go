@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -63,11 +64,24 @@ const (
 )
 
 var registerMembarrier = sync.OnceValue(func() error {
-	if err := membarrier(membarrierRegisterPrivateExpedited); err != nil {
-		return fmt.Errorf("the membarrier system call fails: %w (it needs Linux 4.14, and a seccomp filter that allows it)", err)
-	}
-	return nil
+	return explainMembarrier(membarrier(membarrierRegisterPrivateExpedited))
 })
+
+func explainMembarrier(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("the membarrier system call fails: %w", err)
+	switch {
+	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
+		return fmt.Errorf("%w (let the seccomp filter allow it)", err)
+	case errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("%w (it needs Linux 4.14)", err)
+	case errors.Is(err, unix.ENOSYS): // which some filters give too
+		return fmt.Errorf("%w (it needs Linux 4.14, and a seccomp filter that allows it)", err)
+	}
+	return err
+}
 
 func membarrier(command uintptr) error {
 	if _, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, command, 0, 0); errno != 0 {

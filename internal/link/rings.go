@@ -69,6 +69,11 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 	if err := registerMembarrier(); err != nil {
 		return offer{}, err
 	}
+	if r.via.Kind == grant.Local {
+		if err := checkLocalDescriptors(); err != nil {
+			return offer{}, err
+		}
+	}
 	least := MinRingSize
 	if l.rings != nil {
 		least = l.rings.size

@@ -11,6 +11,8 @@ import (
 type traits struct {
 	// stream is set if the peer may send a frameEnd, and is named by its address.
 	stream bool
+	// timeoutName is what the user sets to change Config.PeerTimeout.
+	timeoutName string
 	// maxTick is the longest time between two pings.
 	maxTick time.Duration
 	// growth is the most that a ring is multiplied by in one round.
@@ -23,6 +25,6 @@ type traits struct {
 }
 
 var (
-	ofRank   = &traits{maxTick: 5 * time.Second, growth: ringbuf.MaxSize / MinRingSize, rationed: true}
-	ofStream = &traits{stream: true, maxTick: 15 * time.Second, growth: 8, lastWords: time.Second}
+	ofRank   = &traits{timeoutName: "peer_timeout", maxTick: 5 * time.Second, growth: ringbuf.MaxSize / MinRingSize, rationed: true}
+	ofStream = &traits{stream: true, timeoutName: "PeerTimeout", maxTick: 15 * time.Second, growth: 8, lastWords: time.Second}
 )

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/linkhook"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -55,7 +56,7 @@ func (l *Link) attach(c Channel) {
 func (l *Link) watch() {
 	if w := &l.wire; !w.deaf {
 		if err := w.channel.Watch(w.ready, len(w.output) > 0); err != nil {
-			l.fail(err)
+			l.fail(advice.Explain(err))
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 const (
@@ -52,7 +54,7 @@ type pace struct {
 func newPace() (*pace, error) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a timer to poll the region by: %w (raise \"ulimit -n\")", err)
+		return nil, advice.Explain(fmt.Errorf("cannot make a timer to poll the region by: %w", err))
 	}
 	p := &pace{timer: os.NewFile(uintptr(fd), "timerfd")}
 	if err = p.timer.SetReadDeadline(time.Time{}); err == nil {

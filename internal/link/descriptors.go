@@ -1,0 +1,95 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/pause"
+)
+
+// A shortage of descriptors may pass, since handshakes and the connections that
+// are not chosen hold some for a moment. It gets a second to do so.
+const (
+	shortagePause   = 50 * time.Millisecond
+	shortageRetries = 20
+)
+
+// outlastShortage calls step again while it fails for want of a resource, within
+// the bounds above. It returns the last error.
+func outlastShortage(ctx context.Context, step func() error) error {
+	for retries := 0; ; retries++ {
+		err := step()
+		if !advice.Exhausted(err) || retries == shortageRetries || !pause.For(ctx, shortagePause) {
+			return err
+		}
+	}
+}
+
+// A spare is a descriptor that a node holds only to give it up when the process
+// has no other. The node can then still take a call, and tell the peer what is wrong.
+type spare struct {
+	mu     sync.Mutex
+	fd     int
+	held   bool
+	closed bool
+}
+
+// refill takes a descriptor, if the spare has been given up and one is free.
+func (s *spare) refill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held || s.closed {
+		return
+	}
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	s.fd, s.held = fd, err == nil
+}
+
+// release frees the descriptor, and reports whether there was one.
+func (s *spare) release() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.held {
+		return false
+	}
+	unix.Close(s.fd)
+	s.held = false
+	return true
+}
+
+func (s *spare) close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.release()
+}
+
+// hangUp closes the connection of a handshake, which may have had the spare's place.
+func (n *Node) hangUp(conn net.Conn) {
+	conn.Close()
+	n.spare.refill()
+}
+
+// localDescriptors is the most that the local back end holds for one round: its
+// listener, and a memfd and a connection in each direction.
+const localDescriptors = 5
+
+// checkLocalDescriptors fails before the local back end would. If that ran out
+// half way, the peer would wait for its pages, and then take this process for dead.
+func checkLocalDescriptors() error {
+	for range localDescriptors {
+		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+		if advice.Exhausted(err) {
+			return fmt.Errorf("sharing pages takes %d free file descriptors for a moment: %w", localDescriptors, err)
+		} else if err == nil {
+			defer unix.Close(fd)
+		}
+	}
+	return nil
+}
