@@ -2,9 +2,13 @@ package vmtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // Accel is the way in which QEMU executes guest code.
@@ -53,7 +57,7 @@ func chooseAccel(ctx context.Context, cfg Config, img *image, cacheDir string) (
 	dev, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if err != nil {
 		if cfg.Accel == KVM {
-			return Auto, fmt.Errorf("KVM is not available: %w (enable virtualization and join the kvm group, or use --accel tcg)", err)
+			return Auto, explainKVM(err)
 		}
 		cfg.progress("not using KVM: %v", err)
 		return TCG, nil
@@ -62,4 +66,13 @@ func chooseAccel(ctx context.Context, cfg Config, img *image, cacheDir string) (
 
 	record := trialRecord{path: filepath.Join(cacheDir, "kvm-trial"), subject: trialSubject(img)}
 	return record.decide(ctx, cfg, func() error { return trialBoot(ctx, cfg, img) })
+}
+
+// explainKVM is for a failure to open /dev/kvm.
+func explainKVM(err error) error {
+	err = fmt.Errorf("KVM is not available: %w", err)
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("%w (join the kvm group, or use --accel tcg)", err)
+	}
+	return advice.For(err, "enable virtualization and load the kvm module, or use --accel tcg", os.ErrNotExist, syscall.ENODEV, syscall.ENXIO)
 }

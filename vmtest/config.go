@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/bytesize"
 	"github.com/xensock/xensock/internal/daxinfo"
 )
@@ -208,7 +209,7 @@ func resolveBinDir(dir string) (string, error) {
 		dir = filepath.Dir(path)
 	}
 	if _, err := os.Stat(filepath.Join(dir, "xsvm")); err != nil {
-		return "", fmt.Errorf("guests run xsvm as their agent: %w (build it with make)", err)
+		return "", advice.For(fmt.Errorf("guests run xsvm as their agent: %w", err), "build it with make", os.ErrNotExist)
 	}
 	return realPath(dir)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,6 +15,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/survey"
 )
 
@@ -40,7 +42,7 @@ func serveMetrics(ctx context.Context, w io.Writer, address string, src survey.S
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return fmt.Errorf("cannot serve metrics: %w (give --listen a free port on one of this machine's addresses)", err)
+		return explainListen(err)
 	}
 	gather := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return src.Take(ctx).Gather() })
 	mux := http.NewServeMux()
@@ -52,4 +54,16 @@ func serveMetrics(ctx context.Context, w io.Writer, address string, src survey.S
 		return err
 	}
 	return nil
+}
+
+func explainListen(err error) error {
+	err = fmt.Errorf("cannot serve metrics: %w", err)
+	var lookup *net.DNSError
+	switch {
+	case errors.Is(err, syscall.EADDRNOTAVAIL), errors.As(err, &lookup):
+		return fmt.Errorf("%w (give --listen one of this machine's addresses, and a port's number)", err)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w (give --listen a port from 1024 up, or run as root)", err)
+	}
+	return advice.For(err, "give --listen a free port", syscall.EADDRINUSE)
 }

@@ -1,5 +1,5 @@
-// Package advice knows the errors by which Linux says that a resource has run
-// out, the limit behind each, and how to raise it.
+// Package advice adds to an error the cure that fits its cause. It knows the
+// errors by which Linux says that a resource has run out, and the limit behind each.
 package advice
 
 import (
@@ -19,6 +19,17 @@ func Explain(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w (%s)", err, cure)
+}
+
+// For adds a cure to an error that has one of the causes which it cures. Any
+// other error goes through Explain.
+func For(err error, cure string, causes ...error) error {
+	for _, cause := range causes {
+		if errors.Is(err, cause) {
+			return fmt.Errorf("%w (%s)", err, cure)
+		}
+	}
+	return Explain(err)
 }
 
 // Exhausted reports whether err means that a resource has run out.

@@ -51,3 +51,15 @@ func TestHardLimitIsNamedOnlyWhenItBinds(t *testing.T) {
 		t.Errorf("at it: %s", got)
 	}
 }
+
+func TestCureIsGivenOnlyForItsCause(t *testing.T) {
+	for cause, want := range map[error]string{
+		syscall.EACCES: "permission denied (use sudo)",
+		syscall.ENOENT: "no such file or directory",
+		syscall.ENFILE: Explain(syscall.ENFILE).Error(),
+	} {
+		if got := For(cause, "use sudo", syscall.EROFS, os.ErrPermission); got.Error() != want || !errors.Is(got, cause) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

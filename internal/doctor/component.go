@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // An emulated guest can take a minute to load every component.
@@ -40,8 +43,11 @@ func (e exam) component(ctx context.Context, ompiInfo string) {
 	case errors.Is(err, exec.ErrNotFound):
 		e.add(Warning, name, ompiInfo+" is not on the PATH; only MPI jobs need it", "install Open MPI 4.1 or 5, or name its ompi_info with --ompi-info")
 		return
-	case err != nil || version == nil:
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), err == nil && version == nil:
 		e.add(Broken, name, fmt.Sprintf("%s tells no version of Open MPI: %v", ompiInfo, cmp.Or(err, errors.New("it is another program"))), "name Open MPI's ompi_info with --ompi-info")
+		return
+	case err != nil:
+		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --version to see why"))
 		return
 	}
 	mpi := "Open MPI " + version[1]
@@ -54,7 +60,7 @@ func (e exam) component(ctx context.Context, ompiInfo string) {
 	case unloadable != nil:
 		e.add(Broken, name, fmt.Sprintf("%s cannot load it: %s", mpi, unloadable[1]), build)
 	case err != nil:
-		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), "run ompi_info --param btl xensock to see why")
+		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --param btl xensock to see why"))
 	default:
 		e.add(Warning, name, mpi+" does not find it; only MPI jobs need it", "install xensock here, or "+build)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/machine"
 	"github.com/xensock/xensock/internal/survey"
 	"github.com/xensock/xensock/internal/xen"
@@ -97,7 +98,7 @@ func (e exam) ok(name, format string, args ...any) { e.add(OK, name, fmt.Sprintf
 
 // failed takes the cure from the brackets with which xensock's errors end.
 func (e exam) failed(result Result, name string, err error) {
-	for _, line := range strings.Split(err.Error(), "\n") {
+	for _, line := range strings.Split(advice.Explain(err).Error(), "\n") {
 		detail, cure := splitCure(line)
 		e.add(result, name, detail, cure)
 	}
@@ -128,9 +129,11 @@ func (e exam) devices() {
 	case len(e.Regions) > 0:
 		e.add(Broken, "devices", "no device of this guest is xensock's", "on the host, run xsctl attach with this guest's name")
 	default:
-		if _, err := grant.ObserveRegion(""); err != nil {
+		if _, err := grant.ObserveRegion(""); errors.Is(err, grant.ErrAbsent) {
 			detail, cure := splitCure(err.Error())
 			e.add(Broken, "devices", detail, cure+"; xsctl attach on the host does that, and xsctl doctor --connect URI examines a host")
+		} else if err != nil {
+			e.failed(Broken, "devices", err)
 		}
 	}
 }

@@ -2,7 +2,9 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -59,7 +61,7 @@ func (e exam) domain(d virt.DomainInfo) {
 		i := slices.IndexFunc(e.Regions, func(r survey.Region) bool { return r.Path == path })
 		if i >= 0 {
 			e.attachment(d, e.Regions[i])
-		} else if _, err := os.Stat(path); err != nil {
+		} else if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path), fmt.Sprintf("if it came from another host, run xsctl resume %s; or detach it from the --group that ends that name", d.Name))
 		} else {
 			e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path), "name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)

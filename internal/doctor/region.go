@@ -79,6 +79,8 @@ func (e exam) permissions(r survey.Region, isDevice bool) {
 	switch want := r.Record; {
 	case errors.Is(denied, unix.EROFS):
 		e.add(Broken, "permissions", "it is on a read-only file system", "mount that writable")
+	case denied != nil && !errors.Is(denied, fs.ErrPermission):
+		e.failed(Broken, "permissions", denied)
 	case denied != nil:
 		e.add(Broken, "permissions", fmt.Sprintf("user %d may not read and write it: %s", os.Geteuid(), found), cure)
 	case want != nil && (owner != want.Owner || mode != want.Mode):

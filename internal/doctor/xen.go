@@ -46,7 +46,7 @@ func (e exam) xen() {
 
 func (e exam) grants(budget grant.Space) {
 	// The first link to a domain takes a page for the index too.
-	e.room("grant budget", budget, leastOffer+grant.PageSize, "end jobs, or raise it: echo 8192 > "+xen.LimitFile)
+	e.room("grant budget", budget, leastOffer+grant.PageSize, budgetCure(budget))
 	if err := trial(grant.OpenXen); err != nil {
 		e.failed(Broken, "grants", err)
 	} else {
@@ -56,6 +56,16 @@ func (e exam) grants(budget grant.Space) {
 	if rate, err := os.ReadFile(rateFile); err == nil && strings.TrimSpace(string(rate)) != "0" {
 		e.add(Warning, "grant return", "the kernel is slow to take back ended processes' grants, so many short jobs can fill the table", "install 60-xensock.rules, or echo 0 > "+rateFile)
 	}
+}
+
+// mostGrants is all that xensock takes, whatever the kernel's limit.
+const mostGrants = 8192
+
+func budgetCure(budget grant.Space) string {
+	if budget.Total >= mostGrants*grant.PageSize {
+		return "end jobs, or give them smaller rings"
+	}
+	return fmt.Sprintf("end jobs, or raise it: echo %d > %s", mostGrants, xen.LimitFile)
 }
 
 func (e exam) xenGuests() {

@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -41,7 +40,7 @@ func openBeacons(port uint16, hasIPv6 bool) (all []*beacon, err error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w (give all relays of the group another --port)", err)
+		return nil, explainListen(err)
 	}
 	return all, nil
 }

@@ -2,14 +2,15 @@ package relay
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"log"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/steer"
 )
 
@@ -32,7 +33,7 @@ func (r *relay) steerCgroups(root string) (all cgroups, err error) {
 	for _, name := range append([]string{own}, r.Cgroups...) {
 		c := &cgroup{hooks: r.hooks, dir: filepath.Join(root, strings.TrimPrefix(name+"/", root+"/"))}
 		if err := c.attach(); err != nil {
-			return all, fmt.Errorf("%w (name a cgroup as /proc/PID/cgroup does, such as /system.slice/redis.service)", err)
+			return all, advice.For(err, "name a cgroup as /proc/PID/cgroup does, such as /system.slice/redis.service", fs.ErrNotExist, syscall.ENOTDIR)
 		}
 		all = append(all, c)
 	}

@@ -20,9 +20,11 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/pause"
 	"github.com/xensock/xensock/internal/steer"
 )
@@ -106,7 +108,7 @@ func Run(until context.Context, cfg Config) (err error) {
 	}
 	peers, err := (&xensock.ListenConfig{Config: r.terms}).Listen(ctx, "tcp", fmt.Sprint(":", r.Port))
 	if err != nil {
-		return fmt.Errorf("%w (give all relays of the group another --port)", err)
+		return explainListen(err)
 	}
 	defer peers.Close()
 	var beacons []*beacon
@@ -157,4 +159,9 @@ func (r *relay) serve(ctx context.Context, l net.Listener, handle func(context.C
 func closeWith(ctx context.Context, c io.Closer) func() {
 	stop := context.AfterFunc(ctx, func() { c.Close() })
 	return func() { stop(); c.Close() }
+}
+
+// explainListen is for a failure to listen on the relay's own port.
+func explainListen(err error) error {
+	return advice.For(err, "give all relays of the group another --port", syscall.EADDRINUSE, syscall.EACCES)
 }

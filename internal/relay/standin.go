@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // The relay calls servers from these dummy addresses (RFC 7600 and RFC 9780). A
@@ -31,7 +33,7 @@ const standInDevice = "xsrelay"
 func openStandIns(hasIPv6 bool) (io.Closer, error) {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("--expose needs /dev/net/tun: %w (run modprobe tun; the kernel needs CONFIG_TUN)", err)
+		return nil, explainTun(err)
 	}
 	device := os.NewFile(uintptr(fd), standInDevice)
 	if err := routeStandIns(fd, hasIPv6); err != nil {
@@ -39,6 +41,14 @@ func openStandIns(hasIPv6 bool) (io.Closer, error) {
 		return nil, fmt.Errorf("setting up the network device %s: %w", standInDevice, err)
 	}
 	return device, nil
+}
+
+func explainTun(err error) error {
+	err = fmt.Errorf("--expose needs /dev/net/tun: %w", err)
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("%w (run as root; a container or service must be allowed that device)", err)
+	}
+	return advice.For(err, "run modprobe tun; the kernel needs CONFIG_TUN", unix.ENOENT, unix.ENODEV, unix.ENXIO)
 }
 
 func routeStandIns(tun int, hasIPv6 bool) error {

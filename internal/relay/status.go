@@ -8,9 +8,12 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // statusSocket is abstract, so there is one in each network namespace, and it goes
@@ -84,7 +87,7 @@ func AskStatus() (s Status, err error) {
 	}
 	defer conn.Close()
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(patience)), json.NewDecoder(conn).Decode(&s)); err != nil {
-		return s, fmt.Errorf("the relay does not answer: %w (is it stopped?)", err)
+		return s, advice.For(fmt.Errorf("the relay does not answer: %w", err), "is it stopped?", os.ErrDeadlineExceeded)
 	}
 	return s, nil
 }

@@ -73,6 +73,9 @@ func (to Destination) ask(ctx context.Context, r Request, a action) (*Move, erro
 	if err != nil && cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		err = nil // a shared ssh connection may outlive its command, with the pipes
 	}
+	if err != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("xsctl on the destination has not answered: %w", context.Cause(ctx))
+	}
 	said := strings.TrimSpace(complaint.String())
 	if _, refusal, ok := strings.Cut("\n"+said, "\nxsctl: "); ok && err != nil {
 		return nil, fmt.Errorf("on the destination: %s", refusal)

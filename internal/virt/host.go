@@ -8,14 +8,19 @@ package virt
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 const greetingTimeout = 30 * time.Second
@@ -71,14 +76,28 @@ func (a Address) Connect() (*Host, error) {
 	return h, h.greet(a.uri)
 }
 
-func (a Address) dial() (_ *Host, err error) {
+func (a Address) dial() (*Host, error) {
+	var failure error
 	for _, socket := range a.sockets {
-		var conn net.Conn
-		if conn, err = net.Dial("unix", socket); err == nil {
+		conn, err := net.Dial("unix", socket)
+		if err == nil {
 			return &Host{rpc: libvirt.NewWithDialer(dialed{conn}), conn: conn, system: a.System()}, nil
 		}
+		// A socket that is there says more than one that is not.
+		if failure == nil || errors.Is(failure, fs.ErrNotExist) {
+			failure = err
+		}
 	}
-	return nil, fmt.Errorf("cannot reach libvirt: %w (start libvirtd or virtqemud, or name its socket with --connect '%s?socket=PATH')", err, a.uri)
+	return nil, a.explainDial(failure)
+}
+
+func (a Address) explainDial(err error) error {
+	err = fmt.Errorf("cannot reach libvirt: %w", err)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w (use sudo, or join the group that owns the socket)", err)
+	}
+	start := fmt.Sprintf("start libvirtd or virtqemud, or name its socket with --connect '%s?socket=PATH'", a.uri)
+	return advice.For(err, start, fs.ErrNotExist, syscall.ENOTDIR, syscall.ECONNREFUSED)
 }
 
 func (h *Host) greet(uri libvirt.ConnectURI) error {

@@ -2,6 +2,7 @@ package virt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -87,7 +88,9 @@ func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) 
 	if err == nil && withQEMUs {
 		inv.QEMUs = h.qemuInfos(inv.Domains)
 	}
-	if ctx.Err() != nil {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return Inventory{}, context.Cause(ctx)
+	} else if ctx.Err() != nil {
 		return Inventory{}, fmt.Errorf("libvirt has not answered: %w (see its log, or restart it)", context.Cause(ctx))
 	}
 	return inv, err

@@ -13,6 +13,7 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -42,11 +43,26 @@ func (h *Host) checkIdle(d *domain) error {
 		return nil
 	}
 	if moving, err := h.moving(d.ref); err != nil {
-		return fmt.Errorf("cannot tell whether %s is being migrated: %w (run this again once it has arrived)", d.ref.Name, err)
+		return explainJobQuery(d.ref.Name, err)
 	} else if moving {
 		return fmt.Errorf("%s is being migrated or saved (wait for that, or end it with virsh domjobabort)", d.ref.Name)
 	}
 	return nil
+}
+
+// explainJobQuery knows how libvirt refuses to describe the job of a guest that is arriving.
+func explainJobQuery(name string, err error) error {
+	err = fmt.Errorf("cannot tell whether %s is being migrated: %w", name, err)
+	var refusal libvirt.Error
+	if !errors.As(err, &refusal) {
+		return err
+	}
+	switch libvirt.ErrorNumber(refusal.Code) {
+	case libvirt.ErrOperationUnsupported, libvirt.ErrOperationTimeout:
+		return fmt.Errorf("%w (run this again once it has arrived)", err)
+	default:
+		return err
+	}
 }
 
 // moving reports whether libvirt has a job under way that may take the guest elsewhere.
@@ -70,6 +86,9 @@ func (s Store) lockDomain(ref libvirt.Domain, dryRun bool) (unlock func(), err e
 	at := crc64.Checksum(ref.UUID[:], crc64.MakeTable(crc64.ECMA)) >> 2
 	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(at), Len: 1}); err != nil {
 		file.Close()
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, explainLock(s, err)
+		}
 		return nil, fmt.Errorf("another xsctl is draining, resuming or migrating %s: %w (run this again when it has finished)", ref.Name, err)
 	}
 	return func() { file.Close() }, nil
@@ -87,9 +106,18 @@ func (s Store) lock(dryRun bool) (unlock func(), err error) {
 	}
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		dir.Close()
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, explainLock(s, err)
+		}
 		return nil, fmt.Errorf("another xsctl is changing the regions in %s: %w (run this again when it has finished)", s, err)
 	}
 	return func() { dir.Close() }, nil
+}
+
+// explainLock is for a lock that has failed although nobody holds it.
+func explainLock(s Store, err error) error {
+	err = fmt.Errorf("cannot lock %s: %w", s, err)
+	return advice.For(err, "choose a --state-dir on a local file system", unix.ENOLCK, unix.EOPNOTSUPP, unix.EBADF)
 }
 
 // awaitLock is for migrations, of which several may be under way at once.

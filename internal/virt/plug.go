@@ -9,6 +9,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -58,7 +59,8 @@ func (h *Host) redefine(d *domain) error {
 
 // unplug waits for the guest, since libvirt reports success once it has asked.
 func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the guest has not let go of the device in %v", timeout))
+	tooSlow := fmt.Errorf("the guest has not let go of the device in %v", timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
 	defer cancel()
 	if err := h.remove(d, dev.shmem, inGuest); err != nil {
 		return err
@@ -71,7 +73,8 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 			return err
 		}
 		if !pause.For(ctx, pollEvery) {
-			return fmt.Errorf("%w, though it still may (it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot)", context.Cause(ctx))
+			err := fmt.Errorf("%w, though it still may", context.Cause(ctx))
+			return advice.For(err, "it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot", tooSlow)
 		}
 	}
 }

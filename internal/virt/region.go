@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/advice"
 )
 
 const (
@@ -81,9 +82,10 @@ func (r Region) create() (created bool, err error) {
 	fresh := err == nil
 	if errors.Is(err, fs.ErrExist) {
 		file, err = os.OpenFile(r.Path, flags, 0)
+		err = advice.For(err, "if xsctl did not make that file, delete it", fs.ErrPermission, syscall.ELOOP, syscall.EISDIR, syscall.ENXIO)
 	}
 	if err != nil {
-		return false, fmt.Errorf("cannot open the region of group %s: %w (if xsctl did not make that file, delete it)", r.Group, err)
+		return false, advice.Explain(fmt.Errorf("cannot open the region of group %s: %w", r.Group, err))
 	}
 	defer file.Close()
 	info, err := file.Stat()
@@ -96,7 +98,7 @@ func (r Region) create() (created bool, err error) {
 	}
 	if created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600); err == nil {
 		if err = errors.Join(file.Chown(r.UID, r.GID), file.Chmod(fs.FileMode(r.Mode))); err != nil {
-			err = fmt.Errorf("cannot give the region to %v: %w (run xsctl as root)", r.Owner, err)
+			err = advice.For(fmt.Errorf("cannot give the region to %v: %w", r.Owner, err), "run xsctl as root", fs.ErrPermission)
 		}
 	}
 	if err != nil && fresh {

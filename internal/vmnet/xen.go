@@ -126,7 +126,7 @@ func (m xenMedium) awaitAnswer(ctx context.Context, w *xenWire, port uint16, kno
 			beat, missed = latest, -1
 		}
 	}
-	return fmt.Errorf("%w: the listener on port %d of domain %d has shown no sign of life for %v, so it was killed or is paused (start it again)", syscall.ECONNREFUSED, port, w.peer, missedKnocks*knockInterval)
+	return fmt.Errorf("%w: the listener on port %d of domain %d has shown no sign of life for %v, so it was killed or is paused (start it again, or let it continue)", syscall.ECONNREFUSED, port, w.peer, missedKnocks*knockInterval)
 }
 
 func (m xenMedium) newCall(w *xenWire) *Call {

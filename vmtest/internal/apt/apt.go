@@ -4,8 +4,10 @@ package apt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,12 +21,35 @@ var (
 	dpkg     = tool.Tool{Name: "dpkg", Package: "dpkg"}
 )
 
+// Explain adds the cure to a failure to get packages. withoutApt is the one for a
+// machine that has no apt.
+func Explain(err error, withoutApt string) error {
+	switch {
+	case errors.Is(err, tool.ErrMissing):
+		return fmt.Errorf("%w\nWhere there is no apt, %s", err, withoutApt)
+	case errors.Is(err, errUnavailable):
+		return fmt.Errorf("%w\nOn Debian, run apt-get update. Elsewhere, %s", err, withoutApt)
+	}
+	return err
+}
+
+// errUnavailable marks what apt has refused, as opposed to what failed on this machine.
+var errUnavailable = errors.New("a package is not available")
+
+// refused marks err if it is the exit status of one of apt's programs.
+func refused(err error) error {
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		return fmt.Errorf("%w: %w", errUnavailable, err)
+	}
+	return err
+}
+
 // Dependencies returns the packages that pkg depends on directly, and whose
 // names begin with one of the prefixes. There is at least one.
 func Dependencies(ctx context.Context, pkg string, prefixes ...string) ([]string, error) {
 	out, err := aptCache.Output(ctx, "", nil, "depends", pkg)
 	if err != nil {
-		return nil, err
+		return nil, refused(err)
 	}
 	var names []string
 	for line := range strings.Lines(string(out)) {
@@ -34,7 +59,7 @@ func Dependencies(ctx context.Context, pkg string, prefixes ...string) ([]string
 		}
 	}
 	if len(names) == 0 {
-		return nil, fmt.Errorf("apt knows of no %s* behind %s", strings.Join(prefixes, "* or "), pkg)
+		return nil, fmt.Errorf("%w: apt knows of no %s* behind %s", errUnavailable, strings.Join(prefixes, "* or "), pkg)
 	}
 	return names, nil
 }
@@ -42,7 +67,7 @@ func Dependencies(ctx context.Context, pkg string, prefixes ...string) ([]string
 // Unpack downloads packages into scratch, and extracts them all into root.
 func Unpack(ctx context.Context, scratch, root string, packages ...string) error {
 	if _, err := aptGet.Output(ctx, scratch, nil, append([]string{"download"}, packages...)...); err != nil {
-		return err
+		return refused(err)
 	}
 	entries, err := os.ReadDir(scratch)
 	if err != nil {

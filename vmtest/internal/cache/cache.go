@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -35,7 +36,7 @@ func Dir() (string, error) {
 func Lock(ctx context.Context, path string) (unlock func(), err error) {
 	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
-		return nil, fmt.Errorf("%w (set XSVM_CACHE to a directory that you can write to)", err)
+		return nil, advice.For(err, "set XSVM_CACHE to a directory that you can write to", os.ErrPermission, unix.EROFS, unix.ENOSPC, unix.EDQUOT)
 	}
 	// A blocking flock could not be cancelled.
 	for {

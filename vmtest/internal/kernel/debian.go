@@ -30,8 +30,8 @@ func debian(ctx context.Context, cacheDir string, progress func(string, ...any))
 			err = apt.Unpack(ctx, scratch, root, packages[0])
 		}
 		if err != nil {
-			return fmt.Errorf("getting the guests' kernel: %w\n"+
-				"On Debian, run apt-get update. Elsewhere, set XSVM_KERNEL to a kernel image, such as /boot/vmlinuz-$(uname -r)", err)
+			err = apt.Explain(err, "set XSVM_KERNEL to a kernel image, such as /boot/vmlinuz-$(uname -r)")
+			return fmt.Errorf("getting the guests' kernel: %w", err)
 		}
 		if err := arrange(ctx, root, ready); err != nil {
 			return fmt.Errorf("unpacking the guests' kernel: %w", err)

@@ -4,6 +4,7 @@ package tool
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -11,6 +12,9 @@ import (
 	"strings"
 	"syscall"
 )
+
+// ErrMissing means that a tool was not found.
+var ErrMissing = errors.New("not installed")
 
 // A Tool is a program, and the Debian package to install when it is missing.
 type Tool struct{ Name, Package string }
@@ -22,7 +26,7 @@ func (t Tool) Path() (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("%s is not installed (run scripts/install-deps, or install the %s package)", t.Name, t.Package)
+	return "", fmt.Errorf("%s is %w (run scripts/install-deps, or install the %s package)", t.Name, ErrMissing, t.Package)
 }
 
 // Output runs the tool in dir and returns what it prints. The tool and its

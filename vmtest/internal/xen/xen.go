@@ -46,7 +46,7 @@ func Find(ctx context.Context, cacheDir string, progress func(format string, arg
 		progress("downloading Debian's Xen into %s (first run only)", dir)
 		root := filepath.Join(scratch, "root")
 		if err := download(ctx, scratch, root); err != nil {
-			return fmt.Errorf("getting Xen: %w\nOn Debian, run apt-get update. Elsewhere, use --hypervisor qemu", err)
+			return fmt.Errorf("getting Xen: %w", apt.Explain(err, "use --hypervisor qemu"))
 		}
 		if err := arrange(ctx, root, at(ready)); err != nil {
 			return fmt.Errorf("unpacking Xen: %w", err)
