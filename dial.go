@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 
 	"github.com/xensock/xensock/internal/pause"
 )
@@ -58,19 +59,27 @@ func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, erro
 		t.Release()
 		return nil, err
 	}
-	ctx, cancel := pause.Limit(ctx, cfg.HandshakeTimeout, explained{
-		fmt.Sprintf("no xensock handshake within %v: a plain TCP server is listening there, or the listener is stopped, overloaded or out of file descriptors (see HandshakeTimeout)", cfg.HandshakeTimeout),
-		[]error{ErrNotXensock, os.ErrDeadlineExceeded}})
+	ctx, cancel := pause.Limit(ctx, cfg.HandshakeTimeout, noHandshake(network, cfg.HandshakeTimeout))
 	defer cancel()
 	stream, err := c.meeting.Dial(ctx, &t.StreamConfig)
 	conn, err := c.finish(stream, err)
-	if errors.Is(err, ErrNotXensock) && !errors.Is(err, os.ErrDeadlineExceeded) {
+	if network != vmNetwork && errors.Is(err, ErrNotXensock) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("%w (a plain TCP server needs net.Dial, or must change to xensock.Listen)", err)
 	}
 	if err != nil {
 		return nil, opError("dial", network, c.remote, err)
 	}
 	return conn, nil
+}
+
+// noHandshake is the error for a listener that has taken the call, and then stays silent.
+func noHandshake(network string, timeout time.Duration) error {
+	suspects := "the listener is stopped, overloaded or out of file descriptors"
+	if network != vmNetwork {
+		suspects = "a plain TCP server is listening there, or " + suspects
+	}
+	text := fmt.Sprintf("no xensock handshake within %v: %s (see HandshakeTimeout)", timeout, suspects)
+	return explained{text, []error{ErrNotXensock, os.ErrDeadlineExceeded}}
 }
 
 // prepare checks what Dial and Listen were given, and opens the back ends.

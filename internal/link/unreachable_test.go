@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/xensock/xensock/modex"
 )
@@ -72,4 +74,14 @@ func TestMembarrierCures(t *testing.T) {
 	expectCures(t, explainMembarrier(syscall.EINVAL), all, "4.14")
 	expectCures(t, explainMembarrier(syscall.ENOSYS), all, all...)
 	expectCures(t, explainMembarrier(syscall.ENOMEM), all)
+}
+
+func TestSilenceNamesTheSettingThatItsUserHas(t *testing.T) {
+	for name, traits := range map[string]*traits{"peer_timeout": ofRank, "PeerTimeout": ofStream} {
+		l := newLink(&Config{PeerTimeout: time.Second}, traits, "the peer", true)
+		l.wire.channel = polledChannel{socket: -1} // which counts as silent for ever
+		l.quiet = time.Second
+		l.tick()
+		expectCures(t, context.Cause(l.alive), []string{"peer_timeout", "PeerTimeout"}, name)
+	}
 }
