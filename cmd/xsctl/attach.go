@@ -57,7 +57,7 @@ domains and no libvirt.`,
 		}
 		return err
 	})
-	flags.Func("device", "the `KIND` of device: ivshmem or pmem (default: the one that is cached on this host)", func(s string) (err error) {
+	flags.Func("device", "the `KIND` of device: ivshmem or pmem (default: the one that is cached on this host, or pmem for Secure Boot)", func(s string) (err error) {
 		wish.Device, err = grant.ParseDevice(s)
 		return err
 	})

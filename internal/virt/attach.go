@@ -26,6 +26,7 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*
 	}
 	report := newReport(o.DryRun)
 	kvm := slices.ContainsFunc(domains, func(d *domain) bool { return d.definitions()[0].Type == "kvm" })
+	w.secureBoot = slices.ContainsFunc(domains, func(d *domain) bool { return enforcesSecureBoot(d.definitions()[0]) })
 	region, err := w.resolve(o, owner, kvm, report)
 	if err != nil {
 		return nil, err

@@ -82,6 +82,15 @@ func has(def *libvirtxml.Domain, path string) bool {
 	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
 }
 
+// enforcesSecureBoot reports whether a definition asks for firmware with enrolled
+// keys. The loader's "secure" says less: without keys, such firmware boots anything.
+func enforcesSecureBoot(def *libvirtxml.Domain) bool {
+	if def.OS == nil || def.OS.FirmwareInfo == nil {
+		return false
+	}
+	return slices.Contains(def.OS.FirmwareInfo.Features, libvirtxml.DomainOSFirmwareFeature{Name: "enrolled-keys", Enabled: "yes"})
+}
+
 // cachedDevice returns the simplest kind that guests will map write-back. Only
 // on Intel does KVM overrule a guest that maps a PCI device uncached, and
 // emulation has no memory types.

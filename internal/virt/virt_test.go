@@ -49,6 +49,29 @@ func TestTheDeviceIsOneThatIsCached(t *testing.T) {
 	}
 }
 
+func TestSecureBootMeansPmem(t *testing.T) {
+	for firmware, want := range map[string]grant.Device{
+		``:                       grant.Ivshmem,
+		`<loader secure="yes"/>`: grant.Ivshmem,
+		`<firmware><feature enabled="no" name="enrolled-keys"/></firmware>`:  grant.Ivshmem,
+		`<firmware><feature enabled="yes" name="enrolled-keys"/></firmware>`: grant.Pmem,
+	} {
+		var def libvirtxml.Domain
+		Check(t, def.Unmarshal("<domain><os>"+firmware+"</os></domain>"))
+		o := Options{Store: Store(t.TempDir()), Group: DefaultGroup}
+		wish := Wish{secureBoot: enforcesSecureBoot(&def)}
+		if got := Must(wish.resolve(o, self(), false, newReport(true))).Device; got != want {
+			t.Errorf("%s: %s", firmware, got)
+		}
+		wish.Device = grant.Ivshmem
+		report := newReport(true)
+		got := Must(wish.resolve(o, self(), false, report)).Device
+		if warned := len(report.Notes) > 0; got != grant.Ivshmem || warned != (want == grant.Pmem) {
+			t.Errorf("%s, with ivshmem asked for: %s, %q", firmware, got, report.Notes)
+		}
+	}
+}
+
 func TestQEMUsUser(t *testing.T) {
 	var caps libvirtxml.Caps
 	Check(t, caps.Unmarshal(`<capabilities><host><secmodel><model>selinux</model><baselabel type="kvm">u:r:t:s0</baselabel></secmodel>

@@ -18,6 +18,10 @@ type Wish struct {
 	Size   int64
 	Owner  *Owner
 	Mode   Mode
+
+	// secureBoot is set if a guest's kernel is likely to be locked down, which
+	// forbids mapping ivshmem.
+	secureBoot bool
 }
 
 // A grantedWish is a group's region as it is to be, and as it was.
@@ -32,9 +36,13 @@ func (w Wish) resolve(o Options, owner Owner, kvm bool, report *Report) (granted
 		return grantedWish{}, err
 	}
 	cached := cachedDevice(machine.Processor(), kvm)
+	usable := cached
+	if w.secureBoot {
+		usable = grant.Pmem
+	}
 	g := grantedWish{old, &old}
 	if !found {
-		g = grantedWish{Region: Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, cached), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}}
+		g = grantedWish{Region: Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, usable), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}}
 	}
 	if err := checkSize(g.Device, cmp.Or(w.Size, g.Size)); err != nil {
 		return g, err
@@ -46,6 +54,9 @@ func (w Wish) resolve(o Options, owner Owner, kvm bool, report *Report) (granted
 	g.Owner, g.Mode = *cmp.Or(w.Owner, &g.Owner), cmp.Or(w.Mode, g.Mode)
 	if g.Device == grant.Ivshmem && cached == grant.Pmem {
 		report.note("On this host's CPU, KVM guests usually map ivshmem uncached, which is slow. A group made with --device pmem is cached.")
+	}
+	if g.Device == grant.Ivshmem && w.secureBoot {
+		report.note("Under Secure Boot, a guest's kernel usually forbids mapping ivshmem, and its links use TCP. A group made with --device pmem works there.")
 	}
 	report.Region = &RegionReport{g.Region, either(!g.exists(), Created)}
 	return g, nil
