@@ -208,7 +208,7 @@ lint-c: $(MPI_FLAGS)
 
 install: all
 	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }
-	@if command -v "$(OMPI_INFO)" >/dev/null; then $(FOR_SCRIPTS) scripts/check-component $(COMPONENT); \
+	@if command -v "$(OMPI_INFO)" >/dev/null; then $(FOR_SCRIPTS) scripts/check-component $(firstword $(PLUGIN)); \
 		else echo "xensock: $(OMPI_INFO) was not found, so whether Open MPI loads the component is not checked" >&2; fi
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
 	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"

@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/machine"
@@ -49,7 +50,7 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 	}
 	listeners, addrs, err := s.listen()
 	if err != nil {
-		return nil, err
+		return nil, advice.Explain(err)
 	}
 	c := &Component{settings: s, log: log, self: modex.Record{
 		Process: process, Domain: modex.NoDomain, Guest: boot, Host: host, Hypervisor: machine.Hypervisor(), Addrs: addrs,
@@ -69,7 +70,7 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 	if err != nil {
 		closeAll(listeners)
 		c.closeBackends()
-		return nil, err
+		return nil, advice.Explain(err)
 	}
 	return c, nil
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "ringbuf/ring.h"
+#include "../ringbuf/ring.h"
 
 /* A cheap clock, with one to five ticks in a nanosecond. */
 static inline uint64_t xs_ticks(void)

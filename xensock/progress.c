@@ -131,7 +131,7 @@ static inline int visit_active(void)
     for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
         __atomic_store_n(&link->cache.burst, 0, __ATOMIC_RELAXED);
         int done = xs_receive(link);
-        if (UNLIKELY(__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL)) {
+        if (XS_UNLIKELY(__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL)) {
             done += xs_flush(link);
         }
         if (done > 0) {
@@ -143,7 +143,7 @@ static inline int visit_active(void)
         }
     }
     /* A pinned rank's threads share its core, and each step of a switch would wait out a time slice. */
-    if (UNLIKELY(switching) && count == 0) {
+    if (XS_UNLIKELY(switching) && count == 0) {
         sched_yield();
     }
     return count;
@@ -154,7 +154,7 @@ static bool running;
 
 static inline bool enter(void)
 {
-    if (UNLIKELY(*xs_engine.threaded)) {
+    if (XS_UNLIKELY(*xs_engine.threaded)) {
         return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
     }
     bool was_running = running;
@@ -168,10 +168,10 @@ int xs_progress(void)
     if (!enter()) {
         return 0;
     }
-    if (UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
+    if (XS_UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
         xs_admit_arrivals();
     }
-    if (UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
+    if (XS_UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
         admit_newly_active();
     }
     int count = visit_active();
@@ -183,7 +183,7 @@ int xs_progress(void)
         count += on_tcp ? visit_sockets(now) : 0;
         count += peers.some_idle && (thorough || count == 0) ? visit_idle(now) : 0;
     }
-    if (UNLIKELY(peers.calls % PERIOD == 0)) {
+    if (XS_UNLIKELY(peers.calls % PERIOD == 0)) {
         end_period();
     }
     __atomic_store_n(&running, false, __ATOMIC_RELEASE);

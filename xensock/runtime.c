@@ -4,10 +4,10 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 const xs_go_table *xs_go;
 
@@ -44,26 +44,47 @@ void xs_leave_go(const sigset_t *mask)
     pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
 
+#define REINSTALL "install xensock again, with all of its files"
+
+typedef struct {
+    char text[PATH_MAX + sizeof "/" XS_GO_FILE];
+} go_path;
+
 /* Go is in a file of its own, because merely loading it costs a process a megabyte. */
-static const xs_go_table *load(xs_reason *why)
+static bool find_go(go_path *path, xs_reason *why)
 {
     Dl_info own = {0};
-    char directory[PATH_MAX];
-    char path[PATH_MAX + sizeof "/" XS_GO_FILE];
-    if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, directory) == NULL) {
-        xs_refuse(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
+    if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, path->text) == NULL) {
+        return xs_refuse(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
+    }
+    strcpy(strrchr(path->text, '/') + 1, XS_GO_FILE);
+    struct stat status;
+    if (stat(path->text, &status) != 0) {
+        return xs_refuse(why, "%s: %s; " REINSTALL, path->text, strerror(errno));
+    }
+    return true;
+}
+
+bool xs_is_installed(xs_reason *why)
+{
+    go_path path;
+    return find_go(&path, why);
+}
+
+static const xs_go_table *load(xs_reason *why)
+{
+    go_path path;
+    if (!find_go(&path, why)) {
         return NULL;
     }
-    *strrchr(directory, '/') = '\0';
-    snprintf(path, sizeof path, "%s/%s", directory, XS_GO_FILE);
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
-        xs_refuse(why, "%s (install xensock again, with all of its files)", dlerror());
+        xs_refuse(why, "it cannot load %s", dlerror());
         return NULL;
     }
     const xs_go_table *table = dlsym(library, "xs_go_exports");
     if (table == NULL || table->interface != XS_GO_INTERFACE) {
-        xs_refuse(why, "%s is from another release than %s (install xensock again, with all of its files)", path, own.dli_fname);
+        xs_refuse(why, "%s is from another release; " REINSTALL, path.text);
         return NULL;
     }
     return table;

@@ -95,6 +95,9 @@ typedef enum {
     XS_BAD_SETTING
 } xs_open_result;
 
+/* Whether libxensock-go.so is where it belongs. This does not load it. */
+bool xs_is_installed(xs_reason *why);
+
 /* Listens for peers. It fills in self if it succeeds, and otherwise why. */
 xs_open_result xs_open(const xs_config *config, xs_self *self, xs_reason *why);
 
@@ -163,7 +166,9 @@ xs_status xs_send(xs_peer *peer, xs_request *request);
 
 /* Sends a message now, or returns false, after which xs_send will take it. Through a ring,
  * this makes no system call and no allocation. */
-bool xs_try_send(xs_peer *peer, const xs_message *message);
+#ifndef XS_TYPES_ONLY
+static inline bool xs_try_send(xs_peer *peer, const xs_message *message);
+#endif
 
 /* The same, but only through a ring, and pack writes the body there. It gets message->body
  * as its source, and must not call the library. */
@@ -191,5 +196,9 @@ bool xs_attach(xs_client *client);
 /* Receives and sends what it can without waiting, and returns the number of messages. Its cost
  * follows the peers that are talking. It returns 0 at once if another call is under way. */
 int xs_progress(void);
+
+#ifndef XS_TYPES_ONLY
+#include "inline.h"
+#endif
 
 #endif

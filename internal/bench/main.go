@@ -27,6 +27,7 @@ var (
 	sections = flag.String("sections", "native,five,threads,tcp,silent,start,conn,idle,split,qemu,relay,xen", "sections to run, with commas")
 	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas; native and five always take all from 1 to 4M")
 	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
+	before   = flag.String("before", "", "for the section before: the directory that make wrote for another version")
 	rival    = flag.String("rival", "", "for the section rival: another library's program under package conntime")
 )
 
@@ -83,7 +84,7 @@ func run(ctx context.Context) (err error) {
 	}
 	known := map[string]func(context.Context) error{
 		"native": b.native, "five": b.five, "threads": b.threads, "tcp": b.tcp, "silent": b.silent, "start": b.start,
-		"conn": b.conn, "idle": b.idle, "rival": b.rival, "split": b.split, "qemu": b.qemu, "relay": b.relay, "xen": b.xen,
+		"conn": b.conn, "idle": b.idle, "rival": b.rival, "before": b.before, "split": b.split, "qemu": b.qemu, "relay": b.relay, "xen": b.xen,
 	}
 	for name := range strings.SplitSeq(*sections, ",") {
 		if known[name] == nil {

@@ -62,6 +62,20 @@ func (b bench) threads(ctx context.Context) error {
 		slices.Concat(multiple, b.overRegion()), slices.Concat(multiple, ownSharedMemory("vader", false)), append(slices.Clone(b.sizes), rate))
 }
 
+// before compares this build with another, to show what a change costs.
+func (b bench) before(ctx context.Context) error {
+	if *before == "" {
+		return errors.New("the section before needs -before, with the build directory of another version")
+	}
+	rows := append(slices.Clone(b.sizes), rate)
+	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
+	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
+	return comparison{
+		title: "MPI ping-pong over a region file", peerName: "before", rows: rows, rounds: cmp.Or(*rounds, 40),
+		xensock: local(ctx, b.system(), twoRanks, b.overRegion(), program), peer: local(ctx, other, twoRanks, b.overRegion(), program),
+	}.print()
+}
+
 func (b bench) tcp(ctx context.Context) error {
 	return b.beside(ctx, "MPI ping-pong over TCP on loopback", "tcp", ownTCP, overTCP, b.sizes)
 }

@@ -27,7 +27,7 @@ func (b bench) start(ctx context.Context) error {
 		}
 	}
 	without := mpijob.Installation{Components: b.dir}
-	return printMedians("2 ranks that use vader, with xensock loaded and not installed", 41, []string{"loaded", "absent", "absent again"},
+	return printMedians("2 ranks that use vader, with xensock loaded and not installed", 201, []string{"loaded", "absent", "absent again"},
 		job(b.system(), "2", nil), job(without, "2", nil), job(without, "2", nil))
 }
 

@@ -20,8 +20,8 @@ const ompiTimeout = 3 * time.Minute
 
 var (
 	release = regexp.MustCompile(`Open MPI v?(\S+)`)
-	// The component's own verdict, from its guard.c.
-	refusal = regexp.MustCompile(`xensock: not loaded: (.*); (build it again.*)`)
+	// The component's own verdict, from when Open MPI registers it.
+	refusal = regexp.MustCompile(`xensock: not loaded: (.*); ((?:build it|install xensock) again.*)`)
 	// The dynamic loader's, which Open MPI passes on.
 	loadError = regexp.MustCompile(`unable to open mca_btl_xensock: (.*?)( \(ignored\))?\n`)
 )

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // A tree is the directory that holds /proc and /sys.
@@ -48,7 +50,7 @@ func (t tree) read(name string) (string, error) {
 func (t tree) bootID() ([16]byte, error) {
 	s, err := t.read("proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return [16]byte{}, fmt.Errorf("cannot read the boot ID: %w (mount /proc)", err)
+		return [16]byte{}, advice.For(fmt.Errorf("cannot read the boot ID: %w", err), "mount /proc", os.ErrNotExist)
 	}
 	id, err := ParseUUID(s)
 	if err != nil {

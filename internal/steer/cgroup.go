@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // Root returns where cgroup v2 is mounted.
@@ -37,7 +39,7 @@ func openCgroup(dir string) (int, error) {
 func RunCgroup(root string) (string, error) {
 	dir := filepath.Join(root, "xensock")
 	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", fmt.Errorf("cannot make a cgroup: %w (run as root)", err)
+		return "", advice.For(fmt.Errorf("cannot make a cgroup: %w", err), "run as root", fs.ErrPermission)
 	}
 	return dir, nil
 }
@@ -45,7 +47,7 @@ func RunCgroup(root string) (string, error) {
 // Enter moves this process into a cgroup.
 func Enter(cgroup string) error {
 	if err := os.WriteFile(filepath.Join(cgroup, "cgroup.procs"), []byte("0"), 0); err != nil {
-		return fmt.Errorf("cannot enter a cgroup: %w (run as root)", err)
+		return advice.For(fmt.Errorf("cannot enter a cgroup: %w", err), "run as root", fs.ErrPermission)
 	}
 	return nil
 }

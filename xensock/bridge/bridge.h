@@ -3,6 +3,7 @@
 #ifndef XENSOCK_BRIDGE_H
 #define XENSOCK_BRIDGE_H
 
+#define XS_TYPES_ONLY
 #include "../xensock.h"
 
 typedef struct {

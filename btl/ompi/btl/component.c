@@ -5,14 +5,14 @@
 
 #include "opal/util/error.h"
 
-static bool is_foreign; /* this Open MPI is not the one that the component was built for */
+static bool is_unusable;
 
-/* Of a foreign Open MPI, nothing may be used but its parameters. */
+/* Of an Open MPI that the component was not built for, nothing may be used but its parameters. */
 static int register_component(void)
 {
     xs_reason why;
-    is_foreign = !xs_built_for_this_open_mpi(&why);
-    if (!is_foreign) {
+    is_unusable = !xs_built_for_this_open_mpi(&why) || !xs_is_installed(&why);
+    if (!is_unusable) {
         return xs_register_parameters();
     }
     bool required = xs_mca_is_on("require_shm");
@@ -25,7 +25,7 @@ static int register_component(void)
 
 static int open_component(void)
 {
-    if (is_foreign) {
+    if (is_unusable) {
         fputs("xensock: ending the job, as require_shm is set\n", stderr);
         exit(EXIT_FAILURE);
     }

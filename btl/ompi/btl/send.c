@@ -50,21 +50,21 @@ static void pack(void *to, const void *convertor, size_t size)
     xs_pack((opal_convertor_t *) convertor, to, size);
 }
 
+__attribute__((flatten))
 int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t *convertor, void *header,
              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
              mca_btl_base_descriptor_t **descriptor)
 {
-    xs_message message = {.head = header, .head_size = header_size, .body_size = payload_size, .tag = tag};
     bool sent;
     /* Without a payload, the convertor may not have been initialised. */
     if (OPAL_UNLIKELY(payload_size > 0 && xs_must_pack(convertor))) {
-        message.body = convertor;
-        sent = xs_try_pack(endpoint->peer, &message, pack);
+        sent = xs_try_pack(endpoint->peer, &(xs_message){header, convertor, header_size, payload_size, tag}, pack);
     } else {
+        void *payload = NULL;
         if (payload_size > 0) {
-            opal_convertor_get_current_pointer(convertor, (void **) &message.body);
+            opal_convertor_get_current_pointer(convertor, &payload);
         }
-        sent = xs_try_send(endpoint->peer, &message);
+        sent = xs_try_send(endpoint->peer, &(xs_message){header, payload, header_size, payload_size, tag});
     }
     if (OPAL_LIKELY(sent)) {
         return OPAL_SUCCESS;

@@ -1,0 +1,143 @@
+/* The way into a ring, and the state that it needs. It is compiled into the caller, since a
+ * call would add a twentieth to a short message's time. Only xensock.h includes this, and
+ * nothing here but xs_try_send is for clients.
+ *
+ * One thread at a time runs progress. The lock guards sending, the table of links
+ * and the list of those that are newly active. No callback is made with it held. */
+#include <pthread.h>
+
+#include "../internal/link/port.h"
+#include "cache.h"
+#include "valgrind.h"
+
+#define XS_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define XS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* A link is a peer with the library's state for it. */
+typedef struct xs_link {
+    xs_peer peer;
+    struct xs_port *port;
+    xs_request *first, *last; /* sends that wait for room */
+    bool via_go;              /* sends must go through Go, which has kept some */
+    /* progress.c explains these. */
+    bool active, had_traffic, ended;
+    struct xs_link *next_active, *next_watched;
+    xs_cache cache;
+    uintptr_t handle; /* by which Go knows it */
+} xs_link;
+
+typedef void xs_receiver(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
+
+extern struct xs_engine {
+    xs_link *newly_active; /* which progress has yet to learn of */
+    const struct xs_signals *signals;
+    const bool *threaded;
+    bool under_valgrind;
+    pthread_mutex_t lock;
+    xs_client *clients;
+    xs_receiver *receivers[UINT8_MAX + 1]; /* by tag; none is NULL while the library is open */
+} xs_engine;
+
+static inline xs_link *xs_link_of(const xs_peer *peer)
+{
+    return (xs_link *) peer;
+}
+
+static inline void xs_lock(void)
+{
+    if (XS_UNLIKELY(*xs_engine.threaded)) {
+        pthread_mutex_lock(&xs_engine.lock);
+    }
+}
+
+static inline void xs_unlock(void)
+{
+    if (XS_UNLIKELY(*xs_engine.threaded)) {
+        pthread_mutex_unlock(&xs_engine.lock);
+    }
+}
+
+/* Has progress attend to a link. The caller holds the lock. */
+static inline void xs_wake_locked(xs_link *link)
+{
+    __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
+    if (XS_UNLIKELY(!link->active)) {
+        __atomic_store_n(&link->active, true, __ATOMIC_RELAXED);
+        link->next_active = xs_engine.newly_active;
+        __atomic_store_n(&xs_engine.newly_active, link, __ATOMIC_RELAXED);
+    }
+}
+
+/* socket.c */
+xs_port_result xs_socket_send(xs_link *link, const xs_message *message);
+
+static inline size_t xs_size_of(const xs_message *message)
+{
+    return message->head_size + message->body_size;
+}
+
+/* A call of memcpy costs more than a usual head takes to copy. */
+static inline void xs_copy_head(xs_link *link, char *to, const xs_message *message)
+{
+    const char *from = message->head;
+    size_t size = message->head_size;
+    if (XS_LIKELY(size >= 8 && size <= 16)) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size > 0) {
+        xs_copy(&link->cache, &link->port->writer, to, from, size);
+    }
+}
+
+static inline void xs_commit(xs_link *link, void *room, const xs_message *message)
+{
+    /* A message may have padding that was never set, and on its next lap the writer looks at what lies here. */
+    if (XS_UNLIKELY(xs_engine.under_valgrind)) {
+        xs_mark_defined(room, xs_size_of(message));
+    }
+    xs_expect(&link->cache, &link->port->writer, xs_size_of(message));
+    xs_port_commit(link->port, message->tag, xs_size_of(message));
+}
+
+static inline xs_port_result xs_write_to_ring(xs_link *link, const xs_message *message)
+{
+    void *room = NULL;
+    xs_port_result result = xs_port_reserve(link->port, xs_size_of(message), &room);
+    if (XS_UNLIKELY(result != XS_PORT_OK)) {
+        return result;
+    }
+    xs_copy_head(link, room, message);
+    if (message->body_size > 0) {
+        xs_copy(&link->cache, &link->port->writer, (char *) room + message->head_size, message->body, message->body_size);
+    }
+    xs_commit(link, room, message);
+    return XS_PORT_OK;
+}
+
+/* Sends a whole message without Go, or nothing. */
+static inline xs_port_result xs_write_directly(xs_link *link, const xs_message *message)
+{
+    xs_port_result result = xs_write_to_ring(link, message);
+    if (XS_UNLIKELY(result == XS_PORT_CALL_GO)) {
+        /* With a copy, the caller's message can stay in registers. */
+        const xs_message copy = *message;
+        result = xs_socket_send(link, &copy);
+    }
+    return result;
+}
+
+/* Whether a new message would overtake none. The caller holds the lock. */
+static inline bool xs_is_clear(const xs_link *link)
+{
+    return link->first == NULL && !link->via_go;
+}
+
+static inline bool xs_try_send(xs_peer *peer, const xs_message *message)
+{
+    xs_link *link = xs_link_of(peer);
+    xs_lock();
+    bool sent = XS_LIKELY(xs_is_clear(link)) && xs_write_directly(link, message) == XS_PORT_OK;
+    xs_wake_locked(link);
+    xs_unlock();
+    return sent;
+}
