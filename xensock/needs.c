@@ -73,7 +73,7 @@ static bool has_memory(const memory_need *need, bool optional, xs_reason *why)
                      need->mib, need->what, limit >> 20, need->option);
 }
 
-/* The limit is on all of the user's threads. The machine's count stands in for that, as it is cheap and never less. */
+/* "ulimit -u" is on all of the user's threads. The machine's count stands in for that, as it is cheap and never less. */
 static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
 {
     struct sysinfo machine = {0};
@@ -81,11 +81,16 @@ static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
     const unsigned long long limit = limit_of(RLIMIT_NPROC);
     const unsigned long long taken = (unsigned long long) XS_GO_THREADS * local_ranks;
     const unsigned long long enough = machine.procs + taken * PART_OF_COUNT;
-    if (limit >= enough) {
-        return true;
+    if (limit < enough) {
+        return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
+                         "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
     }
-    return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
-                     "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
+    const long long left = xs_threads_left_in_cgroup();
+    if (left < (long long) taken * PART_OF_COUNT) {
+        return xs_refuse(why, "it would take %llu threads on this machine, of the %lld that the job's cgroup has left "
+                         "(raise its pids.max, or ask for xensock by name)", taken, left);
+    }
+    return true;
 }
 
 static bool refuse_call(xs_reason *why, const char *call, int error)

@@ -31,6 +31,10 @@ bool xs_can_run_go(const xs_config *config, xs_reason *why);
 /* Fills in why, and returns false. */
 bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* cgroup.c */
+/* Returns LLONG_MAX if there is no limit. */
+long long xs_threads_left_in_cgroup(void);
+
 /* fork.c */
 void xs_watch_forks(int signal_number);
 

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/xensock/xensock/grant"
@@ -38,6 +39,14 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("sockets", func(t *testing.T) { c.serveSockets(t, grant.Region, "tcp").pass(t, briefSocketTests...) })
 	t.Run("a peer that was never added", func(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "one 10").passes().routes(0, viaRegion)
+	})
+	t.Run("a rank in a cgroup with few threads", func(t *testing.T) {
+		// The limit is on the cgroup above the rank's. The program itself needs 15 of the 20.
+		const cgroups = "/sys/fs/cgroup"
+		shell(t, c.Guests[1], "cd "+cgroups+"; echo +pids >cgroup.subtree_control; mkdir -p job/rank; echo 20 >job/pids.max")
+		enter := filepath.Join(c.dir, "enter")
+		Check(t, os.WriteFile(enter, []byte(`[ "$OMPI_COMM_WORLD_RANK" = 0 ] || echo 0 >`+cgroups+`/job/rank/cgroup.procs; exec "$@"`), 0o644))
+		c.start(t, "--host vm1,vm2", unnamed, "sh", enter, openMPI4.program("bystander"), "takes 0 12").passes().bypasses(0, 1, "pids.max")
 	})
 	t.Run("a rank that cannot read the device", func(t *testing.T) {
 		const deprived = "setpriv --bounding-set -dac_override --inh-caps -dac_override"
