@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"syscall"
 )
 
@@ -21,9 +22,10 @@ func machineAddresses() ([]address, error) {
 	}
 	var all []address
 	for _, device := range devices {
-		for _, ip := range ips[device.Index] {
-			if device.Flags&net.FlagUp != 0 && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
-				all = append(all, address{device.Name, ip})
+		for _, a := range ips[device.Index] {
+			a.device = device.Name
+			if device.Flags&net.FlagUp != 0 && (a.ip.Is4() || !a.ip.IsLinkLocalUnicast()) {
+				all = append(all, a)
 			}
 		}
 	}
@@ -32,7 +34,7 @@ func machineAddresses() ([]address, error) {
 
 // addressesByDevice asks the kernel once. Package net fetches the whole list for
 // each device, and a host of containers has hundreds.
-func addressesByDevice() (map[int][]netip.Addr, error) {
+func addressesByDevice() (map[int][]address, error) {
 	dump, err := syscall.NetlinkRIB(syscall.RTM_GETADDR, syscall.AF_UNSPEC)
 	if err != nil {
 		return nil, err
@@ -41,7 +43,7 @@ func addressesByDevice() (map[int][]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
-	ips := map[int][]netip.Addr{}
+	ips := map[int][]address{}
 	for _, m := range messages {
 		if m.Header.Type != syscall.RTM_NEWADDR {
 			continue
@@ -52,14 +54,18 @@ func addressesByDevice() (map[int][]netip.Addr, error) {
 		}
 		// Where there are both, IFA_ADDRESS is the far end of a point-to-point link.
 		var own []byte
+		var label string
 		for _, a := range attributes {
 			if a.Attr.Type == syscall.IFA_LOCAL || a.Attr.Type == syscall.IFA_ADDRESS && own == nil {
 				own = a.Value
 			}
+			if a.Attr.Type == syscall.IFA_LABEL {
+				label = strings.TrimRight(string(a.Value), "\x00")
+			}
 		}
 		if ip, ok := netip.AddrFromSlice(own); ok {
 			index := int(binary.NativeEndian.Uint32(m.Data[4:]))
-			ips[index] = append(ips[index], ip)
+			ips[index] = append(ips[index], address{ip: ip, label: label})
 		}
 	}
 	return ips, nil

@@ -16,7 +16,8 @@ func TestAddressesAgreeWithPackageNet(t *testing.T) {
 		for _, addr := range Must(device.Addrs()) {
 			want = append(want, netip.MustParsePrefix(addr.String()).Addr())
 		}
-		if got := byDevice[device.Index]; !slices.Equal(got, want) {
+		got := byDevice[device.Index]
+		if !slices.EqualFunc(got, want, func(a address, ip netip.Addr) bool { return a.ip == ip }) {
 			t.Errorf("%s has %v, want %v", device.Name, got, want)
 		}
 	}

@@ -113,7 +113,7 @@ func TestEveryParameterIsInTheDocs(t *testing.T) {
 
 func TestChoiceOfAddresses(t *testing.T) {
 	ip := netip.MustParseAddr
-	all := []address{{"lo", ip("127.0.0.1")}, {"eth0", ip("198.51.100.1")}, {"eth0", ip("2001:db8::1")}, {"docker0", ip("172.17.0.1")}}
+	all := []address{{"lo", ip("127.0.0.1"), "lo"}, {"eth0", ip("198.51.100.1"), "eth0"}, {"eth0", ip("2001:db8::1"), ""}, {"docker0", ip("172.17.0.1"), "docker0"}}
 	for text, want := range map[string][]int{
 		"if_include=":                 {0, 1, 2, 3},
 		"if_include=eth0":             {1, 2},

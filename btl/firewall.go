@@ -1,10 +1,8 @@
 package btl
 
 import (
-	"cmp"
-	"fmt"
-	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -21,10 +19,10 @@ const (
 var tcpNames = []string{tcpIfInclude, tcpIfExclude, tcpPortMin, tcpPortRange}
 
 // tcpFirstPort is where the tcp BTL's range starts if only its length is given.
-const tcpFirstPort = "1024"
+const tcpFirstPort = 1024
 
 // inheritFromTCP takes the tcp BTL's interfaces and ports where xensock has been given none of its own.
-func (s *Settings) inheritFromTCP(values map[string]string) error {
+func (s *Settings) inheritFromTCP(values map[string]string) {
 	value := func(name string) string { return strings.TrimSpace(values[name]) }
 	if len(s.ifInclude)+len(s.ifExclude) == 0 {
 		s.ifInclude = tcpSelectors(value(tcpIfInclude))
@@ -34,19 +32,22 @@ func (s *Settings) inheritFromTCP(values map[string]string) error {
 		s.tcpInterfaces = len(s.ifInclude)+len(s.ifExclude) > 0
 	}
 	if value("port_min") != "" || value(tcpPortMin)+value(tcpPortRange) == "" {
-		return nil
+		return
 	}
 	s.tcpPorts = true
-	if err := parseNumber(&s.portMin, cmp.Or(value(tcpPortMin), tcpFirstPort), math.MaxUint16); err != nil {
-		return fmt.Errorf("%s: %w", tcpPortMin, err)
+	s.portMin = tcpPort(value(tcpPortMin), tcpFirstPort)
+	if s.portMin != 0 && s.portRange == 0 {
+		s.portRange = tcpPort(value(tcpPortRange), 0)
 	}
-	if s.portMin == 0 || s.portRange != 0 || value(tcpPortRange) == "" {
-		return nil
+}
+
+// tcpPort gives fallback for a value that makes no sense. It is for the tcp BTL to complain of that.
+func tcpPort(text string, fallback uint32) uint32 {
+	number, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return fallback
 	}
-	if err := parseNumber(&s.portRange, value(tcpPortRange), math.MaxInt32); err != nil {
-		return fmt.Errorf("%s: %w", tcpPortRange, err)
-	}
-	return nil
+	return uint32(number)
 }
 
 // tcpSelectors skips an entry that makes no sense, as the tcp BTL does after a warning of its own.

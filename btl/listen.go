@@ -37,12 +37,13 @@ func parseSelectors(list *[]selector, text string) error {
 type address struct {
 	device string
 	ip     netip.Addr
+	label  string // such as eth0:1; IPv6 has none
 }
 
 func (a address) String() string { return fmt.Sprintf("%s (%v)", a.device, a.ip) }
 
 func (a address) in(list []selector) bool {
-	return slices.ContainsFunc(list, func(s selector) bool { return s.name == a.device || s.network.Contains(a.ip) })
+	return slices.ContainsFunc(list, func(s selector) bool { return s.name == a.device || s.name == a.label || s.network.Contains(a.ip) })
 }
 
 func (s Settings) choose(all []address) ([]netip.Addr, error) {

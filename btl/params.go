@@ -159,9 +159,7 @@ func parseSettings(values map[string]string, names ...string) (Settings, error) 
 	case s.requireShm && len(s.backends) == 0:
 		return Settings{}, errors.New(Prefix + "require_shm is set, but backends is none: change one")
 	}
-	if err := s.inheritFromTCP(values); err != nil {
-		return Settings{}, err
-	}
+	s.inheritFromTCP(values)
 	if s.portRange != 0 && s.portMin == 0 {
 		return Settings{}, errors.New(Prefix + "port_range counts from port_min: set that too")
 	}

@@ -19,6 +19,7 @@ enum {
     /* Go reserves most of this for tables that cover all addresses, and touches almost none of it. */
     ADDRESS_MIB = 1408,
     DATA_MIB = 96,
+    FILE_MIB = 2,
     /* For Go's poller and ours, the listeners, the back ends and a first link. */
     DESCRIPTORS = 16,
     /* Where xensock is optional, it takes no more than this part of a limit: the program may need the rest. */
@@ -79,7 +80,7 @@ static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
     struct sysinfo machine = {0};
     sysinfo(&machine);
     const unsigned long long limit = limit_of(RLIMIT_NPROC);
-    const unsigned long long taken = (unsigned long long) XS_GO_THREADS * local_ranks;
+    const unsigned long long taken = (unsigned long long) XS_LEAST_THREADS * local_ranks;
     const unsigned long long enough = machine.procs + taken * PART_OF_COUNT;
     if (limit < enough) {
         return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
@@ -93,15 +94,32 @@ static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
     return true;
 }
 
+/* Where the limits leave room, Go can make further threads when it needs them. */
+unsigned xs_threads_to_reserve(const xs_config *config)
+{
+    xs_reason unused;
+    if (config->optional || has_threads_to_spare(config->local_ranks, &unused)) {
+        return XS_LEAST_THREADS;
+    }
+    /* Each link has two goroutines that may be in system calls at once. */
+    const unsigned long long further_peers = config->ranks > 2 ? config->ranks - 2 : 0;
+    const unsigned long long wanted = XS_LEAST_THREADS + 2 * further_peers;
+    return wanted < XS_MOST_THREADS ? (unsigned) wanted : XS_MOST_THREADS;
+}
+
+static bool is_denial(int error)
+{
+    return error == EPERM || error == EACCES || error == ENOSYS;
+}
+
 static bool refuse_call(xs_reason *why, const char *call, int error)
 {
     if (error == EMFILE) {
         return xs_refuse(why, "it needs %d file descriptors, and so many are not left of the limit of %llu (raise \"ulimit -n\")",
                          DESCRIPTORS, limit_of(RLIMIT_NOFILE));
     }
-    bool denied = error == EPERM || error == EACCES || error == ENOSYS;
     return xs_refuse(why, "the %s system call fails: %s%s", call, strerror(error),
-                     denied ? " (allow it in the job's seccomp filter)" : "");
+                     is_denial(error) ? " (allow it in the job's seccomp filter)" : "");
 }
 
 static bool has_descriptors(bool optional, xs_reason *why)
@@ -143,6 +161,41 @@ static bool has_random_numbers(xs_reason *why)
     return refuse_call(why, "getrandom", error);
 }
 
+/* These are the calls that xensock cannot do without, and that Open MPI's own BTLs can. Each
+ * is tried with arguments that make it fail, or do nothing. */
+static bool has_system_calls(xs_reason *why)
+{
+    static const struct timespec at_once;
+    const struct {
+        const char *name;
+        long number, first, third;
+    } calls[] = {
+        {"accept4", SYS_accept4, -1, 0},
+        {"epoll_ctl", SYS_epoll_ctl, -1, 0},
+        {"epoll_pwait", SYS_epoll_pwait, -1, 0},
+        {"ppoll", SYS_ppoll, 0, (long) &at_once},
+        {"recvmsg", SYS_recvmsg, -1, 0},
+        {"sendmsg", SYS_sendmsg, -1, 0},
+        {"sigaltstack", SYS_sigaltstack, 0, 0},
+    };
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        if (syscall(calls[i].number, calls[i].first, 0L, calls[i].third, 0L, 0L, 0L) < 0 && is_denial(errno)) {
+            return refuse_call(why, calls[i].name, errno);
+        }
+    }
+    return true;
+}
+
+/* Pages that processes of one machine share are files, and the kernel kills whoever makes one too large. */
+static bool may_make_files(xs_reason *why)
+{
+    const unsigned long long limit = limit_of(RLIMIT_FSIZE);
+    if (limit >= FILE_MIB << 20) {
+        return true;
+    }
+    return xs_refuse(why, "it needs files of %d MiB in memory, and the limit is %llu bytes (raise \"ulimit -f\")", FILE_MIB, limit);
+}
+
 bool xs_can_run_go(const xs_config *config, xs_reason *why)
 {
     static const memory_need addresses = {RLIMIT_AS, PROT_NONE, ADDRESS_MIB, "address space", "-v"};
@@ -153,6 +206,10 @@ bool xs_can_run_go(const xs_config *config, xs_reason *why)
     if (config->optional && !has_threads_to_spare(config->local_ranks, why)) {
         return false;
     }
+    /* Valgrind would report the trials' arguments. */
+    if (!xs_under_valgrind() && !has_system_calls(why)) {
+        return false;
+    }
     return has_memory(&addresses, config->optional, why) && has_memory(&data, config->optional, why) &&
-           has_descriptors(config->optional, why) && has_random_numbers(why);
+           has_descriptors(config->optional, why) && has_random_numbers(why) && may_make_files(why);
 }

@@ -135,13 +135,14 @@ bool xs_start_go(const xs_config *config, xs_reason *why)
     if (table == NULL) {
         return false;
     }
-    int error = table->reserve_threads();
+    const unsigned threads = xs_threads_to_reserve(config);
+    int error = table->reserve_threads(threads);
     if (error == EAGAIN) {
-        return xs_refuse(why, "it cannot start %d threads: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
-                         XS_GO_THREADS, strerror(error));
+        return xs_refuse(why, "it cannot start %u threads: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
+                         threads, strerror(error));
     }
     if (error != 0) {
-        return xs_refuse(why, "it cannot start %d threads: %s", XS_GO_THREADS, strerror(error));
+        return xs_refuse(why, "it cannot start %u threads: %s", threads, strerror(error));
     }
     xs_go = table;
     start();

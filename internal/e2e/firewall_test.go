@@ -33,7 +33,7 @@ func (m openMPI) listeners(t *testing.T, options string) (addresses []string, po
 func TestSitesFirewallSettingsAreTheDefaults(t *testing.T) {
 	t.Parallel()
 	const loopback, ethernet = "127.0.0.1", "192.0.2.1"
-	const sitePorts = " --mca btl_tcp_port_min_v4 40000 --mca btl_tcp_port_range_v4 10"
+	const sitePorts = " --mca btl_tcp_port_min_v4 40000 --mca btl_tcp_port_range_v4 5000"
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		for _, c := range []struct {
 			options, address string
@@ -60,6 +60,12 @@ func TestSitesFirewallSettingsHarmNoJob(t *testing.T) {
 		// Each rank's tcp BTL needs one of the two ports.
 		launch.start(t, "-n 2 --mca btl xensock,tcp,self --mca btl_tcp_port_min_v4 40000 --mca btl_tcp_port_range_v4 2", program).passes().
 			bypasses(0, 1, "btl_tcp_port_range_v4 is 2", "need 4 ports")
+		// This job's two ranks have room, but that of the job beside it would be gone.
+		m.acrossHosts(t, unnamed, "--mca btl_tcp_port_min_v4 40000 --mca btl_tcp_port_range_v4 3", program).passes().
+			bypasses(0, 1, "btl_tcp_port_range_v4 is 3")
+		m.acrossHosts(t, unnamed, "--mca btl_tcp_port_min_v4 -1", program).passes().routes(0, viaLocal)
+		alias := script(t, "ip address replace 192.0.2.9/24 dev eth0 label eth0:1")
+		m.acrossHosts(t, "--mca btl_tcp_if_include eth0:1", alias, program).passes().routes(0, viaLocal)
 		launch.start(t, "-n 2 --mca btl_tcp_if_include ib0", program).passes().routes(0, viaLocal)
 		m.acrossHosts(t, "--mca btl_tcp_if_include ib0", program).fails(hang, "no address to listen on", "btl_tcp_if_include")
 	})

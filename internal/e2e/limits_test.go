@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/internal/mpijob"
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -63,6 +65,9 @@ func TestGoStartsWhereItIsNeeded(t *testing.T) {
 		m.start(t, "-n 2", unnamed, program).passes().bypasses(0, 1, "its job is on one machine")
 		m.acrossHosts(t, unnamed, program).passes().routes(0, viaLocal)
 		m.start(t, "-n 2 --mca btl ^"+m.sharedMemoryBTL+",openib,ofi,uct require_shm=1", program).passes().routes(0, viaLocal)
+		// This limit would make it stand aside, if the job had another way between its machines.
+		m.acrossHosts(t, "--mca btl ^tcp,openib,ofi,uct prlimit -v8000000000", program).passes().routes(0, viaLocal)
+		m.atSite(t, "pml = ob1", "btl = xensock,tcp,self,"+m.sharedMemoryBTL).start(t, "-n 2", unnamed, program).passes().bypasses(0, 1, "on one machine")
 		m.start(t, "-n 2 --mca btl ^"+m.sharedMemoryBTL+",tcp,openib,ofi,uct", program).passes().routes(0, viaLocal)
 	})
 }
@@ -92,11 +97,14 @@ func onlyThreads(count int) string {
 	return prefix
 }
 
+func denied(call int) string { return fmt.Sprint("env DENY=", call) }
+
 var tooTightForGo = map[string]limit{
 	"ulimit -v": {"prlimit -v1000000000", "300 0", `"ulimit -v"`},
 	"ulimit -d": {"prlimit -d90000000", "20 0", `"ulimit -d"`},
 	"ulimit -u": {onlyThreads(6), "0 2", `"ulimit -u"`},
-	"getrandom": {"env DENY=getrandom", "0 0", "the getrandom system call fails: Operation not permitted (allow it in the job's seccomp filter)"},
+	"ulimit -f": {"prlimit -f0", "0 0", `"ulimit -f"`},
+	"getrandom": {denied(unix.SYS_GETRANDOM), "0 0", "the getrandom system call fails: Operation not permitted (allow it in the job's seccomp filter)"},
 }
 
 func TestLimitsThatGoCannotRunUnder(t *testing.T) {
@@ -112,6 +120,23 @@ func TestLimitsThatGoCannotRunUnder(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestOtherDeniedSystemCalls(t *testing.T) {
+	t.Parallel()
+	for name, call := range map[string]int{
+		"accept4": unix.SYS_ACCEPT4, "epoll_pwait": unix.SYS_EPOLL_PWAIT, "ppoll": unix.SYS_PPOLL, "sendmsg": unix.SYS_SENDMSG, "sigaltstack": unix.SYS_SIGALTSTACK,
+	} {
+		openMPI4.acrossHosts(t, unnamed, onRankOne(t, denied(call)), openMPI4.program("bystander"), "takes 0 0").passes().
+			bypasses(0, 1, "the "+name+" system call fails")
+	}
+}
+
+func TestThreadsForManyPeersAreReserved(t *testing.T) {
+	t.Parallel()
+	// The limit has room for the 8 threads of a rank with one peer.
+	here.start(t, "-n 5 --mca btl xensock,tcp,self", yield, onRankOne(t, onlyThreads(12)), openMPI4.program("bystander"), "takes 0 0").passes().
+		bypasses(0, 1, "it cannot start 14 threads")
 }
 
 func TestLimitsThatTheProgramNeedsForItself(t *testing.T) {
@@ -148,7 +173,7 @@ func TestJobWithNoOtherBTLEndsWithTheReason(t *testing.T) {
 func TestWindowBesideARankThatStandsAside(t *testing.T) {
 	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
-		j := m.withSlots(t, "127.0.0.2:2,127.0.0.3", unnamed, yield, onRankOne(t, "env DENY=getrandom"), m.program("bystander"), "window")
+		j := m.withSlots(t, "127.0.0.2:2,127.0.0.3", unnamed, yield, onRankOne(t, denied(unix.SYS_GETRANDOM)), m.program("bystander"), "window")
 		j.ends(wellBeforeTimeout)
 		j.passes().bypasses(0, 1, "it stands aside")
 	})

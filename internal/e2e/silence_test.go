@@ -81,6 +81,29 @@ func TestRequiredSharedMemoryTakesWindowsFromUCX(t *testing.T) {
 	})
 }
 
+func TestRequiredSharedMemoryTakesWindowsFromOtherBTLs(t *testing.T) {
+	t.Parallel()
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		m.acrossHosts(t, "--mca btl ^uct,openib --mca btl_ofi_provider_include sockets require_shm=1", yield, m.program("window"), "put 1 1000000").
+			passes().routes(0, viaLocal).carries(1000000, 1)
+	})
+}
+
+func TestRequiredSharedMemoryUnderAWrapperOfOb1(t *testing.T) {
+	t.Parallel()
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		m.start(t, "-n 2 require_shm=1 --mca pml_monitoring_enable 1", m.program("traffic"), "one 1").passes().routes(0, viaLocal)
+	})
+}
+
+func TestRequiredSharedMemoryInOpenMPI5(t *testing.T) {
+	t.Parallel()
+	const ends = "ending the job, as require_shm is set"
+	openMPI5.start(t, "-n 2 require_shm=1 --mca btl tcp,self", openMPI5.program("sessions")).fails(wellBeforeTimeout, ends)
+	openMPI5.start(t, "-n 3 require_shm=1 --with-ft ulfm", onRankOne(t, "prlimit -v1000000000"), openMPI5.program("traffic"), "one 1").
+		fails(wellBeforeTimeout, ends, "ulimit -v")
+}
+
 func TestRequiredSharedMemoryOrTheReason(t *testing.T) {
 	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {

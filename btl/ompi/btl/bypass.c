@@ -1,4 +1,4 @@
-/* Peers that go to another BTL. A job hears of them if it has named xensock, and of each if it asks for the report. */
+/* Peers that go to another BTL. A job hears of them if it has asked for xensock, and of each if it asks for the report. */
 #include "job.h"
 
 #include "opal/util/argv.h"
@@ -28,7 +28,7 @@ static void note(opal_proc_t *proc, const char *why, bool is_trouble)
     const xs_description peer = xs_describe(proc);
     char *line = NULL;
     OPAL_THREAD_LOCK(&lock);
-    if (is_trouble && xs_job.named && !warned) {
+    if (is_trouble && !xs_is_optional() && !warned) {
         warned = true;
         xs_say("%s %s%s: %s", xs_job.has_others ? "leaving" : "cannot reach", peer.text, xs_job.has_others ? " to another BTL" : "", why);
     }
@@ -44,14 +44,14 @@ void xs_note_absent(opal_proc_t *proc, const char *why)
     if (xs_job.required) {
         xs_refuse_peer(proc, why);
     }
-    if (xs_job.named || xs_job.reports) {
+    if (!xs_is_optional() || xs_job.reports) {
         note(proc, why, true);
     }
 }
 
 void xs_note_outbid(opal_proc_t *proc, const xs_endpoint *endpoint)
 {
-    if (!xs_job.named && !xs_job.reports) {
+    if (xs_is_optional() && !xs_job.reports) {
         return;
     }
     const uint32_t own = endpoint->module->btl_exclusivity;

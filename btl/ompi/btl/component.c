@@ -51,7 +51,7 @@ static mca_btl_base_module_t **stand_aside(const char *why)
     if (!xs_job.has_others) {
         xs_end_job("ending the job, as it has no other BTL: %s", why);
     }
-    if (xs_job.reports || xs_job.named) {
+    if (xs_job.reports || !xs_is_optional()) {
         xs_say("standing aside: %s", why);
     }
     xs_publish_absence(why);

@@ -27,6 +27,23 @@ static bool is_other_btl(const char *name)
     return strcmp(name, "self") != 0 && strcmp(name, "xensock") != 0;
 }
 
+static bool is_within_machine(const char *name)
+{
+    return strcmp(name, XS_SHARED_MEMORY_BTL) == 0 || strcmp(name, "smcuda") == 0;
+}
+
+/* Such a BTL takes windows even where it has lost the peer. Open MPI skips one that has no init. */
+static void turn_off_rdma_networks(void)
+{
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &opal_btl_base_framework.framework_components, mca_base_component_list_item_t) {
+        const char *name = item->cli_component->mca_component_name;
+        if (is_other_btl(name) && !is_within_machine(name) && strcmp(name, "tcp") != 0) {
+            ((mca_btl_base_component_t *) item->cli_component)->btl_init = NULL;
+        }
+    }
+}
+
 static void find_other_btls(void)
 {
     mca_base_component_list_item_t *item;
@@ -52,16 +69,25 @@ void xs_job_open(void)
     xs_job.named_by_user = xs_job.named && !xs_is_sites_setting("btl", selection);
     free(selection.text);
     find_other_btls();
+    if (xs_job.required) {
+        turn_off_rdma_networks();
+    }
+}
+
+static bool is_served_by_shared_memory(void)
+{
+    return xs_job.has_shared_memory && xs_job.local_ranks >= xs_job.ranks;
 }
 
 bool xs_is_optional(void)
 {
-    return !xs_job.named_by_user && !xs_job.required && (xs_job.has_tcp || xs_job.has_shared_memory);
+    return !xs_job.named_by_user && !xs_job.required && (xs_job.has_tcp || is_served_by_shared_memory());
 }
 
+/* A site that lists xensock, and not Open MPI's own shared memory, wants it within a machine too. */
 bool xs_is_needless(void)
 {
-    return xs_is_optional() && !xs_job.named && xs_job.local_ranks >= xs_job.ranks;
+    return xs_is_optional() && xs_job.local_ranks >= xs_job.ranks && (xs_job.has_shared_memory || !xs_job.named);
 }
 
 mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach)
@@ -70,9 +96,8 @@ mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach)
     OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
         const char *name = other->btl_component->btl_version.mca_component_name;
         bool sends_to_others = other->btl_module->btl_flags & MCA_BTL_FLAGS_SEND && is_other_btl(name);
-        bool is_local = strcmp(name, XS_SHARED_MEMORY_BTL) == 0 || strcmp(name, "smcuda") == 0;
         bool bids_more = highest == NULL || other->btl_module->btl_exclusivity > highest->btl_module->btl_exclusivity;
-        if (sends_to_others && is_local == (reach == XS_WITHIN_MACHINE) && bids_more) {
+        if (sends_to_others && is_within_machine(name) == (reach == XS_WITHIN_MACHINE) && bids_more) {
             highest = other;
         }
     }

@@ -33,7 +33,7 @@ mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach);
 /* say.c */
 /* A line for standard error, under this rank's name. */
 void xs_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Says why, and exits. It is for MPI_Init, where there is nobody to tell yet. */
+/* Says why, and has mpirun end the job. It is for MPI_Init, before there is a PML to tell. */
 void xs_end_job(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
 /* A process as people are told of it: "rank 1 on vm2", with the job if that is another. */
 typedef struct {

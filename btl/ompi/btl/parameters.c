@@ -1,6 +1,8 @@
 /* Passes Open MPI's parameters to libxensock. Each of xensock's own is a string to Open MPI. */
 #include "job.h"
 
+#include <unistd.h>
+
 #include "opal/mca/base/base.h"
 
 enum { MAX_PARAMETERS = 64 };
@@ -46,18 +48,28 @@ void xs_read_tcp_parameters(void)
     }
 }
 
-/* Each rank's tcp BTL takes one of the site's ports, and fails if xensock has taken the last. */
+/* Each rank's tcp BTL takes one of the site's ports, and fails if xensock has taken the last. Other
+ * jobs share the range, so an optional xensock wants room for them: two ranks on every CPU. */
+static long ports_needed(void)
+{
+    const long ranks = xs_job.local_ranks;
+    const long cpus = sysconf(_SC_NPROCESSORS_CONF);
+    if (!xs_is_optional()) {
+        return 2 * ranks;
+    }
+    return 2 * 2 * (ranks > cpus ? ranks : cpus);
+}
+
 static bool leaves_ports_for_tcp(xs_reason *why)
 {
     xs_mca_value own = xs_mca_read((xs_mca_name){"opal", "btl", "xensock", "port_min"}, MCA_BASE_VAR_TYPE_STRING);
     bool shares_ports = xs_job.has_tcp && tcp_values[TCP_PORT_RANGE] != NULL && (own.text == NULL || own.text[0] == '\0');
     free(own.text);
-    const long needed = 2L * xs_job.local_ranks;
-    if (!shares_ports || xs_job.required || atol(tcp_values[TCP_PORT_RANGE]) >= needed) {
+    if (!shares_ports || xs_job.required || atol(tcp_values[TCP_PORT_RANGE]) >= ports_needed()) {
         return true;
     }
     snprintf(why->text, sizeof why->text, "btl_tcp_port_range_v4 is %s, and the tcp BTL and xensock need %ld ports on this "
-             "machine (raise it, or set " XS_PREFIX "port_min)", tcp_values[TCP_PORT_RANGE], needed);
+             "machine (raise it, or set " XS_PREFIX "port_min)", tcp_values[TCP_PORT_RANGE], ports_needed());
     return false;
 }
 

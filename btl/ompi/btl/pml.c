@@ -71,12 +71,12 @@ static void prefer_ob1(void)
     free(pml.text);
 }
 
-/* Windows have components of their own, and that of UCX would take them to the network. */
-static void keep_windows_from_ucx(void)
+/* Windows have components of their own, and those of UCX and Portals would take them to the network. */
+static void keep_windows_off_networks(void)
 {
     xs_mca_value osc = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
-    if (!is_list(osc.text) && xs_selects(osc.text, "ucx") && osc.source != MCA_BASE_VAR_SOURCE_OVERRIDE) {
-        exclude(&ompi_osc_base_framework, osc.text, "ucx");
+    if (!is_list(osc.text) && osc.source != MCA_BASE_VAR_SOURCE_OVERRIDE) {
+        exclude(&ompi_osc_base_framework, osc.text, "ucx,portals4");
     }
     free(osc.text);
 }
@@ -92,7 +92,8 @@ static int check_choice(void)
         return 0;
     }
     opal_progress_unregister(check_choice);
-    if (strcmp(pml, "ob1") == 0) {
+    /* Any other name is ob1, or that of a wrapper around it. */
+    if (!xs_selects(OTHER_PMLS, pml)) {
         return 0;
     }
     if (xs_job.required) {
@@ -110,7 +111,7 @@ void xs_pml_open(void)
         prefer_ob1();
     }
     if (xs_job.required) {
-        keep_windows_from_ucx();
+        keep_windows_off_networks();
     }
     awaits_choice = xs_job.named || xs_job.required || xs_job.reports;
     if (awaits_choice) {

@@ -4,6 +4,10 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "ompi_config.h"
+
+#include "ompi/proc/proc.h"
+
 /* One write, so that the lines of two ranks do not mix. */
 static void say(const char *format, va_list arguments)
 {
@@ -28,7 +32,9 @@ void xs_end_job(const char *format, ...)
     va_start(arguments, format);
     say(format, arguments);
     va_end(arguments);
-    exit(EXIT_FAILURE);
+    /* Under ULFM, the other ranks would wait in MPI_Init for one that merely exits. */
+    ompi_rte_abort(EXIT_FAILURE, NULL);
+    _exit(EXIT_FAILURE);
 }
 
 xs_description xs_describe(const opal_proc_t *proc)

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "ompi/mca/hook/hook.h"
+#include "opal/runtime/opal_progress.h"
 
 #include "btl/ompi/common/mca.h"
 
@@ -16,9 +17,11 @@ static bool is_first_rank_here(void)
     return rank == NULL || strcmp(rank, "0") == 0;
 }
 
-static void check_btl(int argc, char **argv, int requested, int *provided)
+static bool checked;
+
+static void check_btl(void)
 {
-    if (mca_base_var_find("opal", "btl", "xensock", "require_shm") >= 0) {
+    if (__atomic_exchange_n(&checked, true, __ATOMIC_RELAXED) || mca_base_var_find("opal", "btl", "xensock", "require_shm") >= 0) {
         return;
     }
     bool required = xs_mca_is_on("require_shm");
@@ -41,7 +44,29 @@ static void check_btl(int argc, char **argv, int requested, int *provided)
     }
 }
 
+static void after_init(int argc, char **argv, int requested, int *provided)
+{
+    check_btl();
+}
+
+/* MPI_Session_init calls no hook, but no message moves without progress. */
+static int at_first_progress(void)
+{
+    bool btls_are_loaded = mca_base_var_find("opal", "btl", NULL, NULL) >= 0;
+    if (btls_are_loaded) {
+        opal_progress_unregister(at_first_progress);
+        check_btl();
+    }
+    return 0;
+}
+
+/* Version 4.1 has no sessions, and opens this before it has set up progress. */
+static int open_component(void)
+{
+    return OMPI_MAJOR_VERSION >= 5 ? opal_progress_register(at_first_progress) : OPAL_SUCCESS;
+}
+
 __attribute__((visibility("default"))) ompi_hook_base_component_1_0_0_t mca_hook_xensock_component = {
-    .hookm_version = {OMPI_HOOK_BASE_VERSION_1_0_0, .mca_component_name = "xensock"},
-    .hookm_mpi_init_bottom = check_btl,
+    .hookm_version = {OMPI_HOOK_BASE_VERSION_1_0_0, .mca_component_name = "xensock", .mca_open_component = open_component},
+    .hookm_mpi_init_bottom = after_init,
 };

@@ -1,5 +1,5 @@
 /* bystander SCENARIO [ARGUMENT...]: a program that never asked for xensock. Before MPI_Init,
- * ONLY_THREADS=N limits it to so many threads, and DENY=getrandom denies it that call. */
+ * ONLY_THREADS=N limits it to so many threads, and DENY=N denies it the system call with that number. */
 #include <errno.h>
 #include <glob.h>
 #include <linux/capability.h>
@@ -149,7 +149,7 @@ int main(int argc, char **argv)
         limit_threads(atoi(getenv("ONLY_THREADS")));
     }
     if (getenv("DENY") != NULL) {
-        deny(SYS_getrandom);
+        deny(atoi(getenv("DENY")));
     }
     return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

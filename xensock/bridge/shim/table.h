@@ -8,8 +8,8 @@
 
 #define XS_GO_FILE "libxensock-go.so"
 
-/* The threads that are made before Go starts. It seldom wants more. */
-enum { XS_GO_THREADS = 8 };
+/* The threads that are made before Go starts. It wants more than the least only while many links are busy at once. */
+enum { XS_LEAST_THREADS = 8, XS_MOST_THREADS = 32 };
 
 #define XS_GO_FUNCTIONS(F)                                                                                            \
     F(started) F(fork_mark) F(open) F(close) F(add_peer) F(arrival) F(why_far) F(tell_failure) F(send) F(recv)        \
@@ -19,7 +19,7 @@ typedef struct {
     /* XS_GO_INTERFACE, which the Makefile derives from the headers that both files are built with. */
     uint32_t interface;
     /* Returns an errno, and then holds nothing. */
-    int (*reserve_threads)(void);
+    int (*reserve_threads)(unsigned count);
     /* Starts Go in the background. Its threads will never unblock the signals given. */
     void (*start)(const sigset_t *blocked);
 #define XS_GO_FIELD(name) __typeof__(xs_go_##name) *name;
@@ -27,7 +27,7 @@ typedef struct {
 } xs_go_table;
 
 /* threads.c */
-int xs_reserve_threads(void);
+int xs_reserve_threads(unsigned count);
 
 /* silence.c */
 void xs_silence_go_thread(void);

@@ -30,8 +30,8 @@ typedef struct {
     sigset_t mask;
 } spare_thread;
 
-static spare_thread spares[XS_GO_THREADS];
-static unsigned spares_taken;
+static spare_thread spares[XS_MOST_THREADS];
+static unsigned spare_count, spares_taken;
 static size_t stack_size;
 
 /* The C library takes a thread's own variables out of its stack, and a program may have many. */
@@ -72,9 +72,9 @@ static void *wait_to_be_called(void *argument)
     return run_go(spare->task);
 }
 
-static void end_spares(int count)
+static void end_spares(unsigned count)
 {
-    for (int i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         sem_post(&spares[i].called);
         pthread_join(spares[i].thread, NULL);
     }
@@ -82,7 +82,7 @@ static void end_spares(int count)
 
 static int make_spares(const pthread_attr_t *attributes)
 {
-    for (int i = 0; i < XS_GO_THREADS; i++) {
+    for (unsigned i = 0; i < spare_count; i++) {
         sem_init(&spares[i].called, 0, 0);
         int error = __real_pthread_create(&spares[i].thread, attributes, wait_to_be_called, &spares[i]);
         if (error != 0) {
@@ -93,8 +93,9 @@ static int make_spares(const pthread_attr_t *attributes)
     return 0;
 }
 
-int xs_reserve_threads(void)
+int xs_reserve_threads(unsigned count)
 {
+    spare_count = count;
     stack_size = STACK_SIZE;
     dl_iterate_phdr(add_thread_variables, &stack_size);
     pthread_attr_t attributes;
@@ -134,7 +135,7 @@ static int make_extra(pthread_t *thread, const pthread_attr_t *attributes, task 
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)
 {
     unsigned next = __atomic_fetch_add(&spares_taken, 1, __ATOMIC_RELAXED);
-    if (next >= XS_GO_THREADS) {
+    if (next >= spare_count) {
         return make_extra(thread, attributes, (task){run, argument});
     }
     spare_thread *spare = &spares[next];
