@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	root      = "../.."
+	root      = "../../.."
 	library   = root + "/build/lib/libxensock.a"
 	goLibrary = root + "/build/lib/libxensock-go.so"
 )
@@ -82,8 +82,8 @@ func TestTheGoHalfMustBeThereAndMatch(t *testing.T) {
 func TestNothingOfOpenMPIIsInIt(t *testing.T) {
 	openMPIs := regexp.MustCompile(`(?im)(#include .| U )(opal|ompi|mca|p?mpi)[_/.].*`)
 	texts := [][]byte{Must(exec.Command("nm", library).Output())}
-	for _, pattern := range []string{"../*.[ch]", "../bridge/*.h", "../bridge/shim/*.[ch]"} {
-		for _, file := range Must(filepath.Glob(pattern)) {
+	for _, pattern := range []string{"*.[ch]", "bridge/*.h", "bridge/shim/*.[ch]"} {
+		for _, file := range Must(filepath.Glob(filepath.Join(root, "xensock", pattern))) {
 			texts = append(texts, Must(os.ReadFile(file)))
 		}
 	}
