@@ -66,7 +66,7 @@ func (c cluster) xenDoctor(t *testing.T) {
 	examine(t, vm1, quickDoctor).Finds("grant budget", doctor.Broken, grantLimit)
 	shell(t, vm1, "echo 1024 > "+grantLimit+"; xsctl drain; mv /dev/xen/gntdev /dev/xen/away")
 	defer shell(t, vm1, "mv /dev/xen/away /dev/xen/gntdev; xsctl resume")
-	examine(t, vm1, quickDoctor).Finds("drain", doctor.Broken, "xsctl resume").Finds("devices", doctor.Broken, "gntdev", "modprobe")
+	examine(t, vm1, quickDoctor).Finds("drain", doctor.Broken, "xsctl resume").Finds("devices", doctor.Broken, "gntdev", "mount devtmpfs")
 	examine(t, dom0, quickDoctor).Finds("drain", doctor.Broken, "vm1")
 	if x := statusIn(t, dom0).Xen; len(x.Guests) != 2 || x.Guests[0].Name != "vm1" || !x.Guests[0].Drained || x.Guests[1].Drained {
 		t.Errorf("%+v", x)
