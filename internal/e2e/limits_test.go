@@ -24,7 +24,9 @@ const unnamed = "--mca btl default"
 // printsOnlyPassed is passes for a job that must not hear of xensock.
 func (j *job) printsOnlyPassed() {
 	j.t.Helper()
-	if j.passes().output() != "passed\n" {
+	// mpirun prints this when its agent has started sooner than it expected.
+	ownWarning := regexp.MustCompile(`.*Warning: setpgid.*\n`)
+	if ownWarning.ReplaceAllString(j.passes().output(), "") != "passed\n" {
 		j.fatalf("the job has heard of something")
 	}
 }
