@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // A sysfs reads what the kernel says of devices. What cannot be read counts as empty,
@@ -20,7 +20,7 @@ type sysfs struct {
 
 func (s *sysfs) note(err error) {
 	switch {
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE), errors.Is(err, unix.ENOMEM):
+	case advice.Exhausted(err):
 		if s.exhausted == nil {
 			s.exhausted = fmt.Errorf("cannot look for a region's device: %w", err)
 		}

@@ -7,9 +7,9 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/pause"
 )
 
@@ -55,10 +55,6 @@ func (r request) check() error {
 		return fmt.Errorf("a card of %d bytes: it can have from 1 to %d", len(r.Card), MaxCard)
 	}
 	return nil
-}
-
-func outOfDescriptors(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 const (
@@ -137,7 +133,7 @@ func (s *search) fail(err error) {
 // call returns nil once the search is over, for better or worse.
 func (s *search) call(ctx context.Context, addr string) error {
 	conn, err := s.dialer.DialContext(ctx, "tcp", addr)
-	if outOfDescriptors(err) {
+	if advice.OutOfDescriptors(err) {
 		s.fail(fmt.Errorf("cannot call rank 0: %w", err))
 		return nil
 	} else if err != nil {

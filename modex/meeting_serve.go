@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xensock/xensock/internal/advice"
 	"github.com/xensock/xensock/internal/lobby"
 	"github.com/xensock/xensock/internal/nudge"
 	"github.com/xensock/xensock/internal/pause"
@@ -91,7 +92,7 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 	switch {
 	case s.present == s.Size:
 		return s.cards, nil
-	case outOfDescriptors(s.refused):
+	case advice.OutOfDescriptors(s.refused):
 		return nil, fmt.Errorf("%s: %w", s.missing(), s.refused)
 	case errors.Is(s.refused, ErrKey) && errors.Is(context.Cause(s.open), ErrKey):
 		return nil, fmt.Errorf("%s, and a call was refused: %w", s.missing(), s.refused)
@@ -121,7 +122,7 @@ func (s *server) accept(listener net.Listener) net.Conn {
 			return conn
 		}
 		s.refuse(err)
-		stuck := outOfDescriptors(err) && s.pending.Load() == 0
+		stuck := advice.OutOfDescriptors(err) && s.pending.Load() == 0
 		if stuck && wasStuck {
 			s.end(err)
 		}

@@ -35,6 +35,11 @@ func For(err error, cure string, causes ...error) error {
 // Exhausted reports whether err means that a resource has run out.
 func Exhausted(err error) bool { return Cure(err) != "" }
 
+// OutOfDescriptors reports whether the process, or the machine, can open no more files.
+func OutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 // Cure says which resource has run out, and how to get more. It returns "" for
 // any other error.
 func Cure(err error) string {

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // A Key is a secret, and the file that holds it.
@@ -49,7 +51,7 @@ func load(path string) (Key, error) {
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = create(path)
-		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		if advice.OutOfDescriptors(err) {
 			// That is no fault of the directory, so another will not do instead.
 			return Key{}, fmt.Errorf("cannot create the key file: %w", err)
 		} else if err != nil {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/advice"
 )
 
 // LimitFile holds the number of pages that all processes together may grant.
@@ -24,7 +26,7 @@ const AllocatorDevice = "/dev/xen/gntalloc"
 func Limit() (int, error) { return parseLimit(os.ReadFile(LimitFile)) }
 
 func parseLimit(text []byte, readErr error) (int, error) {
-	if errors.Is(readErr, unix.EMFILE) || errors.Is(readErr, unix.ENFILE) || errors.Is(readErr, unix.ENOMEM) {
+	if advice.Exhausted(readErr) {
 		return 0, fmt.Errorf("cannot tell how many pages this guest may grant: %w", readErr)
 	}
 	if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {

@@ -16,8 +16,7 @@ static int register_component(void)
         return xs_register_parameters();
     }
     bool required = xs_mca_is_on("require_shm");
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    if (required || local_rank == NULL || strcmp(local_rank, "0") == 0) {
+    if (required || xs_is_first_rank_here()) {
         fprintf(stderr, "xensock: not loaded: %s\n", why.text);
     }
     return required ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;

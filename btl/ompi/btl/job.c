@@ -7,6 +7,11 @@
 
 struct xs_job xs_job;
 
+bool xs_is_list(const char *selection)
+{
+    return selection != NULL && selection[0] != '\0' && selection[0] != '^';
+}
+
 bool xs_selects(const char *selection, const char *component)
 {
     if (selection == NULL || selection[0] == '\0') {
@@ -64,8 +69,7 @@ void xs_job_open(void)
         .reports = xs_mca_is_on("report"),
     };
     xs_mca_value selection = xs_mca_read((xs_mca_name){"opal", "btl", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
-    bool is_list = selection.text != NULL && selection.text[0] != '\0' && selection.text[0] != '^';
-    xs_job.named = is_list && xs_selects(selection.text, "xensock");
+    xs_job.named = xs_is_list(selection.text) && xs_selects(selection.text, "xensock");
     xs_job.named_by_user = xs_job.named && !xs_is_sites_setting("btl", selection);
     free(selection.text);
     find_other_btls();

@@ -11,11 +11,6 @@
 /* All that Open MPI would choose by itself, but for ob1. To name ob1 instead would lose those that only watch it. */
 #define OTHER_PMLS "ucx,cm,yalla"
 
-static bool is_list(const char *selection)
-{
-    return selection != NULL && selection[0] != '\0' && selection[0] != '^';
-}
-
 /* A framework reads its selection when it is registered. The variable is put back at once,
  * or programs that this one starts would take it for the user's. */
 static void select_components(mca_base_framework_t *framework, const char *selection)
@@ -51,7 +46,7 @@ static void exclude(mca_base_framework_t *framework, const char *present, const 
 /* Of a list, Open MPI takes only the first. */
 static bool allows_ob1(const char *selection)
 {
-    return is_list(selection) ? strncmp(selection, "ob1", strlen("ob1")) == 0 : xs_selects(selection, "ob1");
+    return xs_is_list(selection) ? strncmp(selection, "ob1", strlen("ob1")) == 0 : xs_selects(selection, "ob1");
 }
 
 static void prefer_ob1(void)
@@ -59,7 +54,7 @@ static void prefer_ob1(void)
     xs_mca_value pml = xs_mca_read((xs_mca_name){"ompi", "pml", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
     bool is_fixed = pml.source == MCA_BASE_VAR_SOURCE_OVERRIDE;
     if (allows_ob1(pml.text)) {
-        if (!is_list(pml.text) && !is_fixed) {
+        if (!xs_is_list(pml.text) && !is_fixed) {
             exclude(&ompi_pml_base_framework, pml.text, OTHER_PMLS);
         }
     } else if (!is_fixed && xs_is_sites_setting("pml", pml)) {
@@ -75,7 +70,7 @@ static void prefer_ob1(void)
 static void keep_windows_off_networks(void)
 {
     xs_mca_value osc = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
-    if (!is_list(osc.text) && osc.source != MCA_BASE_VAR_SOURCE_OVERRIDE) {
+    if (!xs_is_list(osc.text) && osc.source != MCA_BASE_VAR_SOURCE_OVERRIDE) {
         exclude(&ompi_osc_base_framework, osc.text, "ucx,portals4");
     }
     free(osc.text);

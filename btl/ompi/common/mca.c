@@ -50,3 +50,9 @@ bool xs_mca_is_on(const char *name)
     free(value.text);
     return on;
 }
+
+bool xs_is_first_rank_here(void)
+{
+    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    return rank == NULL || strcmp(rank, "0") == 0;
+}

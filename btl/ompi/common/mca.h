@@ -1,4 +1,4 @@
-/* Reading Open MPI's parameters. Nothing here differs between its series, so it is
+/* Reading Open MPI's parameters and variables. Nothing here differs between its series, so it is
  * safe in an Open MPI that the file was not built for. */
 #ifndef XENSOCK_MCA_H
 #define XENSOCK_MCA_H
@@ -24,5 +24,8 @@ xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type);
 
 /* The same for one of xensock's own, which is either yes or no. */
 bool xs_mca_is_on(const char *name);
+
+/* Is also true where no mpirun has said which rank this is. */
+bool xs_is_first_rank_here(void);
 
 #endif

@@ -11,12 +11,6 @@
 
 #include "btl/ompi/common/mca.h"
 
-static bool is_first_rank_here(void)
-{
-    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    return rank == NULL || strcmp(rank, "0") == 0;
-}
-
 static bool checked;
 
 static void check_btl(void)
@@ -25,7 +19,7 @@ static void check_btl(void)
         return;
     }
     bool required = xs_mca_is_on("require_shm");
-    if (!required && !(xs_mca_is_on("report") && is_first_rank_here())) {
+    if (!required && !(xs_mca_is_on("report") && xs_is_first_rank_here())) {
         return;
     }
     xs_mca_value selection = xs_mca_read((xs_mca_name){"opal", "btl", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
