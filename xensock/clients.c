@@ -16,10 +16,14 @@ static void refuse(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
     xs_tell_end(xs_link_of(peer), XS_FAILED);
 }
 
-static void route(int first_tag, int last_tag, xs_receiver *receiver)
+static const xs_client dropping = {.last_tag = UINT8_MAX, .receive = drop};
+static const xs_client refusing = {.last_tag = UINT8_MAX, .receive = refuse};
+
+static void route(const xs_client *client)
 {
-    for (int tag = first_tag; tag <= last_tag; tag++) {
-        xs_engine.receivers[tag] = receiver;
+    for (int tag = client->first_tag; tag <= client->last_tag; tag++) {
+        xs_engine.receivers[tag] = client->receive;
+        xs_engine.uses_helper[tag] = client->uses_helper;
     }
 }
 
@@ -37,28 +41,33 @@ bool xs_attach(xs_client *client)
     }
     client->next = NULL;
     *end = client;
-    route(client->first_tag, client->last_tag, client->receive);
+    route(client);
     return true;
 }
 
 void xs_clients_open(void)
 {
-    route(0, UINT8_MAX, refuse);
+    route(&refusing);
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
-        route(client->first_tag, client->last_tag, client->receive);
+        route(client);
     }
 }
 
 void xs_clients_close(void)
 {
     xs_engine.clients = NULL;
-    route(0, UINT8_MAX, drop);
+    route(&dropping);
 }
 
 void xs_tell_begin(xs_link *link)
 {
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
-        if (client->begin != NULL) {
+        if (client->begin == NULL) {
+            continue;
+        }
+        if (xs_must_set_aside(client->first_tag)) {
+            xs_set_aside_begin(client, link);
+        } else {
             client->begin(&link->peer);
         }
     }
@@ -71,7 +80,12 @@ void xs_tell_end(xs_link *link, xs_status status)
     }
     link->ended = true;
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
-        if (client->end != NULL) {
+        if (client->end == NULL) {
+            continue;
+        }
+        if (xs_must_set_aside(client->first_tag)) {
+            xs_set_aside_end(client, link, status);
+        } else {
             client->end(&link->peer, status);
         }
     }

@@ -12,9 +12,9 @@ enum { XS_BATCH = 32 };
 
 static inline void xs_wake(xs_link *link)
 {
-    xs_lock();
+    const xs_hold hold = xs_lock();
     xs_wake_locked(link);
-    xs_unlock();
+    xs_unlock(hold);
 }
 
 /* clients.c */
@@ -24,6 +24,28 @@ void xs_clients_close(void);
 void xs_tell_begin(xs_link *link);
 /* Only the first call for a link does anything. */
 void xs_tell_end(xs_link *link, xs_status status);
+
+/* aside.c */
+/* What the helper has set aside. Only the thread that runs progress uses it. */
+extern struct xs_aside {
+    struct xs_event *first, *last;
+    size_t bytes;
+} xs_aside;
+void xs_set_aside_message(xs_link *link, uint8_t tag, const void *payload, size_t size);
+void xs_set_aside_completion(xs_link *link, xs_request *request, xs_status status);
+void xs_set_aside_begin(const xs_client *client, xs_link *link);
+void xs_set_aside_end(const xs_client *client, xs_link *link, xs_status status);
+/* Makes all those callbacks, and returns their number. */
+int xs_catch_up(void);
+
+static inline bool xs_must_set_aside(uint8_t tag)
+{
+    return xs_engine.helping && !xs_engine.uses_helper[tag];
+}
+
+/* helper.c */
+void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size);
+void xs_helper_close(void);
 
 /* peer.c */
 void xs_admit_arrivals(void);
@@ -49,5 +71,10 @@ static inline bool xs_socket_is_lent(const xs_link *link)
 void xs_watch(xs_link *link);
 void xs_watch_none(void);
 void xs_finish_sends(void);
+/* These are for the helper, which runs a progress of its own between the first two. */
+bool xs_claim_progress(void);
+void xs_release_progress(void);
+/* Returns the first of the links that have begun. The others follow through next_watched. */
+xs_link *xs_watched(void);
 
 #endif

@@ -1,11 +1,12 @@
 /* The way into a ring, and the state that it needs. It is compiled into the caller, since a
  * call would add a twentieth to a short message's time. Only xensock.h includes this, and
- * nothing here but xs_try_send is for clients.
+ * nothing here is for clients unless that declares it.
  *
  * One thread at a time runs progress. The lock guards sending, the table of links
- * and the list of those that are newly active. No callback is made with it held. */
-#include <pthread.h>
-
+ * and the list of those that are newly active. No callback is made with it held.
+ *
+ * A process with one calling thread passes a gate in place of every mutex. The helper
+ * closes the gate before it works, and until it opens it again, both use the mutexes. */
 #include "../internal/link/port.h"
 #include "cache.h"
 #include "valgrind.h"
@@ -23,19 +24,29 @@ typedef struct xs_link {
     bool active, had_traffic, ended;
     struct xs_link *next_active, *next_watched;
     xs_cache cache;
+    ptrdiff_t allowance; /* helper.c explains it */
     uintptr_t handle; /* by which Go knows it */
 } xs_link;
 
 typedef void xs_receiver(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
 
+struct xs_guard {
+    const bool *threaded;
+    bool gate_closed, caller_inside;
+    bool helper_was_refused; /* as the caller was inside */
+};
+
 extern struct xs_engine {
     xs_link *newly_active; /* which progress has yet to learn of */
-    const struct xs_signals *signals;
-    const bool *threaded;
+    struct xs_signals *signals;
+    xs_guard guard;
+    bool caller_polled; /* since the helper last cleared this */
+    bool helping;       /* it is the helper that runs progress */
     bool under_valgrind;
     pthread_mutex_t lock;
     xs_client *clients;
     xs_receiver *receivers[UINT8_MAX + 1]; /* by tag; none is NULL while the library is open */
+    bool uses_helper[UINT8_MAX + 1];       /* the same */
 } xs_engine;
 
 static inline xs_link *xs_link_of(const xs_peer *peer)
@@ -43,18 +54,70 @@ static inline xs_link *xs_link_of(const xs_peer *peer)
     return (xs_link *) peer;
 }
 
-static inline void xs_lock(void)
+static inline xs_guard *xs_library_guard(void)
 {
-    if (XS_UNLIKELY(*xs_engine.threaded)) {
-        pthread_mutex_lock(&xs_engine.lock);
+    return &xs_engine.guard;
+}
+
+/* Returns XS_HOLDS_MUTEX, and holds nothing yet, if the gate is of no use. */
+static inline xs_hold xs_pass_gate(xs_guard *guard)
+{
+    if (XS_UNLIKELY(*guard->threaded || __atomic_load_n(&guard->gate_closed, __ATOMIC_RELAXED))) {
+        return XS_HOLDS_MUTEX;
+    }
+    const bool was_inside = __atomic_load_n(&guard->caller_inside, __ATOMIC_RELAXED);
+    __atomic_store_n(&guard->caller_inside, true, __ATOMIC_RELAXED);
+    /* Orders the mark before the second look; the helper's membarrier does the CPU's part. */
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (XS_UNLIKELY(__atomic_load_n(&guard->gate_closed, __ATOMIC_ACQUIRE))) {
+        __atomic_store_n(&guard->caller_inside, was_inside, __ATOMIC_RELEASE);
+        return XS_HOLDS_MUTEX;
+    }
+    return was_inside ? XS_HOLDS_GATE_AGAIN : XS_HOLDS_GATE;
+}
+
+static inline void xs_leave_gate(xs_guard *guard, xs_hold hold)
+{
+    if (hold == XS_HOLDS_GATE) {
+        /* Orders the caller's use of the library before the helper's. */
+        __atomic_store_n(&guard->caller_inside, false, __ATOMIC_RELEASE);
     }
 }
 
-static inline void xs_unlock(void)
+static inline xs_hold xs_enter(xs_guard *guard, pthread_mutex_t *mutex)
 {
-    if (XS_UNLIKELY(*xs_engine.threaded)) {
-        pthread_mutex_unlock(&xs_engine.lock);
+    const xs_hold hold = xs_pass_gate(guard);
+    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX)) {
+        pthread_mutex_lock(mutex);
     }
+    return hold;
+}
+
+static inline void xs_leave(xs_guard *guard, pthread_mutex_t *mutex, xs_hold hold)
+{
+    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX)) {
+        pthread_mutex_unlock(mutex);
+    }
+    xs_leave_gate(guard, hold);
+}
+
+static inline bool xs_is_progress_due(xs_guard *guard)
+{
+    const bool is_due = __atomic_load_n(&guard->helper_was_refused, __ATOMIC_RELAXED);
+    if (XS_UNLIKELY(is_due)) {
+        __atomic_store_n(&guard->helper_was_refused, false, __ATOMIC_RELAXED);
+    }
+    return is_due;
+}
+
+static inline xs_hold xs_lock(void)
+{
+    return xs_enter(&xs_engine.guard, &xs_engine.lock);
+}
+
+static inline void xs_unlock(xs_hold hold)
+{
+    xs_leave(&xs_engine.guard, &xs_engine.lock, hold);
 }
 
 /* Has progress attend to a link. The caller holds the lock. */
@@ -135,9 +198,9 @@ static inline bool xs_is_clear(const xs_link *link)
 static inline bool xs_try_send(xs_peer *peer, const xs_message *message)
 {
     xs_link *link = xs_link_of(peer);
-    xs_lock();
+    const xs_hold hold = xs_lock();
     bool sent = XS_LIKELY(xs_is_clear(link)) && xs_write_directly(link, message) == XS_PORT_OK;
     xs_wake_locked(link);
-    xs_unlock();
+    xs_unlock(hold);
     return sent;
 }

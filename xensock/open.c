@@ -22,13 +22,14 @@ xs_open_result xs_open(const xs_config *config, xs_self *self, xs_reason *why)
     xs_engine.under_valgrind = xs_under_valgrind();
     xs_mark_defined(self->record, self->record_size);
     xs_mark_defined(xs_engine.signals, sizeof *xs_engine.signals);
-    xs_engine.threaded = config->threaded != NULL ? config->threaded : &never;
+    xs_engine.guard.threaded = config->threaded != NULL ? config->threaded : &never;
     xs_clients_open();
     return XS_OPENED;
 }
 
 void xs_close(void)
 {
+    xs_helper_close();
     /* Dropping what arrives keeps two ranks from waiting for each other's room. */
     xs_clients_close();
     xs_finish_sends();

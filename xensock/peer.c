@@ -1,21 +1,11 @@
 /* Links: made by xs_add_peer, or when a peer calls first. */
 #include "engine.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include "must.h"
 
 /* By Go's number for each. A number that Go has given out, but not yet to this file, has NULL. */
 static xs_link **links;
 static size_t link_capacity;
-
-static void *must(void *allocated)
-{
-    if (allocated == NULL) {
-        fputs("xensock: out of memory\n", stderr);
-        abort();
-    }
-    return allocated;
-}
 
 static void make_room_for(size_t number)
 {
@@ -23,7 +13,7 @@ static void make_room_for(size_t number)
         return;
     }
     size_t capacity = 2 * (number + 1);
-    links = must(realloc(links, capacity * sizeof *links));
+    links = xs_must(realloc(links, capacity * sizeof *links));
     memset(links + link_capacity, 0, (capacity - link_capacity) * sizeof *links);
     link_capacity = capacity;
 }
@@ -31,16 +21,16 @@ static void make_room_for(size_t number)
 /* Returns the one link for what Go has described, and makes it if need be. */
 static xs_link *find_or_make(const xs_described *described)
 {
-    xs_lock();
+    const xs_hold hold = xs_lock();
     make_room_for(described->number);
     xs_link *link = links[described->number];
     if (link == NULL) {
-        link = must(malloc(sizeof *link));
+        link = xs_must(malloc(sizeof *link));
         *link = (xs_link){.peer = described->peer, .port = described->port, .handle = described->handle};
         xs_mark_defined(link->port, sizeof *link->port);
         links[described->number] = link;
     }
-    xs_unlock();
+    xs_unlock(hold);
     return link;
 }
 
@@ -76,6 +66,11 @@ void xs_links_close(void)
 bool xs_is_on_ring(const xs_peer *peer)
 {
     return __atomic_load_n(&xs_link_of(peer)->port->out.open, __ATOMIC_RELAXED);
+}
+
+void xs_urge(xs_peer *peer)
+{
+    GO(urge, xs_link_of(peer)->handle);
 }
 
 bool xs_why_far(xs_reason *why)

@@ -34,6 +34,11 @@ void xs_watch(xs_link *link)
     xs_wake(link);
 }
 
+xs_link *xs_watched(void)
+{
+    return peers.watched;
+}
+
 void xs_watch_none(void)
 {
     memset(&peers, 0, sizeof peers);
@@ -42,19 +47,19 @@ void xs_watch_none(void)
 
 static __attribute__((noinline)) void admit_newly_active(void)
 {
-    xs_lock();
+    const xs_hold hold = xs_lock();
     while (xs_engine.newly_active != NULL) {
         xs_link *link = xs_engine.newly_active;
         __atomic_store_n(&xs_engine.newly_active, link->next_active, __ATOMIC_RELAXED);
         link->next_active = peers.active;
         peers.active = link;
     }
-    xs_unlock();
+    xs_unlock(hold);
 }
 
 static __attribute__((noinline)) void end_period(void)
 {
-    xs_lock();
+    const xs_hold hold = xs_lock();
     for (xs_link **at = &peers.active, *link; (link = *at) != NULL;) {
         if (link->had_traffic || link->first != NULL) {
             link->had_traffic = false;
@@ -68,7 +73,7 @@ static __attribute__((noinline)) void end_period(void)
     for (xs_link *link = peers.watched; link != NULL && !peers.some_idle; link = link->next_watched) {
         peers.some_idle = !link->active;
     }
-    xs_unlock();
+    xs_unlock(hold);
 }
 
 static __attribute__((noinline)) int look_at_idle(size_t looks)
@@ -152,29 +157,33 @@ static inline int visit_active(void)
 /* Keeps out other threads, and a callback that calls progress. */
 static bool running;
 
-static inline bool enter(void)
+bool xs_claim_progress(void)
 {
-    if (XS_UNLIKELY(*xs_engine.threaded)) {
-        return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
-    }
+    return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
+}
+
+void xs_release_progress(void)
+{
+    __atomic_store_n(&running, false, __ATOMIC_RELEASE);
+}
+
+static inline bool claim_inside_gate(void)
+{
     bool was_running = running;
     running = true;
     return !was_running;
 }
 
-__attribute__((flatten))
-int xs_progress(void)
+static inline int run(void)
 {
-    if (!enter()) {
-        return 0;
-    }
+    int count = XS_UNLIKELY(xs_aside.first != NULL) ? xs_catch_up() : 0;
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
         xs_admit_arrivals();
     }
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
         admit_newly_active();
     }
-    int count = visit_active();
+    count += visit_active();
     /* A message that has just come is not kept waiting, most times. */
     bool thorough = ++peers.calls % 4 == 0;
     bool on_tcp = __atomic_load_n(&xs_engine.signals->sockets, __ATOMIC_RELAXED) != 0;
@@ -186,7 +195,23 @@ int xs_progress(void)
     if (XS_UNLIKELY(peers.calls % PERIOD == 0)) {
         end_period();
     }
-    __atomic_store_n(&running, false, __ATOMIC_RELEASE);
+    return count;
+}
+
+__attribute__((flatten))
+int xs_progress(void)
+{
+    int count = 0;
+    __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
+    const xs_hold hold = xs_pass_gate(&xs_engine.guard);
+    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate()) {
+        count = run();
+        xs_release_progress();
+    } else if (__atomic_load_n(&xs_engine.helping, __ATOMIC_RELAXED)) {
+        /* The helper is about to stop, but may need this core to get there. */
+        sched_yield();
+    }
+    xs_leave_gate(&xs_engine.guard, hold);
     return count;
 }
 

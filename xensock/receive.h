@@ -9,7 +9,11 @@ int xs_receive_through_go(xs_link *link);
 
 static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, size_t size)
 {
-    xs_engine.receivers[tag](&link->peer, tag, payload, size);
+    if (XS_UNLIKELY(xs_engine.helping)) {
+        xs_deliver_as_helper(link, tag, payload, size);
+    } else {
+        xs_engine.receivers[tag](&link->peer, tag, payload, size);
+    }
 }
 
 /* Returns the number of messages. */

@@ -28,7 +28,7 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
     request->sent = 0;
     request->kept = false;
 
-    xs_lock();
+    const xs_hold hold = xs_lock();
     bool its_turn = link->first == NULL || link->last->kept;
     xs_status status = its_turn ? advance(link, request) : XS_WAIT;
     if (status == XS_WAIT || status == XS_FAILED) {
@@ -36,7 +36,7 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
         status = XS_WAIT;
     }
     xs_wake_locked(link);
-    xs_unlock();
+    xs_unlock(hold);
     return status;
 }
 
@@ -44,7 +44,7 @@ bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to
 {
     xs_link *link = xs_link_of(peer);
     void *room = NULL;
-    xs_lock();
+    const xs_hold hold = xs_lock();
     bool sent = xs_is_clear(link) && xs_port_reserve(link->port, xs_size_of(message), &room) == XS_PORT_OK;
     if (sent) {
         xs_copy_head(link, room, message);
@@ -52,7 +52,7 @@ bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to
         xs_commit(link, room, message);
     }
     xs_wake_locked(link);
-    xs_unlock();
+    xs_unlock(hold);
     return sent;
 }
 
@@ -60,17 +60,21 @@ bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to
 int xs_flush(xs_link *link)
 {
     for (int count = 0; count < XS_BATCH; count++) {
-        xs_lock();
+        const xs_hold hold = xs_lock();
         xs_request *request = link->first;
         xs_status status = request != NULL ? advance(link, request) : XS_WAIT;
         if (status != XS_WAIT) {
             __atomic_store_n(&link->first, request->next, __ATOMIC_RELAXED);
         }
-        xs_unlock();
+        xs_unlock(hold);
         if (status == XS_WAIT) {
             return count;
         }
-        request->done(&link->peer, request, status);
+        if (XS_UNLIKELY(xs_must_set_aside(request->message.tag))) {
+            xs_set_aside_completion(link, request, status);
+        } else {
+            request->done(&link->peer, request, status);
+        }
     }
     return XS_BATCH;
 }

@@ -13,7 +13,8 @@
  * Link with libxensock.a, and keep libxensock-go.so in the directory of the file that
  * you have linked. That holds the Go runtime, which connects peers and moves them
  * between paths. xs_open loads it. Until then the library has no thread, descriptor or
- * mapping. It never installs a signal handler, and its threads never call a client.
+ * mapping. It never installs a signal handler, and its threads never call a client that
+ * has not asked for the helper.
  *
  * Any thread may call anything between xs_open and xs_close, if *threaded is set.
  * Callbacks come from xs_progress, one at a time and with no lock held, and may send.
@@ -24,6 +25,7 @@
 #ifndef XENSOCK_H
 #define XENSOCK_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -186,6 +188,8 @@ typedef struct xs_client {
     void (*begin)(xs_peer *peer);
     /* Nothing more will come from the peer: XS_CLOSED or XS_FAILED. It may be NULL. */
     void (*end)(xs_peer *peer, xs_status status);
+    /* Its callbacks, and those of its requests, may also come from the helper. */
+    bool uses_helper;
     struct xs_client *next; /* the library's */
 } xs_client;
 
@@ -196,6 +200,34 @@ bool xs_attach(xs_client *client);
 /* Receives and sends what it can without waiting, and returns the number of messages. Its cost
  * follows the peers that are talking. It returns 0 at once if another call is under way. */
 int xs_progress(void);
+
+/* ---- Receiving while the process computes ---- */
+
+/* The helper is a thread that sleeps until a peer urges it, or sends over TCP. If nobody is calling
+ * xs_progress then, it does so for the clients that have set uses_helper. Messages and callbacks for
+ * other clients are set aside for the next xs_progress. With 64 MiB set aside, it stops receiving.
+ *
+ * The first call starts the thread, which lasts until xs_close. If that fails, it fills in why. */
+bool xs_helper_resume(xs_reason *why);
+
+/* The helper does nothing from about now until it is resumed. */
+void xs_helper_pause(void);
+
+/* Wakes the peer's helper, if it has one. That costs a packet and may come to nothing,
+ * so call it when an answer is late, and again at growing intervals. */
+void xs_urge(xs_peer *peer);
+
+/* Locks a client's mutex against the helper and other threads. While neither can be in the library, this
+ * takes two plain stores. The holder may send, but must not call xs_progress. xs_leave gets the result. */
+typedef enum { XS_HOLDS_GATE, XS_HOLDS_GATE_AGAIN, XS_HOLDS_MUTEX } xs_hold;
+typedef struct xs_guard xs_guard; /* the library has one */
+#ifndef XS_TYPES_ONLY
+static inline xs_guard *xs_library_guard(void);
+static inline xs_hold xs_enter(xs_guard *guard, pthread_mutex_t *mutex);
+static inline void xs_leave(xs_guard *guard, pthread_mutex_t *mutex, xs_hold hold);
+/* Whether a holder has kept the helper from its work since the last call. One who holds for long should then run progress. */
+static inline bool xs_is_progress_due(xs_guard *guard);
+#endif
 
 #ifndef XS_TYPES_ONLY
 #include "inline.h"

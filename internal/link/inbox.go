@@ -70,6 +70,7 @@ func (l *Link) repay(consumed int) {
 func (l *Link) notifyReceiver() {
 	l.port.Mail.Store(1)
 	l.hintReceiver()
+	l.node.raiseAlarm()
 }
 
 // saveUnread empties a ring that nobody else is reading. It stops after one

@@ -55,6 +55,7 @@ struct xs_port {
     uint32_t may_grow;
     struct xs_writer writer;
     struct xs_lease lease;
+    uint32_t urged;
 };
 _Static_assert(offsetof(struct xs_port, in) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_port, mail) == 8, "as in Go");
@@ -64,15 +65,18 @@ _Static_assert(offsetof(struct xs_port, out) == 96, "as in Go");
 _Static_assert(offsetof(struct xs_port, may_grow) == 104, "as in Go");
 _Static_assert(offsetof(struct xs_port, writer) == 112, "as in Go");
 _Static_assert(offsetof(struct xs_port, lease) == 200, "as in Go");
-_Static_assert(sizeof(struct xs_port) == 272, "as in Go");
+_Static_assert(offsetof(struct xs_port, urged) == 272, "as in Go");
+_Static_assert(sizeof(struct xs_port) == 280, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;
     uint32_t sockets;
+    uint32_t armed;
 };
 _Static_assert(offsetof(struct xs_signals, arrivals) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_signals, sockets) == 4, "as in Go");
-_Static_assert(sizeof(struct xs_signals) == 8, "as in Go");
+_Static_assert(offsetof(struct xs_signals, armed) == 8, "as in Go");
+_Static_assert(sizeof(struct xs_signals) == 12, "as in Go");
 
 struct xs_sockets {
     uint32_t epoll;

@@ -220,6 +220,7 @@ func (l *Link) release(cause error) {
 	l.setInPath(Closed)
 	l.out = Closed
 	l.err = err
+	l.port.Urged.Store(1)
 	l.notifyReceiver()
 	l.hintSender()
 	l.mu.Unlock()

@@ -18,6 +18,7 @@ import (
 type Signals struct {
 	Arrivals atomic.Uint32 // links that Arrival has yet to return
 	Sockets  atomic.Uint32 // links whose messages Poll would fetch
+	Armed    atomic.Uint32 // the caller sets it to 1 before it waits for the Alarm
 }
 
 // A Node is one process's end of all its links.
@@ -26,6 +27,7 @@ type Node struct {
 	signals *Signals
 	poller  *poller
 	spare   spare
+	alarm   alarm
 
 	// meeting lasts while the node takes new links.
 	meeting     context.Context
@@ -111,6 +113,7 @@ func (n *Node) announce(l *Link) {
 	defer n.mu.Unlock()
 	n.arrivals = append(n.arrivals, l)
 	n.signals.Arrivals.Store(uint32(len(n.arrivals)))
+	n.raiseAlarm()
 }
 
 // Poll serves the links' channels on the caller's thread, without waiting.
@@ -133,6 +136,7 @@ func (n *Node) Close(ctx context.Context) error {
 	closing.Wait()
 	n.poller.close()
 	n.spare.close()
+	n.alarm.close()
 	return errors.Join(errs...)
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 // A Port is the part of a link that C may use in place of TrySend and TryRecv;
-// port.h says how. Whatever is unusual, C leaves to those two. C wakes nobody,
-// so both ends of such a link must poll.
+// port.h says how. Whatever is unusual, C leaves to those two. A ring that C
+// moves wakes nobody, so both ends of such a link must poll, or be urged to.
 type Port struct {
 	In   gate
 	Mail atomic.Uint32 // TryRecv has something to do, although In is closed
@@ -27,6 +27,8 @@ type Port struct {
 	MayGrow atomic.Uint32
 	Writer  ringbuf.Writer
 	Lease   lease
+	// Urged is set to 1 when the peer calls Urge, and when the link ends.
+	Urged atomic.Uint32
 }
 
 // A gate guards one end of a ring. Its user passes at the cost of two stores,

@@ -192,6 +192,8 @@ func (l *Link) handle(raw []byte) error {
 		}
 		l.hintReceiver()
 		l.hintSender()
+		l.port.Urged.Store(1)
+		l.node.raiseAlarm()
 	case frameAbort:
 		return fmt.Errorf("%w: it cut the link, saying %.500q", ErrPeerLost, f.Payload)
 	case frameProposal, frameOffer, frameVerdict, frameMarker:

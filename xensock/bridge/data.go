@@ -22,6 +22,21 @@ func xs_go_sockets() unsafe.Pointer {
 	return unsafe.Pointer(sockets)
 }
 
+// xs_go_alarm returns the descriptor of the node's alarm, or -1.
+//
+//export xs_go_alarm
+func xs_go_alarm(why *C.xs_reason) C.int {
+	fd, err := link.NodeOf(component).Alarm()
+	if err != nil {
+		explain(why, err.Error())
+		return -1
+	}
+	return C.int(fd)
+}
+
+//export xs_go_urge
+func xs_go_urge(handle C.uintptr_t) { lookUp(handle).link.Urge() }
+
 //export xs_go_poll
 func xs_go_poll() { link.NodeOf(component).Poll() }
 

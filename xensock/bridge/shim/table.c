@@ -51,6 +51,7 @@ static void start(const sigset_t *blocked)
 __attribute__((visibility("default"))) const xs_go_table xs_go_exports = {
     .interface = XS_GO_INTERFACE,
     .reserve_threads = xs_reserve_threads,
+    .create_thread = xs_create_thread,
     .start = start,
     XS_GO_FUNCTIONS(XS_GO_VALUE)
 };

@@ -2,6 +2,7 @@
 #ifndef XENSOCK_TABLE_H
 #define XENSOCK_TABLE_H
 
+#include <pthread.h>
 #include <signal.h>
 
 #include "xensock_go.h"
@@ -13,13 +14,15 @@ enum { XS_LEAST_THREADS = 8, XS_MOST_THREADS = 32 };
 
 #define XS_GO_FUNCTIONS(F)                                                                                            \
     F(started) F(fork_mark) F(open) F(close) F(add_peer) F(arrival) F(why_far) F(tell_failure) F(send) F(recv)        \
-    F(release) F(sockets) F(poll) F(serve) F(spill)
+    F(release) F(sockets) F(poll) F(serve) F(spill) F(alarm) F(urge)
 
 typedef struct {
     /* XS_GO_INTERFACE, which the Makefile derives from the headers that both files are built with. */
     uint32_t interface;
     /* Returns an errno, and then holds nothing. */
     int (*reserve_threads)(unsigned count);
+    /* Makes one more thread, with a stack like theirs. It returns an errno. */
+    int (*create_thread)(pthread_t *thread, void *(*run)(void *));
     /* Starts Go in the background. Its threads will never unblock the signals given. */
     void (*start)(const sigset_t *blocked);
 #define XS_GO_FIELD(name) __typeof__(xs_go_##name) *name;
@@ -28,6 +31,7 @@ typedef struct {
 
 /* threads.c */
 int xs_reserve_threads(unsigned count);
+int xs_create_thread(pthread_t *thread, void *(*run)(void *));
 
 /* silence.c */
 void xs_silence_go_thread(void);

@@ -14,7 +14,7 @@
 int __real_pthread_attr_init(pthread_attr_t *attributes);
 int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument);
 
-/* Only Go's scheduler runs on these stacks. The default follows "ulimit -s", which may be gigabytes. */
+/* Only Go's scheduler, or the helper, runs on these stacks. The default follows "ulimit -s", which may be gigabytes. */
 enum { STACK_SIZE = 256 << 10 };
 
 typedef struct {
@@ -106,6 +106,15 @@ int xs_reserve_threads(unsigned count)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = make_spares(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+int xs_create_thread(pthread_t *thread, void *(*run)(void *))
+{
+    pthread_attr_t attributes;
+    __wrap_pthread_attr_init(&attributes);
+    int error = __real_pthread_create(thread, &attributes, run, NULL);
     pthread_attr_destroy(&attributes);
     return error;
 }

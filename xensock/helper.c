@@ -1,0 +1,266 @@
+/* The helper, which runs progress while the caller computes.
+ *
+ *     asleep --a peer urges it, or a socket has input--> looking --the caller is away--> serving --> asleep
+ *                                                           |
+ *                                                 the caller is polling--> standing by --> asleep
+ *
+ * While it stands by, it looks for news at intervals. Otherwise every packet for a caller that polls would wake it.
+ *
+ * To reach a message of its own clients it must set aside all that came before on that link. It
+ * should not do so for a long stream that nobody waits behind. So each link has an allowance of
+ * bytes, and is left alone once that is overdrawn. Only the peer's urging grants more. */
+#include "receive.h"
+
+#include <linux/membarrier.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    ALLOWANCE = 8 << 20, /* more than a link has in flight */
+    MOST_ASIDE = 64 << 20,
+    LOOK_NS = 15000,    /* for which it watches whether the caller polls */
+    LINGER_NS = 100000, /* for which it waits for another message */
+    SLICE_NS = 300000,  /* long enough to serve a request and linger */
+    TICK_NS = 700000,   /* between two looks while it stands by */
+    QUIET_TICKS = 32    /* after which it stops standing by */
+};
+
+static struct {
+    pthread_mutex_t lock; /* guards starting */
+    bool started;
+    bool has_gate; /* membarrier works */
+    bool paused, closing;
+    pthread_t thread;
+    int alarm, sockets; /* descriptors, which are Go's */
+} helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+static bool is_set(const bool *flag)
+{
+    return __atomic_load_n(flag, __ATOMIC_RELAXED);
+}
+
+void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size)
+{
+    if (xs_engine.uses_helper[tag]) {
+        link->allowance = 0;
+        xs_engine.receivers[tag](&link->peer, tag, payload, size);
+    } else {
+        link->allowance -= (ptrdiff_t) size + XS_SLOT_SIZE;
+        xs_set_aside_message(link, tag, payload, size);
+    }
+}
+
+static int visit(xs_link *link)
+{
+    if (__atomic_exchange_n(&link->port->urged, 0, __ATOMIC_RELAXED)) {
+        link->allowance = ALLOWANCE;
+    }
+    const bool may_receive = !link->ended && link->allowance >= 0 && xs_aside.bytes < MOST_ASIDE;
+    int count = may_receive ? xs_receive(link) : 0;
+    if (__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL) {
+        count += xs_flush(link);
+    }
+    return count;
+}
+
+static int visit_all(void)
+{
+    if (__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED)) {
+        xs_admit_arrivals();
+    }
+    int count = 0;
+    for (xs_link *link = xs_watched(); link != NULL; link = link->next_watched) {
+        count += visit(link);
+    }
+    return count;
+}
+
+/* Go does the reading, as it can keep what a link's allowance does not cover. */
+static void read_sockets(void)
+{
+    if (poll(&(struct pollfd){.fd = helper.sockets, .events = POLLIN}, 1, 0) > 0) {
+        GO(poll);
+    }
+}
+
+static bool must_stop(void)
+{
+    return is_set(&xs_engine.caller_polled) || is_set(&helper.closing);
+}
+
+static void serve_until_silence(void)
+{
+    read_sockets();
+    if (visit_all() == 0) {
+        return;
+    }
+    for (uint64_t last_news = now_ns(); !must_stop() && now_ns() - last_news < LINGER_NS;) {
+        if (visit_all() > 0) {
+            last_news = now_ns();
+        } else {
+            read_sockets();
+        }
+    }
+}
+
+static void set_gate_closed(bool closed)
+{
+    /* Orders the helper's use of the library before the caller's next one without a mutex. */
+    __atomic_store_n(&xs_engine.guard.gate_closed, closed, __ATOMIC_RELEASE);
+}
+
+/* Returns false if the caller has turned out to be in the library. */
+static bool serve(void)
+{
+    if (helper.has_gate) {
+        set_gate_closed(true);
+        /* Either the caller sees the gate closed, or the next line sees its mark. */
+        syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0);
+    }
+    const bool is_free = !__atomic_load_n(&xs_engine.guard.caller_inside, __ATOMIC_ACQUIRE) && xs_claim_progress();
+    if (is_free) {
+        __atomic_store_n(&xs_engine.helping, true, __ATOMIC_RELAXED);
+        serve_until_silence();
+        __atomic_store_n(&xs_engine.helping, false, __ATOMIC_RELAXED);
+        xs_release_progress();
+    } else {
+        __atomic_store_n(&xs_engine.guard.helper_was_refused, true, __ATOMIC_RELAXED);
+    }
+    if (helper.has_gate) {
+        set_gate_closed(false);
+    }
+    return is_free;
+}
+
+/* It sleeps meanwhile, as the caller may need this core to poll. */
+static bool caller_polls_within(long nanoseconds)
+{
+    __atomic_store_n(&xs_engine.caller_polled, false, __ATOMIC_RELAXED);
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    return is_set(&xs_engine.caller_polled);
+}
+
+/* What arrives after this is news. */
+static void arm(void)
+{
+    eventfd_t ignored;
+    eventfd_read(helper.alarm, &ignored);
+    __atomic_store_n(&xs_engine.signals->armed, 1, __ATOMIC_SEQ_CST);
+}
+
+static bool has_news(bool waits)
+{
+    struct pollfd sources[] = {{.fd = helper.alarm, .events = POLLIN}, {.fd = helper.sockets, .events = POLLIN}};
+    return poll(sources, is_set(&helper.paused) ? 1 : 2, waits ? -1 : 0) > 0;
+}
+
+/* mpirun binds a rank to the core on which it computes. The helper may use the launcher's other cores too. */
+static void widen_affinity(void)
+{
+    cpu_set_t own, parents;
+    if (sched_getaffinity(0, sizeof own, &own) == 0 && sched_getaffinity(getppid(), sizeof parents, &parents) == 0) {
+        CPU_OR(&own, &own, &parents);
+        sched_setaffinity(0, sizeof own, &own);
+    }
+}
+
+/* From Linux 6.12, a thread with a shorter time slice displaces one that computes as soon as it wakes. Earlier ones ignore this. */
+static void shorten_time_slice(void)
+{
+    /* This is struct sched_attr, which few C libraries declare. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 && attributes.policy == SCHED_OTHER) {
+        attributes.runtime = SLICE_NS;
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
+static void *run(void *unused)
+{
+    pthread_setname_np(pthread_self(), "xensock-helper");
+    widen_affinity();
+    shorten_time_slice();
+    prctl(PR_SET_TIMERSLACK, 1000);
+    for (int ticks = 0; !__atomic_load_n(&helper.closing, __ATOMIC_SEQ_CST);) {
+        if (ticks > 0) {
+            ticks = caller_polls_within(TICK_NS) ? ticks - 1 : 0;
+        }
+        const bool is_caller_at_work = ticks > 0 && is_set(&xs_engine.guard.caller_inside);
+        if (is_caller_at_work || !has_news(ticks == 0)) {
+            continue;
+        }
+        arm();
+        if (!is_set(&helper.paused) && (caller_polls_within(LOOK_NS) || !serve())) {
+            ticks = QUIET_TICKS;
+        }
+    }
+    return NULL;
+}
+
+static bool start(xs_reason *why)
+{
+    helper.alarm = GO(alarm, why);
+    if (helper.alarm < 0) {
+        return false;
+    }
+    const struct xs_sockets *sockets = GO(sockets);
+    xs_mark_defined(sockets, sizeof *sockets);
+    helper.sockets = (int) sockets->epoll;
+    helper.has_gate = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0;
+    set_gate_closed(!helper.has_gate);
+    helper.closing = false;
+    arm();
+
+    /* The thread inherits a mask that keeps the program's signals from it. */
+    const sigset_t mask = xs_enter_go();
+    const int error = xs_go->create_thread(&helper.thread, run);
+    xs_leave_go(&mask);
+    return error == 0 || xs_refuse(why, "it cannot start a thread: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
+                                   strerror(error));
+}
+
+bool xs_helper_resume(xs_reason *why)
+{
+    pthread_mutex_lock(&helper.lock);
+    __atomic_store_n(&helper.paused, false, __ATOMIC_SEQ_CST);
+    if (helper.started) {
+        eventfd_write(helper.alarm, 1); /* it may not be watching the sockets */
+    } else {
+        helper.started = start(why);
+    }
+    const bool started = helper.started;
+    pthread_mutex_unlock(&helper.lock);
+    return started;
+}
+
+void xs_helper_pause(void)
+{
+    __atomic_store_n(&helper.paused, true, __ATOMIC_SEQ_CST);
+}
+
+void xs_helper_close(void)
+{
+    if (helper.started) {
+        __atomic_store_n(&helper.closing, true, __ATOMIC_SEQ_CST);
+        eventfd_write(helper.alarm, 1);
+        pthread_join(helper.thread, NULL);
+        helper.started = false;
+    }
+}
