@@ -48,18 +48,19 @@ ENGINE_OBJECTS := $(ENGINE_SOURCES:%.c=$(ENGINE)/obj/%.o)
 SHIM_SOURCES   := $(wildcard xensock/bridge/shim/*.c)
 ENGINE_HEADERS := $(sort $(wildcard xensock/*.h xensock/bridge/*.h xensock/bridge/shim/*.h internal/link/*.h ringbuf/*.h))
 
-# These three files are installed together, in Open MPI's directory of components.
-PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_hook_xensock.so libxensock-go.so)
+# These four files are installed together, in Open MPI's directory of components.
+PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_osc_xensock.so mca_hook_xensock.so libxensock-go.so)
 DESTINATION := $(BUILD)/obj/destination
 MPI_FLAGS   := $(BUILD)/obj/mpi.flags
-MPI_HEADERS := $(wildcard btl/ompi/*/*.h btl/ompi/standin/opal/mca/threads/*/*.h) xensock/xensock.h
+MPI_HEADERS := $(wildcard btl/ompi/*/*.h btl/ompi/standin/*/*/*/*/*.h) $(ENGINE_HEADERS)
 
 # The interfaces fix the parameters, and Open MPI's headers are not ours to warn about.
 WARNINGS    := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes
 HIDDEN      := -fPIC -fvisibility=hidden
 INTERFACE    = $(shell cat $(ENGINE_HEADERS) | cksum | cut -d' ' -f1)u
+SERVICE      = $(shell cat xensock/xensock.h xensock/inline.h btl/ompi/common/service.h | cksum | cut -d' ' -f1)
 ENGINE_CC    = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -I. -Ixensock/bridge -I$(dir $(ARCHIVE)) -DXS_GO_INTERFACE=$(INTERFACE) $(CPPFLAGS) $(CFLAGS)
-COMPONENT_CC = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. $(CPPFLAGS) $(CFLAGS)
+COMPONENT_CC = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. -DXS_SERVICE_INTERFACE=$(SERVICE) $(CPPFLAGS) $(CFLAGS)
 LINK         = $(MPICC) -shared -pthread $(LDFLAGS) -Wl,--version-script=btl/ompi/exports.map
 
 FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
@@ -117,9 +118,12 @@ $(BUILD)/obj/mca_%.o: $$(wildcard btl/ompi/$$*/*.c) $(wildcard btl/ompi/common/*
 
 # It needs only libmpi, which has one name in both series: a second libopen-pal would crash
 # the process. Go cannot be started twice, so libxensock must outlive dlclose, hence nodelete.
+# The osc component holds no libxensock, and is unloaded from a job that has no use for it.
+KEEP_LOADED = -Wl,-z,nodelete
+$(BUILD)/lib/openmpi/mca_osc_xensock.so: private KEEP_LOADED =
 $(BUILD)/lib/openmpi/mca_%_xensock.so: $(BUILD)/obj/mca_%.o btl/ompi/exports.map $(DESTINATION)
 	@mkdir -p $(@D)
-	OMPI_LIBS=-lmpi $(LINK) -o $@ $< $(LIBRARY) -ldl -Wl,--no-as-needed -Wl,-z,nodelete
+	OMPI_LIBS=-lmpi $(LINK) -o $@ $< $(LIBRARY) -ldl -Wl,--no-as-needed $(KEEP_LOADED)
 	$(OBJCOPY) --add-section .xensock_destination=$(DESTINATION) $@
 
 $(BUILD)/lib/openmpi/libxensock-go.so: $(GO_LIBRARY) $(DESTINATION)

@@ -9,3 +9,5 @@ import (
 func TestRegionIsFreeAfter50KilledJobs(t *testing.T) { killJobs(t, 50) }
 
 func Test64RanksFit256MiB(t *testing.T) { crowdFits(t, 64, 256<<20) }
+
+func TestWindowsFollowTheModelAtLength(t *testing.T) { followModel(t, 5000) }

@@ -28,11 +28,15 @@ func rowOf(pid int) card.Row {
 	return card.Row{}
 }
 
-func TestJobFollowsADrain(t *testing.T) {
+func TestJobFollowsADrain(t *testing.T) { followsADrain(t, "traffic") }
+
+func TestWindowFollowsADrain(t *testing.T) { followsADrain(t, "window/data") }
+
+func followsADrain(t *testing.T, program string) {
 	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		region, stop := RegionFile(t, 4<<20), filepath.Join(t.TempDir(), "stop")
-		j := m.start(t, "-n 2 require_shm=1", over(region), m.program("traffic"), "until", stop)
+		j := m.start(t, "-n 2 require_shm=1", over(region), m.program(program), "until", stop)
 		pids := j.ready()
 
 		Check(t, syscall.Kill(pids[1], syscall.SIGSTOP))

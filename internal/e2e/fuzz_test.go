@@ -8,11 +8,11 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-func FuzzOneSidedRequests(f *testing.F) {
+func FuzzPutAndGetRequests(f *testing.F) {
 	// As in remote.h and testdata/fuzz_remote.c.
-	const put, get, fetch, update, atomics, most, noReply = 0, 1, 2, 3, 6, 4096, 4097
+	const put, get, most, noReply = 0, 1, 4096, 4097
 	type header struct {
-		Kind, Atomic            uint32
+		Kind, Unused            uint32
 		Ticket, Address, Length uint64
 	}
 	type outcome struct{ Served, Reply uint64 }
@@ -25,20 +25,18 @@ func FuzzOneSidedRequests(f *testing.F) {
 		var h header
 		n, short := binary.Decode(message, binary.NativeEndian, &h)
 		got, want, body := outcome{}, outcome{0, noReply}, uint64(len(message)-n)
-		atomic := body == 16 && h.Atomic < atomics && (h.Length == 4 || h.Length == 8) && h.Address%h.Length == 0
 		switch {
 		case short != nil:
 		case h.Kind == put && body < h.Length:
 			want = outcome{1, noReply}
-		case h.Kind == put && body == h.Length, h.Kind == update && atomic:
+		case h.Kind == put && body == h.Length:
 			want = outcome{1, 0}
-		case h.Kind == get && body == 0, h.Kind == fetch && atomic:
+		case h.Kind == get && body == 0:
 			want = outcome{1, min(h.Length, most)}
 		}
 		answer, err := c.Ask(message)
 		if Check(t, err, Second(binary.Decode(answer, binary.NativeEndian, &got))); got != want {
 			t.Errorf("%+v with %d bytes: got %+v, want %+v", h, body, got, want)
 		}
-	}, request(header{Kind: put, Length: 20}, 20), request(header{Kind: get, Length: 100}, 0),
-		request(header{Kind: fetch, Atomic: 5, Length: 8}, 16), request(header{Kind: update, Address: 4, Length: 4}, 16))
+	}, request(header{Kind: put, Length: 20}, 20), request(header{Kind: get, Length: 100}, 0), request(header{Kind: put, Address: 4, Length: 100}, 16))
 }

@@ -188,12 +188,19 @@ func TestValgrind(t *testing.T) {
 		m.acrossHosts(t, unnamed, onRankOne(t, "valgrind -q --tool=none"), m.program("traffic"), "all 1").passes().bypasses(0, 1, "under Valgrind")
 	})
 	j := openMPI4.acrossHosts(t, "ring_size=4k", onRankOne(t, "valgrind -q"), openMPI4.program("bystander"), "sloppy").passes().routes(1, viaLocal)
-	// PMIx's own thread has a report of its own.
-	reports := regexp.MustCompile(`(?m)^(?:==|--)\d+(?:==|--) (\S.*)`).FindAllStringSubmatch(j.output(), -1)
-	reports = slices.DeleteFunc(reports, func(m []string) bool { return strings.HasPrefix(m[1], "Thread ") || strings.Contains(m[1], "writev") })
-	if len(reports) != 1 || reports[0][1] != "Invalid read of size 1" {
+	if reports := j.valgrindReports(); len(reports) != 1 || reports[0][1] != "Invalid read of size 1" {
 		j.fatalf("want only the program's own mistake")
 	}
+	j = openMPI4.start(t, "-n 2 backends=none valgrind -q", openMPI4.program("window/passive"), "brief", t.TempDir()).passes().routes(0, viaTCP)
+	if len(j.valgrindReports()) != 0 {
+		j.fatalf("want no report of a correct program with a window")
+	}
+}
+
+// valgrindReports leaves out the report that PMIx's own thread has.
+func (j *job) valgrindReports() [][]string {
+	reports := regexp.MustCompile(`(?m)^(?:==|--)\d+(?:==|--) (\S.*)`).FindAllStringSubmatch(j.output(), -1)
+	return slices.DeleteFunc(reports, func(m []string) bool { return strings.HasPrefix(m[1], "Thread ") || strings.Contains(m[1], "writev") })
 }
 
 func TestBuffersOnADevice(t *testing.T) {

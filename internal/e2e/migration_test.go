@@ -78,7 +78,7 @@ func TestLiveMigrationWithIvshmem(t *testing.T) { liveMigration(t, grant.Ivshmem
 
 func liveMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice) {
 	m := bootForMigration(t, device, memory)
-	m.bystander = m.startJob(2, "-n 2 --host vm3:2 backends=region", "bystander-ends")
+	m.bystander = m.startJob(2, "-n 2 --host vm3:2 backends=region", traffic, "bystander-ends")
 	m.drained(device)
 	m.undrained(device)
 	m.away.jobUses(m.bystander, viaRegion)
@@ -88,7 +88,7 @@ func liveMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice
 
 func bootForMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice) *migration {
 	cfg := portableConfig(t)
-	cfg.MemoryDevice, cfg.Carry = memory, append(cfg.Carry, strings.TrimPrefix(napping(t), "-x LD_PRELOAD="))
+	cfg.MemoryDevice, cfg.Carry = memory, append(cfg.Carry, openMPI4.program("window/data"), strings.TrimPrefix(napping(t), "-x LD_PRELOAD="))
 	m := &migration{t: t}
 	for _, h := range []*libvirtHost{&m.home, &m.away} {
 		h.Daemon = virttest.StartHost(t)
@@ -102,15 +102,16 @@ func bootForMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDev
 	return m
 }
 
-// startJob has two ranks check each other's messages until a file exists in the guest of mpirun.
-func (m *migration) startJob(guest int, options, file string) *job {
+// startJob has two ranks check each other's data until a file exists in the guest of mpirun.
+func (m *migration) startJob(guest int, options, program, file string) *job {
 	from := cluster{Cluster: &vmtest.Cluster{Guests: m.Guests[guest:]}}.with(openMPI4)
-	return from.start(m.t, napping(m.t), options, traffic, "until", file)
+	return from.start(m.t, napping(m.t), options, program, "until", file)
 }
 
 func (m *migration) drained(device grant.Device) {
 	t, home, away := m.t, m.home, m.away
-	j := m.startJob(0, "--host vm1,vm2", "job-ends")
+	// This job has both messages and a window.
+	j := m.startJob(0, "--host vm1,vm2", openMPI4.program("window/data"), "job-ends")
 	toHome, toAway := startStream(t, m.Guests[0], m.Guests[1], 7001), startStream(t, m.Guests[2], m.Guests[1], 7002)
 	ranks := j.ready()
 	m.bystander.ready()
@@ -168,7 +169,7 @@ func (m *migration) drained(device grant.Device) {
 
 	t.Log("a process is stopped")
 	shell(t, m.Guests[1], fmt.Sprint("kill -STOP ", ranks[1]))
-	home.Run("migrate vm2 --timeout 2s"+away.Destination(), 1, fmt.Sprintf(`process %d ("traffic", "rank 1 on vm2")`, ranks[1]), "everything was put back")
+	home.Run("migrate vm2 --timeout 2s"+away.Destination(), 1, fmt.Sprintf(`process %d ("data", "rank 1 on vm2")`, ranks[1]), "everything was put back")
 	shell(t, m.Guests[1], fmt.Sprint("kill -CONT ", ranks[1]))
 	home.jobUses(j, viaRegion)
 	if home.status().Drains(m.vm2.UUID) {

@@ -25,4 +25,5 @@ func TestQuietPeersAreHeardBesideABusyOne(t *testing.T) {
 func TestWindowOverALoneParentAndItsChildren(t *testing.T) {
 	// vader has no module in the parent, which must not make it choose otherwise.
 	here.start(t, "-n 1 --mca btl default", openMPI4.program("patience"), "family").passes()
+	here.start(t, "-n 1 --mca osc xensock", openMPI4.program("patience"), "family").passes()
 }

@@ -77,15 +77,15 @@ func TestRequiredSharedMemoryTakesWindowsFromUCX(t *testing.T) {
 	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		m.atSite(t, append(ucxWins, "osc_ucx_priority = 200")...).
-			start(t, overSharedMemory, "require_shm=1", yield, m.program("window"), "put 1 1000000").passes().routes(0, viaLocal).carries(1000000, 1)
+			start(t, overSharedMemory, "require_shm=1", yield, m.program("window/server"), "xensock").passes().routes(0, viaLocal).carries(servedBytes, 1)
 	})
 }
 
 func TestRequiredSharedMemoryTakesWindowsFromOtherBTLs(t *testing.T) {
 	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
-		m.acrossHosts(t, "--mca btl ^uct,openib --mca btl_ofi_provider_include sockets require_shm=1", yield, m.program("window"), "put 1 1000000").
-			passes().routes(0, viaLocal).carries(1000000, 1)
+		m.acrossHosts(t, "--mca btl ^uct,openib --mca btl_ofi_provider_include sockets require_shm=1", yield, m.program("window/server"), "xensock").
+			passes().routes(0, viaLocal).carries(servedBytes, 1)
 	})
 }
 

@@ -69,13 +69,17 @@ func onBothVersions(t *testing.T, test func(t *testing.T, m openMPI)) {
 
 var compiling sync.Mutex
 
-// program returns testdata/name.c, compiled.
+// program returns the C files in testdata/name, or else testdata/name.c, compiled.
 func (m openMPI) program(name string) string {
 	compiling.Lock()
 	defer compiling.Unlock()
 	path := filepath.Join(programDir, name+"-"+m.name, name)
 	if _, err := os.Stat(path); err != nil {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), m.Compile("testdata/"+name+".c", path)); err != nil {
+		sources := Must(filepath.Glob("testdata/" + name + "/*.c"))
+		if len(sources) == 0 {
+			sources = []string{"testdata/" + name + ".c"}
+		}
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), m.CompileAll(sources, path)); err != nil {
 			panic(err)
 		}
 	}

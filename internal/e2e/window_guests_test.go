@@ -12,7 +12,7 @@ import (
 // windows runs every kind of window on the hosts given, and checks rank 0's route to each other rank.
 func (c cluster) windows(t *testing.T, m openMPI, hosts string, via ...string) {
 	t.Helper()
-	j := c.with(m).start(t, napping(t), "--bind-to none --host", hosts, m.program("window"), "brief 40000").passes().routes(0, via...)
+	j := c.with(m).start(t, napping(t), "--bind-to none --host", hosts, m.program("window/data"), "brief 40000").passes().routes(0, via...)
 	for peer := range via {
 		j.carries(16*40000, peer+1)
 	}
@@ -35,9 +35,8 @@ func (c cluster) windowsOnTwoHosts(t *testing.T, extent Extent) {
 }
 
 func (c cluster) windowsBesideOthers(t *testing.T, m openMPI, hosts string) {
-	// Open MPI 5 keeps to each peer's own BTL; in 4.1 one must serve the whole window.
-	want := map[int][]string{4: {viaLocal, viaRegion, viaTCP}, 5: {viaOther, viaRegion, viaOther}}[m.major]
+	// xensock serves the whole window, although other BTLs carry the messages of two pairs.
 	const options = "--mca btl_tcp_if_include eth0 --mca mpi_add_procs_cutoff 1024 --bind-to none --host"
-	c.with(m).start(t, napping(t), m.besideOthers("default"), options, hosts, m.program("window"), "brief 40000").passes().
-		routes(0, want...).carries(16*40000, 2)
+	c.with(m).start(t, napping(t), unnamed, options, hosts, m.program("window/data"), "brief 40000").passes().
+		routes(0, viaLocal, viaRegion, viaTCP).carries(16*40000, 1, 2, 3)
 }

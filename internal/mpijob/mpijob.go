@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -38,8 +39,14 @@ func Compile(source, program string) error { return Installation{}.Compile(sourc
 
 // Compile builds a C program with mpicc.
 func (in Installation) Compile(source, program string) error {
-	if out, err := exec.Command(in.Tool("mpicc"), "-O2", "-pthread", "-o", program, source).CombinedOutput(); err != nil {
-		return fmt.Errorf("mpicc %s: %w (run scripts/install-deps)\n%s", source, err, out)
+	return in.CompileAll([]string{source}, program)
+}
+
+// CompileAll builds a C program from several files with mpicc.
+func (in Installation) CompileAll(sources []string, program string) error {
+	args := append([]string{"-O2", "-pthread", "-o", program}, sources...)
+	if out, err := exec.Command(in.Tool("mpicc"), args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("mpicc %s: %w (run scripts/install-deps)\n%s", strings.Join(sources, " "), err, out)
 	}
 	return nil
 }

@@ -2,17 +2,14 @@
 #ifndef BTL_XENSOCK_H
 #define BTL_XENSOCK_H
 
-#include "series.h"
+#include "btl/ompi/common/service.h"
 
 #include <stdio.h>
 
 #include "opal/class/opal_free_list.h"
 #include "opal/class/opal_hash_table.h"
 
-#include "xensock/xensock.h"
-
-/* The tag of put, get and the atomics. Open MPI's own end below it. */
-enum { XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
+#include "xensock/must.h"
 
 /* One module bids high for peers that are near, and one low for all others. */
 enum { XS_NEAR, XS_FAR, XS_MODULES };
@@ -44,16 +41,7 @@ extern struct xs_btl {
 } xs_btl;
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
-
-/* For small allocations that cannot be refused. */
-static inline void *xs_must(void *allocated)
-{
-    if (allocated == NULL) {
-        fputs("xensock: out of memory\n", stderr);
-        abort();
-    }
-    return allocated;
-}
+__attribute__((visibility("default"))) extern xs_service mca_btl_xensock_service;
 
 /* module.c */
 /* Returns the modules in a list that Open MPI frees, and sets their count. */
@@ -67,6 +55,13 @@ xs_endpoint *xs_look_up(opal_proc_t *proc);
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
                  opal_bitmap_t *reachable);
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
+/* Whether Open MPI sends to the process through that module. */
+bool xs_sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc);
+
+/* service.c */
+void xs_service_open(const xs_limits *limits);
+/* Says so if it is not. Open MPI must have opened all its components. */
+void xs_check_osc_is_installed(void);
 
 /* record.c */
 /* These two return an Open MPI status. */
@@ -74,6 +69,8 @@ int xs_publish_record(const xs_self *self);
 int xs_publish_absence(const char *why);
 /* Returns the peer of the record that a process has published, or else says why there is none. */
 xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why);
+/* service.h describes it. */
+uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size);
 
 /* fail.c */
 /* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */

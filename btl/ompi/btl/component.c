@@ -1,7 +1,6 @@
 /* The component's life. Open MPI registers it in every job, and in ompi_info. It opens it
  * in every job, and calls init unless the PML has no use for BTLs. */
 #include "job.h"
-#include "remote.h"
 
 #include "opal/util/error.h"
 
@@ -32,11 +31,13 @@ static int open_component(void)
     xs_name_misspelt_parameters();
     xs_read_tcp_parameters();
     xs_pml_open();
+    mca_btl_xensock_service.is_loaded = true;
     return OPAL_SUCCESS;
 }
 
 static int close_component(void)
 {
+    mca_btl_xensock_service.is_loaded = false;
     xs_pml_close();
     return OPAL_SUCCESS;
 }
@@ -78,7 +79,6 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         xs_close();
         snprintf(why.text, sizeof why.text, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
     }
-    xs_choose_windows_as_others_do();
     return stand_aside(why.text);
 }
 

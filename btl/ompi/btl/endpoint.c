@@ -91,7 +91,7 @@ int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
     return OPAL_SUCCESS;
 }
 
-static bool sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc)
+bool xs_sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc)
 {
     mca_bml_base_endpoint_t *routes = ((ompi_proc_t *) proc)->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_BML];
     return routes != NULL && mca_bml_base_btl_array_find(&routes->btl_send, btl) != NULL;
@@ -101,7 +101,7 @@ static bool sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc)
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints)
 {
     for (size_t i = 0; i < count; i++) {
-        if (!sends_to(btl, procs[i])) {
+        if (!xs_sends_to(btl, procs[i])) {
             xs_note_outbid(procs[i], endpoints[i]);
         }
     }

@@ -60,6 +60,8 @@ bool xs_built_for_this_open_mpi(xs_reason *why);
 /* pml.c */
 void xs_pml_open(void);
 void xs_pml_close(void);
+/* Open MPI must have chosen its PML. */
+bool xs_pml_uses_btls(void);
 
 /* bypass.c */
 /* Under require_shm, ends the job if another BTL could take peers to its network. */

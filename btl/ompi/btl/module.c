@@ -20,6 +20,7 @@ static int finalize(mca_btl_base_module_t *btl)
         return OPAL_SUCCESS;
     }
     xs_btl.closing = true;
+    mca_btl_xensock_service.is_open = false;
     opal_progress_unregister(xs_progress);
     xs_close();
     xs_report_bypassed();
@@ -63,16 +64,14 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
     xs_endpoints_open();
     xs_frags_open(limits);
     xs_remote_open(limits);
+    xs_service_open(limits);
 
-    mca_btl_base_module_t **modules = xs_must(calloc(XS_MODULES + 1, sizeof *modules));
+    mca_btl_base_module_t **modules = xs_must(calloc(XS_MODULES, sizeof *modules));
     for (int i = 0; i < XS_MODULES; i++) {
         xs_btl.modules[i] = sending_module(limits, i == XS_NEAR);
         xs_add_put_and_get(&xs_btl.modules[i], limits);
         modules[i] = &xs_btl.modules[i];
     }
-    xs_one_sided_open(limits);
-    xs_one_sided.btl_finalize = finalize;
-    modules[XS_MODULES] = &xs_one_sided;
-    *count = XS_MODULES + 1;
+    *count = XS_MODULES;
     return modules;
 }

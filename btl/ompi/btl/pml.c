@@ -66,7 +66,7 @@ static void prefer_ob1(void)
     free(pml.text);
 }
 
-/* Windows have components of their own, and those of UCX and Portals would take them to the network. */
+/* A window that xensock does not serve goes to another component, and those of UCX and Portals would take it to the network. */
 static void keep_windows_off_networks(void)
 {
     xs_mca_value osc = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
@@ -74,6 +74,12 @@ static void keep_windows_off_networks(void)
         exclude(&ompi_osc_base_framework, osc.text, "ucx,portals4");
     }
     free(osc.text);
+}
+
+/* Any other name is ob1, or that of a wrapper around it. */
+bool xs_pml_uses_btls(void)
+{
+    return !xs_selects(OTHER_PMLS, mca_pml_base_selected_component.pmlm_version.mca_component_name);
 }
 
 static bool awaits_choice;
@@ -87,8 +93,8 @@ static int check_choice(void)
         return 0;
     }
     opal_progress_unregister(check_choice);
-    /* Any other name is ob1, or that of a wrapper around it. */
-    if (!xs_selects(OTHER_PMLS, pml)) {
+    if (xs_pml_uses_btls()) {
+        xs_check_osc_is_installed();
         return 0;
     }
     if (xs_job.required) {

@@ -35,4 +35,4 @@ static void end(xs_peer *peer, xs_status status)
     }
 }
 
-xs_client xs_btl_client = {.first_tag = 0, .last_tag = XS_TAG_REMOTE - 1, .receive = receive, .begin = begin, .end = end};
+xs_client xs_btl_client = {.first_tag = 0, .last_tag = XS_TAG_WINDOW - 1, .receive = receive, .begin = begin, .end = end};

@@ -34,32 +34,39 @@ static uint8_t *fetch(const mca_base_component_t *component, opal_proc_t *proc, 
 
 #if BTL_VERSION == 310
 
-static uint8_t *fetch_record(opal_proc_t *proc, size_t *size)
+static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure, opal_proc_t *proc, size_t *size)
 {
-    return fetch(&mca_btl_xensock_component.btl_version, proc, size);
+    return fetch(component, proc, size);
 }
 
 #else
 
-/* Open MPI 5 waits for ever for a record from a process that has not loaded xensock. But all
- * that a process publishes comes together, so this waits for the part that another BTL is
- * about to ask for, and then only looks. The answer must be exact: two ranks that give each
- * other to different BTLs crash in a long message. */
+/* Open MPI 5 waits for ever for something that a process has not published. But all that a process
+ * publishes comes together, so this waits for the part of a component that is sure to have one, and
+ * then only looks. The answer must be exact: ranks that disagree about each other crash or hang. */
+static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure, opal_proc_t *proc, size_t *size)
+{
+    free(fetch(sure, proc, size));
+    int rc;
+    uint8_t *bytes = NULL;
+    OPAL_MODEX_RECV_IMMEDIATE(rc, component, &proc->proc_name, &bytes, size);
+    return rc == OPAL_SUCCESS ? bytes : NULL;
+}
+
+#endif
+
+/* A process that has not loaded xensock has no record, but another BTL is about to ask for its own. */
 static uint8_t *fetch_record(opal_proc_t *proc, size_t *size)
 {
     const mca_base_component_t *own = &mca_btl_xensock_component.btl_version;
     const mca_btl_base_selected_module_t *network = xs_highest_bidder(XS_BETWEEN_MACHINES);
-    if (network == NULL) {
-        return fetch(own, proc, size);
-    }
-    free(fetch(&network->btl_component->btl_version, proc, size));
-    int rc;
-    uint8_t *record = NULL;
-    OPAL_MODEX_RECV_IMMEDIATE(rc, own, &proc->proc_name, &record, size);
-    return rc == OPAL_SUCCESS ? record : NULL;
+    return network != NULL ? fetch_if_any(own, &network->btl_component->btl_version, proc, size) : fetch(own, proc, size);
 }
 
-#endif
+uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size)
+{
+    return fetch_if_any(component, &mca_btl_xensock_component.btl_version, proc, size);
+}
 
 xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why)
 {

@@ -2,10 +2,6 @@
  * answered, or with an error when it no longer can. */
 #include "remote.h"
 
-/* The most operations on one peer that a window has under way. Open MPI runs no
- * progress between a program's puts unless one is refused. */
-enum { MAX_PENDING = 1024 };
-
 /* Made at a peer's first operation. */
 typedef struct {
     opal_list_t pending;
@@ -60,77 +56,42 @@ static target *target_at(xs_endpoint *endpoint)
     return found;
 }
 
-static void call_back(const xs_caller *c, int status)
-{
-    if (c->callback != NULL) {
-        c->callback(c->btl, c->handle, c->local, c->registration, c->context, c->data, status);
-    }
-}
-
 static void finish(operation *op, int status)
 {
-    /* Windows ignore most errors, and would take what is there for an address, or for a lock that stays held. */
-    if (op->left > 0 && op->caller.btl == &xs_one_sided) {
-        memset(op->next, 0, op->left);
-    }
-    const xs_caller caller = op->caller;
+    const xs_caller c = op->caller;
     opal_free_list_return(&operations, &op->super);
     /* Under ULFM, ob1 fails a dead peer's requests itself, and may have freed them. */
-    if (status == OPAL_SUCCESS || caller.btl == &xs_one_sided || !caller.handle->failed) {
-        call_back(&caller, status);
+    if (c.callback != NULL && (status == OPAL_SUCCESS || !c.endpoint->failed)) {
+        c.callback(c.btl, c.endpoint, c.local, c.registration, c.context, c.data, status);
     }
 }
 
-static void work_on_self(const xs_caller *caller, const xs_remote_header *request, xs_operands operands)
+int xs_remote_start(const xs_caller *caller, xs_remote_header request)
 {
-    void *memory = (void *) (uintptr_t) request->address;
-    if (request->kind == XS_PUT) {
-        memmove(memory, caller->local, request->length);
-    } else if (request->kind == XS_GET) {
-        memmove(caller->local, memory, request->length);
-    } else {
-        xs_apply_atomic(request, operands, caller->local);
-    }
-    call_back(caller, OPAL_SUCCESS);
-}
-
-/* An error goes to the callback, as windows retry for ever what a call returns. */
-int xs_remote_start(const xs_caller *caller, xs_remote_header request, xs_operands operands)
-{
-    xs_endpoint *endpoint = xs_peer_of(caller);
-    if (endpoint == NULL) {
-        work_on_self(caller, &request, operands);
-        return OPAL_SUCCESS;
-    }
+    xs_endpoint *endpoint = caller->endpoint;
     operation *op = (operation *) opal_free_list_get(&operations);
     if (op == NULL) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     op->caller = *caller;
     op->next = caller->local;
-    op->left = request.kind == XS_GET || request.kind == XS_FETCH ? request.length : 0;
+    op->left = request.kind == XS_GET ? request.length : 0;
     request.ticket = (uintptr_t) op;
 
-    /* Callbacks start atomics, and ob1's transfers, where no progress could make room for them. */
-    bool atomic = request.kind == XS_FETCH || request.kind == XS_UPDATE;
-    bool may_wait = !atomic && caller->btl == &xs_one_sided;
     OPAL_THREAD_LOCK(&lock);
     target *t = target_at(endpoint);
-    bool ended = t->ended, full = may_wait && opal_list_get_size(&t->pending) >= MAX_PENDING;
-    if (!ended && !full) {
+    const bool ended = t->ended;
+    if (!ended) {
         opal_list_append(&t->pending, &op->super.super);
     }
     OPAL_THREAD_UNLOCK(&lock);
 
     if (ended) {
         finish(op, OPAL_ERR_UNREACH);
-    } else if (full) {
-        opal_free_list_return(&operations, &op->super);
-        return OPAL_ERR_OUT_OF_RESOURCE;
     } else if (request.kind == XS_PUT) {
         xs_remote_stream(endpoint, &request, caller->local);
     } else {
-        xs_remote_send_copy(endpoint, &request, &operands, atomic ? sizeof operands : 0);
+        xs_remote_send_header(endpoint, &request);
     }
     return OPAL_SUCCESS;
 }

@@ -4,19 +4,16 @@
 
 size_t xs_ring_piece_size;
 
-static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, size_t more, uint32_t flags)
+static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, uint32_t flags)
 {
-    xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header + more, flags));
+    xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header, flags));
     memcpy(frag->buffer, header, sizeof *header);
     return frag;
 }
 
-void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)
+void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header)
 {
-    xs_frag *frag = prepare(endpoint, header, size, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
-    if (size > 0) {
-        memcpy(frag->buffer + sizeof *header, body, size);
-    }
+    xs_frag *frag = prepare(endpoint, header, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
     xs_send_frag(endpoint->module, endpoint, &frag->base, XS_TAG_REMOTE);
 }
 
@@ -50,10 +47,10 @@ static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_ba
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from)
 {
     if (header->length == 0) {
-        xs_remote_send_copy(endpoint, header, NULL, 0);
+        xs_remote_send_header(endpoint, header);
         return;
     }
-    xs_frag *frag = prepare(endpoint, header, 0, 0);
+    xs_frag *frag = prepare(endpoint, header, 0);
     frag->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = from};
     frag->base.des_segment_count = 2;
     frag->base.des_cbfunc = resume;

@@ -6,24 +6,21 @@
 
 #define EXPECT(holds) ((holds) ? (void) 0 : (printf("line %d: not so: %s\n", __LINE__, #holds), exit(1)))
 
-mca_btl_base_module_t xs_one_sided;
 size_t xs_ring_piece_size;
 
 static uint64_t last_ticket;
 
-xs_endpoint *xs_peer_of(const xs_caller *caller) { return caller->handle; }
-void xs_apply_atomic(const xs_remote_header *request, xs_operands operands, void *fetched) { abort(); }
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from) { abort(); }
 
-void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)
+void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header)
 {
     last_ticket = header->ticket;
 }
 
 static uint64_t get(xs_endpoint *peer, char *into)
 {
-    xs_caller caller = {.btl = &xs_one_sided, .handle = peer, .local = into};
-    EXPECT(xs_remote_start(&caller, (xs_remote_header){.kind = XS_GET, .length = 4}, (xs_operands){0}) == OPAL_SUCCESS);
+    xs_caller caller = {.endpoint = peer, .local = into};
+    EXPECT(xs_remote_start(&caller, (xs_remote_header){.kind = XS_GET, .length = 4}) == OPAL_SUCCESS);
     return last_ticket;
 }
 

@@ -1,4 +1,4 @@
-/* What the BTL makes of a one-sided request, without Open MPI. Its address is
+/* What the BTL makes of a put or a get, without Open MPI. Its address is
  * trusted, so that is made an offset from a window of exactly the length that it
  * names. The answer is whether it was served, and the length of the reply. */
 #include <stdbool.h>
@@ -23,16 +23,16 @@ enum { MOST = 4096, NO_REPLY = MOST + 1 };
 
 static uint64_t replied;
 
-void xs_remote_send_copy(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)
+void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header)
 {
-    for (replied = 0; replied < size; replied++) {
-        (void) ((const volatile char *) body)[replied];
-    }
+    replied = 0;
 }
 
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from)
 {
-    xs_remote_send_copy(endpoint, header, from, header->length < MOST ? header->length : MOST);
+    for (replied = 0; replied < header->length && replied < MOST; replied++) {
+        (void) ((const volatile char *) from)[replied];
+    }
 }
 
 bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)

@@ -19,6 +19,21 @@
 #define XS_MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define XS_SHARED_MEMORY_BTL "vader"
 
+typedef char *xs_info_text;
+
+#if OPAL_CUDA_SUPPORT
+#include "opal/datatype/opal_datatype_cuda.h"
+#endif
+
+static inline bool xs_is_on_device(const void *address)
+{
+#if OPAL_CUDA_SUPPORT
+    return opal_cuda_check_bufs((char *) address, NULL);
+#else
+    return false;
+#endif
+}
+
 /* Whether only the convertor may read its data: that has gaps, or is on a GPU. */
 static inline bool xs_must_pack(const opal_convertor_t *convertor)
 {
@@ -43,11 +58,21 @@ static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_
 
 #elif BTL_VERSION == 330
 
+#include "opal/mca/accelerator/accelerator.h"
 #include "opal/mca/pmix/pmix-internal.h"
 #include "opal/mca/threads/mutex.h"
 
 #define XS_MODEX_GLOBAL PMIX_GLOBAL
 #define XS_SHARED_MEMORY_BTL "sm"
+
+typedef const char *xs_info_text;
+
+static inline bool xs_is_on_device(const void *address)
+{
+    int device;
+    uint64_t flags;
+    return opal_accelerator.check_addr(address, &device, &flags) > 0;
+}
 
 static inline bool xs_must_pack(const opal_convertor_t *convertor)
 {
@@ -59,7 +84,7 @@ static inline char *xs_host_name(const opal_proc_t *proc)
     return opal_get_proc_hostname(proc);
 }
 
-/* hand_over.c */
+/* The BTL's hand_over.c */
 void xs_hand_over_copy(mca_btl_base_module_t *btl, const mca_btl_base_receive_descriptor_t *descriptor);
 
 static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,

@@ -1,0 +1,62 @@
+/* The BTL's side of common/service.h. */
+#include "job.h"
+
+#include "ompi_config.h"
+
+#include "ompi/mca/bml/base/base.h"
+#include "opal/mca/base/mca_base_var_group.h"
+
+static xs_peer *peer_of(opal_proc_t *proc)
+{
+    return xs_look_up(proc)->peer;
+}
+
+static bool carries(opal_proc_t *proc)
+{
+    /* Open MPI may not have chosen the peer's BTL yet. */
+    mca_bml_base_get_endpoint((ompi_proc_t *) proc);
+    mca_btl_base_module_t *module = xs_look_up(proc)->module;
+    return module != NULL && xs_sends_to(module, proc);
+}
+
+static void fail(xs_peer *peer)
+{
+    xs_fail(xs_endpoint_of_peer(peer));
+}
+
+xs_service mca_btl_xensock_service = {
+    .build = XS_BUILD,
+    .is_under_pml = xs_pml_uses_btls,
+    .peer_of = peer_of,
+    .fetch_published = xs_fetch_published,
+    .carries = carries,
+    .fail = fail,
+    .say = xs_say,
+    .attach = xs_attach,
+    .send = xs_send,
+    .is_on_ring = xs_is_on_ring,
+    .helper_resume = xs_helper_resume,
+    .helper_pause = xs_helper_pause,
+    .urge = xs_urge,
+};
+
+void xs_check_osc_is_installed(void)
+{
+    xs_mca_value selection = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    const bool is_missing = xs_selects(selection.text, "xensock") && mca_base_var_group_find("ompi", "osc", "xensock") < 0;
+    if (is_missing && mca_btl_xensock_service.is_open && xs_is_first_rank_here()) {
+        xs_say("windows may fail, as Open MPI has not loaded mca_osc_xensock.so (install it beside mca_btl_xensock.so)");
+    }
+    free(selection.text);
+}
+
+void xs_service_open(const xs_limits *limits)
+{
+    xs_service *service = &mca_btl_xensock_service;
+    service->is_open = true;
+    service->limits = *limits;
+    service->guard = xs_library_guard();
+    service->is_asked_for = xs_job.named_by_user || xs_job.required;
+    service->has_other_btls = xs_job.has_others;
+    service->reports = xs_job.reports;
+}

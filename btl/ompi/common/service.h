@@ -1,0 +1,51 @@
+/* What the BTL lends to xensock's other components. A process must have only one libxensock, and
+ * the BTL's file holds it. Its functions cannot be exported by name, as libxenstore has an xs_open too. */
+#ifndef XENSOCK_SERVICE_H
+#define XENSOCK_SERVICE_H
+
+#include "series.h"
+
+#include "xensock/xensock.h"
+
+/* The tags at the end of the range are xensock's. Open MPI's own end far below them. */
+enum { XS_TAG_WINDOW = MCA_BTL_TAG_MAX - 1, XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
+
+#define XS_QUOTE(text) #text
+#define XS_TEXT_OF(macro) XS_QUOTE(macro)
+/* It differs between two builds that must not be mixed. The Makefile derives both parts. */
+#define XS_BUILD XS_TEXT_OF(XS_CONFIGURATION) " " XS_TEXT_OF(XS_SERVICE_INTERFACE)
+
+typedef struct {
+    const char *build; /* XS_BUILD; it stays the first field */
+
+    bool is_loaded; /* Open MPI has opened the BTL */
+    bool is_open;   /* and the BTL has opened libxensock, which all that follows needs */
+    xs_limits limits;
+    xs_guard *guard;
+    bool is_asked_for; /* by the user, and not merely by the site */
+    bool has_other_btls, reports;
+
+    /* Whether Open MPI has chosen a PML that uses BTLs. */
+    bool (*is_under_pml)(void);
+    /* Returns NULL if xensock cannot reach the process. */
+    xs_peer *(*peer_of)(opal_proc_t *proc);
+    /* Returns what a process that has a peer has published for a component, or NULL. The caller frees it. */
+    uint8_t *(*fetch_published)(const mca_base_component_t *component, opal_proc_t *proc, size_t *size);
+    /* Whether MPI's messages to the process go through xensock. */
+    bool (*carries)(opal_proc_t *proc);
+    /* Ends the job, unless that can go on without the peer. */
+    void (*fail)(xs_peer *peer);
+    void (*say)(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+    /* These are the functions of xensock.h. */
+    __typeof__(xs_attach) *attach;
+    __typeof__(xs_send) *send;
+    __typeof__(xs_is_on_ring) *is_on_ring;
+    __typeof__(xs_helper_resume) *helper_resume;
+    __typeof__(xs_helper_pause) *helper_pause;
+    __typeof__(xs_urge) *urge;
+} xs_service;
+
+#define XS_SERVICE_SYMBOL "mca_btl_xensock_service"
+
+#endif

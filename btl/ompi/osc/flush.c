@@ -1,0 +1,49 @@
+/* Waiting for operations to complete. A wait covers what was issued before it began, so that other threads cannot prolong it. */
+#include "origin.h"
+
+void xs_flush_begin(xs_member *member, xs_completion completion)
+{
+    if (completion == XS_AT_TARGET && xs_needs_confirmation(&member->origin)) {
+        xs_issue_confirmed(member, XS_FLUSH);
+    } else if (!xs_outbox_is_empty(&member->origin.requests)) {
+        xs_outbox_push(&member->origin.requests);
+    }
+}
+
+static int take_error(xs_member *member)
+{
+    const int error = member->origin.error;
+    member->origin.error = MPI_SUCCESS;
+    return error;
+}
+
+int xs_flush_member(xs_member *member, xs_completion completion)
+{
+    xs_origin *origin = &member->origin;
+    if (member->is_direct) {
+        return MPI_SUCCESS;
+    }
+    xs_flush_begin(member, completion);
+    const uint64_t number = completion == XS_AT_TARGET ? origin->issued : origin->last_fetch;
+    const uint64_t streams = origin->requests.streams_added;
+    while ((origin->confirmed < number || origin->requests.streams_done < streams) && xs_wait_for(member)) {
+    }
+    const bool is_complete = origin->confirmed >= number && origin->requests.streams_done >= streams;
+    xs_review_layout(member);
+    return xs_first_error(take_error(member), is_complete ? MPI_SUCCESS : XS_ERR_LOST);
+}
+
+int xs_flush_window(xs_window *window, xs_completion completion)
+{
+    if (xs_is_shared(window)) {
+        return MPI_SUCCESS;
+    }
+    for (xs_member *member = window->in_use; member != NULL; member = member->next) {
+        xs_flush_begin(member, completion);
+    }
+    int error = MPI_SUCCESS;
+    for (xs_member *member = window->in_use; member != NULL; member = member->next) {
+        error = xs_first_error(error, xs_flush_member(member, completion));
+    }
+    return error;
+}

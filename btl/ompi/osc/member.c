@@ -1,0 +1,68 @@
+/* The life of a window's members. */
+#include "origin.h"
+
+xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
+{
+    xs_member *member = xs_must(calloc(1, sizeof *member));
+    const xs_outbox outbox = {.peer = peer, .envelope = {window->ranks[rank].number, (uint32_t) window->rank}, .member = member};
+    member->window = window;
+    member->rank = rank;
+    member->peer = peer;
+    member->origin.requests = outbox;
+    member->target.replies = outbox;
+    if (xs_is_shared(window)) {
+        xs_segment_locate(&window->segment, member);
+    } else if (rank == window->rank) {
+        member->is_direct = true;
+        member->base = window->memory.base;
+    }
+    member->next = window->in_use;
+    window->in_use = member;
+    __atomic_store_n(&window->members[rank], member, __ATOMIC_RELEASE);
+    return member;
+}
+
+xs_member *xs_member_look_up(xs_window *window, int rank)
+{
+    xs_peer *peer = NULL;
+    if (rank != window->rank) {
+        /* Open MPI may run its progress in here. */
+        xs_osc_unlock();
+        peer = xs_btl->peer_of(&ompi_comm_peer_lookup(window->comm, rank)->super);
+        xs_osc_lock();
+    }
+    return window->members[rank] != NULL ? window->members[rank] : xs_member_create(window, rank, peer);
+}
+
+void xs_member_lose(xs_member *member)
+{
+    member->is_lost = true;
+    xs_origin_abandon(member);
+    xs_target_abandon(member);
+}
+
+bool xs_is_rank_dead(const xs_window *window, int rank)
+{
+#if OPAL_ENABLE_FT_MPI
+    if (!ompi_proc_is_active(ompi_comm_peer_lookup(window->comm, rank))) {
+        return true;
+    }
+#endif
+    return window->members[rank] != NULL && window->members[rank]->is_lost;
+}
+
+bool xs_member_is_alive(xs_member *member)
+{
+    if (!member->is_lost && xs_is_rank_dead(member->window, member->rank)) {
+        xs_member_lose(member);
+    }
+    return !member->is_lost;
+}
+
+void xs_member_free(xs_member *member)
+{
+    xs_watch_forget(member);
+    xs_forget_layout(member);
+    xs_target_close(&member->target);
+    free(member);
+}

@@ -1,0 +1,131 @@
+#include "memory.h"
+
+#include <search.h>
+
+#include "layout.h"
+#include "xensock/must.h"
+
+typedef struct {
+    uintptr_t start, end;
+} area;
+
+/* Attached areas do not overlap, so one that overlaps another can count as equal to it. */
+static int compare(const void *left, const void *right)
+{
+    const area *a = left, *b = right;
+    if (a->end <= b->start) {
+        return -1;
+    }
+    return b->end <= a->start ? 1 : 0;
+}
+
+static area *area_at(const xs_memory *memory, uintptr_t address)
+{
+    area **node = tfind(&(area){address, address + 1}, &memory->areas, compare);
+    return node != NULL ? *node : NULL;
+}
+
+/* The bytes may lie in several areas, if those are adjacent. */
+static bool are_bytes_attached(const xs_memory *memory, uintptr_t start, uintptr_t end)
+{
+    while (start < end) {
+        const area *found = area_at(memory, start);
+        if (found == NULL) {
+            return false;
+        }
+        start = found->end;
+    }
+    return true;
+}
+
+/* A datatype's gaps need not be attached. */
+static bool are_blocks_attached(const xs_memory *memory, const xs_buffer *access)
+{
+    xs_cursor cursor;
+    xs_cursor_open(&cursor, access, XS_READING);
+    bool attached = true;
+    for (bool done = false; attached && !done;) {
+        struct iovec blocks[64];
+        uint32_t count = sizeof blocks / sizeof *blocks;
+        size_t size;
+        done = opal_convertor_raw(&cursor.convertor, blocks, &count, &size) != 0;
+        for (uint32_t i = 0; attached && i < count; i++) {
+            const uintptr_t start = (uintptr_t) blocks[i].iov_base;
+            attached = are_bytes_attached(memory, start, start + blocks[i].iov_len);
+        }
+    }
+    xs_cursor_close(&cursor);
+    return attached;
+}
+
+static bool find_span(const xs_buffer *access, area *span)
+{
+    int64_t low, high;
+    const int64_t offset = (intptr_t) access->base;
+    if (!xs_bounds_of(access, &low, &high) || __builtin_add_overflow(offset, low, &low) || __builtin_add_overflow(offset, high, &high)) {
+        return false;
+    }
+    *span = (area){(uintptr_t) low, (uintptr_t) high};
+    return low >= 0;
+}
+
+bool xs_span_lies_within(const xs_buffer *access, size_t size)
+{
+    area span;
+    return find_span(access, &span) && span.end <= size;
+}
+
+bool xs_is_attached(const xs_memory *memory, const xs_buffer *access)
+{
+    area span;
+    if (!find_span(access, &span)) {
+        return false;
+    }
+    return are_bytes_attached(memory, span.start, span.end) || (access->type != NULL && are_blocks_attached(memory, access));
+}
+
+int xs_memory_attach(xs_memory *memory, const void *base, size_t size)
+{
+    const area wanted = {(uintptr_t) base, (uintptr_t) base + size};
+    if (!memory->is_dynamic) {
+        return MPI_ERR_RMA_FLAVOR;
+    }
+    if (size > PTRDIFF_MAX) {
+        return MPI_ERR_SIZE;
+    }
+    if (size == 0) {
+        memory->empty_areas++;
+        return MPI_SUCCESS;
+    }
+    if (tfind(&wanted, &memory->areas, compare) != NULL) {
+        return MPI_ERR_RMA_ATTACH;
+    }
+    area *added = xs_must(malloc(sizeof *added));
+    *added = wanted;
+    xs_must(tsearch(added, &memory->areas, compare));
+    return MPI_SUCCESS;
+}
+
+int xs_memory_detach(xs_memory *memory, const void *base)
+{
+    if (!memory->is_dynamic) {
+        return MPI_ERR_RMA_FLAVOR;
+    }
+    area *found = area_at(memory, (uintptr_t) base);
+    if (found != NULL && found->start == (uintptr_t) base) {
+        tdelete(found, &memory->areas, compare);
+        free(found);
+        return MPI_SUCCESS;
+    }
+    if (memory->empty_areas == 0) {
+        return MPI_ERR_BASE;
+    }
+    memory->empty_areas--;
+    return MPI_SUCCESS;
+}
+
+void xs_memory_detach_all(xs_memory *memory)
+{
+    tdestroy(memory->areas, free);
+    memory->areas = NULL;
+}

@@ -1,0 +1,172 @@
+/* The general way for MPI's calls that move data. It checks their arguments and the epoch, and hands over an xs_operation. */
+#include "origin.h"
+
+static inline xs_operand users(const void *base, int count, ompi_datatype_t *type)
+{
+    return (xs_operand){xs_users_buffer(base, count, type), type};
+}
+
+static inline int check_epoch(xs_member *member)
+{
+    xs_window *window = member->window;
+    switch (window->access) {
+    case XS_AFTER_FENCE:
+    case XS_FENCED:
+        window->access = XS_FENCED;
+        return MPI_SUCCESS;
+    case XS_STARTED:
+    case XS_LOCKED:
+        return member->origin.in_epoch ? MPI_SUCCESS : MPI_ERR_RMA_SYNC;
+    case XS_LOCKED_ALL:
+        return member->origin.in_epoch ? MPI_SUCCESS : xs_join_lock_all(member);
+    default:
+        return MPI_ERR_RMA_SYNC;
+    }
+}
+
+/* Only the target knows what is attached to a dynamic window. */
+static inline int locate(const xs_window *window, int rank, ptrdiff_t displacement, xs_buffer *access)
+{
+    const xs_rank_info *info = &window->ranks[rank];
+    intptr_t offset;
+    if (__builtin_mul_overflow(displacement, info->disp_unit, &offset) || __builtin_add_overflow(offset, (intptr_t) access->base, &offset)) {
+        return MPI_ERR_RMA_RANGE;
+    }
+    access->base = (char *) offset;
+    return window->memory.is_dynamic || xs_lies_within(access, info->size) ? MPI_SUCCESS : MPI_ERR_RMA_RANGE;
+}
+
+static inline __attribute__((always_inline)) int start(xs_operation *operation, int rank, ptrdiff_t displacement, ompi_win_t *win)
+{
+    xs_window *window = xs_window_of(win);
+    xs_osc_lock();
+    xs_member *member = xs_member_at(window, rank);
+    int error = check_epoch(member);
+    if (error == MPI_SUCCESS && operation->length > 0) {
+        error = locate(window, rank, displacement, &operation->target.buffer);
+    }
+    if (error == MPI_SUCCESS && operation->request != NULL) {
+        *operation->request = &ompi_request_empty;
+    }
+    if (error == MPI_SUCCESS && operation->length > 0) {
+        error = member->is_direct ? xs_operate_directly(member, operation) : xs_issue(member, operation);
+    }
+    xs_unlock_and_reap();
+    if (member->is_direct) {
+        xs_progress_now_and_then();
+    }
+    return error;
+}
+
+static inline xs_operand in_window(int count, ompi_datatype_t *type)
+{
+    return (xs_operand){xs_typed_buffer(NULL, (size_t) count, &type->super), type};
+}
+
+static inline int start_update(xs_operation *operation, int rank, ptrdiff_t displacement, ompi_win_t *win)
+{
+    operation->kind = XS_UPDATE;
+    operation->length = operation->source.buffer.size;
+    return operation->length <= operation->target.buffer.size ? start(operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
+}
+
+int xs_start_put(const void *source, int source_count, ompi_datatype_t *source_type, int rank, ptrdiff_t displacement, int count,
+                 ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
+{
+    xs_operation operation;
+    operation.is_put = true;
+    operation.reduction = XS_COPY;
+    operation.source = users(source, source_count, source_type);
+    operation.target = in_window(count, type);
+    operation.request = request;
+    return start_update(&operation, rank, displacement, win);
+}
+
+int xs_start_get(void *result, int result_count, ompi_datatype_t *result_type, int rank, ptrdiff_t displacement, int count,
+                 ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
+{
+    xs_operation operation;
+    operation.kind = XS_GET;
+    operation.is_put = false;
+    operation.reduction = (xs_reduction){MPI_NO_OP, MPI_BYTE};
+    operation.result = users(result, result_count, result_type);
+    operation.target = in_window(count, type);
+    operation.length = operation.target.buffer.size;
+    operation.request = request;
+    return operation.length <= operation.result.buffer.size ? start(&operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
+}
+
+/* Open MPI lets MPI_REPLACE and MPI_NO_OP have a mixture of types. Those have no atomic unit. */
+int xs_start_accumulate(const void *source, int source_count, ompi_datatype_t *source_type, int rank, ptrdiff_t displacement,
+                        int count, ompi_datatype_t *type, ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
+{
+    xs_operation operation;
+    const int error = xs_reduction_for(op, type, &operation.reduction);
+    if (error == MPI_ERR_TYPE && (op == MPI_REPLACE || type->super.size == 0)) {
+        return xs_start_put(source, source_count, source_type, rank, displacement, count, type, win, request);
+    }
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    operation.is_put = false;
+    operation.source = users(source, source_count, source_type);
+    operation.target = in_window(count, type);
+    operation.request = request;
+    return start_update(&operation, rank, displacement, win);
+}
+
+/* A piece must end between two elements at both ends. */
+static bool has_elements_like(ompi_datatype_t *type, xs_reduction reduction)
+{
+    xs_reduction own;
+    return xs_reduction_for(reduction.op, type, &own) == MPI_SUCCESS && own.element->super.size == reduction.element->super.size;
+}
+
+int xs_start_fetch(const void *source, int source_count, ompi_datatype_t *source_type, void *result, int result_count,
+                   ompi_datatype_t *result_type, int rank, ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                   ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
+{
+    xs_operation operation;
+    operation.kind = XS_FETCH;
+    operation.is_put = false;
+    operation.result = users(result, result_count, result_type);
+    operation.target = in_window(count, type);
+    operation.length = operation.target.buffer.size;
+    operation.request = request;
+    const int error = operation.length > 0 ? xs_reduction_for(op, type, &operation.reduction) : MPI_SUCCESS;
+    if (operation.length == 0 || (error == MPI_ERR_TYPE && op == MPI_NO_OP)) {
+        return xs_start_get(result, result_count, result_type, rank, displacement, count, type, win, request);
+    }
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    /* With MPI_NO_OP, the source's arguments may be anything. */
+    operation.source = op == MPI_NO_OP ? (xs_operand){xs_plain_buffer(NULL, operation.length), NULL} : users(source, source_count, source_type);
+    if (operation.source.buffer.size > operation.length || operation.length > operation.result.buffer.size) {
+        return MPI_ERR_TRUNCATE;
+    }
+    if (operation.source.buffer.size < operation.length ||
+        (operation.source.buffer.type != NULL && !has_elements_like(source_type, operation.reduction))) {
+        return MPI_ERR_TYPE;
+    }
+    return start(&operation, rank, displacement, win);
+}
+
+int xs_start_compare_and_swap(const void *source, const void *expected, void *result, ompi_datatype_t *type, int rank,
+                              ptrdiff_t displacement, ompi_win_t *win)
+{
+    xs_operation operation;
+    operation.kind = XS_COMPARE_SWAP;
+    operation.is_put = false;
+    operation.reduction = XS_COPY;
+    operation.source = users(source, 1, type);
+    operation.expected = users(expected, 1, type).buffer;
+    operation.result = users(result, 1, type);
+    operation.target = in_window(1, type);
+    operation.length = operation.target.buffer.size;
+    operation.request = NULL;
+    if (operation.target.buffer.type != NULL || operation.length > XS_MOST_COMPARED) {
+        return MPI_ERR_TYPE;
+    }
+    return start(&operation, rank, displacement, win);
+}

@@ -1,0 +1,42 @@
+/* What the origin keeps of an operation until its data has gone, or its answer has come. */
+#ifndef XENSOCK_OSC_PENDING_H
+#define XENSOCK_OSC_PENDING_H
+
+#include "window.h"
+
+struct xs_pending {
+    xs_pending *next;
+    ompi_datatype_t *type;   /* retained, or NULL */
+    ompi_request_t *request; /* retained, or NULL */
+    int error;
+
+    /* The rest is for an answer. */
+    uint64_t number;  /* of the request */
+    uint64_t missing; /* bytes of the result; 0 if the answer is XS_CONFIRM */
+    bool is_echo;     /* of a stream */
+    xs_cursor result;
+};
+
+/* It retains type unless that is NULL or predefined. */
+xs_pending *xs_pending_new(ompi_datatype_t *type);
+/* Returns a request that completes when the operation is finished. */
+ompi_request_t *xs_pending_request(xs_pending *pending, ompi_win_t *win);
+/* The helper may call this. What it must not do waits for xs_pending_reap. */
+void xs_pending_finish(xs_pending *pending);
+
+extern xs_pending *xs_finished;
+/* Completes requests and releases datatypes, and returns how many. It takes the lock itself. */
+int xs_pending_reap(void);
+/* Frees the memory that is kept for reuse. */
+void xs_pending_trim(void);
+
+static inline void xs_unlock_and_reap(void)
+{
+    const bool has_finished = xs_finished != NULL;
+    xs_osc_unlock();
+    if (OPAL_UNLIKELY(has_finished)) {
+        xs_pending_reap();
+    }
+}
+
+#endif

@@ -1,0 +1,106 @@
+/* Splits libxensock's messages into commands. The helper may be the caller. */
+#include "window.h"
+
+xs_peer *xs_offender;
+
+/* Returns NULL unless the peer has that rank in the window. */
+static xs_member *sender(xs_window *window, uint32_t rank, xs_peer *peer)
+{
+    if (rank >= (uint32_t) window->size) {
+        return NULL;
+    }
+    xs_member *member = window->members[rank];
+    if (OPAL_LIKELY(member != NULL)) {
+        return member->peer == peer ? member : NULL;
+    }
+    const opal_process_name_t name = ompi_group_get_proc_name(window->comm->c_local_group, (int) rank);
+    return name.jobid == peer->name.job && name.vpid == peer->name.rank ? xs_member_create(window, (int) rank, peer) : NULL;
+}
+
+static void defer(xs_target *target, const char *commands, size_t size)
+{
+    target->deferred = memcpy(xs_must(malloc(size)), commands, size);
+    target->deferred_size = size;
+}
+
+static bool take_commands(xs_member *member, const char *bytes, size_t size)
+{
+    for (size_t at = 0; at < size && !member->is_lost;) {
+        xs_command command;
+        if (size - at < sizeof command) {
+            return false;
+        }
+        memcpy(&command, bytes + at, sizeof command);
+        at += sizeof command;
+        if (command.size > size - at) {
+            return false;
+        }
+        const bool is_request = command.kind < XS_RESULT;
+        if (command.kind != XS_PADDING && !(is_request ? xs_take_request : xs_take_answer)(member, command, bytes + at)) {
+            return false;
+        }
+        at += xs_padded(command.size);
+        const bool is_lock = command.kind == XS_LOCK_SHARED || command.kind == XS_LOCK_EXCLUSIVE;
+        if (is_lock && member->target.wanted != XS_UNLOCKED && at < size) {
+            defer(&member->target, bytes + at, size - at);
+            break;
+        }
+    }
+    if (!xs_outbox_is_empty(&member->target.replies)) {
+        xs_outbox_push(&member->target.replies);
+    }
+    return true;
+}
+
+/* Returns false for a message that no xensock sends. */
+static bool take_message(xs_peer *peer, const char *bytes, size_t size)
+{
+    xs_envelope envelope;
+    if (size < sizeof envelope) {
+        return false;
+    }
+    memcpy(&envelope, bytes, sizeof envelope);
+    /* Nobody waits for an XS_INSIST, an XS_RELEASE or an XS_POST, so one may arrive after its window's end. */
+    xs_window *window = xs_window_numbered(envelope.window);
+    if (window == NULL) {
+        return true;
+    }
+    xs_member *member = sender(window, envelope.rank, peer);
+    return member != NULL && take_commands(member, bytes + sizeof envelope, size - sizeof envelope);
+}
+
+static void reject(xs_peer *peer, size_t size)
+{
+    xs_btl->say("rank %u sent a malformed one-sided message of %zu bytes; do all ranks run the same xensock?", peer->name.rank, size);
+    xs_lose_peer(peer);
+    __atomic_store_n(&xs_offender, peer, __ATOMIC_RELAXED);
+}
+
+void xs_take_deferred(xs_member *member)
+{
+    char *commands = member->target.deferred;
+    const size_t size = commands != NULL ? member->target.deferred_size : 0;
+    member->target.deferred = NULL;
+    if (!take_commands(member, commands, size)) {
+        reject(member->peer, size);
+    }
+    free(commands);
+}
+
+static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
+{
+    xs_osc_lock();
+    if (!take_message(peer, payload, size)) {
+        reject(peer, size);
+    }
+    xs_osc_unlock();
+}
+
+static void end(xs_peer *peer, xs_status status)
+{
+    xs_osc_lock();
+    xs_lose_peer(peer);
+    xs_osc_unlock();
+}
+
+xs_client xs_window_client = {.first_tag = XS_TAG_WINDOW, .last_tag = XS_TAG_WINDOW, .receive = receive, .end = end, .uses_helper = true};

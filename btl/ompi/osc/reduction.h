@@ -1,0 +1,67 @@
+/* A predefined operation on a predefined type, carried out by Open MPI's own operators. */
+#ifndef XENSOCK_OSC_REDUCTION_H
+#define XENSOCK_OSC_REDUCTION_H
+
+#include "cursor.h"
+
+#include "ompi/mca/op/base/functions.h"
+#include "ompi/op/op.h"
+
+typedef struct {
+    ompi_op_t *op;
+    ompi_datatype_t *element;
+} xs_reduction;
+
+/* What a put is. */
+#define XS_COPY ((xs_reduction){MPI_REPLACE, MPI_BYTE})
+
+/* Returns an MPI error class, unless the operation is defined on the one predefined type that type is made of. */
+int xs_reduction_for(ompi_op_t *op, ompi_datatype_t *type, xs_reduction *reduction);
+
+/* Does the same for the numbers in a command, and returns whether they are valid. */
+bool xs_reduction_numbered(uint8_t op, uint8_t element, xs_reduction *reduction);
+
+/* The most that xs_reduce takes at once. */
+enum { XS_MOST_REDUCED = 8192 };
+
+/* Combines operands into values. Both hold whole elements, without gaps. The operation is neither MPI_REPLACE nor MPI_NO_OP. */
+void xs_reduce(xs_reduction reduction, char *values, const char *operands, size_t size);
+
+/* Open MPI's operators compare MPI_UNSIGNED_LONG with a sign, and MPI_OFFSET without. */
+static inline ompi_datatype_t *xs_with_right_sign(ompi_datatype_t *element)
+{
+    if (element->super.size != sizeof(int64_t)) {
+        return element;
+    }
+    if (element == MPI_UNSIGNED_LONG) {
+        return MPI_UINT64_T;
+    }
+    return element == MPI_OFFSET ? MPI_INT64_T : element;
+}
+
+static inline bool xs_is_operator_defined(xs_reduction reduction)
+{
+    const int type = ompi_op_ddt_map[reduction.element->id];
+    return ompi_op_is_intrinsic(reduction.op) && type >= 0 && reduction.op->o_func.intrinsic.fns[type] != NULL;
+}
+
+/* Whether elements without gaps, at that address, are an array as C lays it out. */
+static inline bool xs_is_array(const void *bytes, xs_reduction reduction)
+{
+    const opal_datatype_t *element = &reduction.element->super;
+    return (element->flags & OPAL_DATATYPE_FLAG_NO_GAPS) != 0 && ((uintptr_t) bytes & (element->align - 1)) == 0;
+}
+
+/* Both must pass xs_is_array. */
+static inline void xs_reduce_arrays(xs_reduction reduction, void *values, const void *operands, int count)
+{
+    /* Open MPI's vector operators let a sum of short unsigned integers stick at the limit. Its plain ones wrap round, as C does. */
+    const int type = ompi_op_ddt_map[reduction.element->id];
+    if (reduction.op == MPI_SUM && (type == OMPI_OP_BASE_TYPE_UINT8_T || type == OMPI_OP_BASE_TYPE_UINT16_T)) {
+        ompi_op_base_functions[OMPI_OP_BASE_FORTRAN_SUM][type]((void *) operands, values, &count, &reduction.element, NULL);
+    } else {
+        ompi_op_reduce(reduction.op, (void *) operands, values, count, reduction.element);
+    }
+}
+
+#endif

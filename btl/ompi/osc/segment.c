@@ -1,0 +1,135 @@
+/* The memory of MPI_Win_allocate. Ranks that are all in one guest share it, and need no messages to reach
+ * each other's. It is then a memfd of the first rank's, so that nothing is left behind when they are killed. */
+#include "shared.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* How the other ranks find the first one's file. */
+typedef struct {
+    int64_t pid, descriptor; /* the descriptor is -1 if there is no file */
+    uint64_t device, inode;
+} file_name;
+
+static size_t page_size(void)
+{
+    return (size_t) sysconf(_SC_PAGESIZE);
+}
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+static file_name create_file(size_t size)
+{
+    struct stat status = {0};
+    struct rlimit limit;
+    /* Beyond that limit, ftruncate would end the process. */
+    const bool is_allowed = getrlimit(RLIMIT_FSIZE, &limit) == 0 && size <= limit.rlim_cur;
+    int descriptor = is_allowed ? memfd_create("xensock-window", MFD_CLOEXEC) : -1;
+    if (descriptor >= 0 && (ftruncate(descriptor, (off_t) size) != 0 || fstat(descriptor, &status) != 0)) {
+        close(descriptor);
+        descriptor = -1;
+    }
+    return (file_name){getpid(), descriptor, status.st_dev, status.st_ino};
+}
+
+/* In another namespace the pid may be another process's, so the file is checked before it is opened. */
+static int open_file(const file_name *name)
+{
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/fd/%" PRId64, name->pid, name->descriptor);
+    if (stat(path, &status) != 0 || status.st_dev != name->device || status.st_ino != name->inode) {
+        return -1;
+    }
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static bool map(xs_segment *segment, size_t size, int flags, int descriptor)
+{
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, descriptor, 0);
+    if (start == MAP_FAILED) {
+        return false;
+    }
+    segment->start = start;
+    segment->size = size;
+    return true;
+}
+
+/* Each rank has pages of its own, with its state and then its memory. So the memory does not start a page. If it did,
+ * a copy into a long buffer from malloc would be one that some processors are very slow at. Returns 0 if all that is too large. */
+static size_t lay_out(const xs_window *window, size_t *offsets)
+{
+    size_t size = 0;
+    for (int rank = 0; rank < window->size; rank++) {
+        const xs_rank_info *info = &window->ranks[rank];
+        const size_t head = round_up(sizeof(xs_shared_state), info->alignment);
+        offsets[rank] = size + head;
+        if (__builtin_add_overflow(size, round_up(head + info->size, page_size()), &size)) {
+            return 0;
+        }
+    }
+    return size;
+}
+
+/* Returns whether all ranks have mapped the file. A rank that is not willing takes part, and makes that fail. */
+static bool share(xs_window *window, bool is_willing)
+{
+    ompi_communicator_t *comm = window->comm;
+    xs_segment *segment = &window->segment;
+    segment->offsets = xs_must(calloc((size_t) window->size, sizeof *segment->offsets));
+    const size_t size = lay_out(window, segment->offsets);
+    file_name name = window->rank == 0 ? create_file(size) : (file_name){.descriptor = -1};
+    comm->c_coll->coll_bcast(&name, sizeof name, MPI_BYTE, 0, comm, comm->c_coll->coll_bcast_module);
+    const int descriptor = window->rank == 0 ? (int) name.descriptor : open_file(&name);
+    bool is_shared = is_willing && descriptor >= 0 && map(segment, size, MAP_SHARED, descriptor);
+    is_shared = xs_all_agree(comm, &is_shared) == MPI_SUCCESS && is_shared;
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    if (!is_shared) {
+        xs_segment_close(segment);
+    }
+    return is_shared;
+}
+
+bool xs_segment_open(xs_window *window)
+{
+    xs_segment *segment = &window->segment;
+    const size_t size = window->memory.size, alignment = window->ranks[window->rank].alignment;
+    const bool may_share = window->size > 1 && window->size <= XS_MOST_SHARING_RANKS && !ompi_group_have_remote_peers(window->comm->c_local_group);
+    /* The kernel refuses private memory that it could never supply, but not a memfd's. */
+    const size_t slack = alignment > page_size() ? alignment : 0;
+    const bool has_memory = size == 0 || map(segment, size + slack, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    xs_segment private = *segment;
+    *segment = (xs_segment){0};
+    if (may_share && share(window, has_memory && slack == 0)) {
+        xs_segment_close(&private);
+        window->memory.base = size > 0 ? segment->start + segment->offsets[window->rank] : NULL;
+        return true;
+    }
+    *segment = private;
+    window->memory.base = (char *) round_up((uintptr_t) segment->start, alignment);
+    return has_memory;
+}
+
+void xs_segment_close(xs_segment *segment)
+{
+    if (segment->start != NULL) {
+        munmap(segment->start, segment->size);
+    }
+    free(segment->offsets);
+    *segment = (xs_segment){0};
+}
+
+void xs_segment_locate(const xs_segment *segment, xs_member *member)
+{
+    member->is_direct = true;
+    member->base = segment->start + segment->offsets[member->rank];
+    member->shared = (xs_shared_state *) member->base - 1;
+}

@@ -1,0 +1,51 @@
+#include "shared.h"
+
+static void evict_dead_ranks(const xs_member *member)
+{
+    xs_shared_state *state = member->shared;
+    for (int rank = 0; rank < member->window->size; rank++) {
+        if (xs_is_rank_dead(member->window, rank)) {
+            xs_replace_owner(&state->updater, xs_owner_number(rank), XS_NOBODY);
+            xs_replace_owner(&state->writer, xs_owner_number(rank), XS_NOBODY);
+            xs_set_remove(&state->readers, rank);
+            xs_set_remove(&state->waiters, rank);
+        }
+    }
+}
+
+/* Spends one turn of a wait. */
+static void wait_a_turn(const xs_member *member, unsigned turn)
+{
+    enum { SPINS = 64 };
+    if (turn % SPINS == 0) {
+        xs_make_progress();
+        evict_dead_ranks(member);
+    }
+}
+
+void xs_shared_begin_update(xs_member *member)
+{
+    for (unsigned turn = 1; !xs_replace_owner(&member->shared->updater, XS_NOBODY, xs_owner_number(member->window->rank)); turn++) {
+        wait_a_turn(member, turn);
+    }
+}
+
+/* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
+static void give_way(const xs_member *member)
+{
+    const uint64_t end = xs_microseconds() + XS_COURTESY_MICROSECONDS;
+    for (unsigned turn = 1; !xs_set_is_empty(&member->shared->waiters, member->window) && xs_microseconds() < end; turn++) {
+        wait_a_turn(member, turn);
+    }
+}
+
+void xs_shared_await_lock(xs_member *member, xs_lock_type type)
+{
+    xs_rank_set *waiters = &member->shared->waiters;
+    give_way(member);
+    xs_set_add(waiters, member->window->rank);
+    for (unsigned turn = 1; !xs_try_to_lock(member, type); turn++) {
+        wait_a_turn(member, turn);
+    }
+    xs_set_remove(waiters, member->window->rank);
+}

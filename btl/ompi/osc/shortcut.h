@@ -1,0 +1,150 @@
+/* The commonest calls on memory that this process can address, in a few nanoseconds. Each returns false,
+ * having done nothing, if anything is unusual or wrong. The general way then deals with the call.
+ *
+ * They do not take the component's lock. In a correct program, no thread ends an epoch while another uses it. */
+#ifndef XENSOCK_OSC_SHORTCUT_H
+#define XENSOCK_OSC_SHORTCUT_H
+
+#include "shared.h"
+
+/* Returns the member if it is direct, and this rank is in an epoch that lets it use its memory now. */
+static inline xs_member *xs_open_member(const xs_window *window, int rank)
+{
+    xs_member *member = __atomic_load_n(&window->members[rank], __ATOMIC_ACQUIRE);
+    if (member == NULL || !member->is_direct || member->is_lost) {
+        return NULL;
+    }
+    const bool is_in_epoch = member->origin.in_epoch || window->access == XS_FENCED;
+    return is_in_epoch && !__atomic_load_n(&member->origin.awaits_post, __ATOMIC_ACQUIRE) ? member : NULL;
+}
+
+/* Returns NULL unless the elements simply lie one after another, and within the member's memory. A dynamic window has a size of 0. */
+static inline char *xs_array_in(const xs_member *member, ptrdiff_t displacement, int count, const ompi_datatype_t *type)
+{
+    enum { PLAIN = OPAL_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
+    if (member == NULL || (type->super.flags & PLAIN) != PLAIN || count <= 0) {
+        return NULL;
+    }
+    const xs_rank_info *info = &member->window->ranks[member->rank];
+    uint64_t offset;
+    if (__builtin_mul_overflow(displacement, info->disp_unit, &offset) || offset > info->size) {
+        return NULL;
+    }
+    return (size_t) count * type->super.size <= info->size - offset ? member->base + offset : NULL;
+}
+
+/* A range of a window, and a buffer of the program's with the same count and type. */
+typedef struct {
+    xs_window *window;
+    int rank;
+    ptrdiff_t displacement;
+    int count;
+    ompi_datatype_t *type;
+} xs_array;
+
+static inline char *xs_address_of(xs_array array)
+{
+    return xs_array_in(xs_open_member(array.window, array.rank), array.displacement, array.count, array.type);
+}
+
+static inline bool xs_shortcut_put(xs_array array, const void *source)
+{
+    char *memory = xs_address_of(array);
+    if (memory == NULL || xs_is_on_device(source)) {
+        return false;
+    }
+    xs_move(memory, source, (size_t) array.count * array.type->super.size);
+    return true;
+}
+
+static inline bool xs_shortcut_get(xs_array array, void *result)
+{
+    const char *memory = xs_address_of(array);
+    if (memory == NULL || xs_is_on_device(result)) {
+        return false;
+    }
+    xs_move(result, memory, (size_t) array.count * array.type->super.size);
+    return true;
+}
+
+/* The result may be NULL. */
+static inline bool xs_shortcut_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
+{
+    char *memory = xs_address_of(array);
+    if (memory == NULL || !xs_is_shared(array.window) || source == result || xs_is_on_device(source) || xs_is_on_device(result)) {
+        return false;
+    }
+    const size_t size = (size_t) array.count * array.type->super.size;
+    const bool combines = op != MPI_REPLACE && op != MPI_NO_OP;
+    const xs_reduction reduction = {op, xs_with_right_sign(array.type)};
+    if (combines && !(xs_is_operator_defined(reduction) && xs_is_array(memory, reduction) && xs_is_array(source, reduction))) {
+        return false;
+    }
+    xs_member *member = array.window->members[array.rank];
+    if (!xs_shared_try_update(member)) {
+        return false;
+    }
+    if (result != NULL) {
+        xs_move(result, memory, size);
+    }
+    if (combines) {
+        xs_reduce_arrays(reduction, memory, source, array.count);
+    } else if (op == MPI_REPLACE) {
+        xs_move(memory, source, size);
+    }
+    xs_shared_end_update(member);
+    return true;
+}
+
+static inline bool xs_shortcut_compare_and_swap(xs_array array, const void *source, const void *expected, void *result)
+{
+    char *memory = xs_address_of(array);
+    const size_t size = array.type->super.size;
+    if (memory == NULL || !xs_is_shared(array.window) || size > sizeof(uint64_t) || xs_is_on_device(source) ||
+        xs_is_on_device(expected) || xs_is_on_device(result)) {
+        return false;
+    }
+    xs_member *member = array.window->members[array.rank];
+    if (!xs_shared_try_update(member)) {
+        return false;
+    }
+    uint64_t old = 0, wanted = 0;
+    xs_move(&old, memory, size);
+    xs_move(&wanted, expected, size);
+    if (old == wanted) {
+        xs_move(memory, source, size);
+    }
+    xs_shared_end_update(member);
+    xs_move(result, &old, size);
+    return true;
+}
+
+/* These two change the window's state, so they are for a program with one thread. The helper looks at none of it. */
+static inline bool xs_shortcut_lock(xs_window *window, int rank, xs_lock_type type)
+{
+    xs_member *member = opal_using_threads() ? NULL : window->members[rank];
+    if (member == NULL || member->shared == NULL || member->is_lost || !xs_is_between_epochs(window) || !xs_shared_lock_at_once(member, type)) {
+        return false;
+    }
+    member->origin.lock = type;
+    member->origin.in_epoch = true;
+    window->access = XS_LOCKED;
+    window->locks = 1;
+    return true;
+}
+
+static inline bool xs_shortcut_unlock(xs_window *window, int rank)
+{
+    xs_member *member = opal_using_threads() ? NULL : window->members[rank];
+    if (member == NULL || member->shared == NULL || member->origin.lock == XS_UNLOCKED || window->access != XS_LOCKED || window->locks != 1) {
+        return false;
+    }
+    xs_shared_unlock(member, member->origin.lock);
+    member->origin.lock = XS_UNLOCKED;
+    member->origin.in_epoch = false;
+    window->access = XS_NO_EPOCH;
+    window->locks = 0;
+    return true;
+}
+
+#endif

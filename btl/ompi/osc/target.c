@@ -1,0 +1,291 @@
+/* Carries out an origin's requests, in their order, and answers them. */
+#include "window.h"
+
+static void report_misses(xs_target *target)
+{
+    if (target->has_missed) {
+        target->has_missed = false;
+        xs_outbox_add(&target->replies, (xs_command){.kind = XS_MISSED});
+    }
+}
+
+static char *add_answer(xs_target *target, xs_kind kind, size_t size)
+{
+    report_misses(target);
+    return xs_outbox_add(&target->replies, (xs_command){.kind = kind, .size = (uint32_t) size});
+}
+
+static void refuse(xs_target *target, uint64_t length)
+{
+    memcpy(add_answer(target, XS_REFUSED, sizeof length), &length, sizeof length);
+}
+
+/* The end of an epoch lets others change what the member's long gets are still reading. */
+static void pay_debts(xs_member *member)
+{
+    xs_target *target = &member->target;
+    if (target->replies.streams_done < target->replies.streams_added) {
+        return;
+    }
+    if (target->owes_completion) {
+        target->owes_completion = false;
+        target->completions++;
+    }
+    if (target->owes_unlock) {
+        target->owes_unlock = false;
+        xs_lock_release(member);
+    }
+}
+
+/* A long get, whose data is being sent. */
+typedef struct {
+    xs_member *member;
+    xs_layout *layout; /* or NULL */
+} reading;
+
+static void finish_reading(void *context, bool was_sent)
+{
+    const reading finished = *(reading *) context;
+    free(context);
+    xs_layout_release(finished.layout);
+    pay_debts(finished.member);
+}
+
+static void get(xs_member *member, const xs_buffer *memory)
+{
+    xs_target *target = &member->target;
+    const size_t limit = xs_btl->limits.get_limit;
+    if (!xs_goes_in_pieces(memory->size, limit)) {
+        xs_gather(add_answer(target, XS_RESULT, memory->size), memory, memory->size);
+        return;
+    }
+    reading *context = xs_must(malloc(sizeof *context));
+    *context = (reading){member, memory->type != NULL ? target->layout : NULL};
+    if (context->layout != NULL) {
+        context->layout->users++;
+    }
+    report_misses(target);
+    xs_outbox_add_stream(&target->replies,
+                         &(xs_stream){.kind = XS_RESULT, .data = *memory, .limit = limit, .done = finish_reading, .context = context});
+}
+
+static void end_update(xs_target *target)
+{
+    if (!target->is_refused) {
+        xs_update_close(&target->update);
+    }
+    target->missing = 0;
+}
+
+/* The operands are NULL for MPI_NO_OP. */
+static bool take_piece(xs_target *target, const char *operands, uint64_t size)
+{
+    if (size == 0 || size > target->missing || size > XS_LONGEST_PIECE) {
+        return false;
+    }
+    const xs_reduction reduction = target->update.reduction;
+    const bool only_replaces = reduction.op == MPI_REPLACE && !target->fetches;
+    if ((operands == NULL) != (reduction.op == MPI_NO_OP) || (!only_replaces && (uint32_t) size % (uint32_t) reduction.element->super.size != 0)) {
+        return false;
+    }
+    if (!target->is_refused) {
+        xs_update_apply(&target->update, operands, size, target->fetches ? add_answer(target, XS_RESULT, size) : NULL);
+    } else if (target->fetches) {
+        refuse(target, size);
+    }
+    target->missing -= size;
+    if (target->missing == 0) {
+        end_update(target);
+    }
+    return true;
+}
+
+static bool take_later_piece(xs_target *target, xs_command command, const char *payload)
+{
+    uint64_t size = command.size;
+    if (command.kind == XS_BLANK) {
+        if (command.size != sizeof size) {
+            return false;
+        }
+        memcpy(&size, payload, sizeof size);
+    }
+    if (!take_piece(target, command.kind == XS_DATA ? payload : NULL, size)) {
+        return false;
+    }
+    if (target->missing == 0 && !target->fetches) {
+        add_answer(target, XS_CONFIRM, 0);
+    }
+    return true;
+}
+
+/* A request whose range has been read. */
+typedef struct {
+    xs_command command;
+    xs_buffer memory;
+    bool is_within; /* the window */
+    const char *data;
+    size_t data_size;
+} request;
+
+static bool begin_update(xs_target *target, const request *r)
+{
+    xs_reduction reduction;
+    const bool fetches = r->command.kind == XS_FETCH;
+    const bool is_short_put = !fetches && r->command.op == OMPI_OP_BASE_FORTRAN_REPLACE && r->data_size == r->memory.size;
+    if (is_short_put && r->is_within) {
+        xs_scatter(&r->memory, r->data, r->data_size);
+        return true;
+    }
+    if (!xs_reduction_numbered(r->command.op, r->command.element, &reduction) || (reduction.op == MPI_NO_OP && !fetches)) {
+        return false;
+    }
+    target->fetches = fetches;
+    target->missing = r->memory.size;
+    target->is_refused = !r->is_within;
+    target->has_missed |= !r->is_within && !fetches;
+    target->update.reduction = reduction;
+    if (r->is_within) {
+        xs_update_open(&target->update, &r->memory, reduction, fetches);
+    }
+    if (r->command.flags & XS_IN_PIECES) {
+        return r->data_size == 0;
+    }
+    if (reduction.op == MPI_NO_OP) {
+        return r->data_size == 0 && take_piece(target, NULL, r->memory.size);
+    }
+    return r->data_size == r->memory.size && take_piece(target, r->data, r->data_size);
+}
+
+static bool fetch(xs_member *member, const request *r)
+{
+    const size_t size = r->memory.size;
+    const bool swaps = r->command.kind == XS_COMPARE_SWAP;
+    if (r->data_size != (swaps ? 2 * size : 0) || (swaps && (r->memory.type != NULL || size > XS_MOST_COMPARED))) {
+        return false;
+    }
+    if (!r->is_within) {
+        refuse(&member->target, size);
+    } else if (swaps) {
+        xs_compare_and_swap(r->memory.base, r->data, r->data + size, size, add_answer(&member->target, XS_RESULT, size));
+    } else {
+        get(member, &r->memory);
+    }
+    return true;
+}
+
+static bool take_operation(xs_member *member, xs_command command, const char *payload)
+{
+    xs_target *target = &member->target;
+    const xs_memory *window = &member->window->memory;
+    xs_range range;
+    if (command.size < sizeof range) {
+        return false;
+    }
+    memcpy(&range, payload, sizeof range);
+    if (range.length == 0) {
+        return false;
+    }
+    xs_buffer access = xs_plain_buffer((char *) (intptr_t) range.offset, range.length);
+    if (command.flags & XS_HAS_LAYOUT) {
+        if (target->layout == NULL || target->layout->missing > 0) {
+            return false;
+        }
+        access.type = &target->layout->type;
+        access.count = (range.length - 1) / access.type->size + 1;
+    }
+    const request r = {command, xs_rebased(&access, window->base), xs_memory_holds(window, &access), payload + sizeof range,
+                       command.size - sizeof range};
+    if (command.kind == XS_GET || command.kind == XS_COMPARE_SWAP) {
+        return fetch(member, &r);
+    }
+    const bool is_valid = begin_update(target, &r);
+    if (is_valid && command.flags & XS_IS_CONFIRMED) {
+        add_answer(target, XS_CONFIRM, 0);
+    }
+    return is_valid;
+}
+
+static bool take_layout(xs_target *target, const char *payload, size_t size)
+{
+    xs_layout_header header;
+    if (size < sizeof header) {
+        return false;
+    }
+    memcpy(&header, payload, sizeof header);
+    xs_layout_release(target->layout);
+    target->layout = xs_layout_begin(&header);
+    return target->layout != NULL && xs_layout_add(target->layout, payload + sizeof header, size - sizeof header);
+}
+
+static bool take_lock(xs_member *member, xs_lock_type type)
+{
+    if (member->target.held != XS_UNLOCKED) {
+        return false;
+    }
+    xs_lock_request(member, type);
+    return true;
+}
+
+bool xs_take_request(xs_member *member, xs_command command, const char *payload)
+{
+    xs_target *target = &member->target;
+    /* Only this one does not keep its place among the others. */
+    if (command.kind == XS_INSIST) {
+        xs_lock_insist(member);
+        return true;
+    }
+    if (command.kind == XS_DATA || command.kind == XS_BLANK) {
+        return take_later_piece(target, command, payload);
+    }
+    if (target->missing > 0 || target->wanted != XS_UNLOCKED) {
+        return false;
+    }
+    switch ((xs_kind) command.kind) {
+    case XS_UPDATE:
+    case XS_FETCH:
+    case XS_GET:
+    case XS_COMPARE_SWAP:
+        return take_operation(member, command, payload);
+    case XS_LAYOUT:
+        return take_layout(target, payload, command.size);
+    case XS_LAYOUT_DATA:
+        return target->layout != NULL && xs_layout_add(target->layout, payload, command.size);
+    case XS_LOCK_SHARED:
+        return take_lock(member, XS_SHARED);
+    case XS_LOCK_EXCLUSIVE:
+        return take_lock(member, XS_EXCLUSIVE);
+    case XS_UNLOCK:
+        target->owes_unlock = true;
+        add_answer(target, XS_CONFIRM, 0);
+        pay_debts(member);
+        return true;
+    case XS_RELEASE:
+        xs_lock_release(member);
+        return true;
+    case XS_FLUSH:
+        add_answer(target, XS_CONFIRM, 0);
+        return true;
+    case XS_COMPLETE:
+        target->owes_completion = true;
+        pay_debts(member);
+        return true;
+    default:
+        return false;
+    }
+}
+
+void xs_target_abandon(xs_member *member)
+{
+    xs_target *target = &member->target;
+    xs_outbox_break(&target->replies);
+    xs_lock_release(member);
+}
+
+void xs_target_close(xs_target *target)
+{
+    if (target->missing > 0) {
+        end_update(target);
+    }
+    xs_layout_release(target->layout);
+    free(target->deferred);
+}

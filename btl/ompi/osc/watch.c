@@ -1,0 +1,169 @@
+/* The component's part of Open MPI's progress. It sends batches that nothing has pushed, and wakes
+ * the helper of a target whose answer is late. No origin can see whether its target is inside MPI. */
+#include "pending.h"
+
+#include <time.h>
+
+/* The microseconds of silence after which a target is urged. */
+enum {
+    PROMPT = 100,     /* a short request through a ring */
+    PATIENT = 500,    /* long data keeps a target busy, and on TCP a request wakes the helper by itself */
+    LEISURELY = 4000, /* the target of an active epoch is coming anyway */
+    LONGEST = 1000000
+};
+
+static xs_member *watched;
+/* Set for most turns of a wait, whose answer a look at the watched would delay. */
+static bool is_spinning;
+
+uint64_t xs_microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000) + now.tv_nsec / 1000;
+}
+
+void xs_watch_member(xs_member *member)
+{
+    xs_watch *watch = &member->watch;
+    if (!watch->is_listed) {
+        *watch = (xs_watch){.is_listed = true, .next = watched};
+        __atomic_store_n(&watched, member, __ATOMIC_RELAXED);
+    }
+}
+
+static void unlink_member(xs_member **link)
+{
+    xs_watch *watch = &(*link)->watch;
+    watch->is_listed = false;
+    __atomic_store_n(link, watch->next, __ATOMIC_RELAXED);
+}
+
+void xs_watch_forget(xs_member *member)
+{
+    if (!member->watch.is_listed) {
+        return;
+    }
+    xs_member **link = &watched;
+    while (*link != member) {
+        link = &(*link)->watch.next;
+    }
+    unlink_member(link);
+}
+
+static bool is_awaited(const xs_member *member)
+{
+    const xs_origin *origin = &member->origin;
+    return origin->first != NULL || origin->awaits_grant || !xs_outbox_is_empty(&origin->requests);
+}
+
+static uint64_t first_delay(const xs_member *member)
+{
+    const xs_origin *origin = &member->origin;
+    if (origin->is_queued) {
+        if (origin->lock == XS_SHARED) {
+            return XS_COURTESY_MICROSECONDS;
+        }
+        return origin->is_contended ? LONGEST : PATIENT;
+    }
+    if (!xs_is_passive(member->window)) {
+        return LEISURELY;
+    }
+    return origin->confirmed >= origin->last_long && xs_btl->is_on_ring(member->peer) ? PROMPT : PATIENT;
+}
+
+/* The first in a lock's queue is the only one who can make an absent target notice that the lock is free. */
+static uint64_t next_delay(const xs_member *member, uint64_t waited)
+{
+    const bool is_first_in_queue = member->origin.is_queued && !member->origin.is_contended;
+    return is_first_in_queue ? MAX(waited / 16, PATIENT) : 2 * waited;
+}
+
+static void insist(xs_member *member)
+{
+    member->origin.has_insisted = true;
+    if (member->peer == NULL) {
+        xs_lock_insist(member);
+    } else {
+        /* The requests are held until the grant. */
+        xs_outbox_tell(&member->target.replies, XS_INSIST, 0);
+    }
+}
+
+static void act_on_silence(xs_member *member, uint64_t now)
+{
+    xs_watch *watch = &member->watch;
+    if (watch->since == 0) {
+        watch->since = now;
+        watch->due = now + first_delay(member);
+    }
+    if (now < watch->due || !xs_member_is_alive(member)) {
+        return;
+    }
+    if (member->origin.is_queued && member->origin.lock == XS_SHARED && !member->origin.has_insisted) {
+        insist(member);
+    }
+    if (member->peer != NULL) {
+        xs_btl->urge(member->peer);
+    }
+    watch->due = now + MIN(next_delay(member, now - watch->since), LONGEST);
+}
+
+static void visit_watched(void)
+{
+    /* Reading the clock in every call would delay the answer to a request that the program waits for. */
+    static unsigned visits;
+    const bool is_timed = ++visits % 4 == 0;
+    uint64_t now = 0;
+    for (xs_member **link = &watched, *member; (member = *link) != NULL;) {
+        if (!xs_outbox_is_empty(&member->origin.requests)) {
+            xs_outbox_push(&member->origin.requests);
+        }
+        if (!is_awaited(member)) {
+            unlink_member(link);
+            continue;
+        }
+        if (is_timed && !member->origin.awaits_post) {
+            now = now != 0 ? now : xs_microseconds();
+            act_on_silence(member, now);
+        }
+        link = &member->watch.next;
+    }
+}
+
+int xs_osc_progress(void)
+{
+    if (__atomic_load_n(&watched, __ATOMIC_RELAXED) != NULL && !__atomic_load_n(&is_spinning, __ATOMIC_RELAXED)) {
+        xs_osc_lock();
+        visit_watched();
+        xs_osc_unlock();
+    }
+    if (OPAL_UNLIKELY(__atomic_load_n(&xs_offender, __ATOMIC_RELAXED) != NULL)) {
+        xs_peer *offender = __atomic_exchange_n(&xs_offender, NULL, __ATOMIC_RELAXED);
+        if (offender != NULL) {
+            xs_btl->fail(offender);
+        }
+    }
+    return __atomic_load_n(&xs_finished, __ATOMIC_RELAXED) != NULL ? xs_pending_reap() : 0;
+}
+
+void xs_make_progress(void)
+{
+    xs_osc_unlock();
+    opal_progress();
+    xs_osc_lock();
+}
+
+bool xs_wait_for(xs_member *member)
+{
+    static unsigned turns;
+    if (++turns % 16 == 0) {
+        __atomic_store_n(&is_spinning, false, __ATOMIC_RELAXED);
+        xs_make_progress();
+        return xs_member_is_alive(member);
+    }
+    __atomic_store_n(&is_spinning, true, __ATOMIC_RELAXED);
+    xs_make_progress();
+    __atomic_store_n(&is_spinning, false, __ATOMIC_RELAXED);
+    return !member->is_lost;
+}
