@@ -81,7 +81,7 @@ func (c comparison) print() error {
 		return err
 	}
 
-	fmt.Printf("\n%s. Medians, one way; the ratios are of times.\n", c.title)
+	fmt.Printf("\n%s. Medians; the ratios are of times.\n", c.title)
 	table := newTable()
 	fmt.Fprintf(table, "\tfloor\tsamples\txensock\t%[1]s\txensock/%[1]s\t%[1]s/xensock\t%[1]s/itself\txensock/floor\tallocations\t\n", c.peerName)
 	for _, r := range c.rows {

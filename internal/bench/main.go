@@ -24,10 +24,10 @@ import (
 var (
 	build    = flag.String("build", "build", "directory that make wrote")
 	accel    = flag.String("accel", "auto", "auto, kvm or tcg")
-	sections = flag.String("sections", "native,five,threads,tcp,silent,start,conn,idle,split,qemu,relay,xen", "sections to run, with commas")
+	sections = flag.String("sections", "native,five,threads,windows,tcp,silent,start,conn,idle,split,qemu,relay,xen", "sections to run, with commas")
 	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas; native and five always take all from 1 to 4M")
 	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
-	before   = flag.String("before", "", "for the section before: the directory that make wrote for another version")
+	before   = flag.String("before", "", "for the sections before and windows: the directory that make wrote for another version")
 	rival    = flag.String("rival", "", "for the section rival: another library's program under package conntime")
 )
 
@@ -83,7 +83,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	known := map[string]func(context.Context) error{
-		"native": b.native, "five": b.five, "threads": b.threads, "tcp": b.tcp, "silent": b.silent, "start": b.start,
+		"native": b.native, "five": b.five, "threads": b.threads, "windows": b.windows, "tcp": b.tcp, "silent": b.silent, "start": b.start,
 		"conn": b.conn, "idle": b.idle, "rival": b.rival, "before": b.before, "split": b.split, "qemu": b.qemu, "relay": b.relay, "xen": b.xen,
 	}
 	for name := range strings.SplitSeq(*sections, ",") {
