@@ -22,7 +22,8 @@
 typedef char *xs_info_text;
 
 #if OPAL_CUDA_SUPPORT
-#include "opal/datatype/opal_datatype_cuda.h"
+/* Only an Open MPI with CUDA has this and its header. It is weak, so that it is guard.c that refuses any other. */
+extern bool opal_cuda_check_bufs(char *to, char *from) __attribute__((weak));
 #endif
 
 static inline bool xs_is_on_device(const void *address)
