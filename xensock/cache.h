@@ -11,15 +11,20 @@
 
 #include "../ringbuf/ring.h"
 
+static inline uint64_t xs_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
 /* A cheap clock, with one to five ticks in a nanosecond. */
 static inline uint64_t xs_ticks(void)
 {
 #ifdef __x86_64__
     return __builtin_ia32_rdtsc();
 #else
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return 3 * (now.tv_sec * UINT64_C(1000000000) + now.tv_nsec);
+    return 3 * xs_nanoseconds();
 #endif
 }
 

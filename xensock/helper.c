@@ -38,13 +38,6 @@ static struct {
     int alarm, sockets; /* descriptors, which are Go's */
 } helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-}
-
 static bool is_set(const bool *flag)
 {
     return __atomic_load_n(flag, __ATOMIC_RELAXED);
@@ -105,9 +98,9 @@ static void serve_until_silence(void)
     if (visit_all() == 0) {
         return;
     }
-    for (uint64_t last_news = now_ns(); !must_stop() && now_ns() - last_news < LINGER_NS;) {
+    for (uint64_t last_news = xs_nanoseconds(); !must_stop() && xs_nanoseconds() - last_news < LINGER_NS;) {
         if (visit_all() > 0) {
-            last_news = now_ns();
+            last_news = xs_nanoseconds();
         } else {
             read_sockets();
         }

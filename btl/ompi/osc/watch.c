@@ -2,8 +2,6 @@
  * the helper of a target whose answer is late. No origin can see whether its target is inside MPI. */
 #include "pending.h"
 
-#include <time.h>
-
 /* The microseconds of silence after which a target is urged. */
 enum {
     PROMPT = 100,     /* a short request through a ring */
@@ -18,9 +16,7 @@ static bool is_spinning;
 
 uint64_t xs_microseconds(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * UINT64_C(1000000) + now.tv_nsec / 1000;
+    return xs_nanoseconds() / 1000;
 }
 
 void xs_watch_member(xs_member *member)
