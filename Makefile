@@ -36,7 +36,7 @@ COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/comp
 
 COMMANDS  := $(patsubst cmd/%,$(BIN)/%,$(wildcard cmd/*))
 UNITS     := $(notdir $(wildcard dist/*.service))
-GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*')
+GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*' ! -path './test/*')
 
 # libxensock needs no Open MPI, so the components for several of them can share one ENGINE.
 ENGINE         ?= $(BUILD)
@@ -168,8 +168,9 @@ test-setup: deps
 # The race detector changes the timing on which faults in rings and links depend,
 # so those run without it too. Most packages wait more than they work, hence -p.
 test: test-setup
-	$(GO) test $(TEST_FLAGS) -p 4 -race -tags spin ./...
-	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link
+	$(GO) test $(TEST_FLAGS) -p 4 -race ./...
+	$(GO) -C test test $(TEST_FLAGS) -p 4 -race -tags spin ./...
+	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link/...
 	@$(MAKE) --no-print-directory test-arm64
 	scripts/test-added spin libxensock,mpi,guests $(TEST_FLAGS)
 
@@ -188,7 +189,7 @@ test-full: test-setup
 TIME = 30s
 SEED = 0
 soak:
-	CGO_ENABLED=0 $(GO) run ./internal/soak -time $(TIME) -seed $(SEED)
+	CGO_ENABLED=0 $(GO) -C test run ./soak -time $(TIME) -seed $(SEED)
 
 fuzz: deps
 	@$(MAKE) --no-print-directory all openmpi5
@@ -196,15 +197,15 @@ fuzz: deps
 
 bench: deps
 	@$(MAKE) --no-print-directory all openmpi5
-	$(GO) run ./internal/bench -build $(BUILD) -accel $(ACCEL)
+	$(GO) -C test run ./bench -build $(abspath $(BUILD)) -accel $(ACCEL)
 
 lint: lint-c openmpi5
 	echo $(ENGINE_SOURCES) $(SHIM_SOURCES) | xargs -n 1 -P "$$(nproc)" $(ENGINE_CC) -Werror -S -o /dev/null
-	@$(MAKE) $(FOR_5) lint-c LINTED=internal/e2e
-	golangci-lint run ./...
-	$(GO) vet -tags libxensock,mpi,guests,spin,long,full ./...
-	cd examples/grpc && golangci-lint run ./... && $(GO) vet ./...
+	@$(MAKE) $(FOR_5) lint-c LINTED=test/e2e
+	for module in . test examples/grpc; do \
+		(cd $$module && golangci-lint run ./... && $(GO) vet -tags libxensock,mpi,guests,spin,long,full ./...) || exit 1; done
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) -C test vet ./...
 
 LINTED = .
 lint-c: $(MPI_FLAGS)
@@ -232,10 +233,10 @@ package: $(PLUGIN)
 	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
 
 api:
-	$(GO) run ./internal/api $(if $(BREAK),-force)
+	$(GO) -C test run ./api $(if $(BREAK),-force)
 
 generate:
-	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./ringbuf ./internal/link ./btl
+	XENSOCK_GENERATE=1 $(GO) test -count=1 -run TestGeneratedHeader ./...
 
 clean:
 	rm -rf $(BUILD)

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -74,11 +74,11 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("PeerTimeout is %v: use a second or more, or a negative time for no limit", c.PeerTimeout)
 	case c.TCPOnly && (c.RequireShared || len(c.Domains) > 0 || len(c.Backends) > 0):
 		return c, errors.New("TCPOnly is set, but RequireShared, Domains or Backends asks for shared memory: drop one")
-	case slices.ContainsFunc(c.Backends, func(k grant.Kind) bool { return !slices.Contains(backends.All, k) }):
+	case slices.ContainsFunc(c.Backends, func(k grant.Kind) bool { return !slices.Contains(pool.All, k) }):
 		return c, fmt.Errorf("Backends holds %v: use grant.Local, grant.Region or grant.Xen", c.Backends) //nolint:staticcheck // a field's name
 	}
 	asked := c.Backends
-	c.Backends = slices.DeleteFunc(slices.Clone(backends.All), func(k grant.Kind) bool {
+	c.Backends = slices.DeleteFunc(slices.Clone(pool.All), func(k grant.Kind) bool {
 		return c.TCPOnly || len(asked) > 0 && !slices.Contains(asked, k)
 	})
 	return c, nil
@@ -92,19 +92,19 @@ type terms struct {
 	numbering grant.Backend
 }
 
-// pool has the back ends of all the process's connections and listeners.
-var pool = backends.NewPool("")
+// sharedPool has the back ends of all the process's connections and listeners.
+var sharedPool = pool.NewPool("")
 
 // borrow opens the back ends that a resolved Config allows.
 func (c Config) borrow(network string) (*terms, error) {
 	byDomain := network == vmNetwork || len(c.Domains) > 0
-	return c.terms(network, pool.Supply(backends.Options{
+	return c.terms(network, sharedPool.Supply(pool.Options{
 		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, ByDomain: byDomain, KeepSlow: byDomain || c.RequireShared,
 	}))
 }
 
 // terms takes over the supply.
-func (c Config) terms(network string, supply *backends.Supply) (*terms, error) {
+func (c Config) terms(network string, supply *pool.Supply) (*terms, error) {
 	set := supply.Borrow()
 	defer set.Close()
 	t := &terms{StreamConfig: link.StreamConfig{

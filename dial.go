@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // A Dialer is Dial with options.
@@ -59,7 +59,7 @@ func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, erro
 		t.Release()
 		return nil, err
 	}
-	ctx, cancel := pause.Limit(ctx, cfg.HandshakeTimeout, noHandshake(network, cfg.HandshakeTimeout))
+	ctx, cancel := syncx.WithPeerTimeout(ctx, cfg.HandshakeTimeout, noHandshake(network, cfg.HandshakeTimeout))
 	defer cancel()
 	stream, err := c.meeting.Dial(ctx, &t.StreamConfig)
 	conn, err := c.finish(stream, err)

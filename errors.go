@@ -7,7 +7,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/xensock/xensock/internal/fuzzkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 )
 
 func FuzzParseAddr(f *testing.F) {

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/backends"
-	"github.com/xensock/xensock/internal/lobby"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/admission"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/shm/pool"
 )
 
 const (
@@ -78,7 +78,7 @@ type listener struct {
 	network string
 	backlog int
 	board   switchboard
-	supply  *backends.Supply
+	supply  *pool.Supply
 	running sync.WaitGroup
 	stop    context.CancelFunc // ends the handshakes
 
@@ -94,7 +94,7 @@ var (
 )
 
 func (l *listener) takeCalls(open context.Context) {
-	handshakes := lobby.New(l.board.capacity(), l.cfg.HandshakeTimeout/leastTurn)
+	handshakes := admission.New(l.board.capacity(), l.cfg.HandshakeTimeout/leastTurn)
 	for {
 		c, err := l.board.next()
 		if errors.Is(err, net.ErrClosed) {
@@ -137,7 +137,7 @@ func (l *listener) enqueue(conn *Conn) {
 }
 
 func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
-	ctx, cancel := pause.Limit(ctx, l.cfg.HandshakeTimeout, context.DeadlineExceeded)
+	ctx, cancel := syncx.WithPeerTimeout(ctx, l.cfg.HandshakeTimeout, context.DeadlineExceeded)
 	defer cancel()
 	// The connection may outlive the listener, and a device may have come since.
 	t, err := l.cfg.terms(l.network, l.supply.Another())

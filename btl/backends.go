@@ -5,15 +5,15 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
-	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/rank/launch"
+	"github.com/xensock/xensock/internal/shm/pool"
 )
 
 // openBackends enters those that work in the record, and notes what is wrong with the rest.
 func (c *Component) openBackends() {
 	s := c.settings
-	c.pool = backends.NewPool(c.self.Name())
-	c.supply = c.pool.Supply(backends.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm})
+	c.pool = pool.NewPool(c.self.Name())
+	c.supply = c.pool.Supply(pool.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm})
 	set := c.supply.Borrow()
 	defer set.Close()
 	c.faults, c.self.Domain = set.Faults, uint32(set.Self().Domain)

@@ -9,10 +9,10 @@ import (
 	"os"
 	"sync"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/shm/pool"
+	"github.com/xensock/xensock/internal/sys/machine"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -23,8 +23,8 @@ type Component struct {
 	log      io.Writer
 	self     modex.Record
 	record   []byte
-	pool     *backends.Pool
-	supply   *backends.Supply
+	pool     *pool.Pool
+	supply   *pool.Supply
 	xen      bool   // that back end was there at the start
 	faults   string // what is wrong with back ends that are there but do not work
 	warned   sync.Once

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/courier"
-	"github.com/xensock/xensock/internal/fuzzkit"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/messaging"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -44,7 +44,7 @@ func FuzzValues(f *testing.F) {
 func FuzzCards(f *testing.F) {
 	cardOf := func(rank uint32) []byte {
 		record := Must(modex.Record{Process: modex.Process{Rank: rank}, Host: "vm", Kernel: modex.ID{1}}.Pack())
-		return Must(json.Marshal(card{Record: record, Versions: []int{courier.Version}, Modules: selection{ModuleXensock, ModuleTCP}, Exclusivity: 1000}))
+		return Must(json.Marshal(card{Record: record, Versions: []int{messaging.Version}, Modules: selection{ModuleXensock, ModuleTCP}, Exclusivity: 1000}))
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, theirs []byte) {
 		r := new(Rank)

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/xensock/xensock/internal/cheader"
+	"github.com/xensock/xensock/internal/testkit/cheader"
 )
 
 // libxensock must know the parameters without starting Go.

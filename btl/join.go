@@ -11,9 +11,9 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/courier"
-	"github.com/xensock/xensock/internal/launch"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -90,7 +90,7 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 		_ = r.component.Close(ctx)
 		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.self.Name(), err)
 	}
-	r.courier = courier.New(courier.Config{
+	r.courier = messaging.New(messaging.Config{
 		Rank: r.rank, Size: job.Size, Link: r.link, EagerLimit: o.EagerLimit, RingSize: o.ringSize,
 		Blame: func(rank int, cause error) error { return &PeerError{rank, r.members[rank].record.Host, cause} },
 	})
@@ -117,7 +117,7 @@ func (cfg Config) job(o options) (job launch.Job, err error) {
 func (r *Rank) card(o options) []byte {
 	c := r.component
 	// Nothing in a card can fail to be encoded.
-	packed, _ := json.Marshal(card{c.record, []int{courier.Version}, o.selection, o.exclusivity, o.requireShm, c.xen})
+	packed, _ := json.Marshal(card{c.record, []int{messaging.Version}, o.selection, o.exclusivity, o.requireShm, c.xen})
 	return packed
 }
 

@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/xensock/xensock/internal/keyfile"
-	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/rank/keyfile"
+	"github.com/xensock/xensock/internal/rank/launch"
 )
 
 // homeKeyGrace is how long rank 0 still waits once a caller has shown another

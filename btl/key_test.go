@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/rank/launch"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 // A selector is an entry of if_include or if_exclude: a name or a network.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/courier"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/messaging"
 )
 
 // A Rank is one process of a job, as [Join] returns it. It is safe for
@@ -18,7 +18,7 @@ type Rank struct {
 	rank      int
 	members   []member
 	component *Component
-	courier   *courier.Courier
+	courier   *messaging.Courier
 	report    bool
 
 	closing  atomic.Bool
@@ -37,7 +37,7 @@ type Message struct {
 }
 
 // Any makes Recv take the next message of whichever peer has one.
-const Any = courier.Any
+const Any = messaging.Any
 
 // A PeerError says that a peer has died, has closed or cannot be reached. It is
 // final for that peer, and others are not affected.
@@ -57,9 +57,9 @@ var (
 	// no way to the peer, or it had ended already.
 	ErrUnreachable = link.ErrUnreachable
 	// ErrKey means that the target of a put or get has no buffer with that key.
-	ErrKey = courier.ErrKey
+	ErrKey = messaging.ErrKey
 	// ErrBounds means that a put or get does not fit the target's buffer.
-	ErrBounds = courier.ErrBounds
+	ErrBounds = messaging.ErrBounds
 )
 
 // Rank is this process's number, from 0.
@@ -84,8 +84,8 @@ func (r *Rank) StartSend(to int, tag Tag, data []byte) Request {
 
 // A Request is a send that has been started. The zero Request is complete.
 type Request struct {
-	courier *courier.Courier
-	op      *courier.Op
+	courier *messaging.Courier
+	op      *messaging.Op
 	err     error
 }
 
@@ -117,17 +117,17 @@ func (r *Rank) Register(buf []byte) Key { return Key(r.courier.Register(buf)) }
 
 // Deregister returns once nothing will touch the buffer again. Puts and gets that
 // are under way fail with ErrKey.
-func (r *Rank) Deregister(key Key) { r.courier.Deregister(courier.Key(key)) }
+func (r *Rank) Deregister(key Key) { r.courier.Deregister(messaging.Key(key)) }
 
 // Put writes data at an offset in a rank's buffer, and returns when it is there.
 // If ctx ends first, any part of it may still arrive.
 func (r *Rank) Put(ctx context.Context, to int, key Key, offset int, data []byte) error {
-	return r.courier.Put(ctx, to, courier.Key(key), offset, data)
+	return r.courier.Put(ctx, to, messaging.Key(key), offset, data)
 }
 
 // Get fills buf from an offset in a rank's buffer.
 func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byte) error {
-	return r.courier.Get(ctx, from, courier.Key(key), offset, buf)
+	return r.courier.Get(ctx, from, messaging.Key(key), offset, buf)
 }
 
 // Close delivers what was sent or started, ends all other calls with ErrClosed,

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/modex"
 )
 

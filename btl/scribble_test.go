@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/fuzzkit"
-	"github.com/xensock/xensock/internal/fuzzkit/scribble"
 	"github.com/xensock/xensock/internal/link"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
+	"github.com/xensock/xensock/internal/testkit/scribble"
 	"github.com/xensock/xensock/ringbuf"
 )
 

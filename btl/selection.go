@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/internal/courier"
+	"github.com/xensock/xensock/internal/messaging"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -91,8 +91,8 @@ func (own member) choose(peer member) (ModuleName, string) {
 	bid := min(own.Exclusivity, peer.Exclusivity)
 	selections := fmt.Sprintf("btl allows %v here and %v there", own.Modules, peer.Modules)
 	switch {
-	case !slices.Contains(peer.Versions, courier.Version):
-		return "", fmt.Sprintf("it speaks message versions %v, and we %d: install the same xensock release on both", peer.Versions, courier.Version)
+	case !slices.Contains(peer.Versions, messaging.Version):
+		return "", fmt.Sprintf("it speaks message versions %v, and we %d: install the same xensock release on both", peer.Versions, messaging.Version)
 	case both(ModuleXensock) && (required || !both(ModuleTCP) || near && bid >= tcpExclusivity):
 		return ModuleXensock, ""
 	case required:

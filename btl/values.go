@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/shm/pool"
 )
 
 // Open MPI's numbers for a BTL's operations.
@@ -107,7 +107,7 @@ func parseBackends(kinds *[]grant.Kind, text string) error {
 	if slices.Equal(words, []string{"none"}) {
 		return nil
 	}
-	for _, kind := range backends.All {
+	for _, kind := range pool.All {
 		if slices.Contains(words, kind.String()) {
 			*kinds = append(*kinds, kind)
 			words = slices.DeleteFunc(words, func(word string) bool { return word == kind.String() })

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/card"
-	"github.com/xensock/xensock/internal/daxinfo"
-	"github.com/xensock/xensock/internal/fuzzkit"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/shm/procstatus"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
+	"github.com/xensock/xensock/internal/sys/xen"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -103,7 +103,7 @@ func FuzzRegionTables(f *testing.F) {
 		box, err := a.Post(80)
 		Check(t, err)
 		_, err = box.Stock(0, func([]byte) {})
-		Check(t, errors.Join(err, a.Show(card.Card{PID: 1}.Encode()), a.tables.mark(uuidMark([16]byte{9}))))
+		Check(t, errors.Join(err, a.Show(procstatus.Card{PID: 1}.Encode()), a.tables.mark(uuidMark([16]byte{9}))))
 		_, ticket := offer(t, a, b, 2*PageSize)
 		sound := true
 		for ; len(input) >= 10; input = input[10:] {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // local shares a memfd per offer. The kernel frees its pages with the last

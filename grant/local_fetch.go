@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/forkmark"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 var errHungUp = errors.New("the offering process hung up without an answer")
@@ -35,7 +35,7 @@ func fetchFD(ctx context.Context, name, offer token, size int) (int, error) {
 		default:
 			return -1, err
 		}
-		if !pause.For(ctx, retryPause) {
+		if !syncx.Sleep(ctx, retryPause) {
 			return -1, errClosed
 		}
 	}

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 // createSealed returns a memfd of a fixed size, and its only writable mapping.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 // A caller sends a token and the size that it expects, as a little-endian

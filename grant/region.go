@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 // A region's ticket is the first page (4 bytes), the generation (4) and the

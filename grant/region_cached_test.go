@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/granthook"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/sys/machine"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 

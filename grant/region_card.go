@@ -3,8 +3,8 @@ package grant
 import (
 	"bytes"
 
-	"github.com/xensock/xensock/internal/card"
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
 var _ granthook.Bulletin = (*region)(nil)
@@ -36,7 +36,7 @@ func (r *region) Show(sheet []byte) error {
 // cardOn returns a copy of the page if it is a card, and else nil.
 func (t *tables) cardOn(page int, w pageWord) (sheet []byte) {
 	mem := t.bytesOf(page)
-	if w&(pageFirst|pageLast|pageMapped) != pageFirst|pageLast || !bytes.HasPrefix(mem, []byte(card.Magic)) {
+	if w&(pageFirst|pageLast|pageMapped) != pageFirst|pageLast || !bytes.HasPrefix(mem, []byte(procstatus.Magic)) {
 		return nil
 	}
 	// Its owner may be rewriting it.

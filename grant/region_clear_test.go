@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -87,7 +87,7 @@ func TestCloseClearsRingsCardsAndMailboxes(t *testing.T) {
 	path := RegionFile(t, 1<<20)
 	a, b := openAs(t, testGuest(1, 1), path), openAs(t, testGuest(2, 2), path)
 	shareSecret(t, a, b, 2)
-	Check(t, a.Show(card.Card{PID: 1}.Encode()))
+	Check(t, a.Show(procstatus.Card{PID: 1}.Encode()))
 	box := Must(a.Post(80))
 	Must(box.Stock(0, func(page []byte) { page[0] = secret }))
 	lane, _, err := b.Take(1, 80)

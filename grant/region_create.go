@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/daxinfo"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
 )
 
 // CreateRegion makes path a region of size bytes, and reports false if it was

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/daxinfo"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // isOurDAX reports whether a directory in sysfs is the DAX device of a file from

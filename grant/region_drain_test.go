@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xensock/xensock/internal/card"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -84,10 +84,10 @@ func TestCardGoesWithItsProcess(t *testing.T) {
 	r := openAs(t, testGuest(1, 1), path)
 	offer(t, r, r, PageSize)
 	for _, command := range []string{"a long first name", "second"} {
-		Check(t, r.Show(card.Card{Command: command}.Encode()))
+		Check(t, r.Show(procstatus.Card{Command: command}.Encode()))
 		s := inspect(t, host, path)
 		wantUsed(t, s.Space, 2)
-		if c, err := card.Decode(s.Processes[0].Card); err != nil || c.Command != command || s.Processes[0].Held != 2*PageSize {
+		if c, err := procstatus.Decode(s.Processes[0].Card); err != nil || c.Command != command || s.Processes[0].Held != 2*PageSize {
 			t.Errorf("%+v, %v", c, err)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 // A regionFile is a plain file, a PCI resource or a DAX device, mapped whole.

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"os"
 
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // A guest is the kernel that this process runs on, be it a VM's or the host's.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/daxinfo"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
 )
 
 // A Device is the kind of virtual hardware that gives a guest a region.

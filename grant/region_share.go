@@ -1,7 +1,7 @@
 package grant
 
 import (
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 // checkShare needs r.mu.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 // A sysfs reads what the kernel says of devices. What cannot be read counts as empty,

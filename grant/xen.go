@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/granthook"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // xenBackend shares pages through grant tables. It trusts its own kernel, the

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // xenRefusal puts the hypervisor's answer about peer's grants or event channels

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/sys/xen"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/internal/xen"
 	"github.com/xensock/xensock/vmtest"
 )
 

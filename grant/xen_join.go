@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // xenLife is the word at xenLifeOffset of a joined offer.

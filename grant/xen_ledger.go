@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // xenCeiling is the most pages that a guest grants, whatever gntalloc allows.

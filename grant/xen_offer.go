@@ -3,7 +3,7 @@ package grant
 import (
 	"errors"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // A xenOffer is pages that this process has granted. The back end's lock guards it.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/granthook"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // xenRetry is how long a wait takes that has failed.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // A xenView is a peer's offer, mapped here. The back end's lock guards it.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xensock/xensock/internal/nudge"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 const (
@@ -73,7 +73,7 @@ func (b *xenBackend) watch(e *xenEvents) {
 	}
 	w.joins[e] = struct{}{}
 	// The node may have gone just before this join.
-	nudge.Send(w.changed)
+	syncx.Notify(w.changed)
 }
 
 // unwatch needs b.mu.

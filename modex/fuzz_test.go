@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xensock/xensock/internal/fuzzkit"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 )
 
 // A tape is a connection that reads what was written to it.

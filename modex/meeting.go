@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // The limits of a Meeting.
@@ -80,7 +80,7 @@ func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string
 	for i, addr := range addrs {
 		all.Go(func() {
 			wait := time.Duration(i) * headStart
-			for retry := 5 * time.Millisecond; pause.For(searching, wait); retry = min(2*retry, maxPause) {
+			for retry := 5 * time.Millisecond; syncx.Sleep(searching, wait); retry = min(2*retry, maxPause) {
 				if err := s.call(searching, addr); err == nil {
 					stop()
 				} else if failures[i] == nil || !ended(searching) {

@@ -12,10 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/lobby"
-	"github.com/xensock/xensock/internal/nudge"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/admission"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 const (
@@ -78,7 +77,7 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 	defer cut()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cut) })()
 
-	strangers := lobby.New(s.Size+maxStrangers, 0)
+	strangers := admission.New(s.Size+maxStrangers, 0)
 	for _, listener := range listeners {
 		all.Go(func() {
 			for conn := s.accept(listener); conn != nil; conn = s.accept(listener) {
@@ -105,7 +104,7 @@ func (s *server) wait() {
 	select {
 	case <-s.open.Done():
 	case <-s.wrongKey:
-		pause.For(s.open, s.KeyGrace)
+		syncx.Sleep(s.open, s.KeyGrace)
 		s.end(ErrKey)
 	}
 }
@@ -127,7 +126,7 @@ func (s *server) accept(listener net.Listener) net.Conn {
 			s.end(err)
 		}
 		wasStuck = stuck
-		pause.For(s.open, headStart)
+		syncx.Sleep(s.open, headStart)
 	}
 	return nil
 }
@@ -157,7 +156,7 @@ func (s *server) hear(stay context.Context, conn net.Conn) (c *sealed, r request
 		s.refuse(fmt.Errorf("%v: %w", conn.RemoteAddr(), err))
 		c.refuseKey()
 		if s.KeyGrace > 0 {
-			nudge.Send(s.wrongKey)
+			syncx.Notify(s.wrongKey)
 		}
 	}
 	return c, r, errors.Join(err, conn.SetDeadline(time.Time{}))
@@ -184,7 +183,7 @@ func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 		defer gone()
 		_, _ = conn.Read(make([]byte, 1))
 	}()
-	for told := ""; there.Err() == nil; pause.For(there, newsInterval) {
+	for told := ""; there.Err() == nil; syncx.Sleep(there, newsInterval) {
 		if news := s.missing(); news != told && news != "" {
 			told, _ = news, c.send(answer{Missing: news})
 		}

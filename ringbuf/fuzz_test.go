@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/xensock/xensock/internal/fuzzkit"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 )
 
 // These tests give the same nonsense to Go and to testdata/fuzz.c. An input's first

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/release"
+	"github.com/xensock/xensock/internal/sys/atomicx"
 )
 
 // A Reader is the reading end of a ring, for one goroutine at a time. Only
@@ -62,7 +62,7 @@ func (r *Reader) Take(tag Tag, p []byte, times int) bool {
 		if got := header.Load(); got == want {
 			copy(p, payload)
 			r.peeked = -1
-			release.Store64(&r.bytes, r.bytes.Load()+n)
+			atomicx.Store64(&r.bytes, r.bytes.Load()+n)
 			r.moveTo(next)
 			return true
 		} else if (got^want)>>stampShift == 0 {
@@ -101,12 +101,12 @@ func (r *Reader) Advance() {
 	}
 	n := uint64(r.peeked)
 	r.peeked = -1
-	release.Store64(&r.bytes, r.bytes.Load()+n)
+	atomicx.Store64(&r.bytes, r.bytes.Load()+n)
 	r.moveTo(r.Position() + Position(span(n)))
 }
 
 func (r *Reader) moveTo(pos Position) {
-	release.Store64(&r.pos, uint64(pos))
+	atomicx.Store64(&r.pos, uint64(pos))
 	// Orders the last read of the payload before the writer's reuse of it.
 	r.published.Store(uint64(pos) | positionSet)
 }

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/cheader"
+	"github.com/xensock/xensock/internal/testkit/cheader"
 )
 
 // For another architecture: see test-arm64 in the Makefile.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/release"
+	"github.com/xensock/xensock/internal/sys/atomicx"
 )
 
 // A Writer is the writing end of a ring, for one goroutine at a time. Only
@@ -70,7 +70,7 @@ func (w *Writer) Commit(tag Tag, flags Flags, n int) {
 	}
 	w.reserved = -1
 	w.publish(uint64(flags)<<flagsShift|uint64(tag)<<tagShift|uint64(n), span(uint64(n)))
-	release.Store64(&w.bytes, w.bytes.Load()+uint64(n))
+	atomicx.Store64(&w.bytes, w.bytes.Load()+uint64(n))
 }
 
 // Put is a short cut for Reserve, copy and Commit with no flags. It reports false,
@@ -91,7 +91,7 @@ func (w *Writer) Put(tag Tag, p []byte) bool {
 		copy(room, p)
 	}
 	w.seal(pos, next, uint64(tag)<<tagShift|n)
-	release.Store64(&w.bytes, w.bytes.Load()+n)
+	atomicx.Store64(&w.bytes, w.bytes.Load()+n)
 	return true
 }
 
@@ -131,5 +131,5 @@ func (w *Writer) clearStale(p Position) {
 func (w *Writer) seal(pos, next Position, fields uint64) {
 	// Orders the payload and the cleared slot before the header.
 	w.slots.header(pos).Store(stamp(pos)<<stampShift | fields)
-	release.Store64(&w.pos, uint64(next))
+	atomicx.Store64(&w.pos, uint64(next))
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 // Accel is the way in which QEMU executes guest code.

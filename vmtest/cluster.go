@@ -27,8 +27,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/daxinfo"
 	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
 

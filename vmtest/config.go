@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/daxinfo"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
 )
 
 // What the zero fields of a Config stand for.

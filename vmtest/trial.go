@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	host "github.com/xensock/xensock/internal/machine"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/syncx"
+	host "github.com/xensock/xensock/internal/sys/machine"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
 
@@ -58,7 +58,7 @@ func (g *Guest) qemuPID() int {
 
 // awaitCPUTime waits until a process has used so much, and reports false if ctx ends first.
 func awaitCPUTime(ctx context.Context, pid func() int, limit time.Duration) bool {
-	for pause.For(ctx, limit/100) {
+	for syncx.Sleep(ctx, limit/100) {
 		if pid := pid(); pid != 0 && cpuTimeOf(pid) >= limit {
 			return true
 		}

@@ -1,4 +1,4 @@
-/* A forked child gives up xensock's descriptors: see internal/forkmark. It never
+/* A forked child gives up xensock's descriptors: see internal/sys/forkmark. It never
  * gets the mappings. */
 #include "runtime.h"
 

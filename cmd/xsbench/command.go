@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/internal/xsbench/pair"
 	"github.com/xensock/xensock/internal/xsbench/report"

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/xensock/xensock/internal/doctor"
+	"github.com/xensock/xensock/internal/admin/doctor"
 )
 
 func TestEachFailureToListenHasItsCure(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/admin/virt"
 )
 
 func detach() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/doctor"
+	"github.com/xensock/xensock/internal/admin/doctor"
 )
 
 type doctorJSON struct {

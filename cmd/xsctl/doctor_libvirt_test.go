@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/doctor"
+	"github.com/xensock/xensock/internal/admin/doctor"
+	"github.com/xensock/xensock/internal/admin/virt"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/internal/virt"
 )
 
 func testDoctorOnTheHost(t *testing.T, h host) {

@@ -8,12 +8,12 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/doctor"
-	"github.com/xensock/xensock/internal/doctor/doctortest"
+	"github.com/xensock/xensock/internal/admin/doctor"
+	"github.com/xensock/xensock/internal/admin/doctor/doctortest"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-// Guests and Open MPI are examined in internal/e2e.
+// Guests and Open MPI are examined in test/e2e.
 
 // TestMain keeps commands from any libvirt but the one that they name.
 func TestMain(m *testing.M) {

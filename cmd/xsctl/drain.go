@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/drain"
+	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/drain"
-	"github.com/xensock/xensock/internal/virt"
 )
 
 func drainCommand() *cobra.Command {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/relay"
+	"github.com/xensock/xensock/internal/admin/sockdiag"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/relay"
-	"github.com/xensock/xensock/internal/sockdiag"
 )
 
 type flowsReport struct {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/virt"
 )
 
 // hostFlags are shared by the commands that run on a libvirt host.

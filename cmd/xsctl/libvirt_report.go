@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 // change connects, acts and reports.

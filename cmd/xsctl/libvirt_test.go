@@ -18,9 +18,9 @@ import (
 	"github.com/digitalocean/go-libvirt"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/internal/virt"
-	"github.com/xensock/xensock/internal/virt/virttest"
 )
 
 // A host has domains with no operating system, whose CPUs never run.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/admin/virt"
 )
 
 func migrate() *cobra.Command {

@@ -12,12 +12,12 @@ import (
 	"github.com/digitalocean/go-libvirt"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/internal/virt"
-	"github.com/xensock/xensock/internal/virt/virttest"
 )
 
-// The domains here have no operating system. internal/e2e migrates guests that run jobs.
+// The domains here have no operating system. test/e2e migrates guests that run jobs.
 func TestMigration(t *testing.T) {
 	t.Parallel()
 	source, destination := virttest.StartHost(t), virttest.StartHost(t)

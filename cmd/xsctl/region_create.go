@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 type createdJSON struct {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/drain"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/admin/drain"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 func regionReclaim() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/drain"
+	"github.com/xensock/xensock/internal/admin/drain"
 )
 
 func regionStatus() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 func writeStatus(w io.Writer, s grant.RegionStatus) error {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/relay"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/relay"
 )
 
 func relayCommand() *cobra.Command {

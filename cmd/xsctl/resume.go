@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/drain"
-	"github.com/xensock/xensock/internal/virt"
+	"github.com/xensock/xensock/internal/admin/drain"
+	"github.com/xensock/xensock/internal/admin/virt"
 )
 
 func resume() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/relay"
-	"github.com/xensock/xensock/internal/steer"
+	"github.com/xensock/xensock/internal/admin/redirect"
+	"github.com/xensock/xensock/internal/admin/relay"
 )
 
 func runCommand() *cobra.Command {
@@ -29,14 +29,14 @@ before the command.`,
 			if err != nil {
 				return err
 			}
-			root, err := steer.Root()
+			root, err := redirect.Root()
 			if err != nil {
 				return err
 			}
-			cgroup, err := steer.RunCgroup(root)
+			cgroup, err := redirect.RunCgroup(root)
 			if err != nil {
 				return err
-			} else if err := steer.Enter(cgroup); err != nil {
+			} else if err := redirect.Enter(cgroup); err != nil {
 				return err
 			}
 			if !relay.Running() {

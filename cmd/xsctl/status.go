@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/survey"
-	"github.com/xensock/xensock/internal/virt"
 )
 
 // Processes bring their cards up to date once a second.
@@ -57,7 +57,7 @@ attach has made on this host. Run it as root to see every user's processes.`,
 			case f.asJSON:
 				err = printJSON(w, surveyToJSON(s))
 			default:
-				err = writeSurvey(w, s, survey.Survey{})
+				err = writeSurvey(w, s, inventory.Survey{})
 			}
 			if problems := s.Problems(); err == nil && len(problems) > 0 {
 				return errors.New(strings.Join(problems, "\nxsctl: "))
@@ -75,8 +75,8 @@ attach has made on this host. Run it as root to see every user's processes.`,
 	return cmd
 }
 
-func (f *hostFlags) sources(cmd *cobra.Command, regions []string) (src survey.Sources, err error) {
-	src = survey.Sources{Paths: regions, Store: f.Store, Libvirt: f.address, Insist: cmd.Flags().Changed("connect")}
+func (f *hostFlags) sources(cmd *cobra.Command, regions []string) (src inventory.Sources, err error) {
+	src = inventory.Sources{Paths: regions, Store: f.Store, Libvirt: f.address, Insist: cmd.Flags().Changed("connect")}
 	if src.Insist {
 		_, err = virt.ParseURI(f.uri)
 	}

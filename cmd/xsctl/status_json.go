@@ -3,9 +3,9 @@ package main
 import (
 	"time"
 
-	"github.com/xensock/xensock/internal/survey"
-	"github.com/xensock/xensock/internal/virt"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 type surveyJSON struct {
@@ -56,7 +56,7 @@ type linkJSON struct {
 	TCPReceived    uint64 `json:"tcp_received"`
 }
 
-func surveyToJSON(s survey.Survey) surveyJSON {
+func surveyToJSON(s inventory.Survey) surveyJSON {
 	out := surveyJSON{s.Time, []regionJSON{}, []domainJSON{}, nil, []processJSON{}, s.Problems()}
 	for _, r := range s.Readable() {
 		out.Regions = append(out.Regions, regionToJSON(named(s, r)))

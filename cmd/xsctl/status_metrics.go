@@ -15,8 +15,8 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/survey"
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 	scrapeTimeout = time.Minute
 )
 
-func writeMetrics(w io.Writer, s survey.Survey) error {
+func writeMetrics(w io.Writer, s inventory.Survey) error {
 	families, err := s.Gather()
 	for _, family := range families {
 		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
@@ -35,7 +35,7 @@ func writeMetrics(w io.Writer, s survey.Survey) error {
 }
 
 // serveMetrics takes a new survey for each scrape, until ctx ends.
-func serveMetrics(ctx context.Context, w io.Writer, address string, src survey.Sources) error {
+func serveMetrics(ctx context.Context, w io.Writer, address string, src inventory.Sources) error {
 	// An empty address would mean every interface, and any port.
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return fmt.Errorf("--listen: %q is not HOST:PORT, such as 127.0.0.1:9753", address)

@@ -23,8 +23,8 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/card"
 	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -203,9 +203,9 @@ func TestStatusOfBadCards(t *testing.T) {
 	const bad = "\x1b[2J\"\\\n\t\u202e\u009b\x7f} 1"
 	path := abandoned(t)
 	// Encode would not let these through.
-	rows := []card.Row{{Peer: bad, TCP: 1, Why: bad, TCPSent: 5}, {Peer: bad, Shared: -1, Backend: bad, TCPSent: 6}, {Peer: card.Others, TCPSent: 1 << 40}}
-	body := Must(json.Marshal(card.Card{PID: 7, Command: bad, Label: bad, Holds: []string{bad}, Obstacle: bad, Links: rows}))
-	sheet := binary.LittleEndian.AppendUint32([]byte(card.Magic), uint32(len(body)))
+	rows := []procstatus.Row{{Peer: bad, TCP: 1, Why: bad, TCPSent: 5}, {Peer: bad, Shared: -1, Backend: bad, TCPSent: 6}, {Peer: procstatus.Others, TCPSent: 1 << 40}}
+	body := Must(json.Marshal(procstatus.Card{PID: 7, Command: bad, Label: bad, Holds: []string{bad}, Obstacle: bad, Links: rows}))
+	sheet := binary.LittleEndian.AppendUint32([]byte(procstatus.Magic), uint32(len(body)))
 	sheet = append(binary.LittleEndian.AppendUint32(sheet, crc32.ChecksumIEEE(body)), body...)
 	for _, sheet := range [][]byte{sheet, sheet[:len(sheet)/2]} {
 		b := Must(grant.OpenRegion(path))

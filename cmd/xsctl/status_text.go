@@ -12,13 +12,13 @@ import (
 	"text/tabwriter"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/bytesize"
-	"github.com/xensock/xensock/internal/card"
-	"github.com/xensock/xensock/internal/survey"
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
 // named returns a region whose guests go by libvirt's names.
-func named(s survey.Survey, r survey.Region) grant.RegionStatus {
+func named(s inventory.Survey, r inventory.Region) grant.RegionStatus {
 	r.Guests = slices.Clone(r.Guests)
 	for i, g := range r.Guests {
 		r.Guests[i].Name = s.NameOf(g)
@@ -27,7 +27,7 @@ func named(s survey.Survey, r survey.Region) grant.RegionStatus {
 }
 
 // writeSurvey shows rates too, unless before is zero.
-func writeSurvey(w io.Writer, s, before survey.Survey) error {
+func writeSurvey(w io.Writer, s, before inventory.Survey) error {
 	// A line with no tab ends a table.
 	out := bufio.NewWriter(w)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -47,7 +47,7 @@ func writeSurvey(w io.Writer, s, before survey.Survey) error {
 			if d.Drained {
 				state += ", drained"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\n", survey.Printable(d.Name), state, cmp.Or(strings.Join(d.Regions(), " "), "-"))
+			fmt.Fprintf(table, "%s\t%s\t%s\n", inventory.Printable(d.Name), state, cmp.Or(strings.Join(d.Regions(), " "), "-"))
 		}
 		fmt.Fprintln(table)
 	}
@@ -61,7 +61,7 @@ func writeSurvey(w io.Writer, s, before survey.Survey) error {
 	return errors.Join(table.Flush(), out.Flush())
 }
 
-func writeXen(w io.Writer, x *survey.Xen) {
+func writeXen(w io.Writer, x *inventory.Xen) {
 	if x.Dom0() {
 		fmt.Fprintln(w, "XEN DOMAIN\tNAME\tHOST ID\tDRAINED")
 		for _, g := range x.Guests {
@@ -79,14 +79,14 @@ func writeXen(w io.Writer, x *survey.Xen) {
 	fmt.Fprintln(w)
 }
 
-func processText(p survey.Process) string {
+func processText(p inventory.Process) string {
 	if p.PID == 0 {
 		return cmp.Or(p.Guest, "-") + "\t-"
 	}
 	return fmt.Sprintf("%s\t%d", cmp.Or(p.Guest, "-"), p.PID)
 }
 
-func writeProcesses(w io.Writer, processes []survey.Process) {
+func writeProcesses(w io.Writer, processes []inventory.Process) {
 	if len(processes) == 0 {
 		fmt.Fprintln(w, "No processes.")
 		return
@@ -104,8 +104,8 @@ func writeProcesses(w io.Writer, processes []survey.Process) {
 
 type linkKey struct{ process, label, peer string }
 
-func writeLinks(w io.Writer, s, before survey.Survey) {
-	if !slices.ContainsFunc(s.Processes, func(p survey.Process) bool { return len(p.Links) > 0 }) {
+func writeLinks(w io.Writer, s, before inventory.Survey) {
+	if !slices.ContainsFunc(s.Processes, func(p inventory.Process) bool { return len(p.Links) > 0 }) {
 		return
 	}
 	earlier, rateColumn := map[linkKey]uint64{}, ""
@@ -134,7 +134,7 @@ func writeLinks(w io.Writer, s, before survey.Survey) {
 	}
 }
 
-func pathText(r card.Row) string {
+func pathText(r procstatus.Row) string {
 	var parts []string
 	add := func(links int, path, detail string) {
 		if links != 1 {

@@ -8,15 +8,15 @@ import (
 	"io"
 	"time"
 
+	"github.com/xensock/xensock/internal/admin/inventory"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/survey"
 )
 
 // watchStatus goes on through problems, since a region or libvirt may come back.
-func watchStatus(ctx context.Context, w io.Writer, src survey.Sources, interval time.Duration, asJSON bool) error {
+func watchStatus(ctx context.Context, w io.Writer, src inventory.Sources, interval time.Duration, asJSON bool) error {
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	var before survey.Survey
+	var before inventory.Survey
 	for {
 		s := src.Take(ctx)
 		if ctx.Err() != nil {
@@ -41,7 +41,7 @@ func watchStatus(ctx context.Context, w io.Writer, src survey.Sources, interval 
 }
 
 // writeFrame writes at once, so that a terminal does not flicker.
-func writeFrame(w io.Writer, s, before survey.Survey) error {
+func writeFrame(w io.Writer, s, before inventory.Survey) error {
 	var frame bytes.Buffer
 	if cli.IsTerminal(w) {
 		frame.WriteString("\x1b[H\x1b[2J")

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
-	"github.com/xensock/xensock/internal/virt"
 )
 
 func watch() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xensock/xensock/internal/machine"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/machine"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 var validHostID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)

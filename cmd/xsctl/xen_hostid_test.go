@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // The command's work in real domains is tested with package grant's guests.

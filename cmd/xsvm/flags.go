@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 // Counts and sizes refuse zero, which vmtest would take to mean the default.

@@ -5,7 +5,7 @@ package granthook
 import (
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // Slots is the number of callers that a listener serves at once. It is part of

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/forkmark"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 )
 
 const (

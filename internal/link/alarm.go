@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 // An alarm wakes the C thread that receives for a process while its caller computes.

@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 // A choice is the last word of a handshake between ranks: whether the link keeps

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -18,7 +18,7 @@ type Config struct {
 	// Listeners accept calls at Self.Addrs. The node closes them.
 	Listeners []net.Listener
 	// Supply has the back ends. The caller closes it, after Released.
-	Supply *backends.Supply
+	Supply *pool.Supply
 	// Backends stand in for a Supply, so that tests can wrap them in faults. They
 	// never change, and are in order of kind.
 	Backends []grant.Backend
@@ -51,5 +51,5 @@ func (c *Config) patience(ctx context.Context) (context.Context, context.CancelF
 	if c.PeerTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return pause.Limit(ctx, c.PeerTimeout, fmt.Errorf("%w within %v", ErrTimeout, c.PeerTimeout))
+	return syncx.WithPeerTimeout(ctx, c.PeerTimeout, fmt.Errorf("%w within %v", ErrTimeout, c.PeerTimeout))
 }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // A shortage of descriptors may pass, since handshakes and the connections that
@@ -25,7 +25,7 @@ const (
 func outlastShortage(ctx context.Context, step func() error) error {
 	for retries := 0; ; retries++ {
 		err := step()
-		if !advice.Exhausted(err) || retries == shortageRetries || !pause.For(ctx, shortagePause) {
+		if !advice.Exhausted(err) || retries == shortageRetries || !syncx.Sleep(ctx, shortagePause) {
 			return err
 		}
 	}

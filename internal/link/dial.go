@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/forkmark"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -100,7 +100,7 @@ func (l *Link) dialAddress(ctx context.Context, addr netip.AddrPort) error {
 		case ctx.Err() == nil, advice.Exhausted(err):
 			return err
 		}
-		if !pause.For(ctx, stagger) {
+		if !syncx.Sleep(ctx, stagger) {
 			return fmt.Errorf("%w within peer_timeout, %v", outcome, l.cfg.PeerTimeout)
 		}
 	}

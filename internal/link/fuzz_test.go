@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/fuzzkit"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 	"github.com/xensock/xensock/ringbuf"
 )
 

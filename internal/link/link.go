@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -76,7 +76,7 @@ type Link struct {
 	stunted atomic.Bool
 
 	// loan is that of the rings, if there are any.
-	loan atomic.Pointer[backends.Loan]
+	loan atomic.Pointer[pool.Loan]
 	// peerFixed is set if the peer cannot do without rings.
 	peerFixed atomic.Bool
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/cheader"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/cheader"
 	"github.com/xensock/xensock/ringbuf"
 )
 

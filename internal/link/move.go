@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -151,7 +151,7 @@ func (l *Link) linger() error {
 		l.mu.Unlock()
 		if flushed {
 			return ErrClosed
-		} else if !pause.For(l.alive, time.Millisecond) {
+		} else if !syncx.Sleep(l.alive, time.Millisecond) {
 			return context.Cause(l.alive)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -60,7 +60,7 @@ func (l *Link) blame(own, peer string) trouble {
 	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.leads)}
 }
 
-func (l *Link) propose(loan *backends.Loan) proposal {
+func (l *Link) propose(loan *pool.Loan) proposal {
 	p := proposal{Want: l.wanted(), Require: l.cfg.RequireShared, Fixed: l.cfg.fixed(), RingVersions: []int{ringbuf.Version}, Lacks: loan.Lacks}
 	for _, backend := range loan.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
@@ -69,7 +69,7 @@ func (l *Link) propose(loan *backends.Loan) proposal {
 }
 
 // negotiate returns new rings, or the reason that there are none.
-func (l *Link) negotiate(loan *backends.Loan, mine, theirs proposal, size int) (*rings, trouble, error) {
+func (l *Link) negotiate(loan *pool.Loan, mine, theirs proposal, size int) (*rings, trouble, error) {
 	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
 		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
 		return nil, l.blame(why, why), nil

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/lobby"
+	"github.com/xensock/xensock/internal/base/admission"
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -33,7 +33,7 @@ type Node struct {
 	meeting     context.Context
 	stopMeeting context.CancelFunc
 	acceptors   sync.WaitGroup
-	strangers   *lobby.Lobby
+	strangers   *admission.Lobby
 
 	mu sync.Mutex
 	// A link that has ended stays, without its pages and buffers: its end is final
@@ -48,7 +48,7 @@ func NewNode(cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, advice.Explain(err)
 	}
-	n := &Node{cfg: cfg, signals: new(Signals), poller: p, strangers: lobby.New(maxStrangers, strangerTurn), links: map[modex.Process]*Link{}}
+	n := &Node{cfg: cfg, signals: new(Signals), poller: p, strangers: admission.New(maxStrangers, strangerTurn), links: map[modex.Process]*Link{}}
 	n.spare.refill()
 	n.meeting, n.stopMeeting = context.WithCancel(context.Background())
 	for _, listener := range cfg.Listeners {

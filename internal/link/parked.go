@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // A parkedChannel goes unread for up to twice absence after a waiter has left it.
@@ -115,7 +115,7 @@ func (c *parkedChannel) deputize() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.vacate()
-		nudge.Send(c.interrupts) // so that the one who wants to takes over
+		syncx.Notify(c.interrupts) // so that the one who wants to takes over
 	}()
 }
 
@@ -196,7 +196,7 @@ func (c *parkedChannel) serveAsWaiter(uintptr) (done bool) {
 func (c *parkedChannel) Interrupt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if nudge.Send(c.interrupts); c.parked && !c.kicked {
+	if syncx.Notify(c.interrupts); c.parked && !c.kicked {
 		c.kicked = true
 		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
 	}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/release"
+	"github.com/xensock/xensock/internal/sys/atomicx"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -41,7 +41,7 @@ func (g *gate) enter() bool {
 	if g.open.Load() == 0 {
 		return false
 	}
-	release.Store32(&g.busy, 1)
+	atomicx.Store32(&g.busy, 1)
 	if g.open.Load() == 0 {
 		g.leave()
 		return false
@@ -49,7 +49,7 @@ func (g *gate) enter() bool {
 	return true
 }
 
-func (g *gate) leave() { release.Store32(&g.busy, 0) }
+func (g *gate) leave() { atomicx.Store32(&g.busy, 0) }
 
 // drain waits for the user to leave a gate that has been closed.
 func (g *gate) drain() {

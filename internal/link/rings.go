@@ -9,7 +9,7 @@ import (
 	"io"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -28,7 +28,7 @@ const (
 // rings are the two offers of one round.
 type rings struct {
 	backend   grant.Backend
-	loan      *backends.Loan // keeps it open
+	loan      *pool.Loan     // keeps it open
 	via       grant.Identity // the peer's
 	own, peer grant.Pages
 	events    grant.Events // nil if the back end has none

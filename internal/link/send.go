@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -96,7 +96,7 @@ func (l *Link) writeRing(m *Outgoing) error {
 func (l *Link) askToGrow() {
 	if l.port.MayGrow.Load() == 1 && l.port.MayGrow.CompareAndSwap(1, 0) {
 		l.port.Switching.Store(1)
-		nudge.Send(l.grow)
+		syncx.Notify(l.grow)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // A sleeper is where Send and Recv wait. The peer wakes them through the rings'
@@ -36,7 +36,7 @@ func (s *sleeper) init(spin bool) {
 }
 
 func (s *sleeper) hint(c chan<- struct{}) {
-	nudge.Send(c)
+	syncx.Notify(c)
 	if events := s.events.Load(); events != nil {
 		(*events).Interrupt()
 	}
@@ -80,9 +80,9 @@ func (s *sleeper) listenTo(r *rings) {
 func (s *sleeper) sleep(ctx context.Context, own, other chan struct{}) error {
 	if bell := s.bell(); bell != nil && s.listening.TryLock() {
 		defer func() {
-			nudge.Send(other) // the wake-up may be meant for it, and it may be about to listen
+			syncx.Notify(other) // the wake-up may be meant for it, and it may be about to listen
 			s.listening.Unlock()
-			nudge.Send(other) // or it may have lost the race to, and must now take over
+			syncx.Notify(other) // or it may have lost the race to, and must now take over
 		}()
 		select {
 		case <-own:

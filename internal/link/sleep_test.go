@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -33,9 +33,9 @@ func (n notifier) Join(own, peer grant.Pages, _ func(error)) (grant.Events, erro
 	return events{bell(own), bell(peer), n.wakes}, nil
 }
 
-func (e events) Wake()        { e.wakes.Add(1); nudge.Send(e.peer); runtime.Gosched() }
+func (e events) Wake()        { e.wakes.Add(1); syncx.Notify(e.peer); runtime.Gosched() }
 func (e events) Wait()        { runtime.Gosched(); <-e.own; runtime.Gosched() }
-func (e events) Interrupt()   { nudge.Send(e.own) }
+func (e events) Interrupt()   { syncx.Notify(e.own) }
 func (e events) Close() error { e.Interrupt(); return nil }
 
 func TestSenderAndReceiverShareOneEventChannel(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/bulk"
+	"github.com/xensock/xensock/internal/sys/ntcopy"
 )
 
 // ErrWriteClosed is the error of a write after CloseWrite.
@@ -30,7 +30,7 @@ type Stream struct {
 	}
 	out struct {
 		direction
-		copier  bulk.Copier
+		copier  ntcopy.Copier
 		scratch []byte // stands in for the ring, off shared memory
 		ended   sync.Once
 		endSent bool // under the link's mutex

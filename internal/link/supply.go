@@ -6,18 +6,18 @@ import (
 	"net"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
-	"github.com/xensock/xensock/internal/card"
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/shm/pool"
+	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
 // A link borrows back ends for each round, and its rings keep the one that they
 // are in. When that is drained the link withdraws them, when it is lost the link
 // fails, and when there are new ones a link on TCP tries again.
 
-func (c *Config) borrow() *backends.Loan {
+func (c *Config) borrow() *pool.Loan {
 	if c.Supply == nil {
-		return &backends.Loan{Set: backends.Set{List: c.Backends, Lacks: c.Lacks}}
+		return &pool.Loan{Set: pool.Set{List: c.Backends, Lacks: c.Lacks}}
 	}
 	loan := c.Supply.Borrow()
 	loan.Lacks = cmp.Or(c.Lacks, loan.Lacks)
@@ -35,12 +35,12 @@ func (m member) Review() {
 	if notice := m.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
 		m.fail(notice)
 	}
-	nudge.Send(m.news)
+	syncx.Notify(m.news)
 }
 
-func (m member) Describe() (row card.Row, obstacle string) {
+func (m member) Describe() (row procstatus.Row, obstacle string) {
 	s := m.Status()
-	row = card.Row{Peer: m.name, SharedSent: s.Shared.Sent, SharedReceived: s.Shared.Received, TCPSent: s.TCP.Sent, TCPReceived: s.TCP.Received}
+	row = procstatus.Row{Peer: m.name, SharedSent: s.Shared.Sent, SharedReceived: s.Shared.Received, TCPSent: s.TCP.Sent, TCPReceived: s.TCP.Received}
 	if m.traits.stream {
 		if host, _, err := net.SplitHostPort(m.name); err == nil {
 			row.Peer = host

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/shm/pool"
 )
 
 // Every change of path is a round, in which both ends take the same steps:
@@ -138,7 +138,7 @@ func (l *Link) round(first *frame) error {
 	return fmt.Errorf("%w: a proposal of unknown kind %d", ErrProtocol, theirs.Want)
 }
 
-func (l *Link) upgrade(loan *backends.Loan, mine, theirs proposal, size int) error {
+func (l *Link) upgrade(loan *pool.Loan, mine, theirs proposal, size int) error {
 	next, trouble, err := l.negotiate(loan, mine, theirs, size)
 	switch {
 	case err != nil:

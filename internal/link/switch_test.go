@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/seed"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/seed"
 )
 
 type mapCounter struct {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 )
 
 // What an address gave, where no system call's error says it.

@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/xensock/xensock/internal/advice"
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/linkhook"
 	"github.com/xensock/xensock/ringbuf"
 )

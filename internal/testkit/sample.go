@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/xensock/xensock/internal/seed"
+	"github.com/xensock/xensock/internal/testkit/seed"
 )
 
 // An Extent says how much of a large count, or of a long list of cases, a test covers.

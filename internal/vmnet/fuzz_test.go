@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/fuzzkit"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 )
 
 // noSignals are those of a channel that the test looks at by itself.

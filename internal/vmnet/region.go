@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/linkhook"
-	"github.com/xensock/xensock/internal/pause"
 )
 
 // A regionMedium carries each call in a page from the listener's mailbox, as a
@@ -33,7 +33,7 @@ func (m regionMedium) dial(ctx context.Context, domain grant.DomainID, port uint
 		} else if page != nil {
 			return m.knock(page, listener)
 		}
-		if !pause.For(ctx, retry) {
+		if !syncx.Sleep(ctx, retry) {
 			return nil, unanswered(ctx, domain, port)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // A guest's nodes, which docs/xen.md describes. Each child of these three is

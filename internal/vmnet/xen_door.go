@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/granthook"
-	"github.com/xensock/xensock/internal/nudge"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // A xenDoor is a port's node, and the goroutines that answer the knocks in it.
@@ -90,7 +90,7 @@ func (d *xenDoor) pulse() {
 		}
 		_ = d.beat() // the next knock brings another
 		if d.busy.Load() {
-			nudge.Send(d.heard)
+			syncx.Notify(d.heard)
 		}
 	}
 }
@@ -120,7 +120,7 @@ func (d *xenDoor) answerAll() error {
 	d.busy.Store(true)
 	defer d.busy.Store(false)
 	for _, name := range names {
-		nudge.Send(d.heard)
+		syncx.Notify(d.heard)
 		select {
 		case <-d.closing:
 			return nil
@@ -165,7 +165,7 @@ func (d *xenDoor) answer(name string) {
 	d.queue <- d.newCall(w)
 }
 
-func (d *xenDoor) recheck() { nudge.Send(d.knocks.changed) }
+func (d *xenDoor) recheck() { syncx.Notify(d.knocks.changed) }
 
 func (d *xenDoor) close() error {
 	close(d.closing)

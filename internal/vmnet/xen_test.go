@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 func TestNotesAreChecked(t *testing.T) {

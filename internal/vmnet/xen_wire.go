@@ -9,8 +9,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/xensock/xensock/internal/nudge"
-	"github.com/xensock/xensock/internal/xen"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/sys/xen"
 )
 
 // noteWindow is how many bytes a note holds, so that it fits in a node of 2048.
@@ -87,7 +87,7 @@ func (w *xenWire) publish(closed bool) {
 	if err != nil {
 		// The inbox may yet show that the peer hung up in good order.
 		w.unreachable = fmt.Errorf("%w: domain %d has left the call: %w", syscall.ECONNRESET, w.peer, err)
-		nudge.Send(w.inbox.changed)
+		syncx.Notify(w.inbox.changed)
 	}
 }
 
@@ -182,7 +182,7 @@ func (w *xenWire) Watch(ready func(), writable bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ready, w.writable = ready, writable
-	nudge.Send(w.asked)
+	syncx.Notify(w.asked)
 	return nil
 }
 

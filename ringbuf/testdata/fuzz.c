@@ -1,6 +1,6 @@
 /* What ring.h makes of a peer's nonsense. fuzz_test.go has the same in Go. An input
  * is the role, the ring's size and its position, and then what the peer writes. */
-#include "internal/fuzzkit/testdata/serve.h"
+#include "internal/testkit/fuzzkit/testdata/serve.h"
 #include "ringbuf/ring.h"
 
 static void read_all(struct xs_slots slots, uint64_t start, FILE *out)

@@ -19,8 +19,8 @@ import (
 	"unsafe"
 
 	"github.com/xensock/xensock/btl"
-	"github.com/xensock/xensock/internal/forkmark"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/sys/forkmark"
 	"github.com/xensock/xensock/modex"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/nudge"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 const (
@@ -64,7 +64,7 @@ func (r *Relay) Carry(line io.ReadWriteCloser) {
 			return
 		}
 		if p, ok := parsePacket(text); ok && r.receive(p) {
-			nudge.Send(repeated)
+			syncx.Notify(repeated)
 		}
 	}
 }

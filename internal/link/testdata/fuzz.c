@@ -1,7 +1,7 @@
 /* What lease.h makes of a peer's bytes. An input is the room to read into, the size
  * of the pieces that arrive, the credit, and the bytes. The answer is the messages,
  * a word of ones, the credit, and the bytes that are left for Go. */
-#include "internal/fuzzkit/testdata/serve.h"
+#include "internal/testkit/fuzzkit/testdata/serve.h"
 #include "internal/link/lease.h"
 
 static void deliver(void *out, uint8_t tag, const void *payload, size_t size)

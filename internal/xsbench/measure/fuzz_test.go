@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xensock/xensock/internal/fuzzkit"
 	"github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 )
 
 func FuzzSizes(f *testing.F) {

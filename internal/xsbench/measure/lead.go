@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xensock/xensock/internal/samefloor"
+	"github.com/xensock/xensock/internal/xsbench/samefloor"
 )
 
 const (

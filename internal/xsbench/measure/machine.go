@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // A Machine is where one end runs.

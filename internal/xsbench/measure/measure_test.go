@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/samefloor"
+	"github.com/xensock/xensock/internal/xsbench/samefloor"
 )
 
 func TestParseSizes(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 )
 
 // A Test is what is measured.

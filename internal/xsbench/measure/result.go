@@ -3,7 +3,7 @@ package measure
 import (
 	"time"
 
-	"github.com/xensock/xensock/internal/samefloor"
+	"github.com/xensock/xensock/internal/xsbench/samefloor"
 )
 
 // A Result is a whole run. Its JSON is what xsbench writes.

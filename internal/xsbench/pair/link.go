@@ -12,7 +12,7 @@ import (
 
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/backends"
+	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/modex"
 )
@@ -118,9 +118,9 @@ func (l *link) addrs() ([]netip.AddrPort, error) {
 // backend opens the one that the link names in its reason.
 func (l *link) backend() (grant.Backend, error) {
 	p := l.state()
-	for _, kind := range backends.All {
+	for _, kind := range pool.All {
 		if p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", kind)) {
-			return backends.Open(kind, l.parameter("region"))
+			return pool.Open(kind, l.parameter("region"))
 		}
 	}
 	return nil, errors.New("the link shares no pages")

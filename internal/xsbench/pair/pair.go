@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/btl"
-	"github.com/xensock/xensock/internal/launch"
+	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 )
 

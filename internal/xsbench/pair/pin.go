@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/machine"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // twoCPUs picks from those that the process may use, on different cores if it

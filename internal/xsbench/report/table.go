@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/xensock/xensock/internal/bytesize"
+	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xensock/xensock/internal/advice"
-	"github.com/xensock/xensock/internal/pause"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // Dir returns the cache's absolute path, and creates it if need be.
@@ -48,7 +48,7 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 			f.Close()
 			return nil, fmt.Errorf("locking %s: %w", f.Name(), err)
 		}
-		if !pause.For(ctx, 100*time.Millisecond) {
+		if !syncx.Sleep(ctx, 100*time.Millisecond) {
 			f.Close()
 			return nil, context.Cause(ctx)
 		}

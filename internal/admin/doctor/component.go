@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/xensock/xensock/internal/base/advice"
+)
+
+// An emulated guest can take a minute to load every component.
+const ompiTimeout = 3 * time.Minute
+
+var (
+	release = regexp.MustCompile(`Open MPI v?(\S+)`)
+	// The component's own verdict, from when Open MPI registers it.
+	refusal = regexp.MustCompile(`xensock: not loaded: (.*); ((?:build it|install xensock) again.*)`)
+	// The dynamic loader's, which Open MPI passes on.
+	loadError = regexp.MustCompile(`unable to open mca_btl_xensock: (.*?)( \(ignored\))?\n`)
+)
+
+// component has Open MPI itself load the component, as a job would.
+func (e exam) component(ctx context.Context, ompiInfo string) {
+	const name, build = "component", "build it with this Open MPI's mpicc: make component MPICC=..."
+	ctx, cancel := context.WithTimeoutCause(ctx, ompiTimeout, fmt.Errorf("it has not ended in %v", ompiTimeout))
+	defer cancel()
+	ask := func(args ...string) (string, error) {
+		cmd := exec.CommandContext(ctx, ompiInfo, args...)
+		cmd.Env, cmd.WaitDelay = append(os.Environ(), "OMPI_MCA_mca_base_component_show_load_errors=1"), time.Second
+		out, err := cmd.CombinedOutput()
+		return string(out), cmp.Or(context.Cause(ctx), err)
+	}
+	out, err := ask("--version")
+	version := release.FindStringSubmatch(out)
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		e.add(Warning, name, ompiInfo+" is not on the PATH; only MPI jobs need it", "install Open MPI 4.1 or 5, or name its ompi_info with --ompi-info")
+		return
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), err == nil && version == nil:
+		e.add(Broken, name, fmt.Sprintf("%s tells no version of Open MPI: %v", ompiInfo, cmp.Or(err, errors.New("it is another program"))), "name Open MPI's ompi_info with --ompi-info")
+		return
+	case err != nil:
+		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --version to see why"))
+		return
+	}
+	mpi := "Open MPI " + version[1]
+	out, err = ask("--parsable", "--param", "btl", "xensock")
+	switch refused, unloadable := refusal.FindStringSubmatch(out), loadError.FindStringSubmatch(out); {
+	case refused != nil:
+		e.add(Broken, name, refused[1], refused[2])
+	case strings.Contains(out, "mca:btl:xensock:param"):
+		e.ok(name, "%s loads it", mpi)
+	case unloadable != nil:
+		e.add(Broken, name, fmt.Sprintf("%s cannot load it: %s", mpi, unloadable[1]), build)
+	case err != nil:
+		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --param btl xensock to see why"))
+	default:
+		e.add(Warning, name, mpi+" does not find it; only MPI jobs need it", "install xensock here, or "+build)
+	}
+}

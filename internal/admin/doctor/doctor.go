@@ -1,0 +1,170 @@
+// Package doctor checks whether a guest or a host is fit for xensock, and says
+// how to cure what is not. It changes no region and no domain.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/sys/machine"
+	"github.com/xensock/xensock/internal/sys/xen"
+)
+
+// A Result is the outcome of a check.
+type Result string
+
+// The results.
+const (
+	OK      Result = "ok"
+	Warning Result = "warning" // it works for now or for some, or cannot be judged
+	Broken  Result = "broken"  // jobs fail, or do without shared memory
+)
+
+// A Check is one finding.
+type Check struct {
+	Name string `json:"check"`
+	// Subject is a region's path or a domain's name, and empty for the machine.
+	Subject string `json:"subject"`
+	Result  Result `json:"result"`
+	Detail  string `json:"detail"`
+	Cure    string `json:"cure"`
+}
+
+// Options say what to examine.
+type Options struct {
+	inventory.Sources
+	// OmpiInfo is Open MPI's ompi_info, or empty to leave the component out.
+	OmpiInfo string
+}
+
+// An exam collects checks. Its copies add to the same list.
+type exam struct {
+	inventory.Survey
+	subject string
+	checks  *[]Check
+}
+
+// Examine runs every check that applies to this machine. Those of one subject
+// are next to each other.
+func Examine(ctx context.Context, o Options) []Check {
+	hypervisor := machine.Hypervisor()
+	// A machine that is no guest can only be meant as a host.
+	bare := hypervisor == "none" && !xen.Present() && len(o.Paths) == 0 && len(grant.RegionDevices()) == 0
+	optional := bare && !o.Insist
+	o.Insist, o.QEMUs = o.Insist || bare, true
+	e := exam{Survey: o.Take(ctx), checks: new([]Check)}
+
+	e.ok("hypervisor", "%s", map[string]string{"qemu": "QEMU or KVM", "xen": "Xen", "other": "neither QEMU nor Xen", "none": "none found"}[hypervisor])
+	for _, err := range e.Errors {
+		e.failed(Broken, "records", err)
+	}
+	e.localMemory()
+	if e.Xen != nil {
+		e.xen()
+	} else {
+		e.devices()
+	}
+	if e.Libvirt != nil {
+		e.host(o.Store, optional)
+	}
+	if o.OmpiInfo != "" {
+		e.component(ctx, o.OmpiInfo)
+	}
+	for _, r := range e.Regions {
+		e.about(r.Path).region(r)
+	}
+	for _, d := range e.Domains() {
+		e.about(d.Name).domain(d)
+	}
+	return *e.checks
+}
+
+func (e exam) about(subject string) exam {
+	e.subject = inventory.Printable(subject)
+	return e
+}
+
+func (e exam) add(result Result, name, detail, cure string) {
+	*e.checks = append(*e.checks, Check{name, e.subject, result, inventory.Printable(detail), inventory.Printable(cure)})
+}
+
+func (e exam) ok(name, format string, args ...any) { e.add(OK, name, fmt.Sprintf(format, args...), "") }
+
+// failed takes the cure from the brackets with which xensock's errors end.
+func (e exam) failed(result Result, name string, err error) {
+	for _, line := range strings.Split(advice.Explain(err).Error(), "\n") {
+		detail, cure := splitCure(line)
+		e.add(result, name, detail, cure)
+	}
+}
+
+func splitCure(text string) (detail, cure string) {
+	for i, depth := len(text)-1, 0; i > 0 && strings.HasSuffix(text, ")"); i-- {
+		switch text[i] {
+		case ')':
+			depth++
+		case '(':
+			if depth--; depth == 0 {
+				return strings.TrimSpace(text[:i]), text[i+1 : len(text)-1]
+			}
+		}
+	}
+	return text, ""
+}
+
+// devices is for a machine that is no Xen domain.
+func (e exam) devices() {
+	usable := slices.DeleteFunc(slices.Clone(e.Regions), func(r inventory.Region) bool { return r.Spare })
+	switch {
+	case len(usable) > 0:
+		// Each has its own checks.
+	case e.Libvirt != nil:
+		e.add(Warning, "devices", "this host has no region yet", "run xsctl attach DOMAIN..., or name a region's file")
+	case len(e.Regions) > 0:
+		e.add(Broken, "devices", "no device of this guest is xensock's", "on the host, run xsctl attach with this guest's name")
+	default:
+		if _, err := grant.ObserveRegion(""); errors.Is(err, grant.ErrAbsent) {
+			detail, cure := splitCure(err.Error())
+			e.add(Broken, "devices", detail, cure+"; xsctl attach on the host does that, and xsctl doctor --connect URI examines a host")
+		} else if err != nil {
+			e.failed(Broken, "devices", err)
+		}
+	}
+}
+
+func (e exam) localMemory() {
+	if err := trial(grant.OpenLocal); err != nil {
+		e.failed(Broken, "local memory", err)
+		return
+	}
+	e.ok("local memory", "processes of this machine can share pages")
+}
+
+// trial has a back end share a page with this very process.
+func trial(open func() (grant.Backend, error)) (err error) {
+	b, err := open()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	own, ticket, err := b.Offer(b.Identity(), grant.PageSize)
+	if err != nil {
+		return err
+	}
+	mapped, err := b.Map(b.Identity(), ticket, grant.PageSize)
+	if err != nil {
+		return err
+	}
+	if own.Bytes()[0] = 1; mapped.Bytes()[0] != 1 {
+		return errors.New("a page that was mapped is not the one that was offered (report this, with the kernel's version)")
+	}
+	return errors.Join(mapped.Close(), own.Close())
+}
+
+const drainCure = "unless it is being migrated, run xsctl resume"

@@ -1,0 +1,81 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/xen"
+)
+
+func (e exam) xen() {
+	x := e.Xen
+	if x.Known {
+		e.ok("domain ID", "%d (%s)", x.ID, x.Name)
+	}
+	switch {
+	case errors.Is(x.Err, fs.ErrPermission):
+		e.failed(Broken, "permissions", x.Err)
+	case x.Err != nil:
+		e.failed(Broken, "devices", x.Err)
+	case x.Dom0():
+		e.xenGuests()
+	default:
+		e.ok("devices", "user %d may open the devices in /dev/xen", os.Geteuid())
+	}
+	if !x.Known || x.Dom0() {
+		return
+	}
+	if x.HasBudget() {
+		e.grants(x.Budget)
+	}
+	if x.Drained {
+		e.add(Broken, "drain", "this guest is drained, so its links use TCP", drainCure)
+	} else {
+		e.ok("drain", "this guest is not drained")
+	}
+	if x.HostID == "" {
+		e.add(Warning, "host ID", "none, so MPI jobs take xensock only where no other network BTL is allowed", "in dom0, run xsctl xen host-id")
+	} else {
+		e.ok("host ID", "%s", x.HostID)
+	}
+}
+
+func (e exam) grants(budget grant.Space) {
+	// The first link to a domain takes a page for the index too.
+	e.room("grant budget", budget, leastOffer+grant.PageSize, budgetCure(budget))
+	if err := trial(grant.OpenXen); err != nil {
+		e.failed(Broken, "grants", err)
+	} else {
+		e.ok("grants", "a page was granted and mapped")
+	}
+	const rateFile = "/sys/module/grant_table/parameters/free_per_iteration"
+	if rate, err := os.ReadFile(rateFile); err == nil && strings.TrimSpace(string(rate)) != "0" {
+		e.add(Warning, "grant return", "the kernel is slow to take back ended processes' grants, so many short jobs can fill the table", "install 60-xensock.rules, or echo 0 > "+rateFile)
+	}
+}
+
+// mostGrants is all that xensock takes, whatever the kernel's limit.
+const mostGrants = 8192
+
+func budgetCure(budget grant.Space) string {
+	if budget.Total >= mostGrants*grant.PageSize {
+		return "end jobs, or give them smaller rings"
+	}
+	return fmt.Sprintf("end jobs, or raise it: echo %d > %s", mostGrants, xen.LimitFile)
+}
+
+func (e exam) xenGuests() {
+	e.ok("devices", "dom0 needs none, and has %d guests; run xsctl doctor in each", len(e.Xen.Guests))
+	for _, g := range e.Xen.Guests {
+		if g.HostID == "" {
+			e.add(Warning, "host ID", g.Name+" has none", fmt.Sprint("xsctl xen host-id ", g.ID))
+		}
+		if g.Drained {
+			e.add(Broken, "drain", g.Name+" is drained, so its links use TCP", drainCure+" in that guest")
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package inventory
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	dto "github.com/prometheus/client_model/go"
+
+	"github.com/xensock/xensock/internal/shm/procstatus"
+)
+
+// maxPeerRows bounds the series that guests can make a scrape hold. Further
+// peers count only in their process's totals.
+const maxPeerRows = 10000
+
+// metrics adds up samples with equal labels, which guests are free to bring about.
+type metrics struct{ promauto.Factory }
+
+func (m metrics) gauge(name, help string, labels ...string) func(float64, ...string) {
+	vec := m.NewGaugeVec(prometheus.GaugeOpts{Namespace: "xensock", Name: name, Help: help}, labels)
+	return func(value float64, labels ...string) { vec.WithLabelValues(labels...).Add(value) }
+}
+
+func (m metrics) counter(name, help string, labels ...string) func(uint64, ...string) {
+	vec := m.NewCounterVec(prometheus.CounterOpts{Namespace: "xensock", Name: name, Help: help}, labels)
+	return func(value uint64, labels ...string) { vec.WithLabelValues(labels...).Add(float64(value)) }
+}
+
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// Gather returns the survey as Prometheus metrics.
+func (s Survey) Gather() ([]*dto.MetricFamily, error) {
+	registry := prometheus.NewRegistry()
+	m := metrics{promauto.With(registry)}
+	m.gauge("problems", "Things that xsctl status could not look at.")(float64(len(s.Problems())))
+	m.regions(s)
+	m.processes(s.Processes)
+	if s.Xen != nil && s.Xen.Known {
+		m.xen(s.Xen)
+	}
+	return registry.Gather()
+}
+
+func (m metrics) regions(s Survey) {
+	var (
+		usable    = m.gauge("region_usable_bytes", "A region's size, less its tables.", "region")
+		free      = m.gauge("region_free_bytes", "Space in a region that nobody holds.", "region")
+		slow      = m.gauge("region_slow", "1 if this machine reads a region too slowly to beat TCP.", "region")
+		held      = m.gauge("guest_held_bytes", "Pages that a guest has offered or mapped.", "region", "domain", "guest")
+		processes = m.gauge("guest_processes", "A guest's processes that have a region open.", "region", "domain", "guest")
+		drained   = m.gauge("guest_drained", "1 while a guest is told to do without a region.", "region", "domain", "guest")
+	)
+	for _, r := range s.Readable() {
+		path := Printable(r.Path)
+		usable(float64(r.Space.Total), path)
+		free(float64(r.Space.Free), path)
+		slow(flag(r.Memory.Check() != nil), path)
+		for _, g := range r.Guests {
+			labels := []string{path, fmt.Sprint(g.Domain), s.NameOf(g)}
+			held(float64(g.Held), labels...)
+			processes(float64(g.Processes), labels...)
+			drained(flag(g.Drained), labels...)
+		}
+	}
+}
+
+func (m metrics) processes(all []Process) {
+	of := func(more ...string) []string { return append([]string{"guest", "pid", "command", "rank"}, more...) }
+	var (
+		held    = m.gauge("process_held_bytes", "Pages that a process has offered or mapped.", of("region")...)
+		links   = m.gauge("process_links", "A process's open links, by the path that they are on.", of("path")...)
+		total   = m.counter("process_bytes_total", "What all links of a process have carried.", of("path", "direction")...)
+		perPeer = m.counter("peer_bytes_total", "What a process's links to one peer have carried.", of("path", "direction", "peer")...)
+		rows    int
+	)
+	for _, p := range all {
+		with := func(more ...string) []string {
+			return append([]string{p.Guest, strconv.Itoa(p.PID), p.Command, p.Label}, more...)
+		}
+		traffic := func(count func(uint64, ...string), r procstatus.Row, peer ...string) {
+			add := func(n uint64, path, direction string) { count(n, append(with(path, direction), peer...)...) }
+			add(r.SharedSent, "shm", "sent")
+			add(r.SharedReceived, "shm", "received")
+			add(r.TCPSent, "tcp", "sent")
+			add(r.TCPReceived, "tcp", "received")
+		}
+		for path, size := range p.Held {
+			held(float64(size), with(Printable(path))...)
+		}
+		var sum procstatus.Row
+		for _, r := range p.Links {
+			// The row for the others can fall, which a counter must not.
+			if sum = sum.Plus(r); r.Peer != procstatus.Others && rows < maxPeerRows {
+				traffic(perPeer, r, r.Peer)
+				rows++
+			}
+		}
+		links(float64(sum.Shared), with("shm")...)
+		links(float64(sum.TCP), with("tcp")...)
+		traffic(total, sum)
+	}
+}
+
+func (m metrics) xen(x *Xen) {
+	drained := m.gauge("xen_drained", "1 while a Xen guest is told to do without grants.", "domain", "guest")
+	for _, g := range x.Guests {
+		drained(flag(g.Drained), fmt.Sprint(g.ID), g.Name)
+	}
+	if !x.Dom0() {
+		drained(flag(x.Drained), fmt.Sprint(x.ID), x.Name)
+	}
+	if x.HasBudget() {
+		m.gauge("xen_budget_bytes", "What this guest's processes may grant together.")(float64(x.Budget.Total))
+		m.gauge("xen_free_bytes", "What is left of the grant budget.")(float64(x.Budget.Free))
+	}
+}

@@ -1,0 +1,95 @@
+package inventory
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/shm/procstatus"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// A Process is one user of xensock. If it shows no card, its PID is zero.
+type Process struct {
+	Guest string
+	procstatus.Card
+	// Held is the bytes that it has offered or mapped, by the region's path.
+	Held map[string]int64
+}
+
+// A processKey is the same for every copy of one card.
+type processKey struct {
+	kernel         string
+	pid            int // in its own namespace
+	command, label string
+}
+
+// findProcesses lists each process once, though its card may be in its kernel
+// and in several regions.
+func (s *Survey) findProcesses() {
+	index := map[processKey]int{}
+	cards, err := procstatus.OfThisGuest()
+	s.fail(err)
+	const thisKernel = "self"
+	for _, c := range cards {
+		index[processKey{thisKernel, innerPID(c.PID), c.Command, c.Label}] = len(s.Processes)
+		s.Processes = append(s.Processes, Process{hostname(), printableCard(c), map[string]int64{}})
+	}
+	for _, r := range s.Regions {
+		for _, p := range r.Processes {
+			at := slices.IndexFunc(r.Guests, func(g grant.GuestStatus) bool { return g.Domain == p.Domain })
+			if at < 0 {
+				continue // its guest has just been reclaimed
+			}
+			g := r.Guests[at]
+			c, err := procstatus.Decode(p.Card)
+			key := processKey{machine.FormatUUID(g.BootID), c.PID, c.Command, c.Label}
+			if err != nil {
+				key.kernel = fmt.Sprint(r.Path, " slot ", p.Slot)
+			} else if g.Self {
+				key.kernel = thisKernel
+			}
+			if _, seen := index[key]; !seen {
+				index[key] = len(s.Processes)
+				s.Processes = append(s.Processes, Process{s.NameOf(g), printableCard(c), map[string]int64{}})
+			}
+			s.Processes[index[key]].Held[r.Path] += p.Held
+		}
+	}
+	slices.SortStableFunc(s.Processes, func(a, b Process) int {
+		return cmp.Or(cmp.Compare(a.Guest, b.Guest), cmp.Compare(a.PID, b.PID), cmp.Compare(a.Label, b.Label))
+	})
+}
+
+var innermost = regexp.MustCompile(`(?m)^NSpid:.*\s(\d+)$`)
+
+// innerPID returns the number by which a process in a container knows itself.
+func innerPID(pid int) int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have ended
+	if m := innermost.FindSubmatch(status); m != nil {
+		pid, _ = strconv.Atoi(string(m[1]))
+	}
+	return pid
+}
+
+func printableCard(c procstatus.Card) procstatus.Card {
+	texts := []*string{&c.Command, &c.Label, &c.Obstacle}
+	for i := range c.Holds {
+		texts = append(texts, &c.Holds[i])
+	}
+	for i := range c.Links {
+		texts = append(texts, &c.Links[i].Peer, &c.Links[i].Backend, &c.Links[i].Why)
+	}
+	for _, text := range texts {
+		*text = Printable(*text)
+	}
+	// The card has the busiest first, which would make a live table jump about.
+	slices.SortStableFunc(c.Links, func(a, b procstatus.Row) int {
+		return cmp.Or(cmp.Compare(len(a.Peer), len(b.Peer)), cmp.Compare(a.Peer, b.Peer))
+	})
+	return c
+}

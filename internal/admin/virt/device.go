@@ -1,0 +1,102 @@
+package virt
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// A device is shared memory in a domain's definition.
+type device struct {
+	kind  grant.Device
+	path  string
+	size  int64
+	shmem *libvirtxml.DomainShmem // of ivshmem
+}
+
+// models are QEMU's and libvirt's names. NVDIMM would be cached too, but
+// migrating one overwrites the destination's file.
+var models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
+
+func (r Region) shmem() *libvirtxml.DomainShmem {
+	// A master would be migrated, over the destination's file.
+	return &libvirtxml.DomainShmem{
+		Name: filepath.Base(r.Path), Role: "peer",
+		Model: &libvirtxml.DomainShmemModel{Type: models[grant.Ivshmem]},
+		Size:  &libvirtxml.DomainShmemSize{Value: uint(r.Size >> 20), Unit: "M"},
+	}
+}
+
+// XML returns an element for a domain's <devices>, or for pmem, for <domain> itself.
+func (r Region) XML() (string, error) {
+	if r.Device == grant.Pmem {
+		return commandLineXML(r.argsAt(firstPmemSlot), nil)
+	}
+	return r.shmem().Marshal()
+}
+
+// QEMUArgs returns the arguments that add the device.
+func (r Region) QEMUArgs() []string {
+	id, model := "xensock-"+r.Group, models[r.Device]
+	if r.Device == grant.Pmem {
+		model += "-pci"
+	}
+	return []string{
+		"-object", fmt.Sprintf("memory-backend-file,id=%s,mem-path=%s,size=%dM,share=on", id, r.Path, r.Size>>20),
+		"-device", fmt.Sprintf("%s,memdev=%s", model, id),
+	}
+}
+
+// devicesOf returns a group's devices, whichever host named them. def may be nil.
+func devicesOf(def *libvirtxml.Domain, group string) []device {
+	return slices.DeleteFunc(allDevicesOf(def), func(d device) bool { return groupOf(d.path) != group })
+}
+
+// allDevicesOf returns the devices whose files xsctl has named.
+func allDevicesOf(def *libvirtxml.Domain) []device {
+	return slices.DeleteFunc(sharedMemoryOf(def), func(d device) bool { return groupOf(d.path) == "" })
+}
+
+// sharedMemoryOf returns those of other programs, and those made by hand, too.
+func sharedMemoryOf(def *libvirtxml.Domain) []device {
+	if def == nil {
+		return nil
+	}
+	found := pmemsOf(def)
+	for _, s := range def.Devices.Shmems {
+		dev := device{kind: grant.Ivshmem, path: filepath.Join(shmDir, s.Name), shmem: &s}
+		if s.Size != nil {
+			dev.size = int64(s.Size.Value) << 20 // libvirt prints it in MiB
+		}
+		found = append(found, dev)
+	}
+	return found
+}
+
+func has(def *libvirtxml.Domain, path string) bool {
+	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
+}
+
+// enforcesSecureBoot reports whether a definition asks for firmware with enrolled
+// keys. The loader's "secure" says less: without keys, such firmware boots anything.
+func enforcesSecureBoot(def *libvirtxml.Domain) bool {
+	if def.OS == nil || def.OS.FirmwareInfo == nil {
+		return false
+	}
+	return slices.Contains(def.OS.FirmwareInfo.Features, libvirtxml.DomainOSFirmwareFeature{Name: "enrolled-keys", Enabled: "yes"})
+}
+
+// cachedDevice returns the simplest kind that guests will map write-back. Only
+// on Intel does KVM overrule a guest that maps a PCI device uncached, and
+// emulation has no memory types.
+func cachedDevice(cpu machine.CPU, kvm bool) grant.Device {
+	if !kvm || cpu.Intel {
+		return grant.Ivshmem
+	}
+	return grant.Pmem
+}

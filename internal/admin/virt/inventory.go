@@ -1,0 +1,144 @@
+package virt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// An Inventory is what libvirt says, for the commands that only look.
+type Inventory struct {
+	Domains []DomainInfo // by name
+	QEMUs   []QEMUInfo   // only if they were asked for
+}
+
+// DomainInfo describes one domain. Regions go by their paths.
+type DomainInfo struct {
+	Name  string
+	UUID  [16]byte
+	State State
+	// Drained is set from xsctl drain until xsctl resume, on whichever host.
+	Drained bool
+	// Live are the running guest's regions, and Config those of its next boot.
+	Live, Config []string
+	// Copied are the ones that a migration would write over the destination's file.
+	Copied   []string
+	Emulator string
+	User     Owner // of its QEMU
+	KVM      bool
+	OneCPU   bool // and no room for a second
+}
+
+// A State says whether a domain's CPUs run.
+type State string
+
+// The states.
+const (
+	StateRunning State = "running"
+	StatePaused  State = "paused"
+	StateSaved   State = "saved"
+	StateOff     State = "off"
+)
+
+// Regions returns both Live and Config.
+func (d DomainInfo) Regions() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Live, d.Config))))
+}
+
+// Uncached reports whether a domain would probably map this kind of device uncached.
+func (d DomainInfo) Uncached(device grant.Device) bool {
+	return device == grant.Ivshmem && cachedDevice(machine.Processor(), d.KVM) != device
+}
+
+// CanOpen reports whether a file's owner and mode admit a domain's QEMU, leaving
+// supplementary groups aside.
+func (d DomainInfo) CanOpen(owner Owner, mode Mode) bool {
+	return Region{Owner: owner, Mode: mode}.opensTo(d.User)
+}
+
+// RestoredAtBoot reports whether systemd will restore the regions of SystemStore.
+func RestoredAtBoot() bool {
+	_, err := os.Stat("/etc/systemd/system/multi-user.target.wants/xensock-regions.service")
+	return err == nil
+}
+
+// Model returns QEMU's name for a kind of device.
+func Model(device grant.Device) string { return models[device] }
+
+// Inventory connects and asks, until ctx ends. A shared-memory device counts as
+// a region if xsctl named its file, or if it is among the paths given.
+func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) (inv Inventory, err error) {
+	h, err := a.dial()
+	if err != nil {
+		return inv, err
+	}
+	defer h.Close()
+	defer context.AfterFunc(ctx, h.Close)()
+	if err = h.greet(a.uri); err == nil {
+		inv.Domains, err = h.domainInfos(paths)
+	}
+	if err == nil && withQEMUs {
+		inv.QEMUs = h.qemuInfos(inv.Domains)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return Inventory{}, context.Cause(ctx)
+	} else if ctx.Err() != nil {
+		return Inventory{}, fmt.Errorf("libvirt has not answered: %w (see its log, or restart it)", context.Cause(ctx))
+	}
+	return inv, err
+}
+
+func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
+	domains, err := h.describeAll()
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range domains {
+		info := d.info(paths)
+		if len(info.Regions()) > 0 {
+			if info.User, err = h.qemuUser(d.definitions()[0]); err != nil {
+				return nil, fmt.Errorf("reading %s: %w", d.ref.Name, err)
+			}
+		}
+		infos = append(infos, info)
+	}
+	slices.SortFunc(infos, func(a, b DomainInfo) int { return strings.Compare(a.Name, b.Name) })
+	return infos, nil
+}
+
+func (d *domain) info(paths []string) DomainInfo {
+	def := d.definitions()[0]
+	info := DomainInfo{
+		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedOf()) > 0, Emulator: def.Devices.Emulator,
+		KVM: def.Type == "kvm", OneCPU: def.VCPU == nil || def.VCPU.Value == 1,
+	}
+	switch {
+	case d.paused:
+		info.State = StatePaused
+	case d.live != nil:
+		info.State = StateRunning
+	case d.image != nil:
+		info.State = StateSaved
+	}
+	regionsOf := func(def *libvirtxml.Domain) (found []string) {
+		for _, dev := range sharedMemoryOf(def) {
+			if dev.shmem != nil && dev.shmem.Role == "master" {
+				info.Copied = append(info.Copied, dev.path)
+			}
+			if groupOf(dev.path) != "" || slices.Contains(paths, dev.path) {
+				found = append(found, dev.path)
+			}
+		}
+		return found
+	}
+	info.Live, info.Config = regionsOf(d.live), regionsOf(d.saved)
+	return info
+}

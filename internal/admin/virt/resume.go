@@ -1,0 +1,156 @@
+package virt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// Resume gives a domain this host's regions for the groups that it had, and ends
+// its drain. After a failure it can be run again. For the UUID of a domain that
+// has left this host, it clears what the drain left here.
+func (h *Host) Resume(ctx context.Context, name string, o Options) (*Move, error) {
+	d, release, err := h.claim(name, o)
+	if vm, bad := machine.ParseUUID(name); bad == nil && vm != [16]byte{} && errors.Is(err, errNoDomain) {
+		move := newMove("", machine.FormatUUID(vm), o)
+		move.note("That domain is not on this host. Whatever its drain left in the regions here is cleared.")
+		return move, o.Store.forget(vm, o.DryRun)
+	} else if err != nil {
+		return nil, err
+	}
+	defer release()
+	move := d.newMove(o)
+	return move, h.resume(ctx, d, o, move)
+}
+
+func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) error {
+	unlock, err := o.Store.awaitLock(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	def := d.definitions()[0]
+	owner, err := h.qemuUser(def)
+	if err != nil {
+		return err
+	}
+	regions, err := provide(d.needs(d.live, d.saved), owner, def.Type == "kvm", o, move)
+	if err != nil {
+		return err
+	}
+	var steps []func() error
+	if text := relocate(d.savedXML, d.saved, regions); text != d.savedXML {
+		steps = append(steps, func() error { _, err := h.rpc.DomainDefineXML(text); return err })
+	}
+	for _, r := range regions {
+		outcome, err := planResume(d, r, move)
+		if err != nil {
+			return err
+		}
+		move.Devices = append(move.Devices, outcome)
+		unmark := grant.ResumeRegion
+		if d.live == nil {
+			unmark = leave
+		}
+		steps = append(steps, func() error { return unmark(r.Path, d.ref.UUID) })
+		if outcome.Live == Attached {
+			steps = append(steps, func() error { return h.add(d, r.shmem(), inGuest) })
+		}
+	}
+	if len(d.drainedOf()) > 0 {
+		steps = append(steps, func() error { return h.setNote(d, nil) })
+	}
+	if len(regions) == 0 {
+		move.note("%s has no region, and had none when it was drained.", d.ref.Name)
+	}
+	if o.DryRun {
+		return nil
+	}
+	for _, do := range steps {
+		if err := do(); err != nil {
+			return fmt.Errorf("cannot resume %s: %w; its links stay on TCP until xsctl resume succeeds", d.ref.Name, err)
+		}
+	}
+	return nil
+}
+
+func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
+	as := d.unchanged()
+	outcome := DeviceReport{r, as.Live, as.Config}
+	if len(devicesOf(d.saved, r.Group)) > 0 && !has(d.saved, r.Path) {
+		outcome.Config = Attached
+	}
+	drained := slices.ContainsFunc(d.drainedOf(), inGroup(r.Group))
+	switch others := devicesOf(d.live, r.Group); {
+	case has(d.live, r.Path):
+		outcome.Live = either(drained, Resumed)
+	case len(others) > 0:
+		outcome.Live = NextBoot
+		move.note("%s has a device for %s, which is not this host's region. It uses TCP until it is shut down and started; delete that file then.", d.ref.Name, others[0].path)
+	case drained && r.Device == grant.Ivshmem:
+		outcome.Live = Attached
+		return outcome, d.canHotPlug()
+	}
+	return outcome, nil
+}
+
+// provide returns this host's region for each need. It creates those that are
+// missing, once it knows that all can be had. It needs the store's lock.
+func provide(needs []Need, owner Owner, kvm bool, o Options, move *Move) (regions []RegionReport, err error) {
+	var steps []step
+	for _, n := range needs {
+		if err := n.check(); err != nil {
+			return nil, err
+		}
+		o.Group = n.Group
+		old, found, err := o.Store.load(n.Group)
+		wish := Wish{Device: n.Device, Size: n.Size}
+		switch {
+		case err != nil:
+			return nil, err
+		case !found:
+		case old.Device != n.Device, n.Device == grant.Pmem && old.Size != n.Size:
+			return nil, fmt.Errorf("group %s has a region of %s for %s here, and the guest needs one of %s for %s (make the group alike on both hosts, or run xsctl detach --group %[1]s on the guest)",
+				n.Group, bytesize.Format(old.Size), old.Device, bytesize.Format(n.Size), n.Device)
+		case !old.opensTo(owner) && old.Mode&0o060 != 0o060: // which may count on a supplementary group
+			return nil, fmt.Errorf("the guest's QEMU runs as %v here, and could not open the region of group %s, of %v with mode %v (change those with xsctl attach --owner and --mode)", owner, n.Group, old.Owner, old.Mode)
+		default:
+			wish = Wish{}
+		}
+		report := newReport(o.DryRun)
+		g, err := wish.resolve(o, owner, kvm, report)
+		if err != nil {
+			return nil, err
+		}
+		regions, move.Notes = append(regions, *report.Region), append(move.Notes, report.Notes...)
+		steps = append(steps, g.step(o.Store, func() error { return nil }))
+	}
+	if o.DryRun {
+		return regions, nil
+	}
+	return regions, apply(context.Background(), steps)
+}
+
+// relocate points a definition's devices at the given regions. It edits the
+// text, so that all else stays as it is.
+func relocate(text string, def *libvirtxml.Domain, regions []RegionReport) string {
+	for _, r := range regions {
+		for _, dev := range devicesOf(def, r.Group) {
+			old := filepath.Base(dev.path)
+			size := regexp.MustCompile(`(<shmem name='` + old + `'[^>]*>\s*<model [^>]*>\s*<size unit='M'>)\d+`)
+			text = size.ReplaceAllString(text, fmt.Sprintf("${1}%d", r.Size>>20))
+			text = strings.ReplaceAll(text, old, filepath.Base(r.Path))
+		}
+	}
+	return text
+}

@@ -1,7 +1,0 @@
-//go:build !amd64
-
-package bulk
-
-const canBypass = false
-
-func bypass(to, from []byte) { copy(to, from) }

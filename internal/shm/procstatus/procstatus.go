@@ -1,0 +1,150 @@
+// Package procstatus is how a process describes itself to xsctl: who it is, which
+// shared memory it holds, and its links. A process shows its card to its own
+// kernel in a memfd, and to the host and its neighbours in a page of each region
+// that it uses, and brings it up to date once a second.
+//
+// Nothing depends on a card's truth but what xsctl prints and how long a drain
+// waits. Anyone may have written its strings: quote them.
+package procstatus
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+)
+
+// A sheet is a card in bytes: Magic, the JSON's length and its CRC-32 (4 bytes
+// each, little-endian), and the JSON. Readers skip fields that they do not know.
+const (
+	Magic     = "xscard\x00\x01"
+	sheetSize = 4096
+	headSize  = len(Magic) + 8
+	maxText   = 240
+)
+
+// Others is the Peer of the row that sums up those for which there is no room.
+// Peers move into and out of it, so its figures can fall.
+const Others = "(others)"
+
+// A Card describes one user of xensock. A program that is both a rank and a user
+// of sockets has two.
+type Card struct {
+	// PID is as the process sees it, except from OfThisGuest.
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+	// Label is the rank's name, as in "rank 3 on vm2", and empty for sockets.
+	Label string `json:"label,omitempty"`
+	// Holds lists the open back ends that would not survive a migration, as in
+	// "xen" or "region /dev/dax0.0".
+	Holds []string `json:"holds,omitempty"`
+	// Obstacle says why a drain cannot take those away, if that is so.
+	Obstacle string `json:"obstacle,omitempty"`
+	// Links has a row for each peer, the busiest first.
+	Links []Row `json:"links,omitempty"`
+}
+
+// A Row sums up the links to one peer: a rank, or all sockets of one address.
+type Row struct {
+	Peer string `json:"peer"`
+	// Shared and TCP count the open links on each path.
+	Shared int `json:"shm,omitempty"`
+	TCP    int `json:"tcp,omitempty"`
+	// Backend is that of a link on shared memory: "local", "region" or "xen".
+	Backend string `json:"backend,omitempty"`
+	// Why is the reason of a link on TCP.
+	Why string `json:"why,omitempty"`
+	// The bytes so far, with those of links that have closed.
+	SharedSent     uint64 `json:"shm_sent,omitempty"`
+	SharedReceived uint64 `json:"shm_received,omitempty"`
+	TCPSent        uint64 `json:"tcp_sent,omitempty"`
+	TCPReceived    uint64 `json:"tcp_received,omitempty"`
+}
+
+// Plus returns r with the links and bytes of other added.
+func (r Row) Plus(other Row) Row {
+	return Row{
+		Peer: cmp.Or(r.Peer, other.Peer), Shared: r.Shared + other.Shared, TCP: r.TCP + other.TCP,
+		Backend: max(r.Backend, other.Backend), Why: max(r.Why, other.Why),
+		SharedSent: r.SharedSent + other.SharedSent, SharedReceived: r.SharedReceived + other.SharedReceived,
+		TCPSent: r.TCPSent + other.TCPSent, TCPReceived: r.TCPReceived + other.TCPReceived,
+	}
+}
+
+// Bytes is all that the links have carried, both ways.
+func (r Row) Bytes() uint64 { return r.SharedSent + r.SharedReceived + r.TCPSent + r.TCPReceived }
+
+// String names the process, in words that are safe to print.
+func (c Card) String() string {
+	name := fmt.Sprintf("process %d (%q", c.PID, c.Command)
+	if c.Label != "" {
+		name += fmt.Sprintf(", %q", c.Label)
+	}
+	return name + ")"
+}
+
+// Encode returns the card's sheet, which fits a page.
+func (c Card) Encode() []byte {
+	rows := slices.SortedFunc(slices.Values(c.Links), func(a, b Row) int {
+		return cmp.Or(cmp.Compare(b.Bytes(), a.Bytes()), strings.Compare(a.Peer, b.Peer))
+	})
+	c.Command, c.Label, c.Obstacle, c.Links = clip(c.Command), clip(c.Label), clip(c.Obstacle), nil
+	for len(c.Holds) > 1 && len(marshal(c)) > sheetSize/2 {
+		c.Holds = c.Holds[:len(c.Holds)-1]
+	}
+	const forOthers = 256
+	room, others := sheetSize-headSize-len(marshal(c))-forOthers, Row{}
+	for _, row := range rows {
+		row.Peer, row.Why = clip(row.Peer), clip(row.Why)
+		if room > 0 && row.Peer != Others {
+			if room -= len(marshal(row)) + 1; room > 0 {
+				c.Links = append(c.Links, row)
+				continue
+			}
+		}
+		others = others.Plus(row)
+	}
+	if others != (Row{}) {
+		others.Peer, others.Backend, others.Why = Others, "", ""
+		c.Links = append(c.Links, others)
+	}
+	body := marshal(c)
+	sheet := binary.LittleEndian.AppendUint32([]byte(Magic), uint32(len(body)))
+	return append(binary.LittleEndian.AppendUint32(sheet, crc32.ChecksumIEEE(body)), body...)
+}
+
+// clip also replaces what JSON would take six bytes to escape.
+func clip(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || strings.ContainsRune("<>&", r) {
+			return '?'
+		}
+		return r
+	}, text[:min(len(text), maxText)])
+}
+
+func marshal(v any) []byte {
+	b, _ := json.Marshal(v) // nothing in a card can fail to be encoded
+	return b
+}
+
+// ErrNone is the error of Decode for a process that shows no card, or was
+// stopped while it wrote one.
+var ErrNone = errors.New("no readable card")
+
+// Decode reads a sheet, which may be followed by anything.
+func Decode(sheet []byte) (c Card, err error) {
+	if len(sheet) < headSize || !bytes.HasPrefix(sheet, []byte(Magic)) {
+		return c, ErrNone
+	}
+	length, sum, body := binary.LittleEndian.Uint32(sheet[len(Magic):]), binary.LittleEndian.Uint32(sheet[len(Magic)+4:]), sheet[headSize:]
+	if uint64(length) > uint64(len(body)) || crc32.ChecksumIEEE(body[:length]) != sum || json.Unmarshal(body[:length], &c) != nil {
+		return Card{}, ErrNone
+	}
+	return c, nil
+}

@@ -1,0 +1,72 @@
+// Package ntcopy copies large pieces into a ring that another core reads.
+//
+// Where the two cores share a cache, an ordinary copy is the fastest by far.
+// Where they do not, stores that bypass the caches are about twice as fast. A
+// guest cannot see which is so, and it changes as the host moves its CPUs. So a
+// Copier times both.
+package ntcopy
+
+import "time"
+
+const (
+	// least is the smallest piece that is worth a look at the clock.
+	least = 16 << 10
+
+	// A cycle is so many laps of the ring. Its last two are a trial of the other
+	// way: one to put the caches into their state for it, and one that is timed,
+	// against the lap before the two.
+	cycle                         = 96
+	usualLap, settleLap, trialLap = cycle - 3, cycle - 2, cycle - 1
+)
+
+// A Copier is for one ring, and one goroutine at a time. Its zero value is ready.
+type Copier struct {
+	bypassing    bool
+	lap, inLap   int
+	usual, trial tally
+}
+
+type tally struct {
+	time  time.Duration
+	bytes int
+}
+
+func (t tally) perByte() float64 { return float64(t.time) / float64(t.bytes) }
+
+// Copy fills to, which lies in a ring of the given size, from the start of from.
+func (c *Copier) Copy(to, from []byte, ring int) {
+	from = from[:len(to)]
+	if !canBypass || len(to) < least {
+		copy(to, from)
+		return
+	}
+	var start time.Time
+	if c.lap >= usualLap {
+		start = time.Now()
+	}
+	if c.bypassing != (c.lap >= settleLap) {
+		bypass(to, from)
+	} else {
+		copy(to, from)
+	}
+	var took time.Duration
+	if c.lap >= usualLap {
+		took = time.Since(start)
+	}
+	c.count(len(to), took, ring)
+}
+
+func (c *Copier) count(bytes int, took time.Duration, ring int) {
+	switch c.lap {
+	case usualLap:
+		c.usual = tally{c.usual.time + took, c.usual.bytes + bytes}
+	case trialLap:
+		c.trial = tally{c.trial.time + took, c.trial.bytes + bytes}
+	}
+	if c.inLap += bytes; c.inLap < ring {
+		return
+	}
+	if c.lap, c.inLap = c.lap+1, 0; c.lap == cycle {
+		*c = Copier{bypassing: c.bypassing != (c.trial.perByte() < 0.8*c.usual.perByte())}
+	}
+}

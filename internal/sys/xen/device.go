@@ -1,0 +1,102 @@
+// Package xen speaks to the devices that Linux offers in a Xen domain: grants,
+// event channels and xenstore. It knows nothing of what they are used for.
+package xen
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/sys/forkmark"
+)
+
+// PageSize is the size of a granted page.
+const PageSize = 4096
+
+// Domain is a domain ID.
+type Domain uint16
+
+// MaxDomain is the highest ID of a real domain. Those above it have special
+// meanings, such as "the caller".
+const MaxDomain Domain = 0x7fef
+
+// Ref names one granted page among those of its domain.
+type Ref uint32
+
+// Port names one end of an event channel among those of its domain.
+type Port uint32
+
+type device struct {
+	path   string
+	module string // empty if the driver is always built in
+}
+
+var (
+	gntalloc = device{AllocatorDevice, "xen-gntalloc"}
+	gntdev   = device{"/dev/xen/gntdev", "xen-gntdev"}
+	evtchn   = device{"/dev/xen/evtchn", "xen-evtchn"}
+	xenbus   = device{"/dev/xen/xenbus", ""}
+)
+
+// udevRule is the line of dist/60-xensock.rules that opens the devices.
+const udevRule = `SUBSYSTEM=="misc", KERNEL=="xen/gntalloc|xen/gntdev|xen/evtchn|xen/xenbus", GROUP="xensock", MODE="0660"`
+
+// Present reports whether this machine is a Xen domain.
+func Present() bool {
+	if kind, err := os.ReadFile("/sys/hypervisor/type"); err == nil {
+		return strings.TrimSpace(string(kind)) == "xen"
+	}
+	// A container may have the devices and no sysfs.
+	return unix.Access(xenbus.path, unix.F_OK) == nil
+}
+
+func (d device) open(flags int) (int, error) {
+	fd, err := unix.Open(d.path, unix.O_RDWR|unix.O_CLOEXEC|flags, 0)
+	if err != nil {
+		return -1, d.explain(err, d.registered())
+	}
+	forkmark.Set(fd)
+	return fd, nil
+}
+
+// registered reports whether the kernel has the device's driver, as far as sysfs shows.
+func (d device) registered() bool {
+	return unix.Access("/sys/class/misc/xen!"+filepath.Base(d.path), unix.F_OK) == nil
+}
+
+// explain adds the cure to an error from open, if one fits. Each cure covers all
+// the devices, so that nobody has to meet them one at a time.
+func (d device) explain(err error, registered bool) error {
+	noNode := errors.Is(err, unix.ENOENT)
+	noDriver := errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO)
+	var cure string
+	switch {
+	case (noNode || noDriver) && d.module != "" && !registered:
+		cure = fmt.Sprintf(" (load its module as root: modprobe -a %s %s %s)", gntalloc.module, gntdev.module, evtchn.module)
+	case noNode:
+		cure = " (mount devtmpfs on /dev, or give the container the devices in /dev/xen)"
+	case errors.Is(err, unix.EACCES):
+		cure = " (join the group xensock, and put this in /etc/udev/rules.d/60-xensock.rules: " + udevRule + ")"
+	case errors.Is(err, unix.EPERM):
+		// It comes from a cgroup's list of devices, which no group overrides.
+		cure = " (allow this container or service to use the devices in /dev/xen)"
+	}
+	return fmt.Errorf("cannot open %s: %w%s", d.path, err, cure)
+}
+
+// mapPages maps pages for this process alone: a forked child would keep them
+// alive after its parent's death.
+func mapPages(fd int, offset uint64, count, prot int) ([]byte, error) {
+	mem, err := mapApart(fd, int64(offset), count*PageSize, prot)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
+		return nil, errors.Join(err, unmapApart(mem))
+	}
+	return mem, nil
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/xensock/xensock/test/internal/mpijob"
+)
+
+// These sections run MPI jobs without VMs.
+
+var (
+	twoRanks = []string{"-n", "2", "--bind-to", "core"}
+	ownTCP   = mca("btl", "xensock,self", "btl_xensock_backends", "none")
+	// Without the two parameters, Open MPI takes UCX only for a network adapter.
+	overUCX = append(mca("pml", "ucx", "pml_ucx_tls", "any", "pml_ucx_devices", "any", "btl", "self"), "-x", "UCX_TLS=sm,self")
+
+	rate = row{"rate", "8 B, window of 64", 8}
+)
+
+func (b bench) system() mpijob.Installation {
+	return mpijob.Installation{Components: mpijob.ComponentDir(b.build)}
+}
+
+func local(ctx context.Context, in mpijob.Installation, args ...[]string) contender {
+	return func() (string, error) {
+		out, err := in.Local(ctx, slices.Concat(args...)...).CombinedOutput()
+		return string(out), err
+	}
+}
+
+// overRegion is the code that guests run under KVM.
+func (b bench) overRegion() []string {
+	return slices.Concat(overXensock, mca("btl_xensock_backends", "region", "btl_xensock_region", b.region()))
+}
+
+func (b bench) native(ctx context.Context) error {
+	return b.sweep(ctx, "Open MPI 4.1", b.system(), b.program("pingpong"), "vader")
+}
+
+func (b bench) five(ctx context.Context) error {
+	in, program := mpijob.Five(b.build), b.program("pingpong5")
+	if err := in.Compile("bench/testdata/pingpong.c", program); err != nil {
+		return err
+	}
+	return b.sweep(ctx, "Open MPI 5", in, program, "sm")
+}
+
+func (b bench) beside(ctx context.Context, title, peerName string, own, peer []string, rows []row) error {
+	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
+	return comparison{
+		title: title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 20),
+		xensock: local(ctx, b.system(), twoRanks, own, program), peer: local(ctx, b.system(), twoRanks, peer, program),
+	}.print()
+}
+
+func (b bench) threads(ctx context.Context) error {
+	multiple := []string{"-x", "OMPI_MPI_THREAD_LEVEL=3"}
+	return b.beside(ctx, "MPI ping-pong under MPI_THREAD_MULTIPLE, over a region file", "vader",
+		slices.Concat(multiple, b.overRegion()), slices.Concat(multiple, ownSharedMemory("vader", false)), append(slices.Clone(b.sizes), rate))
+}
+
+// before compares this build with another, to show what a change costs.
+func (b bench) before(ctx context.Context) error {
+	if *before == "" {
+		return errors.New("the section before needs -before, with the build directory of another version")
+	}
+	rows := append(slices.Clone(b.sizes), rate)
+	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
+	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
+	return comparison{
+		title: "MPI ping-pong over a region file", peerName: "before", rows: rows, rounds: cmp.Or(*rounds, 40),
+		xensock: local(ctx, b.system(), twoRanks, b.overRegion(), program), peer: local(ctx, other, twoRanks, b.overRegion(), program),
+	}.print()
+}
+
+func (b bench) tcp(ctx context.Context) error {
+	return b.beside(ctx, "MPI ping-pong over TCP on loopback", "tcp", ownTCP, overTCP, b.sizes)
+}
+
+// crowded lets a job have more ranks than cores, and still spin as usual.
+var crowded = append(mca("mpi_yield_when_idle", "0"), "--oversubscribe", "--bind-to", "none")
+
+func (b bench) silent(ctx context.Context) error {
+	rows := []row{sizeRow(8)}
+	program := pingpongArgs(b.program("pingpong"), b.flags(), "100", rows)
+	with := func(title string, options, others []string) error {
+		return comparison{
+			title: "MPI ping-pong over a region file, with 62 silent peers " + title, peerName: "alone", rows: rows, rounds: cmp.Or(*rounds, 6),
+			xensock: local(ctx, b.system(), crowded, options, []string{"-n", "2"}, program, []string{":", "-n", "62"}, others, program),
+			peer:    local(ctx, b.system(), crowded, b.overRegion(), []string{"-n", "2"}, program),
+		}.print()
+	}
+	// If the pair fell back to TCP as well, that would count against xensock.
+	mixed := mca("btl", "xensock,self", "btl_xensock_backends", "region", "btl_xensock_region", b.region())
+	return errors.Join(with("on the region", b.overRegion(), nil), with("on TCP", mixed, []string{"env", "OMPI_MCA_btl_xensock_backends=none"}))
+}

@@ -1,0 +1,3 @@
+// Package libxensock tests libxensock through its header, with no MPI. The tests need
+// the build tag libxensock, and "make libxensock" before them.
+package libxensock

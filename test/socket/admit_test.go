@@ -1,0 +1,284 @@
+package socket
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/granthook"
+	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/vmnet"
+)
+
+// offers returns the count of claims in a region's header. Only a world over a
+// region file has one to read.
+func (w world) offers() uint64 {
+	if w.Region == "" {
+		return 0
+	}
+	file, word := Must(os.Open(w.Region)), make([]byte, 8)
+	defer file.Close()
+	Must(file.ReadAt(word, 64))
+	return binary.LittleEndian.Uint64(word)
+}
+
+// refused dials, and expects the error with no page offered.
+func (w world) refused(t *testing.T, address string, cause error, words ...string) {
+	t.Helper()
+	if w.Region != "" {
+		world{"tcp", w.Config}.listen(t) // so that this process has the page for its card
+	}
+	allowed := w.offers()
+	if w.Network == "vm" {
+		allowed += 2 // the listener renews its own page after this call, and perhaps after the last
+	}
+	if expect(t, Second(w.tryDial(address)), cause, words...); w.offers() > allowed {
+		t.Error("pages were offered")
+	}
+}
+
+func withKey(key string) func(*xensock.Config) {
+	return func(c *xensock.Config) { c.Key = []byte(key) }
+}
+
+func withDomains(domains ...grant.DomainID) func(*xensock.Config) {
+	return func(c *xensock.Config) { c.Domains = domains }
+}
+
+func TestKeys(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		right := w.with(withKey("right"))
+		keyed, open := right.start(t, order{Role: echo}), w.start(t, order{Role: echo})
+		before := w.offers()
+		Check(t, ping(right.dial(t, keyed.address), 10))
+		if w.Region != "" && w.offers() == before {
+			t.Error("offers are not counted")
+		}
+		w.with(withKey("wrong")).refused(t, keyed.address, xensock.ErrRefused, "different keys")
+		w.refused(t, keyed.address, xensock.ErrRefused, "only one end has a key")
+		right.refused(t, open.address, xensock.ErrRefused, "only one end has a key")
+	})
+}
+
+// domains returns those of this process and of its peers.
+func (w world) domains(t *testing.T) (own, other grant.DomainID) {
+	c := w.dial(t, w.start(t, order{Role: describe}).address)
+	var there xensock.Status
+	Check(t, json.NewDecoder(c).Decode(&there))
+	here := c.Status()
+	if proved := w.Backends[0] == grant.Xen; here.DomainProved != proved || there.DomainProved != proved || (here.PeerDomain != there.PeerDomain) != inGuest() {
+		t.Fatalf("here: %v\nthere: %v", here, there)
+	}
+	return there.PeerDomain, here.PeerDomain
+}
+
+func TestDomains(t *testing.T) {
+	onSharedMemory(t, func(t *testing.T, w world) {
+		own, other := w.domains(t)
+		if w.Backends[0] == grant.Local {
+			expect(t, Second(w.with(withDomains(1)).listenAt(w.anyPort())), nil, "a region or Xen")
+			return
+		}
+		picky, hostile := w.with(withDomains(99, own)).start(t, order{Role: echo}), w.with(withDomains(99)).start(t, order{Role: echo})
+		c := w.with(withDomains(other)).dial(t, picky.address)
+		Check(t, ping(c, 10), w.checkPath(c))
+		w.refused(t, hostile.address, xensock.ErrRefused, "by the listener", "not among those allowed")
+		w.with(withDomains(99)).refused(t, picky.address, xensock.ErrRefused, "by this end", "not among those allowed")
+		if w.Network == "tcp" {
+			newWorld("tcp", 0, "").refused(t, picky.address, xensock.ErrRefused, "this one has none")
+			// Another region's first guest has the same ID, and is on "another host".
+			elsewhere := newWorld("tcp", grant.Region, RegionFile(t, 1<<20))
+			elsewhere.refused(t, w.with(withDomains(1)).start(t, order{Role: echo}).address, xensock.ErrNotShared)
+		}
+	})
+}
+
+func TestRequireShared(t *testing.T) {
+	plain, strict := newWorld("tcp", 0, ""), newWorld("tcp", grant.Local, "")
+	l := plain.listen(t)
+	if s := strict.dial(t, l.Addr().String()).Status(); s.Shared || !strings.Contains(s.Why, "TCPOnly is set") || s.PeerDomain != grant.NoDomain {
+		t.Errorf("a fallback: %v", s)
+	}
+	strict.RequireShared = true
+	strict.refused(t, l.Addr().String(), xensock.ErrNotShared, "TCPOnly is set")
+	plain.refused(t, strict.listen(t).Addr().String(), xensock.ErrNotShared, "TCPOnly is set")
+}
+
+func TestDiallingPlainServers(t *testing.T) {
+	t.Parallel()
+	web := httptest.NewServer(http.NotFoundHandler())
+	defer web.Close()
+	expect(t, Second(xensock.Dial("tcp", web.Listener.Addr().String())), xensock.ErrNotXensock, "plain TCP server")
+	for name, serve := range map[string]func(net.Conn){
+		"a banner":  func(c net.Conn) { _, _ = io.WriteString(c, "+OK"); _, _ = io.Copy(io.Discard, c) },
+		"an echo":   func(c net.Conn) { _, _ = io.Copy(c, c) },
+		"a hang-up": func(net.Conn) {},
+		"silence":   func(c net.Conn) { _, _ = io.Copy(io.Discard, c) },
+	} {
+		l := Must(net.Listen("tcp", "127.0.0.1:0"))
+		go func() {
+			defer l.Close()
+			c := Must(l.Accept())
+			defer c.Close()
+			serve(c)
+		}()
+		d := xensock.Dialer{Config: xensock.Config{HandshakeTimeout: hang}}
+		if name == "silence" {
+			d.HandshakeTimeout = 500 * time.Millisecond
+		}
+		_, err := d.Dial("tcp", l.Addr().String())
+		if expect(t, err, xensock.ErrNotXensock, "plain TCP server"); os.IsTimeout(err) != (name == "silence") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestDialEndsWithItsContext(t *testing.T) {
+	silent := Must(net.Listen("tcp", "127.0.0.1:0"))
+	defer silent.Close()
+	d := xensock.Dialer{Config: xensock.Config{HandshakeTimeout: hang}}
+	ctx, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(100*time.Millisecond, cancel)
+	expect(t, Second(d.DialContext(ctx, "tcp", silent.Addr().String())), context.Canceled)
+	d.Net.Timeout = 100 * time.Millisecond
+	if _, err := d.Dial("tcp", silent.Addr().String()); !os.IsTimeout(err) {
+		t.Errorf("with a Timeout: %v", err)
+	}
+}
+
+func TestStrangersHoldNothingUp(t *testing.T) {
+	t.Parallel()
+	w := newWorld("tcp", grant.Kind(*backend), "")
+	if !inGuest() {
+		w = newWorld("tcp", grant.Region, RegionFile(t, 1<<20))
+	}
+	w.HandshakeTimeout = time.Duration(scaled(5, 15)) * time.Second
+	address := w.start(t, order{Role: echo}).address
+	before := w.offers()
+	call := func(words string) net.Conn {
+		c := Must(net.Dial("tcp", address))
+		t.Cleanup(func() { c.Close() })
+		Check(t, Second(io.WriteString(c, words)))
+		return c
+	}
+	hungUp := func(c net.Conn, within time.Duration) bool {
+		Check(t, c.SetReadDeadline(time.Now().Add(within)))
+		return !errors.Is(Second(io.Copy(io.Discard, c)), os.ErrDeadlineExceeded)
+	}
+	const hello = `{"oldest":1,"newest":1,"socket":"dialer"}`
+	framed := func(body string) string { return "xensock\n\x00" + string(rune(len(body))) + body }
+	for _, nonsense := range []string{"G", "GET / HTTP/1.1\r\n\r\n", framed("{"), framed("{}"), framed(strings.ReplaceAll(hello, "1", "9")), framed(hello) + "\x63\x00\x00\x00\x00\x00\x00\x00"} {
+		if !hungUp(call(nonsense), w.HandshakeTimeout/2) {
+			t.Errorf("%q was not refused until it timed out", nonsense)
+		}
+	}
+	// More stall than may shake hands at once.
+	var last net.Conn
+	for i := range 600 {
+		last = call([]string{"", "xens", "xensock\n\xff\xff{", framed(hello)}[i%4])
+	}
+	if w.offers() != before {
+		t.Error("pages were offered")
+	}
+	Check(t, ping(w.dial(t, address), 10))
+	if hungUp(last, time.Millisecond) || !hungUp(last, hang) {
+		t.Error("want the good caller served while the last stranger stalls, and that one refused later")
+	}
+}
+
+func TestStalledCallersWithNoNetwork(t *testing.T) {
+	t.Parallel()
+	w := newWorld("vm", grant.Region, RegionFile(t, 1<<20))
+	w.HandshakeTimeout = 10 * time.Second
+	l, backend := w.listen(t), Must(grant.OpenRegion(w.Region))
+	defer backend.Close()
+	go echoAll(l)
+	addr := l.Addr().(*xensock.Addr)
+	// They take every slot.
+	var last *vmnet.Call
+	for range granthook.Slots {
+		last = Must(vmnet.Dial(t.Context(), backend, addr.Domain, addr.Port))
+		defer last.Close()
+	}
+	Check(t, ping(w.dial(t, addr.String()), 10), last.SetDeadline(time.Now().Add(100*time.Millisecond)))
+	if _, err := last.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("want the good caller served while the last one stalls, got %v", err)
+	}
+}
+
+func TestBacklog(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		l := Must((&xensock.ListenConfig{Config: w.Config, Backlog: 2}).Listen(t.Context(), w.Network, w.anyPort()))
+		defer l.Close()
+		address := l.Addr().String()
+		first := w.dial(t, address)
+		Check(t, Second(first.Write([]byte{1})))
+		accepted := accept(t, l)
+		waiting := w.dial(t, address)
+		var err error
+		Eventually(t, "the backlog is full", func() bool {
+			var c *xensock.Conn
+			if c, err = w.tryDial(address); err == nil {
+				t.Cleanup(func() { c.Close() })
+			}
+			return err != nil
+		})
+		expect(t, err, xensock.ErrRefused, "backlog is full")
+
+		Check(t, l.Close())
+		expect(t, Second(l.Accept()), net.ErrClosed)
+		expect(t, l.Close(), net.ErrClosed)
+		expect(t, Second(waiting.Read(make([]byte, 1))), syscall.ECONNRESET, "before it accepted")
+		expect(t, Second(w.tryDial(address)), syscall.ECONNREFUSED)
+		Check(t, Second(accepted.Read(make([]byte, 1))), Second(accepted.Write([]byte{1})), Second(first.Read(make([]byte, 1))))
+	})
+}
+
+func TestAddresses(t *testing.T) {
+	everywhere(t, func(t *testing.T, w world) {
+		l := w.listen(t)
+		a, b := w.dial(t, l.Addr().String()), accept(t, l)
+		if a.RemoteAddr().String() != l.Addr().String() || a.LocalAddr().String() != b.RemoteAddr().String() || b.LocalAddr().Network() != w.Network {
+			t.Errorf("%v to %v arrives as %v to %v", a.LocalAddr(), a.RemoteAddr(), b.RemoteAddr(), b.LocalAddr())
+		}
+		expect(t, Second(w.listenAt(l.Addr().String())), syscall.EADDRINUSE)
+		if w.Network == "vm" {
+			for _, bad := range []string{"", "5000", "vm2:5000", "7:", "7:65536", "-1:5", "70000:5"} {
+				expect(t, Second(w.tryDial(bad)), nil, `"7:5000"`)
+			}
+			expect(t, Second(w.tryDial("200:5000")), syscall.ECONNREFUSED, "200")
+			expect(t, Second(w.listenAt("200:5000")), nil, "this guest is domain")
+		}
+	})
+}
+
+func TestBadSettings(t *testing.T) {
+	for word, cfg := range map[string]xensock.Config{
+		"power of two":     {RingSize: 5000},
+		"4096":             {RingSize: 1024},
+		"HandshakeTimeout": {HandshakeTimeout: -1},
+		"a second or more": {PeerTimeout: 120},
+		"drop one":         {TCPOnly: true, RequireShared: true},
+		"grant.Local":      {Backends: []grant.Kind{9}},
+		"does not exist":   {Domains: []grant.DomainID{1}, Backends: []grant.Kind{grant.Region}, Region: "/nonexistent"},
+	} {
+		w := world{"tcp", cfg}
+		expect(t, Second(w.listenAt(w.anyPort())), nil, word)
+		expect(t, Second(w.tryDial("127.0.0.1:1")), nil, word)
+	}
+	expect(t, Second(xensock.Dial("udp", "127.0.0.1:1")), net.UnknownNetworkError("udp"), "tcp6 or vm")
+	expect(t, Second(newWorld("vm", grant.Local, "").listenAt(":1")), nil, "a region or Xen")
+	expect(t, Second((&xensock.ListenConfig{Backlog: -1}).Listen(t.Context(), "tcp", "127.0.0.1:0")), nil, "Backlog")
+}

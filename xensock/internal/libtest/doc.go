@@ -1,3 +1,0 @@
-// Package libtest tests libxensock through its header, with no MPI. The tests need
-// the build tag libxensock, and "make libxensock" before them.
-package libtest
