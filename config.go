@@ -93,32 +93,32 @@ type terms struct {
 }
 
 // sharedPool has the back ends of all the process's connections and listeners.
-var sharedPool = pool.NewPool("")
+var sharedPool = pool.New("")
 
 // borrow opens the back ends that a resolved Config allows.
-func (c Config) borrow(network string) (*terms, error) {
+func (c Config) acquire(network string) (*terms, error) {
 	byDomain := network == vmNetwork || len(c.Domains) > 0
-	return c.terms(network, sharedPool.Supply(pool.Options{
+	return c.terms(network, sharedPool.View(pool.Options{
 		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, ByDomain: byDomain, KeepSlow: byDomain || c.RequireShared,
 	}))
 }
 
-// terms takes over the supply.
-func (c Config) terms(network string, supply *pool.Supply) (*terms, error) {
-	set := supply.Borrow()
+// terms takes over the view.
+func (c Config) terms(network string, view *pool.View) (*terms, error) {
+	set := view.Acquire()
 	defer set.Close()
 	t := &terms{StreamConfig: link.StreamConfig{
-		Config: link.Config{Supply: supply, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
-		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: supply.Close,
+		Config: link.Config{View: view, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
+		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: view.Close,
 	}}
 	if c.TCPOnly {
-		t.Lacks = "TCPOnly is set"
+		t.Unavailable = "TCPOnly is set"
 	}
-	if !supply.Pinned() {
+	if !view.Pinned() {
 		return t, nil
 	} else if t.numbering = set.Numbering; t.numbering == nil {
-		supply.Close()
-		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Lacks, set.Lacks, "Backends allows neither"))
+		view.Close()
+		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Unavailable, set.Unavailable, "Backends allows neither"))
 	} else if network == vmNetwork {
 		t.RequireShared = true // there is no TCP to fall back on
 	}

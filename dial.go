@@ -91,6 +91,6 @@ func prepare(cfg Config, network string) (Config, *terms, error) {
 	if err != nil {
 		return cfg, nil, err
 	}
-	t, err := cfg.borrow(network)
+	t, err := cfg.acquire(network)
 	return cfg, t, err
 }

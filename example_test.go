@@ -64,7 +64,7 @@ func Example_http() {
 
 // TLS keeps the bytes from the other guests on a region.
 func Example_tls() {
-	// Borrow the certificate for example.com that Go has for tests.
+	// Acquire the certificate for example.com that Go has for tests.
 	lender := httptest.NewTLSServer(nil)
 	lender.Close()
 	roots := x509.NewCertPool()

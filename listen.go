@@ -66,7 +66,7 @@ func (lc *ListenConfig) listen(ctx context.Context, network, address string) (*l
 		t.Release()
 		return nil, err
 	}
-	l.cfg, l.supply, l.changed.L = cfg, t.Supply, &l.mu
+	l.cfg, l.view, l.changed.L = cfg, t.View, &l.mu
 	open, stop := context.WithCancel(context.Background())
 	l.stop = stop
 	l.running.Go(func() { l.takeCalls(open) })
@@ -78,7 +78,7 @@ type listener struct {
 	network string
 	backlog int
 	board   switchboard
-	supply  *pool.Supply
+	view    *pool.View
 	running sync.WaitGroup
 	stop    context.CancelFunc // ends the handshakes
 
@@ -140,7 +140,7 @@ func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error
 	ctx, cancel := syncx.WithPeerTimeout(ctx, l.cfg.HandshakeTimeout, context.DeadlineExceeded)
 	defer cancel()
 	// The connection may outlive the listener, and a device may have come since.
-	t, err := l.cfg.terms(l.network, l.supply.Another())
+	t, err := l.cfg.terms(l.network, l.view.Another())
 	if err != nil {
 		c.hangUp()
 		return nil, err
@@ -181,6 +181,6 @@ func (l *listener) Close() error {
 	for _, conn := range l.ready {
 		conn.stream.Abort(errListenerClosed)
 	}
-	l.supply.Close()
+	l.view.Close()
 	return err
 }

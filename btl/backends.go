@@ -12,9 +12,9 @@ import (
 // openBackends enters those that work in the record, and notes what is wrong with the rest.
 func (c *Component) openBackends() {
 	s := c.settings
-	c.pool = pool.NewPool(c.self.Name())
-	c.supply = c.pool.Supply(pool.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm})
-	set := c.supply.Borrow()
+	c.pool = pool.New(c.self.Name())
+	c.view = c.pool.View(pool.Options{Kinds: s.backends, Region: s.region, Share: s.rankShare(), KeepSlow: s.requireShm})
+	set := c.view.Acquire()
 	defer set.Close()
 	c.faults, c.self.Domain = set.Faults, uint32(set.Self().Domain)
 	for _, backend := range set.List {
@@ -26,7 +26,7 @@ func (c *Component) openBackends() {
 }
 
 func (c *Component) closeBackends() {
-	c.closed.Do(c.supply.Close)
+	c.closed.Do(c.view.Close)
 	c.pool.Close()
 }
 
@@ -35,7 +35,8 @@ func (c *Component) publish(backend grant.Backend, first bool) {
 	case grant.Local:
 		c.self.Kernel = id.Scope
 	case grant.Region:
-		if c.self.Regions = append(c.self.Regions, id.Scope); first || len(c.self.Regions) == 1 {
+		c.self.Regions = append(c.self.Regions, id.Scope)
+		if first || len(c.self.Regions) == 1 {
 			c.self.Region = id.Scope
 		}
 	case grant.Xen: // has no scope
@@ -47,7 +48,8 @@ func (c *Component) publish(backend grant.Backend, first bool) {
 }
 
 func (c *Component) findHostID() (err error) {
-	if c.self.HostID = c.settings.hostID; c.self.HostID == "" {
+	c.self.HostID = c.settings.hostID
+	if c.self.HostID == "" {
 		c.self.HostID, err = grant.XenHostID()
 	}
 	return err

@@ -54,7 +54,8 @@ func TestGoodValues(t *testing.T) {
 		"report=yes;require_shm=":  func(s *Settings) { s.report = true },
 	} {
 		want := settings(t, "region=")
-		if change(&want); !reflect.DeepEqual(settings(t, text), want) {
+		change(&want)
+		if !reflect.DeepEqual(settings(t, text), want) {
 			t.Errorf("%s: got %+v", text, settings(t, text))
 		}
 	}

@@ -55,7 +55,8 @@ func untilClosed(ctx context.Context, call func(ctx context.Context, n int, buf 
 			brief = ctx // a lost wake-up is then a hang
 		}
 		err := call(brief, n, buf)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			n++
 		} else if errors.Is(err, ErrClosed) || errors.Is(err, ErrKey) {
 			return n, nil

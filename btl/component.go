@@ -24,7 +24,7 @@ type Component struct {
 	self     modex.Record
 	record   []byte
 	pool     *pool.Pool
-	supply   *pool.Supply
+	view     *pool.View
 	xen      bool   // that back end was there at the start
 	faults   string // what is wrong with back ends that are there but do not work
 	warned   sync.Once
@@ -59,7 +59,7 @@ func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Co
 	c.openBackends()
 	if c.record, err = c.self.Pack(); err == nil {
 		cfg := link.Config{
-			Self: c.self, Listeners: listeners, Supply: c.supply,
+			Self: c.self, Listeners: listeners, View: c.view,
 			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.warn,
 		}
 		adjust(&cfg)

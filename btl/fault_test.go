@@ -111,7 +111,8 @@ func TestKilledPeers(t *testing.T) {
 			dead, _ := errors.AsType[*PeerError](recvAll(ctx, r, Any, 1))
 			told = append(told, dead.Rank)
 		}
-		if slices.Sort(told); !slices.Equal(told, []int{1, 2, 3}) {
+		slices.Sort(told)
+		if !slices.Equal(told, []int{1, 2, 3}) {
 			t.Errorf("Any tells of %v", told)
 		}
 		expect(t, recvAll(within(t, 10*time.Millisecond), r, Any, 1), context.DeadlineExceeded)

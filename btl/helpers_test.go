@@ -81,7 +81,8 @@ func joinAll(t testing.TB, all ...Config) []*Rank {
 				closing.Go(func() { _ = r.Close(ctx) })
 			}
 		}
-		if closing.Wait(); ctx.Err() != nil {
+		closing.Wait()
+		if ctx.Err() != nil {
 			t.Error("Close hangs")
 		}
 	})

@@ -74,7 +74,8 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	r.component, err = open(modex.Process{Rank: uint32(job.Rank)}, o.Settings, cmp.Or[io.Writer](cfg.Log, os.Stderr), func(c *link.Config) {
 		// A peer that calls is served, although the program may never name it.
 		c.Spin, c.Arrived = true, func(l *link.Link) {
-			if <-joined; r.courier != nil {
+			<-joined
+			if r.courier != nil {
 				r.courier.Add(int(l.Peer().Process.Rank))
 			}
 		}

@@ -37,7 +37,8 @@ func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.Var(&m, "set", "")
 	rest := Must(m.Cut(strings.Fields("-mca btl ^tcp --set btl_xensock_key=a=b --mca btl_xensock_report=1 x -- --mca")))
-	if Check(t, flags.Parse(rest)); !slices.Equal(flags.Args(), []string{"x", "--", "--mca"}) || m.String() != "btl=^tcp btl_xensock_report=1" {
+	Check(t, flags.Parse(rest))
+	if !slices.Equal(flags.Args(), []string{"x", "--", "--mca"}) || m.String() != "btl=^tcp btl_xensock_report=1" {
 		t.Errorf("got %v and %q", m, flags.Args())
 	}
 	o := Must(Config{MCA: m}.options([]string{"OMPI_MCA_btl=tcp", "OMPI_MCA_btl_xensock_ring_size=8k", "OMPI_MCA_btl_tcp_links=2", "OMPI_MCA_pml=ob1", "btl_xensock_x=1"}))
@@ -82,7 +83,8 @@ func TestBothEndsChooseOneModule(t *testing.T) {
 				if p := r.Peers()[peer]; p.Module != c.module || !strings.Contains(p.Why, c.why) {
 					t.Errorf("rank %d: %+v", rank, p)
 				}
-				if expectPath(t, r, peer, c.path); c.module == "" {
+				expectPath(t, r, peer, c.path)
+				if c.module == "" {
 					for _, err := range []error{sendAll(ctx, r, peer, 1), recvAll(ctx, r, peer, 1), recvAll(ctx, r, Any, 1)} {
 						expect(t, err, ErrUnreachable, fmt.Sprint("rank ", peer), c.why)
 					}
@@ -107,15 +109,17 @@ func TestXenGuestsTryForSharedMemory(t *testing.T) {
 
 func TestTheTCPModuleOffersNoPages(t *testing.T) {
 	a, b := pair(t, "exclusivity=10;backends=region;region="+newRegion(t))
-	loan := a.component.supply.Borrow()
-	defer loan.Close()
-	space := loan.List[0].Space
+	ref := a.component.view.Acquire()
+	defer ref.Close()
+	space := ref.List[0].Space
 	before := space()
-	if Check(t, talk(bounded(t), a, b, 1, 100000)); space() != before {
+	Check(t, talk(bounded(t), a, b, 1, 100000))
+	if space() != before {
 		t.Errorf("the region had %+v, and has %+v", before, space())
 	}
 	expectPath(t, a, 1, PathTCP)
-	if a, _ = pair(t, "btl=tcp,self"); len(a.component.supply.Borrow().List) > 0 {
+	a, _ = pair(t, "btl=tcp,self")
+	if len(a.component.view.Acquire().List) > 0 {
 		t.Error("a back end is open")
 	}
 }

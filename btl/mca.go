@@ -100,7 +100,8 @@ func (cfg Config) options(environ []string) (o options, err error) {
 		return o, err
 	}
 	if !slices.Contains(o.selection, ModuleXensock) {
-		if o.backends = nil; o.requireShm {
+		o.backends = nil
+		if o.requireShm {
 			return o, fmt.Errorf("%srequire_shm is set, but btl leaves out xensock: change one", Prefix)
 		}
 	}

@@ -43,7 +43,8 @@ func TestSelf(t *testing.T) {
 
 	target, got := make([]byte, 1<<20), make([]byte, 1<<20)
 	key := r.Register(target)
-	if Check(t, r.Put(ctx, 0, key, 0, content(1, 1<<20)), r.Get(ctx, 0, key, 0, got)); !bytes.Equal(got, content(1, 1<<20)) {
+	Check(t, r.Put(ctx, 0, key, 0, content(1, 1<<20)), r.Get(ctx, 0, key, 0, got))
+	if !bytes.Equal(got, content(1, 1<<20)) {
 		t.Error("the bytes came back wrong")
 	}
 	expectPath(t, r, 0, PathSelf)
@@ -125,7 +126,8 @@ func TestCancellingLosesNothing(t *testing.T) {
 			for limit := 20 * time.Microsecond; ; limit += limit / 4 {
 				brief, cancel := context.WithTimeout(ctx, rand.N(limit))
 				err := try(brief)
-				if cancel(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+				cancel()
+				if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 					return err
 				}
 			}
@@ -215,7 +217,8 @@ func TestPutAndGet(t *testing.T) {
 
 		want := append(slices.Clone(content(0, size-3)), "end"...)
 		Check(t, Together(func() error { return a.Get(ctx, 1, key, 0, got[:99]) }, func() error { return a.Get(ctx, 1, key, 99, got[99:]) }))
-		if b.Deregister(key); !bytes.Equal(got, want) || !bytes.Equal(target, want) {
+		b.Deregister(key)
+		if !bytes.Equal(got, want) || !bytes.Equal(target, want) {
 			t.Error("the bytes are wrong")
 		}
 		expect(t, a.Get(ctx, 1, key, 0, got), ErrKey)

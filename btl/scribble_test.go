@@ -108,7 +108,8 @@ func TestScribbledTablesStopNewRings(t *testing.T) {
 		})
 		s.Ruin()
 		Check(t, talk(bounded(t), ranks[0], ranks[2], 1, 50000))
-		if expectPath(t, ranks[0], 2, PathTCP); !strings.Contains(ranks[0].Peers()[2].Why, s.Path) {
+		expectPath(t, ranks[0], 2, PathTCP)
+		if !strings.Contains(ranks[0].Peers()[2].Why, s.Path) {
 			t.Errorf("%+v", ranks[0].Peers()[2])
 		}
 	})

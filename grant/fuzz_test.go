@@ -71,7 +71,8 @@ func FuzzXenTicketAndIndex(f *testing.F) {
 			return
 		}
 		again := newXenTicket(parsed.Index, parsed.Slot, parsed.Port, parsed.refs)
-		if copy(again[1:], parsed.Nonce[:]); !bytes.Equal(again, ticket) {
+		copy(again[1:], parsed.Nonce[:])
+		if !bytes.Equal(again, ticket) {
 			t.Errorf("it came back as %x", again)
 		}
 		index := &xenIndex{words: wordsOf(make([]byte, PageSize))}

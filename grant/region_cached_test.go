@@ -54,7 +54,8 @@ func TestPmemFormat(t *testing.T) {
 		t.Errorf("no region at 2 MiB, or only %d blocks", st.Blocks)
 	}
 	rules, err := os.ReadFile("../dist/60-xensock.rules")
-	if Check(t, err); !bytes.Contains(rules, []byte(machine.FormatUUID([16]byte(data[0x1010:])))) {
+	Check(t, err)
+	if !bytes.Contains(rules, []byte(machine.FormatUUID([16]byte(data[0x1010:])))) {
 		t.Error("the udev rule has another UUID")
 	}
 
@@ -84,7 +85,8 @@ func TestCreatingForPmem(t *testing.T) {
 	for _, path := range []string{plain, foreign} {
 		before := contents(t, path)
 		_, err := CreateRegionFor(Pmem, path, 4<<20, 0o600)
-		if wantError(t, err, nil, "left alone"); !bytes.Equal(contents(t, path), before) {
+		wantError(t, err, nil, "left alone")
+		if !bytes.Equal(contents(t, path), before) {
 			t.Errorf("the file was changed: %v", err)
 		}
 	}
@@ -224,7 +226,8 @@ func TestOnlyLastingSlownessCounts(t *testing.T) {
 	for slowPasses, want := range map[int]bool{timedPasses: true, timedPasses - 2: false} {
 		passes := 0
 		granthook.Drag.Store(new(func(string) {
-			if passes++; passes <= slowPasses {
+			passes++
+			if passes <= slowPasses {
 				time.Sleep(time.Millisecond)
 			}
 		}))
@@ -249,7 +252,8 @@ func TestBusyCPUIsNotSlowMemory(t *testing.T) {
 			}
 		})
 	}
-	if all.Wait(); slow.Load() != nil {
+	all.Wait()
+	if slow.Load() != nil {
 		t.Errorf("%+v", slow.Load())
 	}
 }

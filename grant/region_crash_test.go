@@ -42,7 +42,8 @@ func (v *victim) run(path string, meanwhile func(), work func(*regionFile)) {
 	v.file, _, err = probeRegion(path, true)
 	Check(v.t, err)
 	v.file.beforeWrite = func() {
-		if v.step++; v.step == v.at {
+		v.step++
+		if v.step == v.at {
 			meanwhile()
 		}
 	}
@@ -152,7 +153,8 @@ func TestRivalProcessesGetOneDomain(t *testing.T) {
 					Check(t, err)
 					steps := 0
 					f.beforeWrite = func() {
-						if steps++; steps == pause {
+						steps++
+						if steps == pause {
 							close(paused)
 							<-resume
 						}
@@ -173,7 +175,8 @@ func TestRivalProcessesGetOneDomain(t *testing.T) {
 				v.run(path, rival, func(*regionFile) {
 					r := v.attach(testGuest(2, uuid))
 					defer die(t, r)
-					if close(resume); v.step >= v.at {
+					close(resume)
+					if v.step >= v.at {
 						wantDomain(t, r, <-domain)
 						if s := inspect(t, host, path); len(s.Guests) != 1 {
 							t.Errorf("guests: %+v", s.Guests)

@@ -93,7 +93,8 @@ func TestCardGoesWithItsProcess(t *testing.T) {
 	}
 	Check(t, r.Close())
 	s := inspect(t, host, path)
-	if wantUsed(t, s.Space, 0); len(s.Processes) > 0 {
+	wantUsed(t, s.Space, 0)
+	if len(s.Processes) > 0 {
 		t.Errorf("%+v", s.Processes)
 	}
 }

@@ -48,7 +48,8 @@ func (r *region) postings() iter.Seq[posting] {
 		for at := mailboxesAt; at < mailboxesAt+maxMailboxes; at++ {
 			p := posting{at: at, word: pageName(t.load(at))}
 			if id := t.ownerOf(p.word); id != 0 {
-				if p.owner = t.process(id); r.Alive(p.owner.hook()) {
+				p.owner = t.process(id)
+				if r.Alive(p.owner.hook()) {
 					p.words = t.words[t.dataStart/wordSize+int64(p.word.extent().first)*pageWords:][:pageWords]
 				}
 			}

@@ -78,7 +78,8 @@ func (f *regionFile) measure() Memory {
 		m.Ordinary = max(m.Ordinary, speedSince(began))
 
 		began = time.Now()
-		if readAll(f.words[processesAt-timedWords : processesAt]); drag != nil {
+		readAll(f.words[processesAt-timedWords : processesAt])
+		if drag != nil {
 			(*drag)(f.path)
 		}
 		m.Speed = max(m.Speed, speedSince(began))

@@ -246,7 +246,8 @@ func (a *XenActor) Sleep(XenCue, *XenAnswer) error {
 				return errors.New("Wait does not sleep")
 			}
 		}
-		if end(); !within(5*time.Second, returned) {
+		end()
+		if !within(5*time.Second, returned) {
 			return errors.New("Wait cannot be ended")
 		}
 	}
@@ -294,7 +295,8 @@ func (a *XenActor) Crowd(c XenCue, _ *XenAnswer) error {
 	}
 	for _, end := range ends {
 		wordsOf(end.own.Bytes())[0].Store(1)
-		if end.events.Wake(); !within(10*time.Second, woken) {
+		end.events.Wake()
+		if !within(10*time.Second, woken) {
 			return errors.New("a wake-up was lost")
 		}
 	}
@@ -360,7 +362,8 @@ func (a *XenActor) Cycle(c XenCue, _ *XenAnswer) error {
 		each(func(link *XenActor, _ *Ticket) error { return link.Join(c, nil) }),
 		each(func(link *XenActor, _ *Ticket) error {
 			link.events.Interrupt()
-			if link.events.Wait(); len(link.gone) > 0 {
+			link.events.Wait()
+			if len(link.gone) > 0 {
 				return <-link.gone
 			}
 			return link.Leave(c, nil)

@@ -77,7 +77,8 @@ func (b *xenBackend) claimSlot(reader xen.Domain) (xenSlot, error) {
 // releaseSlot needs b.mu.
 func (b *xenBackend) releaseSlot(s xenSlot) error {
 	s.set(0, 0)
-	if s.index.inUse--; s.index.inUse > 0 {
+	s.index.inUse--
+	if s.index.inUse > 0 {
 		return nil
 	}
 	b.indexes = slices.DeleteFunc(b.indexes, func(x *xenIndex) bool { return x == s.index })

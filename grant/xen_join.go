@@ -129,7 +129,8 @@ func (e *xenEvents) checkProcess() {
 // checkGuest reports the end of the peer's guest, given whether a guest with
 // its domain ID is present. It needs b.mu.
 func (e *xenEvents) checkGuest(present bool) {
-	if e.checkProcess(); e.closed {
+	e.checkProcess()
+	if e.closed {
 		return
 	}
 	// A later guest with the same ID does not list the offer. A peer that leaves

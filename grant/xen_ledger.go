@@ -41,7 +41,8 @@ func (l *xenLedger) take(pages, limit int) (granted int, err error) {
 	}
 	l.held += claim
 	total, err := l.count()
-	if granted = total - claim; err == nil && total > min(limit, xenCeiling) {
+	granted = total - claim
+	if err == nil && total > min(limit, xenCeiling) {
 		err = xenOutOfPages(pages, granted, limit)
 	}
 	if err != nil {

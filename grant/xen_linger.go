@@ -54,7 +54,8 @@ func (b *xenBackend) sweepAfter(delay time.Duration) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.sweeper = nil
-		if b.sweep(); len(b.lingering) > 0 {
+		b.sweep()
+		if len(b.lingering) > 0 {
 			b.sweepAfter(min(2*delay, xenLastSweep))
 		}
 	})

@@ -82,7 +82,8 @@ func (b *xenBackend) unwatch(e *xenEvents) error {
 	if w == nil {
 		return nil
 	}
-	if delete(w.joins, e); len(w.joins) > 0 {
+	delete(w.joins, e)
+	if len(w.joins) > 0 {
 		return nil
 	}
 	delete(b.watches, e.own.reader)
@@ -111,7 +112,8 @@ func (b *xenBackend) follow(w *xenWatch, store *xen.Store) {
 		// xenstore tells a missing node from a forbidden one only to those who
 		// may read its parent.
 		known := err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
-		if again = nil; !known || w.cancel == nil {
+		again = nil
+		if !known || w.cancel == nil {
 			again = time.After(xenPoll)
 		}
 		if known {

@@ -60,7 +60,8 @@ func (m Meeting) Serve(ctx context.Context, listeners ...net.Listener) ([][]byte
 		all.Wait()
 	}
 	if err := m.check(); err != nil || m.Size == 1 {
-		if hangUp(); err != nil {
+		hangUp()
+		if err != nil {
 			return nil, err
 		}
 		return [][]byte{m.Card}, nil
@@ -168,7 +169,8 @@ func (s *server) answer(stay context.Context, leave func(), conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(s.lasts, func() { conn.Close() })()
 	c, r, err := s.hear(stay, conn)
-	if leave(); err != nil {
+	leave()
+	if err != nil {
 		return
 	}
 	if err := s.admit(r); err != nil {
@@ -212,7 +214,8 @@ func (s *server) admit(r request) error {
 		return fmt.Errorf("there is a rank %d already: give each process a rank of its own", r.Rank)
 	}
 	s.cards[r.Rank] = r.Card
-	if s.present++; s.present == s.Size {
+	s.present++
+	if s.present == s.Size {
 		s.end(nil)
 	}
 	return nil

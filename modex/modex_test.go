@@ -173,7 +173,8 @@ func FuzzUnpack(f *testing.F) {
 	f.Add(pack(f, Record{}))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		// Mend the outer length, or nearly every input would stop there.
-		if b = slices.Clone(b); len(b) >= recordHeader {
+		b = slices.Clone(b)
+		if len(b) >= recordHeader {
 			order.PutUint32(b[2:], uint32(len(b)-recordHeader))
 		}
 		r, err := Unpack(b, "peer")

@@ -131,7 +131,8 @@ func Unpack(b []byte, peer string) (Record, error) {
 			return bad("a field's header", fieldHeader, len(b))
 		}
 		k, n := kind(order.Uint16(b)), int(order.Uint16(b[2:]))
-		if b = b[fieldHeader:]; n > len(b) {
+		b = b[fieldHeader:]
+		if n > len(b) {
 			return bad(fmt.Sprintf("field %d", k), int64(n), len(b))
 		}
 		value := b[:n]

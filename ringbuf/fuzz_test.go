@@ -75,7 +75,8 @@ func FuzzBothReaders(f *testing.F) {
 			if took := quick.Take(record.Tag, got, 1); took != (record.Flags == 0) || took && !bytes.Equal(got, record.Payload) {
 				t.Fatalf("Take gives %v and %x for %v", took, got, record)
 			}
-			if r.Advance(); r.Position()-start > Position(2*r.Size()) {
+			r.Advance()
+			if r.Position()-start > Position(2*r.Size()) {
 				t.Fatal("it reads more than the ring holds")
 			}
 		}

@@ -66,7 +66,8 @@ func (d *domain) runOnConsole(ctx context.Context) error {
 	saved := new(atomic.Bool)
 	d.saved.Store(saved)
 	go func() {
-		if d.relay.Carry(line); !saved.Load() {
+		d.relay.Carry(line)
+		if !saved.Load() {
 			d.relay.Close()
 		}
 	}()

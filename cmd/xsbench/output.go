@@ -76,7 +76,8 @@ func present(r measure.Result, outputs []output, stdout, stderr io.Writer) error
 		if err == nil {
 			err = os.WriteFile(o.path, data.Bytes(), 0o666)
 		}
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			fmt.Fprintf(stderr, "Wrote %s.\n", o.path)
 		}
 	}

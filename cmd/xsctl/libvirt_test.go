@@ -200,7 +200,8 @@ func testPmem(t *testing.T, h host) {
 	Check(t, h.DomainDestroy(vm1), h.DomainDestroy(vm2))
 	h.Run("detach vm1", 0, "removed")
 	h.Run("detach vm2 --group more", 0, "removed")
-	if h.mentions(0, "commandline", vm1); h.xml(vm2) != original {
+	h.mentions(0, "commandline", vm1)
+	if h.xml(vm2) != original {
 		t.Error(h.xml(vm2))
 	}
 }

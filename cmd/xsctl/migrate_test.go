@@ -55,7 +55,8 @@ func testAwayAndBack(t *testing.T, a, b host) {
 	b.define(2, "pc", "", "")
 	blue := b.Report("attach vm2 --group blue --size 2M").Region
 	before := b.state()
-	if a.untouched("migrate vm1 --dry-run"+b.Destination(), 0, "Dry run", "created (4 MiB, pmem", blue.Path); b.state() != before {
+	a.untouched("migrate vm1 --dry-run"+b.Destination(), 0, "Dry run", "created (4 MiB, pmem", blue.Path)
+	if b.state() != before {
 		t.Error("a dry run changed the destination")
 	}
 
@@ -128,7 +129,8 @@ func testPutBack(t *testing.T, a, b host) {
 	Eventually(t, "it is marked", drained)
 	a.Run("resume vm1", 1, "another xsctl is draining")
 	Check(t, draining.Signal(os.Interrupt))
-	if wait(1, "interrupt", "everything was put back"); drained() {
+	wait(1, "interrupt", "everything was put back")
+	if drained() {
 		t.Error("it is still drained")
 	}
 }
@@ -144,7 +146,8 @@ func testAnotherTool(t *testing.T, a, b host) {
 	a.start(vm1)
 	a.untouched("resume vm1 --dry-run", 0, "resumed")
 	a.Run("resume vm1", 0, "resumed")
-	if a.mentions(0, "drained", vm1); a.marks(r, vm1) {
+	a.mentions(0, "drained", vm1)
+	if a.marks(r, vm1) {
 		t.Error("a mark is left")
 	}
 
@@ -159,7 +162,8 @@ func testAnotherTool(t *testing.T, a, b host) {
 	if !a.marks(r, vm1) {
 		t.Error("the drain left no mark")
 	}
-	if a.Run("resume "+m.UUID, 0, "not on this host"); a.marks(r, vm1) {
+	a.Run("resume "+m.UUID, 0, "not on this host")
+	if a.marks(r, vm1) {
 		t.Error("a mark is left")
 	}
 }

@@ -113,7 +113,8 @@ func (c child) until(t *testing.T, pattern string) string {
 	t.Helper()
 	for seen := ""; ; {
 		line, err := c.output.ReadString('\n')
-		if seen += line; err != nil {
+		seen += line
+		if err != nil {
 			t.Fatalf("%v before %s in\n%s", err, pattern, seen)
 		} else if found := regexp.MustCompile(pattern).FindString(line); found != "" {
 			return found
@@ -189,7 +190,8 @@ func TestStatusOfTwoProcesses(t *testing.T) {
 
 	Check(t, grant.DrainRegion(path, [16]byte{}))
 	await("", func(p processJSON, l linkJSON) bool { return len(p.Holds) == 0 && l.Shared == 0 && l.TCP == 1 })
-	if matches(t, succeeds(t, "status "+path), `\(this machine\) \(drained\)`); sample(t, scrape(), "xensock_guest_drained") != 1 {
+	matches(t, succeeds(t, "status "+path), `\(this machine\) \(drained\)`)
+	if sample(t, scrape(), "xensock_guest_drained") != 1 {
 		t.Error(scrape())
 	}
 	Check(t, os.Remove(path))

@@ -119,7 +119,8 @@ func (f hostIDFlags) set(cmd *cobra.Command, store *xen.Store, id string, wanted
 			}
 			verb = "has"
 		}
-		if report.Domains = append(report.Domains, d.ID); !f.asJSON {
+		report.Domains = append(report.Domains, d.ID)
+		if !f.asJSON {
 			cmd.Printf("Domain %d (%s) %s host ID %s.\n", d.ID, d.Name, verb, id)
 		}
 	}

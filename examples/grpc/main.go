@@ -30,7 +30,8 @@ var (
 )
 
 func main() {
-	if flag.Parse(); *dial != "" {
+	flag.Parse()
+	if *dial != "" {
 		call(*dial)
 		return
 	}

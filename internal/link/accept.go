@@ -86,7 +86,8 @@ func (n *Node) answer(stay context.Context, leave func(), conn net.Conn) {
 	stop := interrupt(stranger, conn)
 	peer, err := g.answer(n.cfg.Self)
 	inTime := stop()
-	if leave(); !inTime || err != nil || peer.Process == n.cfg.Self.Process {
+	leave()
+	if !inTime || err != nil || peer.Process == n.cfg.Self.Process {
 		return
 	}
 

@@ -43,10 +43,12 @@ func holdBarriers(t *testing.T, work func()) (listener int, done <-chan struct{}
 		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
 			uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})))
-		if listener = int(fd); errno != 0 {
+		listener = int(fd)
+		if errno != 0 {
 			err = errno
 		}
-		if filtered <- err; err == nil {
+		filtered <- err
+		if err == nil {
 			work()
 		}
 	}()
@@ -90,7 +92,8 @@ func TestABarrierComesBetweenRevokingAndLooking(t *testing.T) {
 				stillWaits(time.Millisecond, "the ring was taken with no barrier")
 				var call heldCall
 				ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-				if _, _ = unix.Poll(ready, 0); ready[0].Revents != unix.POLLIN || ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) != nil {
+				_, _ = unix.Poll(ready, 0)
+				if ready[0].Revents != unix.POLLIN || ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) != nil {
 					return false
 				}
 				if call.command != membarrierPrivateExpedited || g.open.Load() != 0 {

@@ -17,14 +17,14 @@ type Config struct {
 	Self modex.Record
 	// Listeners accept calls at Self.Addrs. The node closes them.
 	Listeners []net.Listener
-	// Supply has the back ends. The caller closes it, after Released.
-	Supply *pool.Supply
-	// Backends stand in for a Supply, so that tests can wrap them in faults. They
+	// View has the back ends. The caller closes it, after Released.
+	View *pool.View
+	// Backends stand in for a View, so that tests can wrap them in faults. They
 	// never change, and are in order of kind.
 	Backends []grant.Backend
-	// Lacks says why a back end that was asked for is not among them. It
-	// overrides what the Supply says.
-	Lacks string
+	// Unavailable says why a back end that was asked for is not among them. It
+	// overrides what the View says.
+	Unavailable string
 	// RingSize is the size to which a busy link's sending ring grows: a power of
 	// two from MinRingSize to ringbuf.MaxSize.
 	RingSize int

@@ -74,7 +74,8 @@ func readInGo(t *testing.T, credit uint64, input []byte) reading {
 		messages = append(binary.NativeEndian.AppendUint64(messages, uint64(len(m.Payload))<<8|uint64(m.Tag)), m.Payload...)
 	}
 	end := context.Cause(l.alive)
-	if credit = l.port.Lease.Credit.Load(); end != nil && !isAny(end, ErrProtocol, ErrPeerLost) || credit > window || len(messages) > len(input) {
+	credit = l.port.Lease.Credit.Load()
+	if end != nil && !isAny(end, ErrProtocol, ErrPeerLost) || credit > window || len(messages) > len(input) {
 		t.Errorf("%d bytes of messages, a credit of %d, and %v", len(messages), credit, end)
 	}
 	return reading{string(messages), credit, fmt.Sprint(end)}
@@ -158,7 +159,8 @@ func play(own, peer grant.Backend, lines string, receive func(*Stream) ([]byte, 
 	}
 	names := strings.NewReplacer("KIND", string(encode(grant.Region)), "SCOPE", string(encode(peer.Identity().Scope)))
 	for line := range strings.SplitSeq(names.Replace(lines), "\n") {
-		if drain(); line == "" {
+		drain()
+		if line == "" {
 			continue
 		}
 		if strings.Contains(line, "TICKET") {

@@ -29,7 +29,8 @@ func (b *inbox) add(frames []byte) { b.frames = append(b.frames, frames...) }
 // takeData files a data frame from the channel.
 func (l *Link) takeData(raw []byte) error {
 	b := &l.inbox
-	if b.unpaid += len(raw); b.unpaid > window {
+	b.unpaid += len(raw)
+	if b.unpaid > window {
 		return fmt.Errorf("%w: it sent more than its window of %d bytes", ErrProtocol, window)
 	}
 	l.status.TCP.Received += uint64(len(raw) - frameHeader)
@@ -61,7 +62,8 @@ const repayAt = window / 4
 
 func (l *Link) repay(consumed int) {
 	b := &l.inbox
-	if b.consumed += consumed; b.consumed >= repayAt {
+	b.consumed += consumed
+	if b.consumed >= repayAt {
 		l.sendNumber(frameCredit, uint64(b.consumed))
 		b.unpaid, b.consumed = b.unpaid-b.consumed, 0
 	}

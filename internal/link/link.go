@@ -75,8 +75,8 @@ type Link struct {
 	// tried again and again: Xen is slow to take back grants that end that way.
 	stunted atomic.Bool
 
-	// loan is that of the rings, if there are any.
-	loan atomic.Pointer[pool.Loan]
+	// ref is that of the rings, if there are any.
+	ref atomic.Pointer[pool.Ref]
 	// peerFixed is set if the peer cannot do without rings.
 	peerFixed atomic.Bool
 
@@ -176,8 +176,8 @@ func (l *Link) startLocked() bool {
 // run is the link's own goroutine.
 func (l *Link) run() {
 	leave := func() {}
-	if supply := l.cfg.Supply; supply != nil {
-		leave = supply.Join(member{l})
+	if view := l.cfg.View; view != nil {
+		leave = view.Join(member{l})
 	}
 	var cause error
 	select {
@@ -230,9 +230,9 @@ func (l *Link) release(cause error) {
 }
 
 func (l *Link) wrap(cause error) error {
-	// A busy link finds its ring empty before the supply finds out why.
+	// A busy link finds its ring empty before the view finds out why.
 	if errors.Is(cause, ringbuf.ErrCorrupt) {
-		if lost := l.loan.Load().LostRegion(); lost != nil {
+		if lost := l.ref.Load().LostRegion(); lost != nil {
 			return fmt.Errorf("link to %s: %w: %w", l.name, lost, cause)
 		}
 	}

@@ -138,9 +138,9 @@ func TestVersions(t *testing.T) {
 		t.Errorf("one that does not: %v", err)
 	}
 	a, _ := pair(t, local)
-	theirs := a.propose(new(pool.Loan))
+	theirs := a.propose(new(pool.Ref))
 	theirs.RingVersions = []int{2}
-	if r, trouble, err := a.negotiate(new(pool.Loan), a.propose(new(pool.Loan)), theirs, firstRingSize); r != nil || err != nil || !strings.Contains(trouble.why, "[1] here, [2] there") {
+	if r, trouble, err := a.negotiate(new(pool.Ref), a.propose(new(pool.Ref)), theirs, firstRingSize); r != nil || err != nil || !strings.Contains(trouble.why, "[1] here, [2] there") {
 		t.Errorf("other rings: %v, %+v, %v", r, trouble, err)
 	}
 }

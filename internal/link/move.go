@@ -25,10 +25,11 @@ func (l *Link) move(to Path, next *rings, why string) error {
 		return err
 	}
 	l.rings.close()
-	if l.rings = next; next != nil {
-		l.loan.Store(next.loan)
+	l.rings = next
+	if next != nil {
+		l.ref.Store(next.ref)
 	} else {
-		l.loan.Store(nil)
+		l.ref.Store(nil)
 	}
 	return nil
 }
@@ -70,7 +71,8 @@ func (l *Link) startWriting(to Path, next *rings, why string) {
 	// bytes in it, which would reset the connection under the other.
 	l.wire.mute = to == Closed
 	if marked {
-		if l.out = to; next != nil {
+		l.out = to
+		if next != nil {
 			l.port.Out.open.Store(1)
 		}
 	}
@@ -138,7 +140,8 @@ func (l *Link) setInPath(to Path) {
 	if l.node != nil && l.in == TCP {
 		l.node.signals.Sockets.Add(^uint32(0))
 	}
-	if l.in = to; l.node != nil && to == TCP {
+	l.in = to
+	if l.node != nil && to == TCP {
 		l.node.signals.Sockets.Add(1)
 	}
 }

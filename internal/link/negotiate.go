@@ -25,7 +25,7 @@ type proposal struct {
 	Fixed        bool       `json:"fixed,omitempty"` // a drain is not to withdraw the rings
 	RingVersions []int      `json:"ring_versions"`
 	Backends     []identity `json:"backends"`
-	Lacks        string     `json:"lacks,omitempty"`
+	Unavailable  string     `json:"lacks,omitempty"`
 }
 
 type offer struct {
@@ -60,21 +60,21 @@ func (l *Link) blame(own, peer string) trouble {
 	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.leads)}
 }
 
-func (l *Link) propose(loan *pool.Loan) proposal {
-	p := proposal{Want: l.wanted(), Require: l.cfg.RequireShared, Fixed: l.cfg.fixed(), RingVersions: []int{ringbuf.Version}, Lacks: loan.Lacks}
-	for _, backend := range loan.List {
+func (l *Link) propose(ref *pool.Ref) proposal {
+	p := proposal{Want: l.wanted(), Require: l.cfg.RequireShared, Fixed: l.cfg.fixed(), RingVersions: []int{ringbuf.Version}, Unavailable: ref.Unavailable}
+	for _, backend := range ref.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
 	}
 	return p
 }
 
 // negotiate returns new rings, or the reason that there are none.
-func (l *Link) negotiate(loan *pool.Loan, mine, theirs proposal, size int) (*rings, trouble, error) {
+func (l *Link) negotiate(ref *pool.Ref, mine, theirs proposal, size int) (*rings, trouble, error) {
 	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
 		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
 		return nil, l.blame(why, why), nil
 	}
-	last := l.blame(mine.Lacks, theirs.Lacks)
+	last := l.blame(mine.Unavailable, theirs.Unavailable)
 	if last.why == "" {
 		last.why = "the two share neither a kernel nor a region"
 		if len(mine.Backends) == 0 || len(theirs.Backends) == 0 {
@@ -86,12 +86,13 @@ func (l *Link) negotiate(loan *pool.Loan, mine, theirs proposal, size int) (*rin
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: loan.List[i], loan: loan.Only(loan.List[i]), via: grant.Identity(theirs.Backends[j]), size: size}
+		r := &rings{backend: ref.List[i], ref: ref.Only(ref.List[i]), via: grant.Identity(theirs.Backends[j]), size: size}
 		var err error
 		if last, err = l.share(r); err == nil && last.why == "" {
 			return r, last, nil
 		}
-		if r.close(); err != nil {
+		r.close()
+		if err != nil {
 			return nil, last, err
 		}
 	}

@@ -38,7 +38,8 @@ func (o *Outbox) Send(m *Outgoing) (kept bool, err error) {
 		return false, ErrNotReady
 	}
 	o.queue = append(o.queue, &Outgoing{Tag: m.Tag, Body: slices.Concat(m.Head, m.Body), Sent: m.Sent})
-	if o.bytes += frameHeader + m.length(); len(o.queue) == 1 {
+	o.bytes += frameHeader + m.length()
+	if len(o.queue) == 1 {
 		go o.run(o.queue[0])
 	}
 	return true, ErrNotReady
@@ -82,7 +83,8 @@ func (o *Outbox) next(err error) *Outgoing {
 	defer o.mu.Unlock()
 	o.err = cmp.Or(o.err, err)
 	o.bytes -= frameHeader + o.queue[0].length()
-	if o.queue[0], o.queue = nil, o.queue[1:]; len(o.queue) == 0 {
+	o.queue[0], o.queue = nil, o.queue[1:]
+	if len(o.queue) == 0 {
 		return nil
 	}
 	return o.queue[0]

@@ -70,7 +70,8 @@ func (c *parkedChannel) Read(p []byte) (int, error) {
 func (c *parkedChannel) Watch(ready func(), writable bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ready, c.writable = ready, writable; writable && !c.flushing {
+	c.ready, c.writable = ready, writable
+	if writable && !c.flushing {
 		c.flushing = true
 		go func() { _ = c.raw.Write(c.flush) }() // an error means that conn is closed
 	}
@@ -135,7 +136,8 @@ func (c *parkedChannel) vacate() {
 	if c.timing || c.ready == nil {
 		return
 	}
-	if c.timing = true; c.timer == nil {
+	c.timing = true
+	if c.timer == nil {
 		c.timer = time.AfterFunc(absence, c.lookIn)
 	} else {
 		c.timer.Reset(absence)
@@ -145,7 +147,8 @@ func (c *parkedChannel) vacate() {
 func (c *parkedChannel) lookIn() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.timing = c.server == byNobody && c.visited; c.timing {
+	c.timing = c.server == byNobody && c.visited
+	if c.timing {
 		c.visited = false
 		c.timer.Reset(absence)
 	} else {
@@ -157,7 +160,8 @@ func (c *parkedChannel) lookIn() {
 func (c *parkedChannel) Wait() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.wanted = c.server == byDeputy; c.wanted || c.ready == nil {
+	c.wanted = c.server == byDeputy
+	if c.wanted || c.ready == nil {
 		c.mu.Unlock()
 		<-c.interrupts
 		c.mu.Lock()
@@ -196,7 +200,8 @@ func (c *parkedChannel) serveAsWaiter(uintptr) (done bool) {
 func (c *parkedChannel) Interrupt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if syncx.Notify(c.interrupts); c.parked && !c.kicked {
+	syncx.Notify(c.interrupts)
+	if c.parked && !c.kicked {
 		c.kicked = true
 		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
 	}

@@ -44,7 +44,8 @@ func (l *Link) TryRecv() (Incoming, error) {
 			l.stopReceiving(fmt.Errorf("%w: the pieces of a message do not fit together", ErrProtocol))
 			continue
 		}
-		if r.partial = append(r.partial, record.Payload...); record.Flags&ringbuf.More == 0 {
+		r.partial = append(r.partial, record.Payload...)
+		if record.Flags&ringbuf.More == 0 {
 			l.Release()
 			whole := r.partial
 			r.partial = whole[:0]

@@ -28,7 +28,7 @@ const (
 // rings are the two offers of one round.
 type rings struct {
 	backend   grant.Backend
-	loan      *pool.Loan     // keeps it open
+	ref       *pool.Ref      // keeps it open
 	via       grant.Identity // the peer's
 	own, peer grant.Pages
 	events    grant.Events // nil if the back end has none
@@ -52,8 +52,8 @@ func (r *rings) close() {
 			part.Close()
 		}
 	}
-	r.loan.Close()
-	r.loan = nil
+	r.ref.Close()
+	r.ref = nil
 }
 
 // makeOffer offers a ring of r.size bytes, or a smaller one if space is short.
@@ -91,7 +91,8 @@ func (l *Link) makeOffer(r *rings) (offer, error) {
 			pages.Close()
 			continue
 		}
-		if r.own, r.ample = pages, l.ample(r.size); r.ample {
+		r.own, r.ample = pages, l.ample(r.size)
+		if r.ample {
 			ampleRings.Add(1)
 		}
 		proof := make([]byte, proofSize)

@@ -132,7 +132,8 @@ func (l *Link) writeChannel(m *Outgoing) error {
 		credit.Add(-uint64(frameHeader + n)) // first, as C may read the repayment at once
 		l.sendFrame(frameData, m.Tag, flags, head, body)
 		l.status.TCP.Sent += uint64(n)
-		if m.Sent += n; flags&ringbuf.More == 0 {
+		m.Sent += n
+		if flags&ringbuf.More == 0 {
 			return nil
 		}
 	}

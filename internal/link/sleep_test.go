@@ -48,7 +48,8 @@ func TestSenderAndReceiverShareOneEventChannel(t *testing.T) {
 		Check(t, Together(func() error { return talk(ctx, a, b, sizes...) }, func() error { return []*Link{a, b}[i%2].Upgrade(ctx) }))
 		Check(t, talk(ctx, a, b, sizes...))
 	}
-	if expectPath(t, Shared, a, b); wakes.Load() == 0 {
+	expectPath(t, Shared, a, b)
+	if wakes.Load() == 0 {
 		t.Error("no wake-up took the event channel")
 	}
 }

@@ -66,7 +66,8 @@ func (s *Spinner) Spin(ready func() bool) bool {
 		s.rest--
 		return false
 	}
-	if s.spins++; s.spins == 1 {
+	s.spins++
+	if s.spins == 1 {
 		s.alone = runtime.GOMAXPROCS(0) == 1
 	}
 	if s.poll(ready) {
@@ -110,7 +111,8 @@ func (s *Spinner) poll(ready func() bool) bool {
 		} else if s.alone || spent > limit/threadShare {
 			runtime.Gosched()
 		}
-		if yielded = !shy && (crowded || spent > limit/coreShare); yielded && !yieldCore(limit) {
+		yielded = !shy && (crowded || spent > limit/coreShare)
+		if yielded && !yieldCore(limit) {
 			s.crowded, s.shyUntil = false, time.Now().Add(shyness)
 			return false
 		}

@@ -27,7 +27,8 @@ func (l *Link) sendStep(kind frameKind, step any) {
 // recvStep decodes the peer's next step, which is f unless that is nil.
 func (l *Link) recvStep(kind frameKind, f *frame, step any) error {
 	if f == nil {
-		if f = new(frame); l.channel != nil {
+		f = new(frame)
+		if l.channel != nil {
 			l.channel.Attend()
 		}
 		select {

@@ -88,7 +88,8 @@ func (l *Link) settlesLate(cause error) bool {
 	if pending {
 		l.fail(cause)
 	}
-	if l.mu.Unlock(); pending {
+	l.mu.Unlock()
+	if pending {
 		return false
 	}
 	select {

@@ -37,7 +37,8 @@ func (s *Stream) read(p []byte) (n int, err error) {
 	for err == nil {
 		taken := copy(p[n:], data)
 		s.consume(taken, len(data))
-		if n += taken; n == len(p) {
+		n += taken
+		if n == len(p) {
 			break
 		}
 		data, err = s.peek()

@@ -55,7 +55,8 @@ func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
 	}, func() error {
 		for buffer := make([]byte, 3000); ; {
 			n, err := s[1].Read(buffer[:1+rand.N(len(buffer))])
-			if got = append(got, buffer[:n]...); errors.Is(err, io.EOF) {
+			got = append(got, buffer[:n]...)
+			if errors.Is(err, io.EOF) {
 				return nil
 			} else if err == nil && rand.N(20) == 0 {
 				err = []func(*Link, context.Context) error{(*Link).Withdraw, (*Link).Upgrade}[rand.N(2)](s[rand.N(2)].link, ctx)
@@ -137,7 +138,8 @@ func TestSwitchesDoNotFillMemory(t *testing.T) {
 		Check(t, s[0].link.Upgrade(ctx))
 	}
 	got := make([]byte, sent)
-	if Check(t, Second(io.ReadFull(s[1], got))); sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
+	Check(t, Second(io.ReadFull(s[1], got)))
+	if sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
 		t.Errorf("%d bytes were taken with nobody reading, or came out wrong", sent)
 	}
 }

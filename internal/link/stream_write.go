@@ -78,7 +78,8 @@ func (s *Stream) WriteInPlace(size int, fill func(room []byte) int) (n int, err 
 		return s.writeThroughScratch(min(size, maxPiece), fill)
 	}
 	defer func() { _ = l.leaveWriting(nil) }() // even if fill panics
-	if n = checkCount(fill(room), len(room)); n > 0 {
+	n = checkCount(fill(room), len(room))
+	if n > 0 {
 		l.port.Writer.Commit(0, 0, n)
 		s.out.total += uint64(n)
 	}
@@ -96,7 +97,8 @@ func (s *Stream) writeThroughScratch(size int, fill func([]byte) int) (int, erro
 // awaitRoom repeats try while it is not ready, and nothing stops the writer.
 func (s *Stream) awaitRoom(err *error, try func() error) {
 	_ = s.link.awaitRoom(context.Background(), func() bool {
-		if *err = s.out.err(); *err == nil {
+		*err = s.out.err()
+		if *err == nil {
 			*err = try()
 		}
 		if *err != nil && errors.Is(*err, ErrNotReady) {

@@ -15,24 +15,24 @@ import (
 // are in. When that is drained the link withdraws them, when it is lost the link
 // fails, and when there are new ones a link on TCP tries again.
 
-func (c *Config) borrow() *pool.Loan {
-	if c.Supply == nil {
-		return &pool.Loan{Set: pool.Set{List: c.Backends, Lacks: c.Lacks}}
+func (c *Config) acquire() *pool.Ref {
+	if c.View == nil {
+		return &pool.Ref{Set: pool.Set{List: c.Backends, Unavailable: c.Unavailable}}
 	}
-	loan := c.Supply.Borrow()
-	loan.Lacks = cmp.Or(c.Lacks, loan.Lacks)
-	return loan
+	ref := c.View.Acquire()
+	ref.Unavailable = cmp.Or(c.Unavailable, ref.Unavailable)
+	return ref
 }
 
 // fixed reports whether this end cannot do without rings.
-func (c *Config) fixed() bool { return c.admit != nil || c.Supply != nil && c.Supply.Pinned() }
+func (c *Config) fixed() bool { return c.admit != nil || c.View != nil && c.View.Pinned() }
 
-// member is a link as its supply sees it.
+// member is a link as its view sees it.
 type member struct{ *Link }
 
 func (m member) Review() {
 	// Not left to run, which may be in a round with a peer that is stopped.
-	if notice := m.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
+	if notice := m.ref.Load().Notice(); errors.Is(notice, grant.ErrLost) {
 		m.fail(notice)
 	}
 	syncx.Notify(m.news)
@@ -61,7 +61,7 @@ func (m member) Describe() (row procstatus.Row, obstacle string) {
 
 // wanted is what this end proposes now.
 func (l *Link) wanted() want {
-	if l.loan.Load().Notice() != nil && !l.cfg.fixed() && !l.peerFixed.Load() {
+	if l.ref.Load().Notice() != nil && !l.cfg.fixed() && !l.peerFixed.Load() {
 		return max(l.want, wantTCP)
 	}
 	return l.want
@@ -69,10 +69,10 @@ func (l *Link) wanted() want {
 
 // roundDue reports whether the back ends have changed in a way that calls for one.
 func (l *Link) roundDue() (bool, error) {
-	if notice := l.loan.Load().Notice(); errors.Is(notice, grant.ErrLost) {
+	if notice := l.ref.Load().Notice(); errors.Is(notice, grant.ErrLost) {
 		return false, notice
 	} else if l.rings != nil {
 		return l.wanted() != l.want, nil
 	}
-	return l.want == wantRings && l.cfg.Supply != nil && l.cfg.Supply.Generation() != l.tried, nil
+	return l.want == wantRings && l.cfg.View != nil && l.cfg.View.Generation() != l.tried, nil
 }

@@ -32,7 +32,7 @@ type request struct {
 
 // Withdraw moves the link to TCP and gives up its pages, until Upgrade. Neither
 // end's sender or receiver takes part. The two let a test move one link; the product
-// moves all at once, through the Supply.
+// moves all at once, through the View.
 func (l *Link) Withdraw(ctx context.Context) error { return l.ask(ctx, wantTCP) }
 
 // Upgrade tries for new rings. Status tells the outcome.
@@ -105,12 +105,12 @@ func (l *Link) manage() error {
 func (l *Link) round(first *frame) error {
 	l.port.Switching.Store(1)
 	defer l.port.Switching.Store(0)
-	loan := l.cfg.borrow()
-	defer loan.Close()
-	mine := l.propose(loan)
+	ref := l.cfg.acquire()
+	defer ref.Close()
+	mine := l.propose(ref)
 	var size int
 	if mine.Want == wantRings {
-		l.tried = loan.Generation
+		l.tried = ref.Generation
 		// Once the peer has the proposal it offers a new ring, and its two would hide the free space.
 		size = l.ringSize()
 	}
@@ -122,7 +122,7 @@ func (l *Link) round(first *frame) error {
 	l.peerFixed.Store(theirs.Fixed)
 	switch max(mine.Want, theirs.Want) {
 	case wantRings:
-		return l.upgrade(loan, mine, theirs, size)
+		return l.upgrade(ref, mine, theirs, size)
 	case wantTCP:
 		// Rings may be withdrawn, but not done without, nor where they admit the peer.
 		if l.cfg.admit != nil || l.cfg.RequireShared && l.Status().Path == Pending {
@@ -138,8 +138,8 @@ func (l *Link) round(first *frame) error {
 	return fmt.Errorf("%w: a proposal of unknown kind %d", ErrProtocol, theirs.Want)
 }
 
-func (l *Link) upgrade(loan *pool.Loan, mine, theirs proposal, size int) error {
-	next, trouble, err := l.negotiate(loan, mine, theirs, size)
+func (l *Link) upgrade(ref *pool.Ref, mine, theirs proposal, size int) error {
+	next, trouble, err := l.negotiate(ref, mine, theirs, size)
 	switch {
 	case err != nil:
 		return err

@@ -177,7 +177,7 @@ func TestFullRegionGivesSmallerRings(t *testing.T) {
 }
 
 func TestFallbackSaysWhyOnce(t *testing.T) {
-	lacks := func(cfg *Config) { cfg.Lacks = "the device is missing" }
+	lacks := func(cfg *Config) { cfg.Unavailable = "the device is missing" }
 	for name, setUp := range map[string]func(*testing.T) (a, b option, why string, warnings int){
 		"full region": func(t *testing.T) (option, option, string, int) {
 			path := RegionFile(t, 1<<20)

@@ -85,7 +85,8 @@ func (l *Link) sendFrame(kind frameKind, tag ringbuf.Tag, flags ringbuf.Flags, h
 		return false
 	}
 	w.parts = [maxParts][]byte{appendFrameHeader(w.header[:0], kind, tag, flags, len(head)+len(body)), head, body}
-	if w.trailer += frameHeader + len(head) + len(body); kind == frameData {
+	w.trailer += frameHeader + len(head) + len(body)
+	if kind == frameData {
 		w.trailer = 0
 	}
 	idle, written := len(w.output) == 0, 0
@@ -119,7 +120,8 @@ func (l *Link) serve() {
 	}
 	if len(w.output) > 0 {
 		w.parts[0] = w.output
-		if w.output = slices.Delete(w.output, 0, w.write(w.parts[:1])); len(w.output) == 0 {
+		w.output = slices.Delete(w.output, 0, w.write(w.parts[:1]))
+		if len(w.output) == 0 {
 			l.watch()
 			l.hintSender()
 		}

@@ -151,7 +151,8 @@ func (p *peer) close(ctx context.Context) (err error) {
 		}
 		c.mu.Lock()
 	}
-	if p.fail(ErrClosed); p.lost {
+	p.fail(ErrClosed)
+	if p.lost {
 		return fmt.Errorf("not all messages were received: %w", p.sendErr)
 	} else if !p.sent {
 		return nil

@@ -20,7 +20,8 @@ const (
 const grace = time.Millisecond
 
 func (p *peer) choosePiece() {
-	if p.piece = tcpPiece; p.link != nil && p.link.Status().Path != link.TCP {
+	p.piece = tcpPiece
+	if p.link != nil && p.link.Status().Path != link.TCP {
 		p.piece = min(ringPiece, p.c.cfg.RingSize/4)
 	}
 }
@@ -117,10 +118,12 @@ func (p *peer) checkFlushed() {
 
 // settle sees to it that what is pending will go although no caller comes back.
 func (p *peer) settle() {
-	if p.checkFlushed(); p.armed || p.writing || !p.pending() {
+	p.checkFlushed()
+	if p.armed || p.writing || !p.pending() {
 		return
 	}
-	if p.armed = true; p.later != nil {
+	p.armed = true
+	if p.later != nil {
 		p.later.Reset(grace)
 		return
 	}
@@ -157,7 +160,8 @@ func (p *peer) write() {
 		if staged {
 			err = p.link.Send(c.stopped, &p.frame)
 		}
-		if c.mu.Lock(); err != nil {
+		c.mu.Lock()
+		if err != nil {
 			p.mute(err)
 		} else if staged {
 			p.staged = false

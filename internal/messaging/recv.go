@@ -64,7 +64,8 @@ func (c *Courier) look(o *Op) {
 			c.turn = (c.turn + 1) % len(c.peers)
 			p := c.peers[c.turn]
 			p.used = true
-			if p.match(); o.done || o.source != nil {
+			p.match()
+			if o.done || o.source != nil {
 				break
 			}
 		}
@@ -128,7 +129,8 @@ func (p *peer) match() {
 			p.c.unpost(o, fmt.Errorf("%w: the next message from rank %d has %d bytes, and the buffer %d; receive it into a longer one", io.ErrShortBuffer, p.rank, m.size, len(o.buf)))
 			continue
 		}
-		if copy(o.buf, m.data); m.got == m.size {
+		copy(o.buf, m.data)
+		if m.got == m.size {
 			p.c.unpost(o, nil)
 			p.drop(0)
 		} else {
@@ -140,7 +142,8 @@ func (p *peer) match() {
 }
 
 func (p *peer) drop(i int) {
-	if p.owed += overhead; p.inbox[i].id == 0 {
+	p.owed += overhead
+	if p.inbox[i].id == 0 {
 		p.owed += p.inbox[i].size
 	}
 	if i > 0 || len(p.inbox) < 16 {
@@ -152,7 +155,8 @@ func (p *peer) drop(i int) {
 }
 
 func (p *peer) charge(length int) error {
-	if p.unpaid += overhead + length; p.unpaid > window {
+	p.unpaid += overhead + length
+	if p.unpaid > window {
 		return nonsense("it sent more than its window of %d bytes", window)
 	}
 	return nil
@@ -221,11 +225,13 @@ func (p *peer) onWithdraw(id uint64) error {
 func (c *Courier) cancelRecv(o *Op, err error) {
 	p, buf := o.source, o.buf
 	o.message = Message{}
-	if c.unpost(o, err); p == nil {
+	c.unpost(o, err)
+	if p == nil {
 		return
 	}
 	m := &p.inbox[0]
-	if m.taker = nil; m.got > 0 {
+	m.taker = nil
+	if m.got > 0 {
 		m.data = append(make([]byte, 0, m.size), buf[:m.got]...)
 	}
 	if p.asking {

@@ -111,7 +111,8 @@ func (p *peer) emitData(force bool) bool {
 	if !p.emit(kindData, nil, piece, force) {
 		return false
 	}
-	if o.moved += len(piece); o.moved == len(o.buf) {
+	o.moved += len(piece)
+	if o.moved == len(o.buf) {
 		p.stream = nil
 		p.c.finish(o, nil)
 	}
@@ -131,7 +132,8 @@ func (p *peer) cancelSend(o *Op) {
 		p.queue = without(p.queue, o)
 		return
 	}
-	if p.offered = without(p.offered, o); p.stream == o {
+	p.offered = without(p.offered, o)
+	if p.stream == o {
 		p.stream = nil
 	}
 	p.withdrawn = append(p.withdrawn, o.id)

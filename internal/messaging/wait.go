@@ -83,7 +83,8 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 		p.c.mu.Unlock()
 		m, err = p.recall.Recv(ctx, p.link)
 		p.c.mu.Lock()
-		if p.reading = false; p.parked {
+		p.reading = false
+		if p.parked {
 			p.parked = false
 			syncx.Notify(p.kick)
 		}
@@ -94,7 +95,8 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 		if p.err == nil {
 			err = p.take(m)
 		}
-		if p.link.Release(); err != nil {
+		p.link.Release()
+		if err != nil {
 			p.cut()
 			p.fail(p.c.cfg.Blame(p.rank, err))
 		}
@@ -110,7 +112,8 @@ func (p *peer) read(ctx context.Context, wait bool) bool {
 
 // step does what can be done for o without waiting.
 func (c *Courier) step(o *Op) (moved bool) {
-	if moved = c.poll(o); moved && !o.done {
+	moved = c.poll(o)
+	if moved && !o.done {
 		c.breathe()
 	}
 	return moved
@@ -159,7 +162,8 @@ func (c *Courier) sleep(ctx context.Context, o *Op) {
 	if o.wake == nil {
 		o.wake = make(chan struct{}, 1)
 	}
-	if o.sleepers++; o.sleepers == 1 {
+	o.sleepers++
+	if o.sleepers == 1 {
 		c.waitersFor(o).asleep++
 	}
 	c.each(o, func(p *peer) {
@@ -172,7 +176,8 @@ func (c *Courier) sleep(ctx context.Context, o *Op) {
 	case <-ctx.Done():
 	}
 	c.mu.Lock()
-	if o.sleepers--; o.sleepers > 0 && o.done {
+	o.sleepers--
+	if o.sleepers > 0 && o.done {
 		syncx.Notify(o.wake)
 	} else if o.sleepers == 0 && !o.done {
 		c.waitersFor(o).asleep--

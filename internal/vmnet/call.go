@@ -145,7 +145,8 @@ func (c *Call) Write(p []byte) (n int, err error) {
 			return true, nil
 		}
 		taken, err := c.wire.Write([][]byte{p[n:]})
-		if n += taken; n < len(p) && err == nil {
+		n += taken
+		if n < len(p) && err == nil {
 			c.watch(true)
 		}
 		return n == len(p), err

@@ -58,7 +58,8 @@ func (c *Channel) Read(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	unread, err := c.unread()
-	if p = p[:min(len(p), unread)]; len(p) == 0 {
+	p = p[:min(len(p), unread)]
+	if len(p) == 0 {
 		return 0, err
 	}
 	n := copy(p, c.peer.data[c.read%uint64(len(c.peer.data)):])
@@ -98,7 +99,8 @@ func (c *Channel) room() int {
 	if taken := c.peer.read.Load(); taken-c.taken > c.written-c.taken {
 		c.damaged("read", taken, c.written)
 	} else if taken != c.taken {
-		if c.taken = taken; taken != c.written {
+		c.taken = taken
+		if taken != c.written {
 			c.stuckSince = time.Now()
 		}
 	}
@@ -155,12 +157,14 @@ func (c *Channel) Watch(ready func(), writable bool) error {
 	if c.closed {
 		return net.ErrClosed
 	}
-	if writable = writable && ready != nil; writable {
+	writable = writable && ready != nil
+	if writable {
 		c.own.blocked.Store(1)
 	} else if c.writable {
 		c.own.blocked.Store(0)
 	}
-	if c.ready, c.writable = ready, writable; ready != nil {
+	c.ready, c.writable = ready, writable
+	if ready != nil {
 		c.signals.expect()
 	}
 	return nil

@@ -91,7 +91,8 @@ func (c *Call) mapOffer(channel *Channel, own grant.Pages, peer grant.Identity, 
 func (c *Call) exchange(body []byte, failure error) ([]byte, error) {
 	result := succeeded
 	if failure != nil {
-		if result = failed; errors.Is(failure, grant.ErrNoSpace) {
+		result = failed
+		if errors.Is(failure, grant.ErrNoSpace) {
 			result = noSpace
 		}
 		body = []byte(failure.Error())
@@ -99,7 +100,8 @@ func (c *Call) exchange(body []byte, failure error) ([]byte, error) {
 	}
 	sent := linkhook.Sending("channel")
 	_, err := c.Write(append(binary.BigEndian.AppendUint16([]byte{byte(result)}, uint16(len(body))), body...))
-	if sent(); err == nil {
+	sent()
+	if err == nil {
 		body, err = c.receive()
 	}
 	if failure != nil {

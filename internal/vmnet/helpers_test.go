@@ -89,7 +89,8 @@ func echo(l *Listener) error {
 		go func() {
 			fmt.Fprintf(call, "%04d", call.Peer())
 			c, err := call.Connect(context.Background())
-			if call.Close(); err == nil {
+			call.Close()
+			if err == nil {
 				defer c.Close()
 				s := newStream(c)
 				_, _ = io.Copy(s, s) // the caller judges what it got
@@ -272,7 +273,8 @@ func (s stream) Write(p []byte) (total int, err error) {
 	for {
 		half := (total + len(p)) / 2
 		n, err := s.c.Write([][]byte{p[total:half], nil, p[half:]})
-		if total += n; total == len(p) || err != nil {
+		total += n
+		if total == len(p) || err != nil {
 			return total, err
 		} else if err := s.sleep(true); err != nil {
 			return total, err

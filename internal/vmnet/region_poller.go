@@ -82,10 +82,12 @@ func (e *entry) close() {
 	defer pollers.Unlock()
 	p := e.poller
 	p.entries[e.bit] = slices.DeleteFunc(p.entries[e.bit], func(other *entry) bool { return other == e })
-	if p.peers[e.peer]--; p.peers[e.peer] <= 0 {
+	p.peers[e.peer]--
+	if p.peers[e.peer] <= 0 {
 		delete(p.peers, e.peer)
 	}
-	if p.count--; p.count == 0 {
+	p.count--
+	if p.count == 0 {
 		delete(pollers.of, p.medium.region)
 		p.pace.interrupt()
 	}
@@ -106,7 +108,8 @@ func (p *poller) run() {
 			return
 		}
 		if t.since(lastRoll) >= longestPause/2 {
-			if lastRoll = t; p.buryDead() {
+			lastRoll = t
+			if p.buryDead() {
 				rung = allBits
 			}
 		}
@@ -127,7 +130,8 @@ func (p *poller) run() {
 			}
 		}
 		clear(due)
-		if due = due[:0]; again {
+		due = due[:0]
+		if again {
 			runtime.Gosched()
 		} else {
 			p.pace.pause()

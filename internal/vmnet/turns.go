@@ -40,7 +40,8 @@ func awaitTurn(ctx context.Context, t target) (done func(), err error) {
 	leave := func() {
 		lines.Lock()
 		defer lines.Unlock()
-		if l.length--; l.length == 0 {
+		l.length--
+		if l.length == 0 {
 			delete(lines.to, t)
 		}
 	}

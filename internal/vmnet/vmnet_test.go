@@ -172,7 +172,8 @@ func TestChannel(t *testing.T) {
 		t.Errorf("the silence is %v with all read", silence)
 	}
 	settled := calls.Load() + 1 // one may be under way
-	if time.Sleep(50 * time.Millisecond); calls.Load() > settled {
+	time.Sleep(50 * time.Millisecond)
+	if calls.Load() > settled {
 		t.Error("ready is called with nothing to read")
 	}
 

@@ -106,7 +106,8 @@ func (d *xenDoor) run() {
 		case <-retry:
 		}
 		// Any domain can remove the node, or leave a knock that cannot be removed alone.
-		if retry = nil; d.answerAll() != nil && d.clearKnocks() != nil {
+		retry = nil
+		if d.answerAll() != nil && d.clearKnocks() != nil {
 			retry = time.After(knockInterval)
 		}
 	}
@@ -158,7 +159,8 @@ func (d *xenDoor) answer(name string) {
 		d.calls.Add(-1)
 		d.recheck()
 	}
-	if w.publish(false); w.unreachable != nil {
+	w.publish(false)
+	if w.unreachable != nil {
 		w.Close()
 		return
 	}

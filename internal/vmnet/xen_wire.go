@@ -119,7 +119,8 @@ func (w *xenWire) fetch() {
 	if err == nil && value != w.blank {
 		err = w.take(value)
 	}
-	if w.ended = err; err == nil {
+	w.ended = err
+	if err == nil {
 		w.ended = unreachable
 	}
 }
@@ -193,10 +194,12 @@ func (w *xenWire) Close() {
 	close(w.closed)
 	w.inbox.close()
 	// A listener that could still answer has made its inbox by now.
-	if w.removeInbox(); !errors.Is(w.ended, io.EOF) {
+	w.removeInbox()
+	if !errors.Is(w.ended, io.EOF) {
 		w.publish(true)
 	}
-	if w.ready, w.ended = nil, io.ErrClosedPipe; w.released != nil {
+	w.ready, w.ended = nil, io.ErrClosedPipe
+	if w.released != nil {
 		w.released()
 	}
 }

@@ -127,7 +127,8 @@ func TestRequireSharedFailsWithNoRingsInCommon(t *testing.T) {
 	p.answerSocket("")
 	p.propose(wantRings)
 	err := Second(result())
-	if expectWords(t, err, "[1] here, [2 3] there", "same xensock release"); !errors.Is(err, xensock.ErrNotShared) {
+	expectWords(t, err, "[1] here, [2 3] there", "same xensock release")
+	if !errors.Is(err, xensock.ErrNotShared) {
 		t.Error(err)
 	}
 }
@@ -137,7 +138,8 @@ func TestSocketsWithNoVersionInCommon(t *testing.T) {
 	p, result := laterLinks.connect(t, onLocal, true)
 	p.answerSocket("")
 	err := Second(result())
-	if expectWords(t, err, advice); !errors.Is(err, xensock.ErrRefused) {
+	expectWords(t, err, advice)
+	if !errors.Is(err, xensock.ErrRefused) {
 		t.Error(err)
 	}
 
@@ -190,7 +192,8 @@ func TestALaterReleaseUsesVersion1OfJobs(t *testing.T) {
 
 func TestRanksWithNoVersionInCommon(t *testing.T) {
 	expectUnreachable := func(t *testing.T, err error, words string) {
-		if expectWords(t, err, "rank 1 on elsewhere", words); !errors.Is(err, btl.ErrUnreachable) {
+		expectWords(t, err, "rank 1 on elsewhere", words)
+		if !errors.Is(err, btl.ErrUnreachable) {
 			t.Error(err)
 		}
 	}

@@ -84,7 +84,8 @@ func (p *peer) take() (kind, *step) {
 	switch k {
 	case kindData:
 		p.arrived = append(p.arrived, r)
-		if p.owed += 8 + len(r.payload); p.owed >= 1<<20 {
+		p.owed += 8 + len(r.payload)
+		if p.owed >= 1<<20 {
 			p.number(kindCredit, p.owed)
 			p.owed = 0
 		}
@@ -146,7 +147,8 @@ func (p *peer) round(w want) {
 
 func (p *peer) finishRound(w want, theirs *step) {
 	var next *rings
-	if w = max(w, theirs.Want); w == wantRings && slices.Contains(p.ringVersions, 1) && slices.Contains(theirs.RingVersions, 1) {
+	w = max(w, theirs.Want)
+	if w == wantRings && slices.Contains(p.ringVersions, 1) && slices.Contains(theirs.RingVersions, 1) {
 		for _, b := range p.backends {
 			own := b.identity()
 			if next == nil && slices.ContainsFunc(theirs.Backends, func(id identity) bool { return id.Kind == own.Kind && id.Scope == own.Scope }) {
@@ -209,7 +211,8 @@ func (p *peer) send(r record) {
 		}
 		if rings != nil {
 			done := rings.put(r)
-			if p.wakeIf(rings.wanted(readerWakes)); done {
+			p.wakeIf(rings.wanted(readerWakes))
+			if done {
 				return
 			}
 		}
@@ -238,7 +241,8 @@ func (p *peer) recv() record {
 	for asked := (*rings)(nil); len(p.arrived) == 0; {
 		if rings := p.rings; rings != nil {
 			if r, found := rings.get(); found {
-				if p.wakeIf(rings.wanted(writerWakes)); r.flags != flagSkip {
+				p.wakeIf(rings.wanted(writerWakes))
+				if r.flags != flagSkip {
 					return r
 				}
 				continue
@@ -267,7 +271,8 @@ func (p *peer) writeStream(data []byte) {
 func (p *peer) readStream(n int) (data []byte) {
 	for len(data) < n {
 		r := p.recv()
-		if data = append(data, r.payload...); r.tag != 0 || r.flags != 0 || len(r.payload) == 0 {
+		data = append(data, r.payload...)
+		if r.tag != 0 || r.flags != 0 || len(r.payload) == 0 {
 			p.t.Fatalf("a piece of a stream is %+v", r)
 		}
 	}

@@ -112,7 +112,8 @@ func (p *peer) read(n int) []byte {
 func (p *peer) expect(what string, want []byte) {
 	p.t.Helper()
 	got := p.read(len(want))
-	if p.heard = append(p.heard, string(got)); !slices.Equal(got, want) {
+	p.heard = append(p.heard, string(got))
+	if !slices.Equal(got, want) {
 		p.t.Fatalf("%s is %q, not %q", what, got, want)
 	}
 }
@@ -136,7 +137,8 @@ func (p *peer) hear() (m message) {
 	head := p.read(10)
 	body := p.read(int(be.Uint16(head[8:])))
 	p.messages, p.heard = slices.Concat(p.messages, head, body), append(p.heard, string(head)+string(body))
-	if Check(p.t, json.Unmarshal(body, &m)); string(head[:8]) != "xensock\n" {
+	Check(p.t, json.Unmarshal(body, &m))
+	if string(head[:8]) != "xensock\n" {
 		p.t.Fatalf("a message starts with %q", head)
 	}
 	return m
@@ -183,7 +185,8 @@ func (p *peer) answerSocket(key string) {
 	if h := p.hear(); h.Socket != "dialer" {
 		p.t.Fatalf("the hello is %+v", h)
 	}
-	if p.socketHello("listener", key); key != "" {
+	p.socketHello("listener", key)
+	if key != "" {
 		p.checkKeyProof("dialer", key)
 		p.giveKeyProof("listener", key)
 	}
@@ -196,7 +199,8 @@ func (p *peer) dialRank(secret [32]byte, chooses bool) {
 	p.rankHello()
 	p.hear()
 	p.expect("the acceptor's proof", p.proof(secret, "acceptor"))
-	if p.write(p.proof(secret, "dialer")); chooses {
+	p.write(p.proof(secret, "dialer"))
+	if chooses {
 		p.expect("the choice", []byte("y"))
 		p.write([]byte("k"))
 	} else {
@@ -208,7 +212,8 @@ func (p *peer) answerRank(secret [32]byte, chooses bool) {
 	p.hear()
 	p.rankHello()
 	p.write(p.proof(secret, "acceptor"))
-	if p.expect("the dialer's proof", p.proof(secret, "dialer")); chooses {
+	p.expect("the dialer's proof", p.proof(secret, "dialer"))
+	if chooses {
 		p.write([]byte("k"))
 	} else {
 		p.write([]byte("y"))

@@ -120,7 +120,8 @@ func (r *region) hold(first, count, holder int) pages {
 	return pages{r.mem[r.data+first*pageSize:][:count*pageSize], func() {
 		for i := range count {
 			change(r.page(first+i), func(w uint64) uint64 {
-				if w &^= 0xfff << holder; w%(1<<24) == 0 {
+				w &^= 0xfff << holder
+				if w%(1<<24) == 0 {
 					return w >> 32 << 32
 				}
 				return w

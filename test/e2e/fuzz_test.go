@@ -35,7 +35,8 @@ func FuzzPutAndGetRequests(f *testing.F) {
 			want = outcome{1, min(h.Length, most)}
 		}
 		answer, err := c.Ask(message)
-		if Check(t, err, Second(binary.Decode(answer, binary.NativeEndian, &got))); got != want {
+		Check(t, err, Second(binary.Decode(answer, binary.NativeEndian, &got)))
+		if got != want {
 			t.Errorf("%+v with %d bytes: got %+v, want %+v", h, body, got, want)
 		}
 	}, request(header{Kind: put, Length: 20}, 20), request(header{Kind: get, Length: 100}, 0), request(header{Kind: put, Address: 4, Length: 100}, 16))

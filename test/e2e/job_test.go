@@ -106,7 +106,8 @@ func (j *job) ends(limit time.Duration) {
 // succeeds waits for the job, which must end well and print all that is given.
 func (j *job) succeeds(texts ...string) *job {
 	j.t.Helper()
-	if j.ends(hang); j.err != nil {
+	j.ends(hang)
+	if j.err != nil {
 		j.fatalf("the job failed: %v", j.err)
 	}
 	return j.prints(texts...)
@@ -121,7 +122,8 @@ func (j *job) passes(texts ...string) *job {
 // fails waits for the job, which must fail within the limit and print all that is given.
 func (j *job) fails(limit time.Duration, texts ...string) *job {
 	j.t.Helper()
-	if j.ends(limit); j.err == nil || errors.Is(j.err, context.DeadlineExceeded) {
+	j.ends(limit)
+	if j.err == nil || errors.Is(j.err, context.DeadlineExceeded) {
 		j.fatalf("want a failure, got %v", j.err)
 	}
 	return j.prints(texts...)

@@ -57,7 +57,8 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 		j.ready()
 		sockets := shell(t, c.Guests[0], "ss -Hltn sport = :7000")
 		Check(t, os.WriteFile(filepath.Join(c.dir, "stop"), nil, 0o644))
-		if j.passes().routes(0, viaTCP); strings.Count(sockets, "\n") != 1 || !strings.Contains(sockets, c.Guests[0].IPv6.String()) {
+		j.passes().routes(0, viaTCP)
+		if strings.Count(sockets, "\n") != 1 || !strings.Contains(sockets, c.Guests[0].IPv6.String()) {
 			t.Errorf("listening at:\n%s", sockets)
 		}
 	})

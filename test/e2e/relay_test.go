@@ -261,7 +261,8 @@ func (c cluster) relayIperf(t *testing.T, runs ...string) {
 		}
 		out := c.relays(t, payload, fmt.Sprint(steered, "iperf3 --json --bytes ", payload, " ", options))
 		// It stops counting when the sender is done, whatever is still on its way.
-		if Check(t, json.Unmarshal([]byte(out), &result)); result.End.Received.Bytes < payload/2 {
+		Check(t, json.Unmarshal([]byte(out), &result))
+		if result.End.Received.Bytes < payload/2 {
 			t.Error(out)
 		}
 		iperf.says(t, "Accepted connection from "+map[bool]string{false: "10.77.0.1,", true: "fd77::1,"}[strings.Contains(options, "::")])

@@ -48,7 +48,8 @@ func TestScribbledTablesDoNotCrashAJob(t *testing.T) {
 			Check(t, os.WriteFile(stop, nil, 0o600))
 			<-j.done
 		})
-		if j.didNotCrash(); j.err == nil {
+		j.didNotCrash()
+		if j.err == nil {
 			j.passes()
 		} else {
 			j.prints("link to rank ", s.Path) // the damage has passed for the region's loss

@@ -59,7 +59,8 @@ func FuzzWindowRequests(f *testing.F) {
 		type outcome struct{ Accepted, Fetched uint64 }
 		var got outcome
 		answer, err := c.Ask(message)
-		if Check(f, err, Second(binary.Decode(answer, binary.NativeEndian, &got))); got != (outcome{1, fetched[i]}) {
+		Check(f, err, Second(binary.Decode(answer, binary.NativeEndian, &got)))
+		if got != (outcome{1, fetched[i]}) {
 			f.Errorf("valid message %d: got %+v, want %d bytes", i, got, fetched[i])
 		}
 	}

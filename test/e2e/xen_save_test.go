@@ -34,7 +34,8 @@ func TestXenSaveAndRestore(t *testing.T) {
 	file := filepath.Join(c.dir, "saved")
 	restore := func(t *testing.T) {
 		before := mover.Domain
-		if Check(t, mover.Restore(ctx, file)); mover.Domain == before {
+		Check(t, mover.Restore(ctx, file))
+		if mover.Domain == before {
 			t.Fatalf("the guest is domain %d again", before)
 		}
 	}

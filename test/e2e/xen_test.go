@@ -33,7 +33,8 @@ func TestXenGuests(t *testing.T) {
 		j.ready()
 		vm2.Kill()
 		j.printsWithin(10*time.Second, "link to rank 1 on vm2: the peer is gone: the peer's guest, domain 2, was destroyed")
-		if j.fails(hang); strings.Count(shell(t, dom0, "xl list"), "\n") != 3 {
+		j.fails(hang)
+		if strings.Count(shell(t, dom0, "xl list"), "\n") != 3 {
 			t.Errorf("want only dom0 and vm1:\n%s", shell(t, dom0, "xl list"))
 		}
 	})

@@ -80,7 +80,8 @@ func awaitXenConnection(t *testing.T, vm1 *vmtest.Guest) {
 		want := procstatus.Row{Peer: "domain 2", Shared: 1, Backend: viaXen}
 		for _, p := range s.Processes {
 			for _, l := range p.Links {
-				if l.SharedSent, l.SharedReceived = 0, 0; l == want {
+				l.SharedSent, l.SharedReceived = 0, 0
+				if l == want {
 					return s.Xen.Domain == 1 && s.Xen.Name == "vm1" && s.Xen.Free > 0 && s.Xen.Free < s.Xen.Budget
 				}
 			}

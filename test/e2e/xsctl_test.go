@@ -78,7 +78,8 @@ func TestStatusOfAJob(t *testing.T) {
 	Check(t, os.WriteFile(stop, nil, 0o644))
 	j.passes().routes(0, viaRegion)
 	var s statusReport
-	if Check(t, json.Unmarshal([]byte(status()), &s)); len(s.Processes) > 0 || s.Regions[0].Free != s.Regions[0].Usable {
+	Check(t, json.Unmarshal([]byte(status()), &s))
+	if len(s.Processes) > 0 || s.Regions[0].Free != s.Regions[0].Usable {
 		t.Errorf("after the job: %+v", s)
 	}
 }

@@ -107,7 +107,8 @@ func rehearse(t *testing.T) (points []trial) {
 			}
 		})
 	}
-	if all.Wait(); t.Failed() {
+	all.Wait()
+	if t.Failed() {
 		t.FailNow()
 	}
 	slices.SortStableFunc(points, func(a, b trial) int { return strings.Compare(a.Name, b.Name) })
@@ -150,7 +151,8 @@ func (s *score) add(tr trial, r result) {
 		s.of = map[Fault]tally{}
 	}
 	sum := s.of[tr.fault]
-	if sum.trials++; r.noticed == 0 {
+	sum.trials++
+	if r.noticed == 0 {
 		sum.whole++
 	} else if tr.limit() > 0 {
 		sum.slowest = max(sum.slowest, r.noticed)

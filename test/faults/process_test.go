@@ -40,7 +40,8 @@ func start(t *testing.T, name string, order Order) *process {
 	Check(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		if _ = cmd.Wait(); t.Failed() {
+		_ = cmd.Wait()
+		if t.Failed() {
 			t.Logf("the %s also said: %+v\n%s", name, p.heard, Must(os.ReadFile(log.Name())))
 		}
 		Check(t, os.Remove(log.Name()))

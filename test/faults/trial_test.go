@@ -102,7 +102,8 @@ func (tr trial) run(t *testing.T) (r result) {
 		if mayWait(p) {
 			*report = p.await(Ended)
 		}
-		if p.await(Clean); report.Outcome != Whole {
+		p.await(Clean)
+		if report.Outcome != Whole {
 			r.noticed = max(r.noticed, report.Time.Sub(struck.Time))
 		}
 	}
@@ -130,7 +131,8 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 		victim.heard = append(victim.heard, struck)
 		return struck
 	}
-	if struck = victim.await(Struck, Ended); struck.Event == Ended {
+	struck = victim.await(Struck, Ended)
+	if struck.Event == Ended {
 		t.Fatalf("the step never came: %+v", struck)
 	}
 	switch tr.fault {

@@ -33,7 +33,8 @@ func verify(t *testing.T, model, without string) (report string) {
 		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
 		cmd.Dir = dir
 		out, err := cmd.CombinedOutput()
-		if report = string(out); err != nil {
+		report = string(out)
+		if err != nil {
 			t.Fatalf("%s: %v (scripts/install-deps installs Spin)\n%s", command[0], err, report)
 		}
 	}

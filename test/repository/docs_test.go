@@ -30,7 +30,8 @@ func anchorsOf(page string) (anchors []string) {
 	seen := map[string]int{}
 	for _, m := range heading.FindAllStringSubmatch(proseOf(page), -1) {
 		anchor := strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-")
-		if seen[anchor]++; seen[anchor] > 1 {
+		seen[anchor]++
+		if seen[anchor] > 1 {
 			anchor = fmt.Sprint(anchor, "-", seen[anchor]-1)
 		}
 		anchors = append(anchors, anchor)

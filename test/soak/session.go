@@ -26,7 +26,8 @@ func (s *soak) session(traffic context.Context, r *rand.Rand, m medium, hosting,
 	hostNews := hosting.begin(o)
 	select {
 	case e := <-hostNews:
-		if o.Verb, o.Address = call, e.Address; e.Address == "" {
+		o.Verb, o.Address = call, e.Address
+		if e.Address == "" {
 			s.fail(fmt.Errorf("%s cannot host a %s: %s", hosting.name, m, e.Severed))
 			return
 		}

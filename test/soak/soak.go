@@ -106,7 +106,8 @@ func (s *soak) supervise(out io.Writer) error {
 		return err
 	}
 	err := s.checkEnd(before, t.resident)
-	if t.row(); err != nil {
+	t.row()
+	if err != nil {
 		return err
 	}
 	fmt.Fprintln(out)
@@ -205,7 +206,8 @@ func (s *soak) total() report {
 	for place, c := range s.places {
 		r := c.latest.Load()
 		sum.add(r.counts)
-		if sum.OnTCP += r.OnTCP; place < survivors {
+		sum.OnTCP += r.OnTCP
+		if place < survivors {
 			sum.Resident += r.Resident
 			sum.Descriptors += r.Descriptors
 		}

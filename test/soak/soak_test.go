@@ -66,7 +66,8 @@ func TestShortSoak(t *testing.T) {
 	var table strings.Builder
 	err := brief(t, "").run(t.Context(), &table)
 	t.Log(table.String())
-	if Check(t, err); strings.Count(table.String(), "\n|") != 2+rows+1 {
+	Check(t, err)
+	if strings.Count(table.String(), "\n|") != 2+rows+1 {
 		t.Errorf("the table does not have %d rows", rows+1)
 	}
 }
@@ -130,7 +131,8 @@ func TestOnlyClearGrowthIsATrend(t *testing.T) {
 	for second := range 2 * minTrend {
 		steady, growing = append(steady, 100+second%7*10), append(growing, 100+second%7*10+2*second)
 	}
-	if Check(t, checkTrend(steady)); !errors.Is(checkTrend(growing), errLeak) {
+	Check(t, checkTrend(steady))
+	if !errors.Is(checkTrend(growing), errLeak) {
 		t.Error("growth went unnoticed")
 	}
 }

@@ -44,7 +44,8 @@ func (w world) refused(t *testing.T, address string, cause error, words ...strin
 	if w.Network == "vm" {
 		allowed += 2 // the listener renews its own page after this call, and perhaps after the last
 	}
-	if expect(t, Second(w.tryDial(address)), cause, words...); w.offers() > allowed {
+	expect(t, Second(w.tryDial(address)), cause, words...)
+	if w.offers() > allowed {
 		t.Error("pages were offered")
 	}
 }
@@ -139,7 +140,8 @@ func TestDiallingPlainServers(t *testing.T) {
 			d.HandshakeTimeout = 500 * time.Millisecond
 		}
 		_, err := d.Dial("tcp", l.Addr().String())
-		if expect(t, err, xensock.ErrNotXensock, "plain TCP server"); os.IsTimeout(err) != (name == "silence") {
+		expect(t, err, xensock.ErrNotXensock, "plain TCP server")
+		if os.IsTimeout(err) != (name == "silence") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -152,7 +152,8 @@ func TestBothEndsOnOneCore(t *testing.T) {
 			err := pinTo(firstCore())
 			for i, b := 0, make([]byte, 1); i < scaled(5000, 100) && err == nil; i++ {
 				b[0] = byte(i)
-				if err = errors.Join(Second(c.Write(b)), Second(c.Read(b))); b[0] != byte(i) {
+				err = errors.Join(Second(c.Write(b)), Second(c.Read(b)))
+				if b[0] != byte(i) {
 					return errors.New("another byte came back")
 				}
 			}
@@ -279,7 +280,8 @@ func TestNoAllocations(t *testing.T) {
 				_, err = io.ReadFull(c, b)
 			}
 		})
-		if Check(t, err, w.checkPath(c)); allocations != 0 {
+		Check(t, err, w.checkPath(c))
+		if allocations != 0 {
 			t.Errorf("%v allocations a round trip", allocations)
 		}
 	})
@@ -293,11 +295,13 @@ func TestNoAllocationsToSleep(t *testing.T) {
 		defer late.Stop()
 		var err error
 		allocations := allocationsOf(100, func() {
-			if late.Reset(5 * time.Millisecond); err == nil {
+			late.Reset(5 * time.Millisecond)
+			if err == nil {
 				_, err = a.Read(got)
 			}
 		})
-		if Check(t, err, w.checkPath(a)); allocations != 0 {
+		Check(t, err, w.checkPath(a))
+		if allocations != 0 {
 			t.Errorf("%v allocations a sleep", allocations)
 		}
 	})

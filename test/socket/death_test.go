@@ -45,7 +45,8 @@ func TestAKilledPeerIsAnError(t *testing.T) {
 		expect(t, <-blocked, syscall.ECONNRESET, "the peer is gone")
 		expect(t, <-blocked, syscall.ECONNRESET, "the peer is gone")
 		rest, err := io.ReadAll(c)
-		if expect(t, err, syscall.ECONNRESET); errors.Is(err, io.EOF) || !bytes.Equal(append(first, rest...), pattern(1000)) {
+		expect(t, err, syscall.ECONNRESET)
+		if errors.Is(err, io.EOF) || !bytes.Equal(append(first, rest...), pattern(1000)) {
 			t.Errorf("read %d more bytes, and %v", len(rest), err)
 		}
 		Check(t, w.checkPath(c), idle.Close())

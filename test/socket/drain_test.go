@@ -99,7 +99,8 @@ func TestConnectionOutlivesAListenerThatRefusedADrain(t *testing.T) {
 	Eventually(t, "the region is open twice", func() bool { return seats() == 2 })
 	var c *xensock.Conn
 	Eventually(t, "a dial succeeds", func() bool { c, _ = w.tryDial(l.Addr().String()); return c != nil })
-	if Check(t, ping(c, 1), l.Close()); seats() != 2 {
+	Check(t, ping(c, 1), l.Close())
+	if seats() != 2 {
 		t.Fatal("the listener's region was closed under its connection")
 	}
 	Check(t, ping(c, 100000), c.Close())

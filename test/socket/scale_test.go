@@ -38,7 +38,8 @@ func idleConnections(t *testing.T, count int) {
 		for i := range conns {
 			c := w.dial(t, address)
 			Check(t, c.SetDeadline(time.Time{}))
-			if conns[i] = c; c.Status().Shared {
+			conns[i] = c
+			if c.Status().Shared {
 				shared++
 			}
 			go func() { woken <- Second(c.Read(make([]byte, 1))) }()
@@ -141,7 +142,8 @@ func (w world) churn(t *testing.T, cycles int, alsoTo string) {
 				}
 			})
 		}
-		if all.Wait(); t.Failed() {
+		all.Wait()
+		if t.Failed() {
 			t.FailNow()
 		}
 		done += made.Load()

@@ -52,7 +52,8 @@ func floodUntilError(a, b net.Conn) error {
 // channel in the region too, so nonsense there can pass for an end or for silence.
 func (w world) expectCut(t *testing.T, all error, also ...error) {
 	t.Helper()
-	if also = append(also, syscall.ECONNRESET); w.Network == "vm" {
+	also = append(also, syscall.ECONNRESET)
+	if w.Network == "vm" {
 		also = append(also, io.EOF, syscall.ETIMEDOUT)
 	}
 next:
@@ -76,7 +77,8 @@ func TestScribbledRingsEndOnlyTheirConnection(t *testing.T) {
 		s.During(t, s.Anything, s.Fresh(), func() {
 			Check(t, Together(func() error { ends = floodUntilError(a, b); return nil }, func() error { return ping(bystander, 50000) }))
 		})
-		if w.expectCut(t, ends); w.Network == "tcp" && !errors.Is(ends, ringbuf.ErrCorrupt) && !errors.Is(ends, link.ErrProtocol) {
+		w.expectCut(t, ends)
+		if w.Network == "tcp" && !errors.Is(ends, ringbuf.ErrCorrupt) && !errors.Is(ends, link.ErrProtocol) {
 			t.Errorf("no end names the damage: %v", ends)
 		}
 		Check(t, ping(bystander, 50000), w.checkPath(bystander, echo))
@@ -115,7 +117,8 @@ func TestScribbledTablesStopNewRings(t *testing.T) {
 		}
 		Check(t, err)
 		defer c.Close()
-		if Check(t, ping(c, 50000)); c.Status().Shared || !strings.Contains(c.Status().Why, s.Path) {
+		Check(t, ping(c, 50000))
+		if c.Status().Shared || !strings.Contains(c.Status().Why, s.Path) {
 			t.Error(c.Status())
 		}
 	})

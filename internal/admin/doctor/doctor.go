@@ -110,7 +110,8 @@ func splitCure(text string) (detail, cure string) {
 		case ')':
 			depth++
 		case '(':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return strings.TrimSpace(text[:i]), text[i+1 : len(text)-1]
 			}
 		}
@@ -161,7 +162,8 @@ func trial(open func() (grant.Backend, error)) (err error) {
 	if err != nil {
 		return err
 	}
-	if own.Bytes()[0] = 1; mapped.Bytes()[0] != 1 {
+	own.Bytes()[0] = 1
+	if mapped.Bytes()[0] != 1 {
 		return errors.New("a page that was mapped is not the one that was offered (report this, with the kernel's version)")
 	}
 	return errors.Join(mapped.Close(), own.Close())

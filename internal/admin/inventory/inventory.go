@@ -117,7 +117,8 @@ func (s *Survey) findRegions(paths []string, records []virt.Region) {
 }
 
 func observe(path string, records []virt.Region) (r Region) {
-	if r.RegionStatus, r.Err = grant.ObserveRegion(path); r.Err != nil {
+	r.RegionStatus, r.Err = grant.ObserveRegion(path)
+	if r.Err != nil {
 		r.RegionStatus = grant.RegionStatus{Path: path}
 	}
 	for i := range r.Guests {

@@ -97,7 +97,8 @@ func (m metrics) processes(all []Process) {
 		var sum procstatus.Row
 		for _, r := range p.Links {
 			// The row for the others can fall, which a counter must not.
-			if sum = sum.Plus(r); r.Peer != procstatus.Others && rows < maxPeerRows {
+			sum = sum.Plus(r)
+			if r.Peer != procstatus.Others && rows < maxPeerRows {
 				traffic(perPeer, r, r.Peer)
 				rows++
 			}

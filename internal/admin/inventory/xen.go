@@ -30,7 +30,8 @@ func (x *Xen) HasBudget() bool { return x.Known && x.Err == nil && !x.Dom0() && 
 
 func lookAtXen() *Xen {
 	x := new(Xen)
-	if x.Err = x.askStore(); x.Err != nil || x.Dom0() {
+	x.Err = x.askStore()
+	if x.Err != nil || x.Dom0() {
 		return x
 	}
 	backend, err := grant.OpenXen()
@@ -62,7 +63,8 @@ func (x *Xen) askStore() error {
 	}
 	// Some toolstacks give a domain no name.
 	own, _ := store.Guest(self)
-	if x.Guest, x.Known = printableGuest(own), true; self != 0 {
+	x.Guest, x.Known = printableGuest(own), true
+	if self != 0 {
 		return nil
 	}
 	running, err := store.Running()

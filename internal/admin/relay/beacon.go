@@ -79,7 +79,8 @@ func (b *beacon) send() (networks []netip.Prefix) {
 	for _, o := range own {
 		a, _ := netip.AddrFromSlice(o.IP)
 		bits, _ := o.Mask.Size()
-		if a = a.Unmap(); !routable(a) {
+		a = a.Unmap()
+		if !routable(a) {
 			continue
 		}
 		networks = append(networks, netip.PrefixFrom(a, bits))

@@ -52,7 +52,8 @@ func (s Status) Flows(before, after []sockdiag.Socket, between time.Duration) []
 		then := earlier[socket.Cookie]
 		f := Flow{socket.Local, socket.Peer, s.pathOf(socket), rate(socket.Sent, then.Sent), rate(socket.Received, then.Received)}
 		if c, ok := carried[[2]netip.AddrPort{socket.Local, socket.Peer}]; ok {
-			if f.Peer, f.Path = c.Peer, Relayed; !c.Shared {
+			f.Peer, f.Path = c.Peer, Relayed
+			if !c.Shared {
 				f.Path = RelayedTCP
 			}
 		}

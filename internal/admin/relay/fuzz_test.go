@@ -45,7 +45,8 @@ func FuzzCarrier(f *testing.F) {
 		end := sourceFailed
 		for rest := input; len(rest) >= frameHead && end == sourceFailed; {
 			n := int(binary.BigEndian.Uint32(rest))
-			if rest = rest[frameHead:]; n > maxFrame {
+			rest = rest[frameHead:]
+			if n > maxFrame {
 				break
 			} else if n == 0 {
 				end = halfClosed

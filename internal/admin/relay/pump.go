@@ -64,7 +64,8 @@ func join(local *net.TCPConn, carrier net.Conn) {
 	outcomes := make(chan outcome, 4)
 	direction := func(move func() outcome, awaitReset func() bool) {
 		o := move()
-		if outcomes <- o; o == halfClosed && awaitReset() {
+		outcomes <- o
+		if o == halfClosed && awaitReset() {
 			outcomes <- sourceFailed
 		}
 	}
@@ -138,7 +139,8 @@ func (p *pump) toLocal() outcome {
 		if n > maxFrame {
 			return sourceFailed
 		} else if n == 0 {
-			if p.carrierEnded.Store(true); p.local.CloseWrite() != nil {
+			p.carrierEnded.Store(true)
+			if p.local.CloseWrite() != nil {
 				return sinkFailed
 			}
 			return halfClosed

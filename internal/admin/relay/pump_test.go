@@ -83,7 +83,8 @@ func TestTheSocketStaysForALateReader(t *testing.T) {
 	Check(t, peer.SetDeadline(time.Now().Add(time.Minute)), program.(*net.TCPConn).CloseWrite(),
 		Second(peer.Write(slices.Concat(frame, frame, make([]byte, frameHead)))), Second(io.ReadAll(peer)))
 	isOpen := func() bool { return local.SetDeadline(time.Time{}) == nil }
-	if time.Sleep(300 * time.Millisecond); !isOpen() {
+	time.Sleep(300 * time.Millisecond)
+	if !isOpen() {
 		t.Error("it was closed with data unsent")
 	}
 	if got, err := io.ReadAll(program); len(got) != 2*maxFrame || err != nil {

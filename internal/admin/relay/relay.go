@@ -82,7 +82,8 @@ func Run(until context.Context, cfg Config) (err error) {
 	defer door4.Close()
 	doors := redirect.Doors{IPv4: addrPortOf(door4.Addr()).Port()}
 	door6, err := openDoor("[::1]:0")
-	if r.hasIPv6 = err == nil; r.hasIPv6 {
+	r.hasIPv6 = err == nil
+	if r.hasIPv6 {
 		defer door6.Close()
 		doors.IPv6 = addrPortOf(door6.Addr()).Port()
 	}

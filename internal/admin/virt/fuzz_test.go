@@ -38,7 +38,8 @@ func FuzzRequest(f *testing.F) {
 		for _, n := range r.Needs {
 			expectHarmless(t, n)
 		}
-		if Check(t, json.Unmarshal(Must(json.Marshal(r)), &again)); !reflect.DeepEqual(again, r) || r.Version != requestVersion {
+		Check(t, json.Unmarshal(Must(json.Marshal(r)), &again))
+		if !reflect.DeepEqual(again, r) || r.Version != requestVersion {
 			t.Errorf("%+v came back as %+v", r, again)
 		}
 	}, Must(json.Marshal(Request{Version: requestVersion, Action: prepare, Needs: []Need{{"web", grant.Pmem, 64 << 20}}})))

@@ -57,7 +57,8 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	for _, note := range notes {
 		move.note("On the destination: %s", note)
 	}
-	if move.Devices = d.onArrival(regions); o.DryRun {
+	move.Devices = d.onArrival(regions)
+	if o.DryRun {
 		return move, nil
 	}
 	request.DryRun = false

@@ -71,7 +71,8 @@ func (s Store) Regions() (regions []Region, err error) {
 	for _, entry := range entries {
 		if group, ok := strings.CutSuffix(entry.Name(), recordSuffix); ok {
 			r, found, failure := s.load(group)
-			if err = errors.Join(err, failure); found {
+			err = errors.Join(err, failure)
+			if found {
 				regions = append(regions, r)
 			}
 		}
@@ -114,7 +115,8 @@ func (s Store) Restore() ([]RegionReport, error) {
 	regions, err := s.Regions()
 	for _, r := range regions {
 		created, failure := r.create()
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			reports = append(reports, RegionReport{r, either(created, Created)})
 		}
 	}

@@ -92,7 +92,8 @@ func TestAnInterruptionUndoesTheStepsTaken(t *testing.T) {
 	var log string
 	named := func(name string, undone error) step {
 		return step{name, func() error {
-			if log += "+" + name; name == "b" {
+			log += "+" + name
+			if name == "b" {
 				interrupt()
 			}
 			return nil

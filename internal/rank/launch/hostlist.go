@@ -44,7 +44,8 @@ func appendHosts(hosts []string, entry string) []string {
 		last, lastErr := strconv.ParseUint(to, 10, 63)
 		for n := first; firstErr == nil && lastErr == nil && n <= min(last, first+maxHosts); n++ {
 			before := len(hosts)
-			if hosts = appendHosts(hosts, fmt.Sprintf("%s%0*d%s", m[1], width, n, m[4])); len(hosts) == before {
+			hosts = appendHosts(hosts, fmt.Sprintf("%s%0*d%s", m[1], width, n, m[4]))
+			if len(hosts) == before {
 				return hosts // they are enough, or the rest of the entry names none
 			}
 		}

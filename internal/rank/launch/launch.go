@@ -44,7 +44,8 @@ func Read(env func(string) string) (Job, error) {
 func numbered(env func(string) string, rank, size string) (j Job, err error) {
 	var sizeErr error
 	j.Rank, err = strconv.Atoi(env(rank))
-	if j.Size, sizeErr = strconv.Atoi(env(size)); err != nil || sizeErr != nil {
+	j.Size, sizeErr = strconv.Atoi(env(size))
+	if err != nil || sizeErr != nil {
 		return j, fmt.Errorf("%s is %q and %s is %q: both must be numbers", rank, env(rank), size, env(size))
 	}
 	return j, nil

@@ -23,8 +23,8 @@ type Set struct {
 	Numbering grant.Backend
 	// Faults says what is wrong with back ends that are there but do not work.
 	Faults string
-	// Lacks is Faults, or else says why the guest can reach no other.
-	Lacks string
+	// Unavailable is Faults, or else says why the guest can reach no other.
+	Unavailable string
 }
 
 // Open opens one back end of the given kind.
@@ -45,7 +45,7 @@ type Options struct {
 	Region string
 	Share  int64
 	// ByDomain is for those who go by domain IDs. As the same number is another
-	// guest in each region, it leaves out all but the first, and pins the supply.
+	// guest in each region, it leaves out all but the first, and pins the view.
 	ByDomain bool
 	// KeepSlow lists even memory that TCP would beat, for those who cannot use TCP.
 	KeepSlow bool
@@ -89,8 +89,9 @@ func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 	})
 	s.Faults = strings.Join(faults, "; ")
 	// A guest has a region or Xen, and the lack of the other is no news.
-	if s.Lacks = s.Faults; s.Lacks == "" && s.Numbering == nil && absent != nil {
-		s.Lacks = absent.Error()
+	s.Unavailable = s.Faults
+	if s.Unavailable == "" && s.Numbering == nil && absent != nil {
+		s.Unavailable = absent.Error()
 	}
 	return s
 }

@@ -43,7 +43,7 @@ func TestGuestsAgreeOnTheOrderOfRegions(t *testing.T) {
 
 func TestSlowRegionLeavesTheOthers(t *testing.T) {
 	slow, fast := SlowRegionFile(t), RegionFile(t, 1<<20)
-	if s, listed := inGuest(t, Options{}, slow, fast); !slices.Equal(listed, []string{fast}) || !strings.Contains(s.Lacks, slow+" is too slow") {
-		t.Errorf("%q, %s", listed, s.Lacks)
+	if s, listed := inGuest(t, Options{}, slow, fast); !slices.Equal(listed, []string{fast}) || !strings.Contains(s.Unavailable, slow+" is too slow") {
+		t.Errorf("%q, %s", listed, s.Unavailable)
 	}
 }

@@ -23,19 +23,19 @@ const grace = 2 * time.Second
 type Pool struct {
 	changes atomic.Uint64 // counts new back ends and notices
 
-	mu       sync.Mutex
-	entries  map[key]*entry
-	open     map[*hold]struct{} // with those that only loans keep
-	supplies int
-	pinned   int // of the supplies
-	members  map[Member]struct{}
-	watcher  *time.Timer // nil while there is nothing to watch
-	hotplug  hotplug
-	display  display
+	mu      sync.Mutex
+	entries map[key]*entry
+	open    map[*hold]struct{} // with those that only refs keep
+	views   int
+	pinned  int // of the views
+	members map[Member]struct{}
+	watcher *time.Timer // nil while there is nothing to watch
+	hotplug hotplug
+	display display
 }
 
-// NewPool takes the label for the card.
-func NewPool(label string) *Pool {
+// New takes the label for the card.
+func New(label string) *Pool {
 	return &Pool{entries: map[key]*entry{}, open: map[*hold]struct{}{}, members: map[Member]struct{}{}, display: display{own: procstatus.Card{Label: label}}}
 }
 
@@ -60,12 +60,12 @@ func (k key) open() ([]grant.Backend, error) {
 // An entry is what there is of one kind of back end.
 type entry struct {
 	key
-	holds    []*hold
-	err      error
-	scanned  time.Time
-	supplies int
-	idle     time.Time // since when there has been no supply
-	rescans  int       // that are still due
+	holds   []*hold
+	err     error
+	scanned time.Time
+	views   int
+	idle    time.Time // since when there has been no view
+	rescans int       // that are still due
 
 	generation atomic.Uint64 // counts the changes of holds
 }
@@ -78,7 +78,7 @@ type hold struct {
 	shown   []byte                // the sheet that it has
 }
 
-// Close does not wait out the grace. It comes after all supplies and loans have
+// Close does not wait out the grace. It comes after all views and refs have
 // been closed.
 func (p *Pool) Close() {
 	p.mu.Lock()
@@ -88,14 +88,15 @@ func (p *Pool) Close() {
 
 // The rest of this file needs the pool's mutex.
 
-// enter returns the entry for one more supply.
+// enter returns the entry for one more view.
 func (p *Pool) enter(k key) *entry {
 	e := p.entries[k]
 	if e == nil {
 		e = &entry{key: k}
 		p.entries[k] = e
 	}
-	if e.supplies++; len(e.holds) == 0 && time.Since(e.scanned) >= grace {
+	e.views++
+	if len(e.holds) == 0 && time.Since(e.scanned) >= grace {
 		p.scan(e)
 	}
 	return e
@@ -130,7 +131,7 @@ func (p *Pool) scan(e *entry) {
 	}
 }
 
-// retire lends a back end no more. It is closed with its last loan.
+// retire lends a back end no more. It is closed with its last ref.
 func (p *Pool) retire(e *entry, h *hold, notice error) {
 	i := slices.Index(e.holds, h)
 	if i < 0 {
@@ -151,7 +152,8 @@ func (p *Pool) notify(h *hold, notice error) {
 }
 
 func (p *Pool) drop(h *hold) {
-	if h.users--; h.users == 0 {
+	h.users--
+	if h.users == 0 {
 		delete(p.open, h)
 		h.backend.Close()
 	}
@@ -161,7 +163,7 @@ func (p *Pool) drop(h *hold) {
 // card and the watcher.
 func (p *Pool) expire(after time.Duration) {
 	for k, e := range p.entries {
-		if e.supplies == 0 && time.Since(e.idle) >= after {
+		if e.views == 0 && time.Since(e.idle) >= after {
 			delete(p.entries, k)
 			for _, h := range e.holds {
 				p.drop(h)
@@ -169,7 +171,7 @@ func (p *Pool) expire(after time.Duration) {
 			e.holds = nil
 		}
 	}
-	if p.watcher != nil && p.supplies == 0 && len(p.entries) == 0 && len(p.open) == 0 {
+	if p.watcher != nil && p.views == 0 && len(p.entries) == 0 && len(p.open) == 0 {
 		p.watcher.Stop()
 		p.watcher = nil
 		p.display.clear()

@@ -79,11 +79,12 @@ func (p *Pool) revise(notices map[*hold]error) {
 		if errors.Is(e.err, grant.ErrDrained) || plugged && e.kind == grant.Region {
 			e.rescans = settling
 		}
-		if e.rescans == 0 || e.supplies == 0 {
+		if e.rescans == 0 || e.views == 0 {
 			continue
 		}
 		p.scan(e)
-		if e.rescans--; e.err == nil && (e.kind != grant.Region || e.region != "" || len(e.holds) >= len(p.hotplug.devices)) {
+		e.rescans--
+		if e.err == nil && (e.kind != grant.Region || e.region != "" || len(e.holds) >= len(p.hotplug.devices)) {
 			e.rescans = 0
 		}
 	}

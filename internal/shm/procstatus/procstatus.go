@@ -102,7 +102,8 @@ func (c Card) Encode() []byte {
 	for _, row := range rows {
 		row.Peer, row.Why = clip(row.Peer), clip(row.Why)
 		if room > 0 && row.Peer != Others {
-			if room -= len(marshal(row)) + 1; room > 0 {
+			room -= len(marshal(row)) + 1
+			if room > 0 {
 				c.Links = append(c.Links, row)
 				continue
 			}

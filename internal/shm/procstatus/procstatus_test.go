@@ -54,7 +54,8 @@ func TestHeldCardIsFoundUntilCleared(t *testing.T) {
 	if got := own(); !reflect.DeepEqual(got, []Card{c}) {
 		t.Errorf("got %+v, want %+v", got, c)
 	}
-	if h.Clear(); len(own()) > 0 {
+	h.Clear()
+	if len(own()) > 0 {
 		t.Error("it is still there")
 	}
 }
@@ -67,7 +68,8 @@ func TestAHolderWithoutACardIsNamed(t *testing.T) {
 	}
 	var h Holder
 	defer h.Clear()
-	if Check(t, h.Show(Own().Encode())); len(Must(Without(file.Name()))) > 0 {
+	Check(t, h.Show(Own().Encode()))
+	if len(Must(Without(file.Name()))) > 0 {
 		t.Error("it is named although it has a card")
 	}
 }

@@ -63,10 +63,12 @@ func (c *Copier) count(bytes int, took time.Duration, ring int) {
 	case trialLap:
 		c.trial = tally{c.trial.time + took, c.trial.bytes + bytes}
 	}
-	if c.inLap += bytes; c.inLap < ring {
+	c.inLap += bytes
+	if c.inLap < ring {
 		return
 	}
-	if c.lap, c.inLap = c.lap+1, 0; c.lap == cycle {
+	c.lap, c.inLap = c.lap+1, 0
+	if c.lap == cycle {
 		*c = Copier{bypassing: c.bypassing != (c.trial.perByte() < 0.8*c.usual.perByte())}
 	}
 }

@@ -35,12 +35,14 @@ func (c *Channel) Wait() error {
 		// Either this sees the flag, or Interrupt sees the holder.
 		if !c.interrupted.Load() {
 			var rung bool
-			if c.unread, rung = pollHolding(c.fd, parking.bell, holdLimit); rung {
+			c.unread, rung = pollHolding(c.fd, parking.bell, holdLimit)
+			if rung {
 				var count [8]byte
 				_, _ = readReady(parking.bell, count[:]) // only the holder reads it
 			}
 		}
-		if holder.Store(nil); c.unread {
+		holder.Store(nil)
+		if c.unread {
 			return nil
 		}
 	}
@@ -73,7 +75,8 @@ func (c *Channel) Interrupt() {
 	if c.interrupted.Swap(true) {
 		return
 	}
-	if syncx.Notify(c.woken); holder.Load() == c {
+	syncx.Notify(c.woken)
+	if holder.Load() == c {
 		_, _ = unix.Write(parking.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) // failing that, holdLimit ends it
 	}
 }
@@ -81,7 +84,8 @@ func (c *Channel) Interrupt() {
 func (c *Channel) read() error {
 	c.unread = false
 	n, err := readReady(c.fd, c.buf[:])
-	if c.masked = c.buf[:n]; errors.Is(err, unix.EAGAIN) {
+	c.masked = c.buf[:n]
+	if errors.Is(err, unix.EAGAIN) {
 		return nil
 	}
 	return err
@@ -150,7 +154,8 @@ func (p *parkingLot) dispatch(epoll uintptr) (done bool) {
 				syncx.Notify(c.woken)
 			}
 		}
-		if p.mu.Unlock(); len(events) < len(room) {
+		p.mu.Unlock()
+		if len(events) < len(room) {
 			return false
 		}
 	}

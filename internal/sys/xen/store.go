@@ -198,7 +198,8 @@ func (s *Store) receive() {
 	r := bufio.NewReader(s.conn)
 	for {
 		var m message
-		if m, s.failure = readMessage(r); s.failure != nil {
+		m, s.failure = readMessage(r)
+		if s.failure != nil {
 			return
 		}
 		s.deliver(m)

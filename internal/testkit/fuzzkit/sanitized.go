@@ -39,7 +39,8 @@ func Sanitized(t testing.TB, source string, flaws ...Flaw) *Program {
 	root, dir := strings.TrimSpace(string(module)), t.TempDir()
 	for _, flaw := range flaws {
 		sound, err := os.ReadFile(filepath.Join(root, flaw.Header))
-		if must(err); strings.Count(string(sound), flaw.Old) != 1 {
+		must(err)
+		if strings.Count(string(sound), flaw.Old) != 1 {
 			t.Fatalf("%s does not have %q once", flaw.Header, flaw.Old)
 		}
 		flawed := filepath.Join(dir, flaw.Header)

@@ -65,7 +65,8 @@ func (s *Scribbler) Tables() Area {
 func (s *Scribbler) Fresh() (a Area) {
 	for page, before := range s.known {
 		now := s.words[pageTableAt+page].Load()
-		if s.known[page] = now; uint32(now) != 0 && now>>32 != before>>32 {
+		s.known[page] = now
+		if uint32(now) != 0 && now>>32 != before>>32 {
 			a = append(a, s.words[dataAt+page*pageWords:][:pageWords])
 		}
 	}
@@ -125,7 +126,8 @@ func (s *Scribbler) During(t testing.TB, how func(Area), a Area, traffic func())
 			}
 		}
 	})
-	if traffic(); largeObjects() > before {
+	traffic()
+	if largeObjects() > before {
 		t.Error("an object of several times the region's size was allocated")
 	}
 }

@@ -78,7 +78,8 @@ func (f *floor) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if f.own.Store(seen); seen&lastTurn != 0 {
+		f.own.Store(seen)
+		if seen&lastTurn != 0 {
 			return nil
 		}
 	}

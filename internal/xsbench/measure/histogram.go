@@ -40,7 +40,8 @@ func (h *histogram) merge(other histogram) {
 // below returns the value that has the given number of samples beyond it.
 func (h *histogram) below(beyond int) float64 {
 	for _, bin := range slices.Backward(slices.Sorted(maps.Keys(h.bins))) {
-		if beyond -= h.bins[bin]; beyond < 0 {
+		beyond -= h.bins[bin]
+		if beyond < 0 {
 			return float64(math.Float32frombits(bin << droppedBits))
 		}
 	}

@@ -178,7 +178,8 @@ func TestVerifyCatchesCorruption(t *testing.T) {
 				if len(m) != size {
 					return
 				}
-				if seen++; seen == 5 {
+				seen++
+				if seen == 5 {
 					tamper(m)
 				}
 				previous = slices.Clone(m)
@@ -217,7 +218,8 @@ func TestThePathIsThatOfEachSize(t *testing.T) {
 	leader, follower := ends()
 	flip := false
 	leader.tamper = func(m []byte) {
-		if flip = flip != (len(m) == size+1); len(m) == size || len(m) == size+1 && flip {
+		flip = flip != (len(m) == size+1)
+		if len(m) == size || len(m) == size+1 && flip {
 			leader.route.TCP++
 		} else {
 			leader.route.Shared += uint64(len(m) / size)

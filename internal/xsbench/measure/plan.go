@@ -69,7 +69,8 @@ func ParseSizes(text string) ([]int, error) {
 		sizes = append(sizes, more...)
 	}
 	slices.Sort(sizes)
-	if sizes = slices.Compact(sizes); len(sizes) > MaxSizes {
+	sizes = slices.Compact(sizes)
+	if len(sizes) > MaxSizes {
 		return nil, fmt.Errorf("%d sizes are too many: give at most %d", len(sizes), MaxSizes)
 	}
 	return sizes, nil

@@ -98,7 +98,8 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 	var listener net.Listener
 	var failure error
 	if !s.leads {
-		if listener, failure = net.Listen(string(name), addr); failure == nil {
+		listener, failure = net.Listen(string(name), addr)
+		if failure == nil {
 			defer listener.Close()
 			own.Addr = listener.Addr().String()
 			rand.Read(own.Token[:])
@@ -120,7 +121,8 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 	var conn net.Conn
 	if s.leads {
 		dialer := net.Dialer{Timeout: connectTime}
-		if conn, failure = dialer.DialContext(ctx, string(name), peer.Addr); failure == nil {
+		conn, failure = dialer.DialContext(ctx, string(name), peer.Addr)
+		if failure == nil {
 			keep(conn)
 			_, failure = conn.Write(peer.Token[:])
 		}
@@ -129,7 +131,8 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 		return err
 	}
 	if !s.leads {
-		if conn, failure = acceptInvited(ctx, listener, own); failure == nil {
+		conn, failure = acceptInvited(ctx, listener, own)
+		if failure == nil {
 			keep(conn)
 		}
 	}

@@ -50,7 +50,8 @@ func (f *floor) time() float64 {
 func (f *floor) bounce(trips int) float64 {
 	start := time.Now()
 	for range trips {
-		if f.turn++; f.leader {
+		f.turn++
+		if f.leader {
 			f.own.Store(f.turn)
 		}
 		for f.peer.Load() != f.turn {

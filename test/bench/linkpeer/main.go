@@ -122,7 +122,8 @@ func (e end) answer(failed context.Context, links *errgroup.Group, count int, us
 	for ; count > 0 && err == nil && failed.Err() == nil; count-- {
 		l := node.Arrival()
 		for deadline := time.Now().Add(time.Minute); l == nil; l = node.Arrival() {
-			if time.Sleep(20 * time.Millisecond); time.Now().After(deadline) {
+			time.Sleep(20 * time.Millisecond)
+			if time.Now().After(deadline) {
 				return errors.New("nobody has called for a minute")
 			}
 		}

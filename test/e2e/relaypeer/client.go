@@ -139,7 +139,8 @@ func await(args []string) {
 	deadline := time.Now().Add(90 * time.Second)
 	for _, place := range args[1:] {
 		for got := try(place); got != args[0]; got = try(place) {
-			if time.Sleep(200 * time.Millisecond); time.Now().After(deadline) {
+			time.Sleep(200 * time.Millisecond)
+			if time.Now().After(deadline) {
 				panic(place + ": " + got)
 			}
 		}

@@ -48,7 +48,8 @@ func descriptors() map[int]string {
 
 func checkDescriptors(before map[int]string) error {
 	now := descriptors()
-	if maps.DeleteFunc(now, func(fd int, what string) bool { return before[fd] == what }); len(now) > 0 {
+	maps.DeleteFunc(now, func(fd int, what string) bool { return before[fd] == what })
+	if len(now) > 0 {
 		return fmt.Errorf("descriptors are still open: %v", now)
 	}
 	return nil

@@ -84,7 +84,8 @@ func (s *socket) transfer() error {
 		s.step("within-write")
 		return copy(room, data)
 	})
-	if s.sent.Add(int64(n)); err != nil {
+	s.sent.Add(int64(n))
+	if err != nil {
 		return script{s.peer, s}.readRest(err)
 	}
 	s.step("after-write")

@@ -41,7 +41,8 @@ func raise(signal unix.Signal) {
 func cut(how faults.Fault) (n int) {
 	for {
 		before := descriptors()
-		if n = max(n, cutListed(how)); maps.Equal(before, descriptors()) {
+		n = max(n, cutListed(how))
+		if maps.Equal(before, descriptors()) {
 			return n
 		}
 	}

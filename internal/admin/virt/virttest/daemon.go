@@ -134,7 +134,8 @@ func (d *Daemon) Resume() {
 func (d *Daemon) Kill() {
 	_ = d.process.Process.Kill() // fails only if it is gone already
 	_ = d.process.Wait()
-	if d.process = nil; d.t.Failed() {
+	d.process = nil
+	if d.t.Failed() {
 		d.t.Logf("libvirtd's log:\n%s", testkit.Must(os.ReadFile(d.Dir+"/log")))
 	}
 }

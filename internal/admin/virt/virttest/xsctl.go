@@ -108,7 +108,8 @@ func (x Xsctl) Watch(flags string) (await func(kind string) virt.Event) {
 		for {
 			var e virt.Event
 			testkit.Check(x.t, decoder.Decode(&e))
-			if x.t.Log(e.Message); e.Kind == kind {
+			x.t.Log(e.Message)
+			if e.Kind == kind {
 				return e
 			} else if e.Kind == "reclaimed" || e.Kind == "error" {
 				x.t.Fatalf("want %s, got %+v", kind, e)

@@ -135,7 +135,8 @@ func spill(context unsafe.Pointer, three *C.struct_iovec) {
 	for _, part := range unsafe.Slice(three, 3) {
 		parts = append(parts, unsafe.Slice((*byte)(part.iov_base), part.iov_len))
 	}
-	if spills.Add(1); context == nil {
+	spills.Add(1)
+	if context == nil {
 		sender.Spill(parts...)
 	} else {
 		receiver.Spill(parts...)

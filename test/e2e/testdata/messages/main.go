@@ -57,7 +57,8 @@ func exchange(r *btl.Rank, n int) {
 	for peer := range n {
 		for tag, size := range sizes {
 			m, err := r.Recv(ctx, peer, buf)
-			if check(err); m.Tag != btl.Tag(tag) {
+			check(err)
+			if m.Tag != btl.Tag(tag) {
 				log.Fatalf("message %d is %+v", tag, m)
 			}
 			verify("message", buf[:m.Size], peer, me, size)

@@ -10,12 +10,12 @@ import (
 	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
-// A Supply is a pool's back ends, as far as some Options allow them.
-type Supply struct {
+// A View is a pool's back ends, as far as some Options allow them.
+type View struct {
 	pool    *Pool
 	options Options
 	entries map[grant.Kind]*entry
-	pin     *Loan // all that a pinned supply ever lends
+	pin     *Ref // all that a pinned view ever lends
 }
 
 // A Member is a link.
@@ -26,24 +26,25 @@ type Member interface {
 	Describe() (row procstatus.Row, obstacle string)
 }
 
-// Supply opens what the pool does not have open yet.
-func (p *Pool) Supply(o Options) *Supply {
+// View opens what the pool does not have open yet.
+func (p *Pool) View(o Options) *View {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.supply(o, nil)
+	return p.view(o, nil)
 }
 
-// Another returns a supply like s, which must be open. If s is pinned, it has the
+// Another returns a view like s, which must be open. If s is pinned, it has the
 // very same back ends, whatever has become of the pool's since.
-func (s *Supply) Another() *Supply {
+func (s *View) Another() *View {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
-	return s.pool.supply(s.options, s)
+	return s.pool.view(s.options, s)
 }
 
-func (p *Pool) supply(o Options, like *Supply) *Supply {
-	s := &Supply{pool: p, options: o, entries: map[grant.Kind]*entry{}}
-	if p.supplies++; p.watcher == nil {
+func (p *Pool) view(o Options, like *View) *View {
+	s := &View{pool: p, options: o, entries: map[grant.Kind]*entry{}}
+	p.views++
+	if p.watcher == nil {
 		p.startWatcher()
 	}
 	for _, kind := range o.Kinds {
@@ -54,31 +55,32 @@ func (p *Pool) supply(o Options, like *Supply) *Supply {
 		s.entries[kind] = p.enter(k)
 	}
 	if o.ByDomain {
-		s.pin = cmp.Or(like, s).borrow()
+		s.pin = cmp.Or(like, s).acquire()
 		p.pinned++
 	}
 	return s
 }
 
-// Close is called once. Loans stay good.
-func (s *Supply) Close() {
+// Close is called once. Refs stay good.
+func (s *View) Close() {
 	p := s.pool
 	s.pin.Close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.supplies--; s.Pinned() {
+	p.views--
+	if s.Pinned() {
 		p.pinned--
 	}
 	for _, e := range s.entries {
-		e.supplies, e.idle = e.supplies-1, time.Now()
+		e.views, e.idle = e.views-1, time.Now()
 	}
 }
 
-// Pinned reports whether the supply keeps its first back ends, drained or not.
-func (s *Supply) Pinned() bool { return s.pin != nil }
+// Pinned reports whether the view keeps its first back ends, drained or not.
+func (s *View) Pinned() bool { return s.pin != nil }
 
-// Generation differs from that of a loan if another would be worth a try.
-func (s *Supply) Generation() (sum uint64) {
+// Generation differs from that of a ref if another would be worth a try.
+func (s *View) Generation() (sum uint64) {
 	for _, e := range s.entries {
 		sum += e.generation.Load()
 	}
@@ -86,7 +88,7 @@ func (s *Supply) Generation() (sum uint64) {
 }
 
 // Join has m reviewed and described until it calls leave.
-func (s *Supply) Join(m Member) (leave func()) {
+func (s *View) Join(m Member) (leave func()) {
 	p := s.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -100,25 +102,25 @@ func (s *Supply) Join(m Member) (leave func()) {
 	}
 }
 
-// A Loan keeps back ends open. One that is made by hand has nothing to give
+// A Ref keeps back ends open. One that is made by hand has nothing to give
 // back, and neither has nil.
-type Loan struct {
+type Ref struct {
 	Set
 	Generation uint64
 
-	supply *Supply
-	holds  []*hold
+	view  *View
+	holds []*hold
 }
 
-// Borrow returns the back ends that there are now.
-func (s *Supply) Borrow() *Loan {
+// Acquire returns the back ends that there are now.
+func (s *View) Acquire() *Ref {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
-	return s.borrow()
+	return s.acquire()
 }
 
-func (s *Supply) borrow() *Loan {
-	l := &Loan{Generation: s.Generation(), supply: s}
+func (s *View) acquire() *Ref {
+	l := &Ref{Generation: s.Generation(), view: s}
 	if s.Pinned() {
 		l.Set, l.holds = s.pin.Set, s.pin.holds
 	} else {
@@ -136,16 +138,16 @@ func (s *Supply) borrow() *Loan {
 	return l
 }
 
-// Only returns a loan of its own for one of the back ends. From a pinned supply
+// Only returns a ref of its own for one of the back ends. From a pinned view
 // it has them all, as domain IDs and channels depend on the others.
-func (l *Loan) Only(backend grant.Backend) *Loan {
-	if l.supply == nil {
+func (l *Ref) Only(backend grant.Backend) *Ref {
+	if l.view == nil {
 		return nil
 	}
-	l.supply.pool.mu.Lock()
-	defer l.supply.pool.mu.Unlock()
-	part := &Loan{supply: l.supply, holds: slices.DeleteFunc(slices.Clone(l.holds), func(h *hold) bool {
-		return h.backend != backend && !l.supply.Pinned()
+	l.view.pool.mu.Lock()
+	defer l.view.pool.mu.Unlock()
+	part := &Ref{view: l.view, holds: slices.DeleteFunc(slices.Clone(l.holds), func(h *hold) bool {
+		return h.backend != backend && !l.view.Pinned()
 	})}
 	for _, h := range part.holds {
 		h.users++
@@ -153,9 +155,9 @@ func (l *Loan) Only(backend grant.Backend) *Loan {
 	return part
 }
 
-// Notice is the worst that grant.Standing has said of the loan's back ends. It
+// Notice is the worst that grant.Standing has said of the ref's back ends. It
 // may be called at any time, and is up to a second late.
-func (l *Loan) Notice() (worst error) {
+func (l *Ref) Notice() (worst error) {
 	if l == nil {
 		return nil
 	}
@@ -168,7 +170,7 @@ func (l *Loan) Notice() (worst error) {
 }
 
 // LostRegion is Notice for the loss of a region, but is never late.
-func (l *Loan) LostRegion() error {
+func (l *Ref) LostRegion() error {
 	if l == nil {
 		return nil
 	}
@@ -187,11 +189,11 @@ func (l *Loan) LostRegion() error {
 }
 
 // Close is called once, in place of closing the back ends.
-func (l *Loan) Close() {
-	if l == nil || l.supply == nil {
+func (l *Ref) Close() {
+	if l == nil || l.view == nil {
 		return
 	}
-	p := l.supply.pool
+	p := l.view.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, h := range l.holds {
