@@ -9,8 +9,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/doctor"
-	"github.com/xensock/xensock/internal/admin/doctor/doctortest"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/doctortest"
 )
 
 // Guests and Open MPI are examined in test/e2e.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/virt"
-	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/virttest"
 )
 
 // A host has domains with no operating system, whose CPUs never run.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/virt"
-	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/virttest"
 )
 
 // The domains here have no operating system. test/e2e migrates guests that run jobs.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/virt"
-	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/virttest"
 	"github.com/xensock/xensock/vmtest"
 )
 

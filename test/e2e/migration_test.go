@@ -14,9 +14,9 @@ import (
 	"github.com/digitalocean/go-libvirt"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/admin/virt/virttest"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/virttest"
 	"github.com/xensock/xensock/vmtest"
 )
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/internal/admin/doctor"
-	"github.com/xensock/xensock/internal/admin/doctor/doctortest"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/doctortest"
 	"github.com/xensock/xensock/vmtest"
 )
 
