@@ -33,7 +33,7 @@ type Node struct {
 	meeting     context.Context
 	stopMeeting context.CancelFunc
 	acceptors   sync.WaitGroup
-	strangers   *admission.Lobby
+	strangers   *admission.Limiter
 
 	mu sync.Mutex
 	// A link that has ended stays, without its pages and buffers: its end is final

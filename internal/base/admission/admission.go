@@ -11,9 +11,9 @@ import (
 	"github.com/xensock/xensock/internal/base/syncx"
 )
 
-// A Lobby has a fixed number of places. When all are taken, the oldest caller
+// A Limiter has a fixed number of places. When all are taken, the oldest caller
 // makes way for the next, once it has had its turn.
-type Lobby struct {
+type Limiter struct {
 	places int
 	turn   time.Duration
 	left   chan struct{} // a caller has
@@ -28,13 +28,13 @@ type caller struct {
 }
 
 // New returns an empty lobby.
-func New(places int, turn time.Duration) *Lobby {
-	return &Lobby{places: places, turn: turn, left: make(chan struct{}, 1)}
+func New(places int, turn time.Duration) *Limiter {
+	return &Limiter{places: places, turn: turn, left: make(chan struct{}, 1)}
 }
 
 // Enter waits for a place, for one turn at most. stay ends with ctx, when the
 // caller must make way, and with leave, which must be called.
-func (l *Lobby) Enter(ctx context.Context) (stay context.Context, leave func()) {
+func (l *Limiter) Enter(ctx context.Context) (stay context.Context, leave func()) {
 	stay, evict := context.WithCancel(ctx)
 	for stay.Err() == nil {
 		place, wait := l.take(evict)
@@ -57,7 +57,7 @@ func (l *Lobby) Enter(ctx context.Context) (stay context.Context, leave func()) 
 }
 
 // take returns a place, or what is left of the oldest caller's turn.
-func (l *Lobby) take(evict context.CancelFunc) (*list.Element, time.Duration) {
+func (l *Limiter) take(evict context.CancelFunc) (*list.Element, time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if oldest := l.callers.Front(); l.callers.Len() == l.places {
