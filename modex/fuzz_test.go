@@ -43,7 +43,7 @@ func FuzzMeetingWire(f *testing.F) {
 // With the key, each line is a caller's request. Rank 0 counts only the cards that it has.
 func FuzzMeetingRequests(f *testing.F) {
 	fuzzkit.Fuzz(f, func(t *testing.T, lines []byte) {
-		s := &server{Meeting: Meeting{Size: 3}, cards: [][]byte{{0}, nil, nil}, present: 1, open: t.Context(), end: func(error) {}}
+		s := newRoster(t.Context(), 3, []byte{0})
 		for line := range bytes.Lines(lines) {
 			var r request
 			if json.Unmarshal(line, &r) == nil && s.admit(r) == nil && !bytes.Equal(s.cards[r.Rank], r.Card) {
@@ -56,7 +56,7 @@ func FuzzMeetingRequests(f *testing.F) {
 				present++
 			}
 		}
-		if present != s.present || !bytes.Equal(s.cards[0], []byte{0}) || (s.missing() == "") != (present == s.Size) {
+		if present != s.present || !bytes.Equal(s.cards[0], []byte{0}) || (s.missing() == "") != (present == len(s.cards)) {
 			t.Errorf("%d ranks are counted, with the cards %q", s.present, s.cards)
 		}
 	}, []byte(`{"rank":1,"size":3,"card":"Y2FyZA=="}`+"\n"+`{"rank":2,"size":3,"card":"Y2FyZA=="}`))

@@ -19,9 +19,9 @@ const (
 	MaxCard  = 32 << 10
 )
 
-// A Meeting is one rank's part in a rendezvous, at which each rank hands in a
-// card, such as its packed record, and gets those of all ranks. Rank 0 calls
-// Serve, and the others Attend.
+// A Meeting is one rank's part in a rendezvous. Each rank hands in a card, which is any short
+// string of bytes, such as its packed record, and gets the cards of all ranks. Rank 0 calls
+// Serve, and the others call Attend.
 type Meeting struct {
 	// Job tells this meeting from others. It is no secret.
 	Job string
@@ -30,9 +30,9 @@ type Meeting struct {
 	Key        string
 	Rank, Size int
 	Card       []byte
-	// KeyGrace, if positive, is how long Serve goes on after the first caller
-	// with another key. It then fails with ErrKey. That suits a key which the
-	// ranks may turn out not to share, but lets a stranger cut the wait short.
+	// KeyGrace, if positive, is how long Serve goes on after the first caller that
+	// has another key. It then fails with ErrKey. Set it if the ranks may turn out
+	// not to share their key. The price is that any caller can cut the wait short.
 	KeyGrace time.Duration
 }
 
@@ -58,9 +58,9 @@ func (r request) check() error {
 }
 
 const (
-	// headStart is what each address has on the next.
-	headStart = 50 * time.Millisecond
-	maxPause  = time.Second
+	// headStart is how long one address is tried before the next is tried too.
+	headStart     = 50 * time.Millisecond
+	maxRetryDelay = time.Second
 )
 
 // Attend looks for rank 0 at the addresses, the likeliest first, until it finds
@@ -69,30 +69,28 @@ const (
 func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string) ([][]byte, error) {
 	if err := m.check(); err != nil {
 		return nil, err
-	} else if len(addrs) == 0 {
+	}
+	if len(addrs) == 0 {
 		return nil, errors.New("there is no address at which to look for rank 0: give at least one")
 	}
-	s := &search{Meeting: m, dialer: dialer}
-	searching, stop := context.WithCancel(ctx)
+	c := &client{Meeting: m, dialer: dialer}
+	dialling, stop := context.WithCancel(ctx)
 	defer stop()
-	failures := make([]error, len(addrs))
-	var all sync.WaitGroup
-	for i, addr := range addrs {
-		all.Go(func() {
-			wait := time.Duration(i) * headStart
-			for retry := 5 * time.Millisecond; syncx.Sleep(searching, wait); retry = min(2*retry, maxPause) {
-				if err := s.call(searching, addr); err == nil {
-					stop()
-				} else if failures[i] == nil || !ended(searching) {
-					failures[i] = err
-				}
-				wait = retry
+	failures := syncx.Stagger(addrs, headStart, func(addr string) (failure error) {
+		for delay := 5 * time.Millisecond; dialling.Err() == nil; delay = min(2*delay, maxRetryDelay) {
+			err := c.call(dialling, addr)
+			if err == nil {
+				stop()
+			} else if failure == nil || !expired(dialling) {
+				// A call that the deadline cut short says less than an earlier one.
+				failure = err
 			}
-		})
-	}
-	all.Wait()
-	if s.over {
-		return s.cards, s.err
+			syncx.Sleep(dialling, delay)
+		}
+		return failure
+	})
+	if c.done {
+		return c.cards, c.err
 	}
 	var tried []string
 	for _, err := range failures[:min(len(failures), 4)] {
@@ -103,86 +101,86 @@ func (m Meeting) Attend(ctx context.Context, dialer *net.Dialer, addrs ...string
 	return nil, fmt.Errorf("rank 0 is missing (%s): %w", strings.Join(tried, "; "), context.Cause(ctx))
 }
 
-// ended does not wait for ctx's timer, which a dialer's own may be ahead of.
-func ended(ctx context.Context) bool {
+// expired reports whether ctx has ended. It looks at the deadline too, because a dialer
+// has a timer of its own, which may fire before that of ctx.
+func expired(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
-// A search is one rank's attempts to attend.
-type search struct {
+// A client is the side of a meeting of any rank but 0. It calls several addresses at once.
+type client struct {
 	Meeting
 	dialer *net.Dialer
 
-	// Several addresses may lead to rank 0, and it must hear of this rank once.
+	// mu guards the outcome. Several addresses may lead to rank 0, which must hear of
+	// this rank only once, so a call holds mu from its request to the last answer.
 	mu    sync.Mutex
-	over  bool
+	done  bool
 	cards [][]byte
 	err   error
 }
 
-// fail ends the search. If another call has reached rank 0, that one decides.
-func (s *search) fail(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.over {
-		s.over, s.err = true, err
-	}
-}
-
-// call returns nil once the search is over, for better or worse.
-func (s *search) call(ctx context.Context, addr string) error {
-	conn, err := s.dialer.DialContext(ctx, "tcp", addr)
+// call tries one address. It returns an error if the address is worth another try, and
+// nil once the client has its outcome, even if that is a failure.
+func (c *client) call(ctx context.Context, addr string) error {
+	conn, err := c.dialer.DialContext(ctx, "tcp", addr)
 	if advice.OutOfDescriptors(err) {
-		s.fail(fmt.Errorf("cannot call rank 0: %w", err))
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		// If another call has reached rank 0, its outcome stands.
+		if !c.done {
+			c.done = true
+			c.err = fmt.Errorf("cannot call rank 0: %w", err)
+		}
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(strangerTimeout))
+	defer syncx.CloseOnDone(ctx, conn)()
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	theirs, err := readGreeting(conn)
 	if err != nil {
 		return fmt.Errorf("%s: %w", addr, err)
 	}
-	own := s.greeting()
+	own := c.greeting()
 	if theirs.job != own.job {
 		return fmt.Errorf("%s: another job meets there", addr)
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.over {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.done {
 		return nil
 	}
 	_ = conn.SetDeadline(time.Time{})
-	c := s.seal(conn, theirs, own, false)
-	if err := errors.Join(own.write(conn), c.send(s.request())); err != nil {
+	sealed := c.seal(conn, theirs, own, false)
+	if err := errors.Join(own.write(conn), sealed.send(c.request())); err != nil {
 		return fmt.Errorf("%s: %w", addr, err)
 	}
-	for missing := ""; ; {
+	missing := "" // is rank 0's latest word on who has yet to come
+	for !c.done {
 		var a answer
-		switch err := c.receive(&a, s.Size*maxRequest); {
+		switch err := sealed.receive(&a, c.Size*maxRequest); {
 		case errors.Is(err, ErrKey):
-			s.err = fmt.Errorf("rank 0 at %s: %w", addr, err)
+			c.err = fmt.Errorf("rank 0 at %s: %w", addr, err)
 		case err != nil && missing == "":
 			return fmt.Errorf("%s: %w", addr, err)
 		case err != nil && ctx.Err() != nil:
-			s.err = fmt.Errorf("%s: %w", missing, context.Cause(ctx))
+			c.err = fmt.Errorf("%s: %w", missing, context.Cause(ctx))
 		case err != nil:
-			s.err = fmt.Errorf("rank 0 at %s went away while %s: %w", addr, missing, err)
+			c.err = fmt.Errorf("rank 0 at %s went away while %s: %w", addr, missing, err)
 		case a.Refusal != "":
-			s.err = fmt.Errorf("rank 0 at %s says: %.1000s", addr, a.Refusal)
+			c.err = fmt.Errorf("rank 0 at %s says: %.1000s", addr, a.Refusal)
 		case a.Missing != "":
 			missing = fmt.Sprintf("%.200s", a.Missing)
 			continue
-		case len(a.Cards) != s.Size:
-			s.err = fmt.Errorf("rank 0 at %s sent %d cards for %d ranks", addr, len(a.Cards), s.Size)
+		case len(a.Cards) != c.Size:
+			c.err = fmt.Errorf("rank 0 at %s sent %d cards for %d ranks", addr, len(a.Cards), c.Size)
 		default:
-			s.cards = a.Cards
+			c.cards = a.Cards
 		}
-		s.over = true
-		return nil
+		c.done = true
 	}
+	return nil
 }

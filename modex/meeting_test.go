@@ -39,7 +39,7 @@ func within(t *testing.T, limit time.Duration) context.Context {
 	return ctx
 }
 
-// long is less than strangerTimeout, so that waiting for a stranger fails a test.
+// long is less than handshakeTimeout, so that waiting for a stranger fails a test.
 const long = 8 * time.Second
 
 func part(rank, size int) Meeting {
@@ -95,7 +95,7 @@ func TestMeetingOutlastsWrongCallers(t *testing.T) {
 	listener, ctx := listen(t, "127.0.0.1:0"), within(t, long)
 	addr := listener.Addr().String()
 	zero := start(t, ctx, part(0, 3), listener)
-	for range 2 * maxStrangers {
+	for range 2 * maxHandshakes {
 		dial(t, addr)
 	}
 	_, _ = io.WriteString(dial(t, addr), "GET / HTTP/1.0\r\n\r\n")

@@ -22,14 +22,15 @@ import (
 //	rank 0:  answers, until one has cards or a refusal
 //
 // Rank 0 speaks first, so that a caller says nothing to another service. A
-// greeting is magic, a hash of the job's name, and a nonce. All else is a 4-byte
-// length and JSON in AES-GCM, under an HMAC of both greetings with the job's
-// key; to be able to write that is the proof. A length of 0 says that it failed.
+// greeting is the magic, a hash of the job's name, and a nonce. Every later message is
+// a 4-byte length, and then JSON encrypted with AES-GCM. The cipher's key is an HMAC of
+// both greetings under the job's key, so a message that decrypts proves that its sender
+// has the job's key. Rank 0 answers one that does not decrypt with a length of 0.
 const (
 	meetingMagic = "xsmeet1\n"
 	maxRequest   = 2 * MaxCard
-	// strangerTimeout is how long the other end has to show what it is.
-	strangerTimeout = 10 * time.Second
+	// handshakeTimeout is how long the other end has to greet, and a caller to send its request.
+	handshakeTimeout = 10 * time.Second
 )
 
 // ErrKey means that rank 0 and a caller have different keys.
@@ -72,24 +73,25 @@ func readGreeting(r io.Reader) (g greeting, err error) {
 	return g, nil
 }
 
-// sealed is a connection after the greetings.
-type sealed struct {
+// A sealedConn is a connection after the greetings, whose messages are encrypted.
+type sealedConn struct {
 	conn net.Conn
 	aead cipher.AEAD
-	// The next nonce each way. Rank 0's are even, and the caller's odd.
+	// out and in are the last nonces in each direction. Rank 0's are even, and the caller's odd.
 	out, in uint64
 }
 
-func (m Meeting) seal(conn net.Conn, server, caller greeting, serving bool) *sealed {
+func (m Meeting) seal(conn net.Conn, server, caller greeting, serving bool) *sealedConn {
 	mac := hmac.New(sha256.New, []byte(m.Key))
-	_, _ = server.write(mac), caller.write(mac)
-	// Neither fails with a key of 32 bytes.
+	// A hash takes any write, and AES-GCM any key of 32 bytes.
+	_ = server.write(mac)
+	_ = caller.write(mac)
 	block, _ := aes.NewCipher(mac.Sum(nil))
 	aead, _ := cipher.NewGCM(block)
 	if serving {
-		return &sealed{conn, aead, 0, 1}
+		return &sealedConn{conn, aead, 0, 1}
 	}
-	return &sealed{conn, aead, 1, 0}
+	return &sealedConn{conn, aead, 1, 0}
 }
 
 func nextNonce(counter *uint64) []byte {
@@ -97,7 +99,7 @@ func nextNonce(counter *uint64) []byte {
 	return order.AppendUint64(make([]byte, 4), *counter)
 }
 
-func (c *sealed) send(message any) error {
+func (c *sealedConn) send(message any) error {
 	plain, err := json.Marshal(message)
 	if err == nil {
 		length := order.AppendUint32(nil, uint32(len(plain)+c.aead.Overhead()))
@@ -106,9 +108,9 @@ func (c *sealed) send(message any) error {
 	return err
 }
 
-func (c *sealed) refuseKey() { _, _ = c.conn.Write(make([]byte, 4)) }
+func (c *sealedConn) refuseKey() { _, _ = c.conn.Write(make([]byte, 4)) }
 
-func (c *sealed) receive(message any, limit int) error {
+func (c *sealedConn) receive(message any, limit int) error {
 	var head [4]byte
 	if _, err := io.ReadFull(c.conn, head[:]); err != nil {
 		return err

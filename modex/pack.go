@@ -67,7 +67,9 @@ func (r Record) Pack() ([]byte, error) {
 	b := make([]byte, recordHeader)
 	add := func(k kind, parts ...[]byte) {
 		value := bytes.Join(parts, nil)
-		b = append(order.AppendUint16(order.AppendUint16(b, uint16(k)), uint16(len(value))), value...)
+		b = order.AppendUint16(b, uint16(k))
+		b = order.AppendUint16(b, uint16(len(value)))
+		b = append(b, value...)
 	}
 	add(kindProcess, order.AppendUint32(nil, r.Process.Job), order.AppendUint32(nil, r.Process.Rank))
 	add(kindIdentity, order.AppendUint32(nil, r.Domain), r.Guest[:], r.Kernel[:], r.Region[:])

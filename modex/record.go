@@ -72,7 +72,8 @@ func (r Record) NameBeside(other Record) string {
 // Neighbour reports whether the two records promise shared memory. Both
 // processes get the same answer.
 func (r Record) Neighbour(other Record) bool {
-	// Region is not looked for among Regions, as its owner may be unable to see those.
+	// One record's Region is not compared with the other's Regions. A release that knows
+	// only Region could not make that comparison, and both must get the same answer.
 	inCommon := slices.ContainsFunc(r.Regions, func(id ID) bool { return slices.ContainsFunc(other.Regions, id.Same) })
 	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region) || inCommon || r.HostID != "" && r.HostID == other.HostID
 }

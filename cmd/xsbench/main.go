@@ -59,12 +59,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		command(meeting, measure.Latency, "Time a ping-pong, one way", "8,64-1M:4", 0),
 		command(meeting, measure.Bandwidth, "Stream long messages, a window at a time", "1k-4M:4", 64),
 		command(meeting, measure.Rate, "Count short messages per second, a window at a time", "8-512:4", 256))
-	cli.Equip(root)
-	// To cobra, nil would mean the process's own arguments.
-	root.SetArgs(append([]string{}, args...))
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	return root.ExecuteContext(ctx)
+	return cli.Execute(ctx, root, args, stdout, stderr)
 }
 
 func noArgs(cmd *cobra.Command, args []string) error {

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,11 +23,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 		group("xen", "Set up Xen guests", xenHostID()),
 		group("region", "Create, inspect and clean up a shared region",
 			regionCreate(), regionStatus(), regionReclaim(), regionScrub(), regionRestore()))
-	cli.Equip(root)
-	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	if err := root.Execute(); err != nil {
+	if err := cli.Execute(context.Background(), root, args, stdout, stderr); err != nil {
 		fmt.Fprintln(stderr, "xsctl:", err)
 		return 1
 	}

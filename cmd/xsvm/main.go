@@ -36,13 +36,8 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Short: "Boot QEMU or Xen guests that share memory, and run a command in them",
 	}
 	root.AddCommand(runCommand(), agentCommand(), rshCommand())
-	cli.Equip(root)
-	root.SetArgs(args)
 	root.SetIn(stdin)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-
-	err := root.Execute()
+	err := cli.Execute(context.Background(), root, args, stdout, stderr)
 	if err == nil {
 		return 0
 	}

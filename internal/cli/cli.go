@@ -1,5 +1,5 @@
-// Package cli is what xensock's commands have in common: a version, manual pages,
-// and how they meet mistakes, signals and terminals.
+// Package cli has what xensock's commands share: the version, the manual pages, and the
+// handling of usage errors, signals and terminals.
 package cli
 
 import (
@@ -18,7 +18,8 @@ import (
 // packaged is set by the linker, in "make package".
 var packaged string
 
-// version is the package's, or else the one that Go has recorded for the module.
+// version returns the version that "make package" has set, or else the one that Go has
+// recorded for the module.
 func version() string {
 	if packaged != "" {
 		return packaged
@@ -28,9 +29,18 @@ func version() string {
 	return "(devel)"
 }
 
-// Equip gives a root command --version, and the hidden command "man DIR". It
-// leaves the printing of errors to the caller.
-func Equip(root *cobra.Command) {
+// Execute runs a root command, and leaves the printing of its error to the caller.
+func Execute(ctx context.Context, root *cobra.Command, args []string, stdout, stderr io.Writer) error {
+	addCommon(root)
+	// To cobra, nil would mean the process's own arguments.
+	root.SetArgs(append([]string{}, args...))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	return root.ExecuteContext(ctx)
+}
+
+// addCommon gives a root command --version, and the hidden command "man DIR".
+func addCommon(root *cobra.Command) {
 	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(UsageError)
@@ -48,19 +58,20 @@ func Equip(root *cobra.Command) {
 	})
 }
 
-// UsageError points from a mistake on the command line to the help.
+// UsageError adds a pointer to the command's help to a mistake on the command line.
 func UsageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 }
 
-// Interruptible lets a first signal end the context, and a second the process.
+// Interruptible returns a context that the first SIGINT or SIGTERM ends. A second one ends the
+// process.
 func Interruptible(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	return ctx, stop
 }
 
-// IsTerminal reports whether w is one.
+// IsTerminal reports whether w is a terminal.
 func IsTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	if !ok {

@@ -22,7 +22,7 @@ func TestManPages(t *testing.T) {
 	root := &cobra.Command{Use: "tool"}
 	root.PersistentFlags().Bool("dry-run", false, "change nothing")
 	root.AddCommand(group)
-	Equip(root)
+	addCommon(root)
 	dir := filepath.Join(t.TempDir(), "man1")
 	root.SetArgs([]string{"man", dir})
 	Check(t, leaf.Flags().MarkHidden("secret"), root.Execute())

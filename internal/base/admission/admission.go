@@ -1,5 +1,5 @@
-// Package admission bounds the callers that have yet to prove themselves, in such a
-// way that those who stall cannot keep the others out.
+// Package admission limits the connections that have yet to finish their handshake, in such a
+// way that clients which stall cannot keep the others out.
 package admission
 
 import (
@@ -11,60 +11,62 @@ import (
 	"github.com/xensock/xensock/internal/base/syncx"
 )
 
-// A Limiter has a fixed number of places. When all are taken, the oldest caller
-// makes way for the next, once it has had its turn.
+// A Limiter has a fixed number of slots, each for one handshake. When all are taken,
+// a newcomer evicts the oldest handshake, once that has had its grace period.
 type Limiter struct {
-	places int
-	turn   time.Duration
-	left   chan struct{} // a caller has
+	slots int
+	grace time.Duration
+	freed chan struct{} // is notified when a handshake gives up its slot
 
-	mu      sync.Mutex
-	callers list.List // of caller, oldest first
+	mu         sync.Mutex
+	handshakes list.List // holds values of type handshake, the oldest first
 }
 
-type caller struct {
-	came  time.Time
+type handshake struct {
+	began time.Time
 	evict context.CancelFunc
 }
 
-// New returns an empty lobby.
-func New(places int, turn time.Duration) *Limiter {
-	return &Limiter{places: places, turn: turn, left: make(chan struct{}, 1)}
+// New returns a limiter whose slots are all free.
+func New(slots int, grace time.Duration) *Limiter {
+	return &Limiter{slots: slots, grace: grace, freed: make(chan struct{}, 1)}
 }
 
-// Enter waits for a place, for one turn at most. stay ends with ctx, when the
-// caller must make way, and with leave, which must be called.
-func (l *Limiter) Enter(ctx context.Context) (stay context.Context, leave func()) {
-	stay, evict := context.WithCancel(ctx)
-	for stay.Err() == nil {
-		place, wait := l.take(evict)
-		if place != nil {
-			return stay, func() {
+// Enter waits for a slot, for one grace period at most. The context that it returns ends when
+// ctx does, or when the handshake is evicted. The caller must call leave when the handshake is
+// over.
+func (l *Limiter) Enter(ctx context.Context) (admitted context.Context, leave func()) {
+	admitted, evict := context.WithCancel(ctx)
+	for admitted.Err() == nil {
+		slot, wait := l.tryEnter(evict)
+		if slot != nil {
+			return admitted, func() {
 				evict()
 				l.mu.Lock()
 				defer l.mu.Unlock()
-				l.callers.Remove(place)
-				syncx.Notify(l.left)
+				l.handshakes.Remove(slot)
+				syncx.Notify(l.freed)
 			}
 		}
 		select {
 		case <-time.After(wait):
-		case <-l.left:
-		case <-stay.Done():
+		case <-l.freed:
+		case <-admitted.Done():
 		}
 	}
-	return stay, evict
+	return admitted, evict
 }
 
-// take returns a place, or what is left of the oldest caller's turn.
-func (l *Limiter) take(evict context.CancelFunc) (*list.Element, time.Duration) {
+// tryEnter returns a slot, or else what is left of the oldest handshake's grace period.
+func (l *Limiter) tryEnter(evict context.CancelFunc) (*list.Element, time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if oldest := l.callers.Front(); l.callers.Len() == l.places {
-		if wait := l.turn - time.Since(oldest.Value.(caller).came); wait > 0 {
+	if l.handshakes.Len() == l.slots {
+		oldest := l.handshakes.Front()
+		if wait := l.grace - time.Since(oldest.Value.(handshake).began); wait > 0 {
 			return nil, wait
 		}
-		l.callers.Remove(oldest).(caller).evict()
+		l.handshakes.Remove(oldest).(handshake).evict()
 	}
-	return l.callers.PushBack(caller{time.Now(), evict}), 0
+	return l.handshakes.PushBack(handshake{time.Now(), evict}), 0
 }

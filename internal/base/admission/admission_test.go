@@ -12,11 +12,11 @@ func TestWhoMakesWayAndWhen(t *testing.T) {
 		l, start := New(2, time.Minute), time.Now()
 		enter := func(ctx context.Context, at time.Duration) (context.Context, func()) {
 			t.Helper()
-			stay, leave := l.Enter(ctx)
+			admitted, leave := l.Enter(ctx)
 			if now := time.Since(start); now != at {
 				t.Fatalf("Enter returned at %v, want %v", now, at)
 			}
-			return stay, leave
+			return admitted, leave
 		}
 		first, leaveFirst := enter(t.Context(), 0)
 		_, leaveSecond := enter(t.Context(), 0)
@@ -29,7 +29,7 @@ func TestWhoMakesWayAndWhen(t *testing.T) {
 
 		brief, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if stay, _ := enter(brief, 2*time.Second); stay.Err() == nil || first.Err() != nil {
+		if admitted, _ := enter(brief, 2*time.Second); admitted.Err() == nil || first.Err() != nil {
 			t.Error("a caller that gave up got a place")
 		}
 

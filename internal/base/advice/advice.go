@@ -11,8 +11,8 @@ import (
 	"syscall"
 )
 
-// Explain adds Cure's text to an error, in the brackets with which xensock's
-// errors end. It leaves alone one that has such an ending already.
+// Explain appends the error's Cure to it, in parentheses, which is how every cure in xensock
+// is written. An error that ends in a parenthesis already is left alone.
 func Explain(err error) error {
 	cure := Cure(err)
 	if cure == "" || strings.HasSuffix(err.Error(), ")") {
@@ -21,8 +21,8 @@ func Explain(err error) error {
 	return fmt.Errorf("%w (%s)", err, cure)
 }
 
-// For adds a cure to an error that has one of the causes which it cures. Any
-// other error goes through Explain.
+// For appends cure to err if err wraps one of the causes. Any other error goes through
+// Explain.
 func For(err error, cure string, causes ...error) error {
 	for _, cause := range causes {
 		if errors.Is(err, cause) {
@@ -87,7 +87,8 @@ func outOfPorts(err error) bool {
 	return true
 }
 
-// portRange returns "" if the range cannot be read.
+// portRange returns a clause that gives the range of local ports, or "" if that cannot be
+// read.
 func portRange() string {
 	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
 	bounds := strings.Fields(string(text))

@@ -3,6 +3,8 @@ package syncx
 
 import (
 	"context"
+	"io"
+	"sync"
 	"time"
 )
 
@@ -22,6 +24,39 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// CloseOnDone closes c when ctx ends, which interrupts whoever waits on c. The function
+// that it returns closes c at once, and suits a defer.
+func CloseOnDone(ctx context.Context, c io.Closer) (closeNow func()) {
+	stop := context.AfterFunc(ctx, func() { c.Close() })
+	return func() {
+		stop()
+		c.Close()
+	}
+}
+
+// Stagger calls dial for every address, each in a goroutine of its own. It starts the
+// next call when the last has had its head start, or as soon as a call returns. Once all
+// have returned, it returns their errors in the order of the addresses.
+//
+// To stop at the first success, cancel a context that every call obeys.
+func Stagger[Addr any](addrs []Addr, headStart time.Duration, dial func(Addr) error) []error {
+	errs := make([]error, len(addrs))
+	returned := make(chan struct{}, len(addrs))
+	var calls sync.WaitGroup
+	for i, addr := range addrs {
+		calls.Go(func() {
+			errs[i] = dial(addr)
+			returned <- struct{}{}
+		})
+		select {
+		case <-returned:
+		case <-time.After(headStart):
+		}
+	}
+	calls.Wait()
+	return errs
 }
 
 // timeoutSteps is the number of sleeps into which WithPeerTimeout cuts its time.
