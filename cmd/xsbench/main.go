@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/internal/xsbench/pair"
+	"github.com/xensock/xensock/internal/xsbench/report"
 )
 
 const help = `Measure xensock's messages between two ends.
@@ -45,8 +49,8 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	meeting := &pair.Options{Args: args, Log: stderr}
-	args, err := meeting.MCA.Cut(args)
+	options := &pair.Options{Args: args, Log: stderr}
+	args, err := options.MCA.Cut(args)
 	if err != nil {
 		return err
 	}
@@ -56,9 +60,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.AddCommand(
-		command(meeting, measure.Latency, "Time a ping-pong, one way", "8,64-1M:4", 0),
-		command(meeting, measure.Bandwidth, "Stream long messages, a window at a time", "1k-4M:4", 64),
-		command(meeting, measure.Rate, "Count short messages per second, a window at a time", "8-512:4", 256))
+		command(options, measure.Latency, "Time a ping-pong, one way", "8,64-1M:4", 0),
+		command(options, measure.Bandwidth, "Stream long messages, a window at a time", "1k-4M:4", 64),
+		command(options, measure.Rate, "Count short messages per second, a window at a time", "8-512:4", 256))
 	return cli.Execute(ctx, root, args, stdout, stderr)
 }
 
@@ -67,4 +71,69 @@ func noArgs(cmd *cobra.Command, args []string) error {
 		return cli.UsageError(cmd, fmt.Errorf("unknown word %q", args[0]))
 	}
 	return nil
+}
+
+// command returns one test's subcommand. The sizes and the window are its defaults.
+func command(options *pair.Options, test measure.Test, short, sizes string, window int) *cobra.Command {
+	plan := measure.Plan{Test: test, Window: 1}
+	json := report.Output{Flag: "json", Format: report.JSON}
+	csv := report.Output{Flag: "csv", Format: report.CSV}
+	svg := report.Output{Flag: "svg", Format: report.SVG}
+	defaultChart := fmt.Sprintf("xsbench-%s.svg", test)
+
+	cmd := &cobra.Command{Use: string(test), Short: short, Long: short + ".\n\n" + help, Args: noArgs}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&options.Listen, "listen", "", "wait at `ADDR` for the other end, such as :7000")
+	flags.StringVar(&options.Connect, "connect", "", "call the other end at `ADDR`, such as vm1:7000")
+	flags.Func("mca", "set `NAME VALUE` as mpirun does, such as --mca btl xensock,self; repeatable", options.MCA.Set)
+	flags.StringVar(&sizes, "sizes", sizes, "a `LIST` of sizes and ranges: 1k-8k doubles, and 1k-1M:4 multiplies by 4")
+	flags.DurationVar(&plan.Time, "time", 2*time.Second, "how long to spend on each size")
+	if test != measure.Latency {
+		flags.IntVar(&plan.Window, "window", window, "messages for each acknowledgement, as far as they fit in "+bytesize.Format(measure.WindowBytes))
+	}
+	flags.BoolVar(&plan.Verify, "verify", false, "check every byte, which takes time")
+	flags.BoolVar(&plan.Compare, "compare", false, "alternate with TCP, a Unix socket and a bare shared flag, and draw a chart")
+	flags.StringVar(&json.Path, json.Flag, "", "write JSON to `FILE`, or - for standard output")
+	flags.StringVar(&csv.Path, csv.Flag, "", "write CSV to `FILE`, or - for standard output")
+	flags.StringVar(&svg.Path, svg.Flag, "", "draw a chart in `FILE`; with --compare the default is "+defaultChart+`, and "" is none`)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if plan.Sizes, err = measure.ParseSizes(sizes); err != nil {
+			return fmt.Errorf("--sizes: %w", err)
+		} else if plan.Time < time.Millisecond || plan.Time > measure.MaxTime {
+			return fmt.Errorf("--time: %v is out of range: use from 1ms to 1h", plan.Time)
+		} else if plan.Window < 1 || plan.Window > measure.MaxWindow {
+			return fmt.Errorf("--window: %d is out of range: use from 1 to %d", plan.Window, measure.MaxWindow)
+		}
+		role, err := pair.ChooseRole(*options)
+		if err != nil {
+			return err
+		} else if !role.Leads {
+			return role.Run(cmd.Context(), measure.Follow)
+		}
+		if plan.Compare && !flags.Changed(svg.Flag) {
+			svg.Path = defaultChart
+		}
+		return lead(cmd, role, plan, slices.DeleteFunc([]report.Output{json, csv, svg}, func(o report.Output) bool { return o.Path == "" }))
+	}
+	return cmd
+}
+
+// lead runs the plan at the end that decides, and writes the results.
+func lead(cmd *cobra.Command, role pair.Role, plan measure.Plan, outputs []report.Output) error {
+	if err := report.CheckOutputs(outputs); err != nil {
+		return err
+	}
+	var result measure.Result
+	err := role.Run(cmd.Context(), func(ctx context.Context, end measure.End) (err error) {
+		progress := report.NewProgress(cmd.ErrOrStderr(), "Measuring "+string(plan.Test))
+		defer progress.Erase()
+		result, err = measure.Lead(ctx, end, plan, progress.Show)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return report.Present(result, outputs, cmd.OutOrStdout(), cmd.ErrOrStderr())
 }

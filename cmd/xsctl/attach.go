@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,13 +10,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/cli"
 )
 
 func attach() *cobra.Command {
 	var f hostFlags
-	var wish virt.Wish
+	var spec virt.RegionSpec
 	var format string
 	cmd := &cobra.Command{
 		Use:   "attach DOMAIN...",
@@ -28,7 +31,7 @@ Running this twice is harmless. If a step fails, the earlier ones are undone.
 With --print, create the region and print what adds it to a guest. That takes no
 domains and no libvirt.`,
 		Example: "  xsctl attach vm1 vm2\n  xsctl attach --group blue --size 256M vm3 vm4\n  xsctl attach --print qemu",
-		Args: withHint(func(cmd *cobra.Command, args []string) error {
+		Args: withUsageHint(func(cmd *cobra.Command, args []string) error {
 			switch {
 			case !cmd.Flags().Changed("print"):
 				return needDomains(cmd, args)
@@ -41,41 +44,43 @@ domains and no libvirt.`,
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if format != "" {
-				return printDevice(cmd, &f, wish, format)
+				return printDevice(cmd, &f, spec, format)
 			}
 			return f.change(cmd, func(ctx context.Context, h *virt.Host) (*virt.Report, error) {
-				return h.Attach(ctx, args, f.Options, wish)
+				return h.Attach(ctx, args, f.Options, spec)
 			})
 		},
 	}
-	f.addChange(cmd)
+	f.addAttachFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&format, "print", "", "print the device in this `FORMAT`: qemu or libvirt")
 	flags.Func("size", "the region's `SIZE`, a power of two (default "+bytesize.Format(virt.DefaultSize)+")", func(s string) (err error) {
-		if wish.Size, err = bytesize.Parse(s); err == nil && wish.Size == 0 {
+		spec.Size, err = bytesize.Parse(s)
+		if err == nil && spec.Size == 0 {
 			err = errors.New("a region cannot be empty")
 		}
 		return err
 	})
 	flags.Func("device", "the `KIND` of device: ivshmem or pmem (default: the one that is cached on this host, or pmem for Secure Boot)", func(s string) (err error) {
-		wish.Device, err = grant.ParseDevice(s)
+		spec.Device, err = grant.ParseDevice(s)
 		return err
 	})
 	flags.Func("owner", "the file's `USER:GROUP` (default: QEMU's, or with --print yours)", func(s string) error {
 		owner, err := virt.ParseOwner(s)
-		wish.Owner = &owner
+		spec.Owner = &owner
 		return err
 	})
-	flags.Func("mode", "the file's `MODE`, in octal (default 0600)", func(s string) error { return wish.Mode.UnmarshalText([]byte(s)) })
+	flags.Func("mode", "the file's `MODE`, in octal (default 0600)", func(s string) error { return spec.Mode.UnmarshalText([]byte(s)) })
 	for name, words := range map[string][]string{"print": {"qemu", "libvirt"}, "device": {string(grant.Ivshmem), string(grant.Pmem)}} {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 	}
 	return cmd
 }
 
-// printDevice keeps standard output fit to paste.
-func printDevice(cmd *cobra.Command, f *hostFlags, wish virt.Wish, format string) error {
-	report, err := virt.Prepare(f.Options, wish)
+// printDevice does attach --print. Notes go to standard error, so that the output can be
+// pasted.
+func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, format string) error {
+	report, err := virt.Prepare(f.Options, spec)
 	if err != nil {
 		return err
 	}
@@ -87,7 +92,7 @@ func printDevice(cmd *cobra.Command, f *hostFlags, wish virt.Wish, format string
 		}
 	}
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), struct {
+		return render.JSON(cmd.OutOrStdout(), struct {
 			*virt.Report
 			Text string `json:"text"`
 		}{report, text})
@@ -97,4 +102,61 @@ func printDevice(cmd *cobra.Command, f *hostFlags, wish virt.Wish, format string
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
 	return err
+}
+
+func detach() *cobra.Command {
+	var f hostFlags
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "detach DOMAIN...",
+		Short: "Take a region away from libvirt domains",
+		Long: `Remove the group's device from running guests and from their definitions, and
+delete the region once no domain has it. A guest that is using it is refused.
+virtio-pmem cannot be unplugged, and stays until the guest is shut down.
+
+Running this twice is harmless. If a step fails, the earlier ones are undone.`,
+		Example: "  xsctl detach vm1 vm2",
+		Args:    withUsageHint(needDomains),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.change(cmd, func(ctx context.Context, h *virt.Host) (*virt.Report, error) {
+				return h.Detach(ctx, args, f.Options, force)
+			})
+		},
+	}
+	f.addAttachFlags(cmd)
+	cmd.Flags().BoolVar(&force, "force", false, "unplug the device even from under processes that use it")
+	return cmd
+}
+
+func watch() *cobra.Command {
+	var f hostFlags
+	cmd := &cobra.Command{
+		Use:   "watch",
+		Short: "Free the pages of libvirt domains as they stop",
+		Long: `Follow libvirt's events, and free the pages of each domain that has stopped for
+good. Those of a paused or saved domain are never freed.
+
+This runs until it is interrupted, and waits for libvirt whenever that is away.
+xensock-watch.service runs it under systemd.`,
+		Args: withUsageHint(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			address, err := f.address()
+			if err != nil {
+				return err
+			}
+			ctx, stop := cli.Interruptible(cmd.Context())
+			defer stop()
+			w := virt.Watcher{Address: address, Store: f.Store, DryRun: f.DryRun, Emit: func(e virt.Event) {
+				if f.asJSON {
+					_ = json.NewEncoder(cmd.OutOrStdout()).Encode(e) // a full log must not stop the work
+				} else {
+					cmd.Println(e.Message)
+				}
+			}}
+			w.Run(ctx)
+			return nil
+		},
+	}
+	f.addDryRunFlags(cmd)
+	return cmd
 }

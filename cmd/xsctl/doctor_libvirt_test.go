@@ -11,6 +11,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/doctor"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/admin/virt"
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -27,7 +28,7 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, with "+r.Path)
 	h.untouched("status", 0, "alpha", "paused", "vm2", "872 KiB of 904 KiB")
 	h.untouched("status --prometheus", 0, `xensock_guest_held_bytes{domain="1",guest="alpha",region="`+r.Path+`"} 32768`)
-	var s surveyJSON
+	var s render.SnapshotJSON
 	Check(t, json.Unmarshal([]byte(h.Run("status --json", 0)), &s))
 	if len(s.Domains) != 1 || s.Domains[0].State != virt.StatePaused || s.Regions[0].Guests[0].Name != "alpha" {
 		t.Errorf("%+v", s)

@@ -95,3 +95,9 @@ func TestDoctorOfWhatIsNotThere(t *testing.T) {
 	}()
 	examine(t, "--connect qemu+unix:///session?socket=rude").Finds("libvirt", doctor.Broken, "did not open")
 }
+
+func TestDoctorTellsAFailingOmpiInfoFromAMissingOne(t *testing.T) {
+	t.Chdir(t.TempDir())
+	examine(t, "region --ompi-info false").Finds("component", doctor.Broken, "false --version to see why")
+	examine(t, "region --ompi-info ./absent").Finds("component", doctor.Broken, "name Open MPI's ompi_info")
+}

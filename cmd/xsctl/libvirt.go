@@ -4,49 +4,53 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
 )
 
-// hostFlags are shared by the commands that run on a libvirt host.
+// hostFlags are shared by the commands that run on a libvirt host. Each of addStoreFlags,
+// addSourceFlags, addDryRunFlags and addAttachFlags includes the flags of the one before.
 type hostFlags struct {
 	virt.Options
 	uri    string
 	asJSON bool
 }
 
-func (f *hostFlags) addStore(cmd *cobra.Command) {
+func (f *hostFlags) addStoreFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar((*string)(&f.Store), "state-dir", string(virt.DefaultStore()),
 		"the `DIR` in which regions are recorded (default "+string(virt.SystemStore)+" for root, otherwise ~/.local/state/xensock)")
 	cmd.Flags().Lookup("state-dir").DefValue = "" // a manual page must not give that of whoever built it
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
 }
 
-func (f *hostFlags) addSources(cmd *cobra.Command) {
-	f.addStore(cmd)
+func (f *hostFlags) addSourceFlags(cmd *cobra.Command) {
+	f.addStoreFlags(cmd)
 	cmd.Flags().StringVarP(&f.uri, "connect", "c", cmp.Or(os.Getenv("LIBVIRT_DEFAULT_URI"), "qemu:///system"), "libvirt's `URI`")
 }
 
-func (f *hostFlags) addConnection(cmd *cobra.Command) {
-	f.addSources(cmd)
+func (f *hostFlags) addDryRunFlags(cmd *cobra.Command) {
+	f.addSourceFlags(cmd)
 	cmd.Flags().BoolVar(&f.DryRun, "dry-run", false, "say what would change, and change nothing")
 }
 
-func (f *hostFlags) addChange(cmd *cobra.Command) {
-	f.addConnection(cmd)
+func (f *hostFlags) addAttachFlags(cmd *cobra.Command) {
+	f.addDryRunFlags(cmd)
 	cmd.Flags().StringVar(&f.Group, "group", virt.DefaultGroup, "the `NAME` of the domains that share a region")
 	cmd.Flags().BoolVar(&f.NextBoot, "next-boot", false, "change only the definitions, and not the running guests")
-	f.addTimeout(cmd, "how long a guest may take to let go of a device")
+	f.addTimeoutFlag(cmd, "how long a guest may take to let go of a device")
 	f.completeDomains(cmd)
 }
 
-// addTimeout also checks the group, for the commands that take one.
-func (f *hostFlags) addTimeout(cmd *cobra.Command, usage string) {
+// addTimeoutFlag adds --timeout and its check. That also checks --group, if the command has
+// it.
+func (f *hostFlags) addTimeoutFlag(cmd *cobra.Command, usage string) {
 	cmd.Flags().DurationVar(&f.Timeout, "timeout", 30*time.Second, usage)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f.Timeout <= 0 {
@@ -83,10 +87,10 @@ func (f *hostFlags) connect() (*virt.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.Connect()
+	return a.Connect(context.Background()) // an interrupt must leave the connection open, for undoing
 }
 
-func (f *hostFlags) connected(cmd *cobra.Command, act func(context.Context, *virt.Host) error) error {
+func (f *hostFlags) withHost(cmd *cobra.Command, act func(context.Context, *virt.Host) error) error {
 	h, err := f.connect()
 	if err != nil {
 		return err
@@ -102,4 +106,61 @@ func needDomains(_ *cobra.Command, args []string) error {
 		return errors.New("name at least one domain")
 	}
 	return nil
+}
+
+// change runs an attach or a detach on the libvirt host, and prints its report.
+func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.Host) (*virt.Report, error)) error {
+	return f.withHost(cmd, func(ctx context.Context, h *virt.Host) error {
+		report, err := act(ctx, h)
+		if err != nil {
+			return err
+		}
+		f.noteReboot(report)
+		if f.asJSON {
+			return render.JSON(cmd.OutOrStdout(), report)
+		}
+		return render.Report(cmd.OutOrStdout(), report)
+	})
+}
+
+// move runs a drain, a resumption or a migration on the libvirt host, and prints its report.
+// done is the verb with which that begins.
+func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Context, *virt.Host) (*virt.Move, error)) error {
+	return f.withHost(cmd, func(ctx context.Context, h *virt.Host) error {
+		m, err := act(ctx, h)
+		if err != nil {
+			return err
+		}
+		for _, d := range m.Devices {
+			// A migration's notes come from the destination.
+			if note := f.rebootNote(&d.Region); note != "" && m.Destination == "" {
+				m.Notes = append(m.Notes, note)
+				break
+			}
+		}
+		if f.asJSON {
+			return render.JSON(cmd.OutOrStdout(), m)
+		}
+		return render.Move(cmd.OutOrStdout(), done, m)
+	})
+}
+
+func (f *hostFlags) noteReboot(report *virt.Report) {
+	if note := f.rebootNote(report.Region); note != "" {
+		report.Notes = append(report.Notes, note)
+	}
+}
+
+// rebootNote says how to get a new region back after a reboot, or returns "" if there is no
+// need.
+func (f *hostFlags) rebootNote(r *virt.RegionReport) string {
+	if r == nil || r.Change != virt.Created {
+		return ""
+	}
+	if f.Store != virt.SystemStore {
+		return fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)
+	} else if !virt.RestoredAtBoot() {
+		return "To have the region back after the host reboots, run systemctl enable xensock-regions."
+	}
+	return ""
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/render"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -35,7 +36,7 @@ func region(t *testing.T, args string, status int, phrases ...string) string {
 	return said
 }
 
-func status(t *testing.T, path string) (s regionJSON) {
+func status(t *testing.T, path string) (s render.RegionJSON) {
 	t.Helper()
 	Check(t, json.Unmarshal([]byte(region(t, "status --json "+path, 0, `"size_bytes"`, `"free_bytes"`, `"guests": [`)), &s))
 	return s
@@ -139,10 +140,4 @@ func TestDryDrainOnlyNames(t *testing.T) {
 		t.Error(&said)
 	}
 	Check(t, grant.Standing(b))
-}
-
-func TestNamesCannotControlTheTerminal(t *testing.T) {
-	if got := nameText(grant.GuestStatus{Name: "vm\x1b[2J"}); got != `"vm\x1b[2J"` {
-		t.Errorf("got %q", got)
-	}
 }

@@ -1,16 +1,22 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"log"
 	"net/netip"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/redirect"
 	"github.com/xensock/xensock/internal/admin/relay"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/cli"
 )
 
@@ -28,7 +34,7 @@ connections to and from them until interrupted. Outgoing connections are those o
 Relayed traffic does not pass the firewall rules of any interface but lo, so
 --expose stands in for them.`,
 		Example: "  xsctl relay --expose 5201,6379 --cgroup /system.slice/backup.service",
-		Args:    withHint(cobra.NoArgs),
+		Args:    withUsageHint(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			for _, text := range expose {
 				port, err := strconv.ParseUint(text, 10, 16)
@@ -65,5 +71,74 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 	f.Uint16Var(&cfg.Port, "port", relay.DefaultPort, "TCP and UDP `port` of all relays of the group")
 	f.StringVar(&cfg.Region, "region", "", "`path` of the one region to use (default all of this guest's)")
 	f.IntVar(&cfg.MaxConnections, "max-connections", relay.DefaultMaxConnections, "while this `number` are relayed, new connections go directly")
+	return cmd
+}
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run -- COMMAND [ARGUMENT...]",
+		Short: "Run a program whose TCP connections to neighbours go through the relay",
+		Long: `Move into the cgroup that "xsctl relay" steers, and become the command. Its TCP
+connections to the ports that neighbours expose, and those of its children, go
+through shared memory. All else is untouched.
+
+Changing cgroups takes root. To run as another user, put setpriv or runuser
+before the command.`,
+		Example: "  xsctl run -- iperf3 -c vm2",
+		Args:    withUsageHint(cobra.MinimumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			program, err := exec.LookPath(args[0])
+			if err != nil {
+				return err
+			}
+			root, err := redirect.Root()
+			if err != nil {
+				return err
+			}
+			cgroup, err := redirect.RunCgroup(root)
+			if err != nil {
+				return err
+			}
+			if err := redirect.Enter(cgroup); err != nil {
+				return err
+			}
+			if !relay.Running() {
+				cmd.PrintErrf("xsctl: %v, so connections go directly until one is (start xsctl relay)\n", relay.ErrAbsent)
+			}
+			err = syscall.Exec(program, args, os.Environ())
+			return fmt.Errorf("running %s: %w", program, err)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}
+
+func flows() *cobra.Command {
+	var interval time.Duration
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "flows",
+		Short: "Show this guest's TCP connections, and which could use shared memory",
+		Long: `Show each TCP connection of this guest with its throughput, the busiest first.
+Those whose peer is a neighbour are marked, if "xsctl relay" is running here and
+there. A connection that could be moved is relayed the next time that its client
+makes it under "xsctl run" or --cgroup.`,
+		Args: withUsageHint(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if interval <= 0 {
+				return cli.UsageError(cmd, fmt.Errorf("--interval is %v: use a positive time", interval))
+			}
+			report, err := relay.MeasureFlows(interval)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+			}
+			return render.Flows(cmd.OutOrStdout(), report)
+		},
+	}
+	cmd.Flags().DurationVar(&interval, "interval", time.Second, "how long to measure")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

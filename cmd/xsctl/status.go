@@ -1,20 +1,26 @@
 package main
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/doctor"
 	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/admin/metrics"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/cli"
 )
 
-// Processes bring their cards up to date once a second.
-const leastInterval = time.Second
+// minInterval is how often processes bring their status up to date.
+const minInterval = time.Second
 
 func statusCommand() *cobra.Command {
 	var (
@@ -34,30 +40,30 @@ attach has made on this host. Run it as root to see every user's processes.`,
 		Example: "  xsctl status --watch\n  xsctl status /dev/shm/xensock\n  xsctl status --listen 127.0.0.1:9753",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			src, err := f.sources(cmd, args)
-			switch changed := cmd.Flags().Changed; {
+			switch {
 			case err != nil:
 				return err
-			case changed("interval") && !follow:
+			case cmd.Flags().Changed("interval") && !follow:
 				return cli.UsageError(cmd, errors.New("--interval goes with --watch"))
-			case interval < leastInterval:
-				return fmt.Errorf("--interval must be %v or more, since processes report no more often", leastInterval)
+			case interval < minInterval:
+				return fmt.Errorf("--interval must be %v or more, since processes report no more often", minInterval)
 			}
 			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			w := cmd.OutOrStdout()
 			if cmd.Flags().Changed("listen") {
-				return serveMetrics(ctx, w, listen, src)
+				return metrics.Serve(ctx, w, listen, src)
 			} else if follow {
 				return watchStatus(ctx, w, src, interval, f.asJSON)
 			}
 			s := src.Take(ctx)
 			switch {
 			case asMetrics:
-				err = writeMetrics(w, s)
+				err = metrics.Write(w, s)
 			case f.asJSON:
-				err = printJSON(w, surveyToJSON(s))
+				err = render.JSON(w, render.SnapshotToJSON(s))
 			default:
-				err = writeSurvey(w, s, inventory.Survey{})
+				err = render.Snapshot(w, s, inventory.Snapshot{})
 			}
 			if problems := s.Problems(); err == nil && len(problems) > 0 {
 				return errors.New(strings.Join(problems, "\nxsctl: "))
@@ -65,7 +71,7 @@ attach has made on this host. Run it as root to see every user's processes.`,
 			return err
 		},
 	}
-	f.addSources(cmd)
+	f.addSourceFlags(cmd)
 	cmd.Flags().BoolVarP(&follow, "watch", "w", false, "look again and again, and show each link's rate")
 	cmd.Flags().DurationVar(&interval, "interval", 2*time.Second, "the time between two looks of --watch")
 	cmd.Flags().BoolVar(&asMetrics, "prometheus", false, "print Prometheus metrics")
@@ -76,9 +82,80 @@ attach has made on this host. Run it as root to see every user's processes.`,
 }
 
 func (f *hostFlags) sources(cmd *cobra.Command, regions []string) (src inventory.Sources, err error) {
-	src = inventory.Sources{Paths: regions, Store: f.Store, Libvirt: f.address, Insist: cmd.Flags().Changed("connect")}
-	if src.Insist {
+	src = inventory.Sources{Paths: regions, Store: f.Store, Libvirt: f.address, RequireLibvirt: cmd.Flags().Changed("connect")}
+	if src.RequireLibvirt {
 		_, err = virt.ParseURI(f.uri)
 	}
 	return src, err
+}
+
+// watchStatus prints a snapshot at each interval. It goes on despite problems, since a region
+// or libvirt may come back.
+func watchStatus(ctx context.Context, w io.Writer, src inventory.Sources, interval time.Duration, asJSON bool) error {
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	var before inventory.Snapshot
+	for {
+		s := src.Take(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		var err error
+		if asJSON {
+			err = json.NewEncoder(w).Encode(render.SnapshotToJSON(s))
+		} else {
+			err = render.Frame(w, s, before)
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+			before = s
+		}
+	}
+}
+
+func doctorCommand() *cobra.Command {
+	var f hostFlags
+	var o doctor.Options
+	cmd := &cobra.Command{
+		Use:   "doctor [REGION...]",
+		Short: "Check a guest or a host, and say how to cure what is wrong",
+		Long: `Check what xensock needs, and give the cure for each fault. It changes nothing,
+and its exit status is 1 if anything is broken.
+
+In a guest, run it as the user who runs the jobs. It checks the hypervisor, the
+domain ID, devices, permissions, the memory's type and speed, free space or
+grants, drains, and whether Open MPI loads the component.
+
+On a host it checks libvirt, QEMU's devices, the region files and the domains.
+REGION names files or devices to check instead of those that it would find.`,
+		Example: "  xsctl doctor\n  xsctl doctor --connect qemu:///session\n  xsctl doctor --ompi-info /opt/openmpi/bin/ompi_info",
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.Sources, err = f.sources(cmd, args); err != nil {
+				return err
+			}
+			checks, broken := doctor.Examine(cmd.Context(), o), 0
+			for _, c := range checks {
+				if c.Result == doctor.Broken {
+					broken++
+				}
+			}
+			if f.asJSON {
+				err = render.JSON(cmd.OutOrStdout(), render.DoctorJSON{Healthy: broken == 0, Checks: checks})
+			} else {
+				err = render.Checks(cmd.OutOrStdout(), checks)
+			}
+			if err == nil && broken > 0 {
+				err = fmt.Errorf("%d of %d checks found something broken", broken, len(checks))
+			}
+			return err
+		},
+	}
+	f.addSourceFlags(cmd)
+	cmd.Flags().StringVar(&o.OmpiInfo, "ompi-info", "ompi_info", "Open MPI's `PROGRAM` of that name; if empty, the component is not checked")
+	return cmd
 }

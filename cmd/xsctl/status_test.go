@@ -23,6 +23,7 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
@@ -61,7 +62,7 @@ func succeeds(t *testing.T, args string) string {
 	return out
 }
 
-func surveyOf(t *testing.T, args string) (s surveyJSON) {
+func surveyOf(t *testing.T, args string) (s render.SnapshotJSON) {
 	t.Helper()
 	Check(t, json.Unmarshal([]byte(succeeds(t, "status --json "+args)), &s))
 	return s
@@ -143,7 +144,7 @@ func TestStatusOfTwoProcesses(t *testing.T) {
 			func() error { return Second(io.CopyN(io.Discard, conn, size)) }))
 	}
 	// Without a region's name, the process is found through /proc.
-	await := func(args string, holds func(processJSON, linkJSON) bool) {
+	await := func(args string, holds func(render.ProcessJSON, render.LinkJSON) bool) {
 		t.Helper()
 		Eventually(t, "the caller's card says so", func() bool {
 			for _, p := range surveyOf(t, args).Processes {
@@ -155,8 +156,8 @@ func TestStatusOfTwoProcesses(t *testing.T) {
 		})
 	}
 	send()
-	await(path, func(p processJSON, l linkJSON) bool {
-		return p.Held[path] > 0 && l == linkJSON{Peer: "127.0.0.1", Shared: 1, Backend: "region", SharedSent: size}
+	await(path, func(p render.ProcessJSON, l render.LinkJSON) bool {
+		return p.Held[path] > 0 && l == render.LinkJSON{Peer: "127.0.0.1", Shared: 1, Backend: "region", SharedSent: size}
 	})
 	if s := surveyOf(t, path); len(s.Processes) != 2 || s.Regions[0].Free >= s.Regions[0].Usable {
 		t.Errorf("%+v", s)
@@ -189,7 +190,9 @@ func TestStatusOfTwoProcesses(t *testing.T) {
 	Eventually(t, "a scrape is fresh", func() bool { return sample(t, scrape(), "xensock_process_bytes_total", sent...) == 2*size })
 
 	Check(t, grant.DrainRegion(path, [16]byte{}))
-	await("", func(p processJSON, l linkJSON) bool { return len(p.Holds) == 0 && l.Shared == 0 && l.TCP == 1 })
+	await("", func(p render.ProcessJSON, l render.LinkJSON) bool {
+		return len(p.Holds) == 0 && l.Shared == 0 && l.TCP == 1
+	})
 	matches(t, succeeds(t, "status "+path), `\(this machine\) \(drained\)`)
 	if sample(t, scrape(), "xensock_guest_drained") != 1 {
 		t.Error(scrape())

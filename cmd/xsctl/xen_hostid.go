@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/sys/machine"
 	"github.com/xensock/xensock/internal/sys/xen"
 )
@@ -82,14 +83,14 @@ func (f hostIDFlags) print(cmd *cobra.Command, store *xen.Store, self xen.Domain
 		return fmt.Errorf("this guest has no host ID (in dom0, run: xsctl xen host-id %d)", self)
 	}
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), hostIDJSON{id, []xen.Domain{self}, f.dryRun})
+		return render.JSON(cmd.OutOrStdout(), hostIDJSON{id, []xen.Domain{self}, f.dryRun})
 	}
 	cmd.Println(id)
 	return nil
 }
 
-// defaultHostID uses both sources, because cloned hosts share a machine ID and
-// cheap boards a UUID. The hash keeps them from the guests.
+// defaultHostID hashes both the host's UUID and its machine ID, because cloned hosts share a
+// machine ID, and cheap boards share a UUID. The hash keeps both from the guests.
 func defaultHostID() (string, error) {
 	uuid, hasUUID := machine.UUID()
 	text, _ := os.ReadFile("/etc/machine-id")
@@ -125,12 +126,13 @@ func (f hostIDFlags) set(cmd *cobra.Command, store *xen.Store, id string, wanted
 		}
 	}
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), report)
+		return render.JSON(cmd.OutOrStdout(), report)
 	}
 	return nil
 }
 
-// chooseDomains takes a number for an ID before it takes it for a name, as xl does.
+// chooseDomains picks the wanted domains, or all if none is named. Like xl, it tries a number
+// as an ID before it tries it as a name.
 func chooseDomains(running []xen.Guest, wanted []string) ([]xen.Guest, error) {
 	if len(wanted) == 0 {
 		return running, nil

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/guest/component"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -77,7 +80,7 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 
 	ctx, cancel := interruptible(cmd.Context())
 	defer cancel()
-	if advice := missingComponent(ctx, cfg.BinDir, args); advice != "" {
+	if advice := component.Missing(ctx, cfg.BinDir, args); advice != "" {
 		fmt.Fprintln(cmd.ErrOrStderr(), "xsvm:", advice)
 	}
 	cluster, err := vmtest.Boot(ctx, cfg)
@@ -100,5 +103,57 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 			return fmt.Errorf("%w; its console follows\n%s", err, text)
 		}
 	}
+	return err
+}
+
+// Counts and sizes refuse zero, which vmtest would take to mean the default.
+
+type countFlag int
+
+func (f *countFlag) Type() string   { return "N" }
+func (f *countFlag) String() string { return strconv.Itoa(int(*f)) }
+
+func (f *countFlag) Set(s string) error {
+	n, err := strconv.Atoi(s)
+	if err != nil || n < 1 {
+		return errors.New("use a whole number, 1 or more")
+	}
+	*f = countFlag(n)
+	return nil
+}
+
+type sizeFlag int64
+
+func (f *sizeFlag) Type() string   { return "SIZE" }
+func (f *sizeFlag) String() string { return bytesize.Format(int64(*f)) }
+
+func (f *sizeFlag) Set(s string) error {
+	n, err := bytesize.Parse(s)
+	if err != nil {
+		return err
+	}
+	if n == 0 {
+		return errors.New("use a size above zero, such as 512M")
+	}
+	*f = sizeFlag(n)
+	return nil
+}
+
+// A choiceFlag takes one of a few words.
+type choiceFlag[T fmt.Stringer] struct {
+	value *T
+	words string
+	parse func(string) (T, error)
+}
+
+func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) choiceFlag[T] {
+	return choiceFlag[T]{value, words, parse}
+}
+
+func (f choiceFlag[T]) Type() string   { return f.words }
+func (f choiceFlag[T]) String() string { return (*f.value).String() }
+
+func (f choiceFlag[T]) Set(s string) (err error) {
+	*f.value, err = f.parse(s)
 	return err
 }

@@ -20,24 +20,24 @@ const ompiTimeout = 3 * time.Minute
 
 var (
 	release = regexp.MustCompile(`Open MPI v?(\S+)`)
-	// The component's own verdict, from when Open MPI registers it.
+	// refusal is what the component prints if it declines to be registered.
 	refusal = regexp.MustCompile(`xensock: not loaded: (.*); ((?:build it|install xensock) again.*)`)
-	// The dynamic loader's, which Open MPI passes on.
+	// loadError is the dynamic loader's message, as Open MPI passes it on.
 	loadError = regexp.MustCompile(`unable to open mca_btl_xensock: (.*?)( \(ignored\))?\n`)
 )
 
 // component has Open MPI itself load the component, as a job would.
-func (e exam) component(ctx context.Context, ompiInfo string) {
+func (e checker) component(ctx context.Context, ompiInfo string) {
 	const name, build = "component", "build it with this Open MPI's mpicc: make component MPICC=..."
 	ctx, cancel := context.WithTimeoutCause(ctx, ompiTimeout, fmt.Errorf("it has not ended in %v", ompiTimeout))
 	defer cancel()
-	ask := func(args ...string) (string, error) {
+	runOmpiInfo := func(args ...string) (string, error) {
 		cmd := exec.CommandContext(ctx, ompiInfo, args...)
 		cmd.Env, cmd.WaitDelay = append(os.Environ(), "OMPI_MCA_mca_base_component_show_load_errors=1"), time.Second
 		out, err := cmd.CombinedOutput()
 		return string(out), cmp.Or(context.Cause(ctx), err)
 	}
-	out, err := ask("--version")
+	out, err := runOmpiInfo("--version")
 	version := release.FindStringSubmatch(out)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
@@ -51,7 +51,7 @@ func (e exam) component(ctx context.Context, ompiInfo string) {
 		return
 	}
 	mpi := "Open MPI " + version[1]
-	out, err = ask("--parsable", "--param", "btl", "xensock")
+	out, err = runOmpiInfo("--parsable", "--param", "btl", "xensock")
 	switch refused, unloadable := refusal.FindStringSubmatch(out), loadError.FindStringSubmatch(out); {
 	case refused != nil:
 		e.add(Broken, name, refused[1], refused[2])

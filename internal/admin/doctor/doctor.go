@@ -43,9 +43,10 @@ type Options struct {
 	OmpiInfo string
 }
 
-// An exam collects checks. Its copies add to the same list.
-type exam struct {
-	inventory.Survey
+// A checker adds checks about one subject to a list, which its copies share. Each method that
+// is named for a part of the machine checks that part.
+type checker struct {
+	inventory.Snapshot
 	subject string
 	checks  *[]Check
 }
@@ -54,11 +55,12 @@ type exam struct {
 // are next to each other.
 func Examine(ctx context.Context, o Options) []Check {
 	hypervisor := machine.Hypervisor()
-	// A machine that is no guest can only be meant as a host.
+	// A machine that is not a guest, and has no region, can only be meant as a host.
 	bare := hypervisor == "none" && !xen.Present() && len(o.Paths) == 0 && len(grant.RegionDevices()) == 0
-	optional := bare && !o.Insist
-	o.Insist, o.QEMUs = o.Insist || bare, true
-	e := exam{Survey: o.Take(ctx), checks: new([]Check)}
+	optional := bare && !o.RequireLibvirt
+	o.RequireLibvirt = o.RequireLibvirt || bare
+	o.QEMUs = true
+	e := checker{Snapshot: o.Take(ctx), checks: new([]Check)}
 
 	e.ok("hypervisor", "%s", map[string]string{"qemu": "QEMU or KVM", "xen": "Xen", "other": "neither QEMU nor Xen", "none": "none found"}[hypervisor])
 	for _, err := range e.Errors {
@@ -85,19 +87,23 @@ func Examine(ctx context.Context, o Options) []Check {
 	return *e.checks
 }
 
-func (e exam) about(subject string) exam {
+// about returns a checker for another subject.
+func (e checker) about(subject string) checker {
 	e.subject = inventory.Printable(subject)
 	return e
 }
 
-func (e exam) add(result Result, name, detail, cure string) {
+func (e checker) add(result Result, name, detail, cure string) {
 	*e.checks = append(*e.checks, Check{name, e.subject, result, inventory.Printable(detail), inventory.Printable(cure)})
 }
 
-func (e exam) ok(name, format string, args ...any) { e.add(OK, name, fmt.Sprintf(format, args...), "") }
+func (e checker) ok(name, format string, args ...any) {
+	e.add(OK, name, fmt.Sprintf(format, args...), "")
+}
 
-// failed takes the cure from the brackets with which xensock's errors end.
-func (e exam) failed(result Result, name string, err error) {
+// failed adds a check for each line of an error. It takes the cure from the parentheses with
+// which xensock's errors end.
+func (e checker) failed(result Result, name string, err error) {
 	for _, line := range strings.Split(advice.Explain(err).Error(), "\n") {
 		detail, cure := splitCure(line)
 		e.add(result, name, detail, cure)
@@ -119,9 +125,9 @@ func splitCure(text string) (detail, cure string) {
 	return text, ""
 }
 
-// devices is for a machine that is no Xen domain.
-func (e exam) devices() {
-	usable := slices.DeleteFunc(slices.Clone(e.Regions), func(r inventory.Region) bool { return r.Spare })
+// devices checks that a machine which is not a Xen domain has a region to use.
+func (e checker) devices() {
+	usable := slices.DeleteFunc(slices.Clone(e.Regions), func(r inventory.Region) bool { return r.Ignorable })
 	switch {
 	case len(usable) > 0:
 		// Each has its own checks.
@@ -139,16 +145,16 @@ func (e exam) devices() {
 	}
 }
 
-func (e exam) localMemory() {
-	if err := trial(grant.OpenLocal); err != nil {
+func (e checker) localMemory() {
+	if err := shareOnePage(grant.OpenLocal); err != nil {
 		e.failed(Broken, "local memory", err)
 		return
 	}
 	e.ok("local memory", "processes of this machine can share pages")
 }
 
-// trial has a back end share a page with this very process.
-func trial(open func() (grant.Backend, error)) (err error) {
+// shareOnePage tests a back end, by having this process offer a page to itself and map it.
+func shareOnePage(open func() (grant.Backend, error)) (err error) {
 	b, err := open()
 	if err != nil {
 		return err

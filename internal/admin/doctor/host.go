@@ -13,13 +13,14 @@ import (
 	"github.com/xensock/xensock/internal/admin/virt"
 )
 
-// host takes optional for a machine of which nobody has said that it runs libvirt.
-func (e exam) host(store virt.Store, optional bool) {
+// host checks libvirt and its QEMUs. optional is set if nobody has said that this machine runs
+// libvirt, so that its absence is only a warning.
+func (e checker) host(store virt.Store, optional bool) {
 	managed := slices.ContainsFunc(e.Regions, func(r inventory.Region) bool { return r.Record != nil && !r.Record.Kept })
 	switch err := e.Libvirt.Err; {
 	case err == nil:
 		e.ok("libvirt", "%d of its %d domains have a region", len(e.Domains()), len(e.Libvirt.Domains))
-	case managed || e.Libvirt.Needed && !optional:
+	case managed || e.Libvirt.Required && !optional:
 		e.failed(Broken, "libvirt", err)
 	default:
 		e.failed(Warning, "libvirt", err)
@@ -37,7 +38,7 @@ func (e exam) host(store virt.Store, optional bool) {
 	}
 }
 
-func (e exam) qemu(q virt.QEMUInfo) {
+func (e checker) qemu(q virt.QEMUInfo) {
 	name := cmp.Or(q.Path, "libvirt's default QEMU")
 	if len(q.Lacks) == 0 {
 		e.ok("QEMU", "%s has %s and %s", name, virt.Model(grant.Ivshmem), virt.Model(grant.Pmem))
@@ -56,7 +57,7 @@ func (e exam) qemu(q virt.QEMUInfo) {
 	}
 }
 
-func (e exam) domain(d virt.DomainInfo) {
+func (e checker) domain(d virt.DomainInfo) {
 	for _, path := range d.Regions() {
 		i := slices.IndexFunc(e.Regions, func(r inventory.Region) bool { return r.Path == path })
 		if i >= 0 {
@@ -78,7 +79,7 @@ func (e exam) domain(d virt.DomainInfo) {
 	}
 }
 
-func (e exam) attachment(d virt.DomainInfo, r inventory.Region) {
+func (e checker) attachment(d virt.DomainInfo, r inventory.Region) {
 	active := d.State == virt.StateRunning || d.State == virt.StatePaused
 	switch {
 	case slices.Contains(d.Copied, r.Path):

@@ -18,13 +18,13 @@ import (
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
-// leastOffer is what one end of a link takes with the smallest ring.
-const leastOffer = grant.PageSize + link.MinRingSize
+// minOffer is what one end of a link takes with the smallest ring.
+const minOffer = grant.PageSize + link.MinRingSize
 
-func (e exam) region(r inventory.Region) {
+func (e checker) region(r inventory.Region) {
 	isDevice := slices.Contains(grant.RegionDevices(), r.Path)
 	switch {
-	case r.Spare:
+	case r.Ignorable:
 		detail, _ := splitCure(r.Err.Error())
 		e.ok("device", "not for this user's jobs: %s", detail)
 		return
@@ -46,7 +46,7 @@ func (e exam) region(r inventory.Region) {
 	e.deadGuests(r)
 }
 
-func (e exam) format(r inventory.Region) {
+func (e checker) format(r inventory.Region) {
 	found := fmt.Sprintf("%s for %s", bytesize.Format(r.Size), r.Device)
 	switch want := r.Record; {
 	case want != nil && (r.Size != want.Size || r.Device != want.Device):
@@ -68,7 +68,7 @@ func ownerOf(path string) (virt.Owner, virt.Mode) {
 	return virt.Owner{UID: int(st.Uid), GID: int(st.Gid)}, virt.Mode(st.Mode & 0o777)
 }
 
-func (e exam) permissions(r inventory.Region, isDevice bool) {
+func (e checker) permissions(r inventory.Region, isDevice bool) {
 	owner, mode := ownerOf(r.Path)
 	found := fmt.Sprintf("owner %v, mode %v", owner, mode)
 	denied := unix.Faccessat(unix.AT_FDCWD, r.Path, unix.R_OK|unix.W_OK, unix.AT_EACCESS)
@@ -101,7 +101,7 @@ var memoryTypes = map[grant.Mapping]string{
 	grant.MappedSysfs:  "ivshmem through sysfs, asked for as uncached",
 }
 
-func (e exam) memory(m grant.Memory) {
+func (e checker) memory(m grant.Memory) {
 	detail := memoryTypes[m.Mapping]
 	if m.Speed != 0 {
 		detail += fmt.Sprintf("; reads at %d MB/s, and ordinary memory at %d MB/s", m.Speed/1e6, m.Ordinary/1e6)
@@ -116,7 +116,7 @@ func (e exam) memory(m grant.Memory) {
 	}
 }
 
-func (e exam) identity(r inventory.Region) {
+func (e checker) identity(r inventory.Region) {
 	var self grant.GuestStatus
 	if i := slices.IndexFunc(r.Guests, func(g grant.GuestStatus) bool { return g.Self }); i >= 0 {
 		self = r.Guests[i]
@@ -141,12 +141,12 @@ func (e exam) identity(r inventory.Region) {
 	}
 }
 
-func (e exam) space(r inventory.Region) {
-	e.room("space", r.Space, 2*leastOffer, fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
+func (e checker) space(r inventory.Region) {
+	e.freeSpace("space", r.Space, 2*minOffer, fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
 }
 
-// room wants at least one more link to fit.
-func (e exam) room(name string, s grant.Space, oneLink int64, cure string) {
+// freeSpace checks that there is room for one more link, and for rings to grow.
+func (e checker) freeSpace(name string, s grant.Space, oneLink int64, cure string) {
 	detail := fmt.Sprintf("%s of %s free", bytesize.Format(s.Free), bytesize.Format(s.Total))
 	switch {
 	case s.Free < oneLink:
@@ -158,8 +158,9 @@ func (e exam) room(name string, s grant.Space, oneLink int64, cure string) {
 	}
 }
 
-// drains leaves libvirt's domains to their own checks.
-func (e exam) drains(r inventory.Region) {
+// drains reports drained guests. It leaves out libvirt's domains, which have checks of their
+// own.
+func (e checker) drains(r inventory.Region) {
 	if r.Drained {
 		e.add(Broken, "drain", "this guest is drained, so its links use TCP", drainCure)
 	} else if r.Memory.Mapping != grant.MappedFile {
@@ -172,7 +173,7 @@ func (e exam) drains(r inventory.Region) {
 	}
 }
 
-func (e exam) deadGuests(r inventory.Region) {
+func (e checker) deadGuests(r inventory.Region) {
 	for _, g := range r.Guests {
 		if d, _ := e.DomainOf(g); d.State == virt.StateOff && g.Held > 0 {
 			e.add(Warning, "dead guests", fmt.Sprintf("%s is shut off, and still holds %s", d.Name, bytesize.Format(g.Held)),

@@ -11,7 +11,7 @@ import (
 	"github.com/xensock/xensock/internal/sys/xen"
 )
 
-func (e exam) xen() {
+func (e checker) xen() {
 	x := e.Xen
 	if x.Known {
 		e.ok("domain ID", "%d (%s)", x.ID, x.Name)
@@ -44,10 +44,10 @@ func (e exam) xen() {
 	}
 }
 
-func (e exam) grants(budget grant.Space) {
+func (e checker) grants(budget grant.Space) {
 	// The first link to a domain takes a page for the index too.
-	e.room("grant budget", budget, leastOffer+grant.PageSize, budgetCure(budget))
-	if err := trial(grant.OpenXen); err != nil {
+	e.freeSpace("grant budget", budget, minOffer+grant.PageSize, budgetCure(budget))
+	if err := shareOnePage(grant.OpenXen); err != nil {
 		e.failed(Broken, "grants", err)
 	} else {
 		e.ok("grants", "a page was granted and mapped")
@@ -58,17 +58,17 @@ func (e exam) grants(budget grant.Space) {
 	}
 }
 
-// mostGrants is all that xensock takes, whatever the kernel's limit.
-const mostGrants = 8192
+// maxGrants is all that xensock takes, whatever the kernel's limit.
+const maxGrants = 8192
 
 func budgetCure(budget grant.Space) string {
-	if budget.Total >= mostGrants*grant.PageSize {
+	if budget.Total >= maxGrants*grant.PageSize {
 		return "end jobs, or give them smaller rings"
 	}
-	return fmt.Sprintf("end jobs, or raise it: echo %d > %s", mostGrants, xen.LimitFile)
+	return fmt.Sprintf("end jobs, or raise it: echo %d > %s", maxGrants, xen.LimitFile)
 }
 
-func (e exam) xenGuests() {
+func (e checker) xenGuests() {
 	e.ok("devices", "dom0 needs none, and has %d guests; run xsctl doctor in each", len(e.Xen.Guests))
 	for _, g := range e.Xen.Guests {
 		if g.HostID == "" {

@@ -17,46 +17,47 @@ import (
 	"github.com/xensock/xensock/internal/sys/xen"
 )
 
-const lookEvery = 100 * time.Millisecond
+const pollInterval = 100 * time.Millisecond
 
 // Start drains this guest's regions, or else the ones named, and Xen. It returns
 // once every process has let go. If ctx ends first, it names those that have
 // not, and undoes the drain.
 func Start(ctx context.Context, regions ...string) error {
-	regions, err := reach(regions)
+	regions, err := regionsToDrain(regions)
 	if err != nil {
 		return err
 	}
-	err = change(regions, grant.DrainRegion, grant.DrainXen)
+	err = applyToAll(regions, grant.DrainRegion, grant.DrainXen)
 	if err == nil {
 		err = Wait(ctx, func() ([]string, error) { return holdersHere(regions, grant.InspectRegion) })
 	}
 	if err != nil {
-		return errors.Join(err, change(regions, grant.ResumeRegion, grant.ResumeXen))
+		return errors.Join(err, applyToAll(regions, grant.ResumeRegion, grant.ResumeXen))
 	}
 	return nil
 }
 
 // End undoes Start. Links move back within about a second, and it does not wait.
 func End(regions ...string) error {
-	regions, err := reach(regions)
+	regions, err := regionsToDrain(regions)
 	if err != nil {
 		return err
 	}
-	return change(regions, grant.ResumeRegion, grant.ResumeXen)
+	return applyToAll(regions, grant.ResumeRegion, grant.ResumeXen)
 }
 
-// Foresee names the processes that would have to let go, and drains nothing.
-func Foresee(regions ...string) ([]string, error) {
-	regions, err := reach(regions)
+// DryRun names the processes that would have to let go of shared memory, and drains nothing.
+func DryRun(regions ...string) ([]string, error) {
+	regions, err := regionsToDrain(regions)
 	if err != nil {
 		return nil, err
 	}
 	return holdersHere(regions, Inspect)
 }
 
-// Inspect is [grant.InspectRegion], but writes nothing while this guest is drained.
-// It may then be migrated at any moment, and go on writing in another host's region.
+// Inspect is [grant.InspectRegion], but writes nothing while this guest is drained. A drained
+// guest may be migrated at any moment, and the rest of the write would then land in another
+// host's region.
 func Inspect(path string) (grant.RegionStatus, error) {
 	if s, err := grant.ObserveRegion(path); err == nil && s.Drained {
 		return s, nil
@@ -64,8 +65,9 @@ func Inspect(path string) (grant.RegionStatus, error) {
 	return grant.InspectRegion(path)
 }
 
-// reach returns the regions to act on, if the caller can speak for the whole guest.
-func reach(named []string) (regions []string, err error) {
+// regionsToDrain returns the named regions, or else all of this guest's. It fails unless the
+// caller can see every process that may use them.
+func regionsToDrain(named []string) (regions []string, err error) {
 	devices := grant.RegionDevices()
 	switch {
 	case len(named) == 0 && len(devices) == 0 && !xen.Present():
@@ -75,14 +77,15 @@ func reach(named []string) (regions []string, err error) {
 	case len(named) > 0:
 		return named, nil
 	}
-	// The others are blank, or another program's.
+	// A device that is neither formatted nor damaged is blank, or another program's.
 	return slices.DeleteFunc(devices, func(path string) bool {
 		s, err := grant.ObserveRegion(path)
 		return !s.Formatted && !errors.Is(err, grant.ErrDamaged)
 	}), nil
 }
 
-func change(regions []string, region func(string, [16]byte) error, grants func() error) (err error) {
+// applyToAll calls region for each region, and grants if this is a Xen domain.
+func applyToAll(regions []string, region func(string, [16]byte) error, grants func() error) (err error) {
 	for _, path := range regions {
 		err = errors.Join(err, region(path, [16]byte{}))
 	}
@@ -99,7 +102,7 @@ func Wait(ctx context.Context, holders func() ([]string, error)) error {
 		if err != nil || len(names) == 0 {
 			return err
 		}
-		if !syncx.Sleep(ctx, lookEvery) {
+		if !syncx.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("shared memory is still held by %s (a process cannot let go while it or a peer is stopped: continue or end it, or allow more time): %w", strings.Join(names, "; "), context.Cause(ctx))
 		}
 	}
@@ -116,7 +119,7 @@ func holdersHere(regions []string, inspect func(string) (grant.RegionStatus, err
 	if !xen.Present() {
 		return names, nil
 	}
-	// These first, since a process shows its card only after it has opened the device.
+	// Those without a status come first, since a process publishes it only after it has opened the device.
 	others, err := procstatus.Without(xen.AllocatorDevice)
 	if err != nil {
 		return nil, err

@@ -1,9 +1,9 @@
-// Package inventory finds out what xensock is doing on a machine, be it a host or a
-// guest: its regions, their guests, and the processes and links in those. It
-// writes to no region.
+// Package inventory finds out what xensock is doing on a host or in a guest: the regions,
+// their guests, and the processes and links in those. It writes to no region.
 //
-// Guests write their own names and cards. Every string of theirs has been through
-// [Printable] before it leaves this package, and their numbers are only claims.
+// Guests write their own names and their processes' status. Every string that comes from a
+// guest has been through [Printable] before it leaves this package, and a guest's numbers are
+// only claims.
 package inventory
 
 import (
@@ -25,25 +25,25 @@ const libvirtTimeout = 30 * time.Second
 
 // Sources say where to look.
 type Sources struct {
-	// Paths limit the survey to those regions and their processes. Without any, it
-	// has this guest's devices, Store's regions, and all processes in sight.
+	// Paths limit a snapshot to those regions and their processes. Without any, it
+	// has this guest's devices, Store's regions, and all processes that can be seen.
 	Paths []string
 	Store virt.Store
-	// Libvirt is asked if Store has regions, or if Insist is set.
-	Libvirt func() (virt.Address, error)
-	Insist  bool
-	// QEMUs is as for virt's Inventory.
+	// Libvirt is asked if Store has regions, or if RequireLibvirt is set.
+	Libvirt        func() (virt.Address, error)
+	RequireLibvirt bool
+	// QEMUs also asks libvirt which devices each of its emulators has.
 	QEMUs bool
 }
 
-// A Survey is one look at a machine.
-type Survey struct {
+// A Snapshot is the state of a machine at one time.
+type Snapshot struct {
 	Time      time.Time
 	Regions   []Region
 	Xen       *Xen     // nil unless this is a Xen domain
 	Libvirt   *Libvirt // nil unless it was asked
 	Processes []Process
-	// Errors of the records and of /proc. Problems has the others too.
+	// Errors are the failures to read the store and /proc. Problems returns all failures.
 	Errors []error
 }
 
@@ -53,31 +53,31 @@ type Region struct {
 	grant.RegionStatus
 	Record *virt.Region // nil unless xsctl attach made it
 	Err    error
-	// Spare is set for a device that failed, but that no job here would miss:
-	// another program's, or another Unix group's.
-	Spare bool
+	// Ignorable is set for a device that could not be read, but that no job here would
+	// miss, because it belongs to another program or to another Unix group.
+	Ignorable bool
 }
 
-// Libvirt is the daemon's answer.
+// Libvirt is what the libvirt daemon answered, or why it did not.
 type Libvirt struct {
 	virt.Inventory
 	Err error
-	// Needed is false if all regions may belong to guests that run without it.
-	Needed bool
+	// Required is false if all regions may belong to guests that run without libvirt.
+	Required bool
 }
 
-// Take looks everywhere, whatever fails on the way.
-func (src Sources) Take(ctx context.Context) Survey {
-	s := Survey{Time: time.Now()}
+// Take returns a snapshot. A source that fails does not keep it from the others.
+func (src Sources) Take(ctx context.Context) Snapshot {
+	s := Snapshot{Time: time.Now()}
 	records, err := src.Store.Regions()
-	s.fail(err)
+	s.addError(err)
 	s.findRegions(src.Paths, records)
-	if src.Insist || len(records) > 0 {
-		s.Libvirt = &Libvirt{Needed: src.Insist || slices.ContainsFunc(records, func(r virt.Region) bool { return !r.Kept })}
+	if src.RequireLibvirt || len(records) > 0 {
+		s.Libvirt = &Libvirt{Required: src.RequireLibvirt || slices.ContainsFunc(records, func(r virt.Region) bool { return !r.Kept })}
 		s.Libvirt.Inventory, s.Libvirt.Err = src.inventory(ctx, s.Regions)
 	}
 	if xen.Present() {
-		s.Xen = lookAtXen()
+		s.Xen = observeXen()
 	}
 	s.findProcesses()
 	if len(src.Paths) > 0 {
@@ -86,13 +86,13 @@ func (src Sources) Take(ctx context.Context) Survey {
 	return s
 }
 
-func (s *Survey) fail(err error) {
+func (s *Snapshot) addError(err error) {
 	if err != nil {
 		s.Errors = append(s.Errors, err)
 	}
 }
 
-func (s *Survey) findRegions(paths []string, records []virt.Region) {
+func (s *Snapshot) findRegions(paths []string, records []virt.Region) {
 	var devices []string
 	if len(paths) == 0 {
 		devices = grant.RegionDevices()
@@ -106,17 +106,17 @@ func (s *Survey) findRegions(paths []string, records []virt.Region) {
 			path = whole
 		}
 		if !slices.ContainsFunc(s.Regions, func(r Region) bool { return r.Path == path }) {
-			s.Regions = append(s.Regions, observe(path, records))
+			s.Regions = append(s.Regions, observeRegion(path, records))
 		}
 	}
 	anyWorks := slices.ContainsFunc(s.Regions, func(r Region) bool { return r.Err == nil })
 	for i := range devices {
 		r := &s.Regions[i]
-		r.Spare = errors.Is(r.Err, grant.ErrAbsent) || anyWorks && errors.Is(r.Err, fs.ErrPermission)
+		r.Ignorable = errors.Is(r.Err, grant.ErrAbsent) || anyWorks && errors.Is(r.Err, fs.ErrPermission)
 	}
 }
 
-func observe(path string, records []virt.Region) (r Region) {
+func observeRegion(path string, records []virt.Region) (r Region) {
 	r.RegionStatus, r.Err = grant.ObserveRegion(path)
 	if r.Err != nil {
 		r.RegionStatus = grant.RegionStatus{Path: path}
@@ -148,14 +148,14 @@ func (src Sources) inventory(ctx context.Context, regions []Region) (virt.Invent
 }
 
 // Problems says what could not be looked at.
-func (s Survey) Problems() []string {
+func (s Snapshot) Problems() []string {
 	errs := slices.Clone(s.Errors)
 	for _, r := range s.Regions {
-		if !r.Spare {
+		if !r.Ignorable {
 			errs = append(errs, r.Err)
 		}
 	}
-	if s.Libvirt != nil && s.Libvirt.Needed {
+	if s.Libvirt != nil && s.Libvirt.Required {
 		errs = append(errs, s.Libvirt.Err)
 	}
 	if s.Xen != nil {
@@ -170,13 +170,13 @@ func (s Survey) Problems() []string {
 	return problems
 }
 
-// Readable returns the regions that have no Err.
-func (s Survey) Readable() []Region {
+// Readable returns the regions that could be read.
+func (s Snapshot) Readable() []Region {
 	return slices.DeleteFunc(slices.Clone(s.Regions), func(r Region) bool { return r.Err != nil })
 }
 
-// Domains returns those of libvirt's that have a region, or had one before a drain.
-func (s Survey) Domains() []virt.DomainInfo {
+// Domains returns the libvirt domains that have a region, or had one before a drain.
+func (s Snapshot) Domains() []virt.DomainInfo {
 	if s.Libvirt == nil {
 		return nil
 	}
@@ -184,7 +184,7 @@ func (s Survey) Domains() []virt.DomainInfo {
 }
 
 // DomainOf returns the libvirt domain whose UUID a guest has given.
-func (s Survey) DomainOf(g grant.GuestStatus) (virt.DomainInfo, bool) {
+func (s Snapshot) DomainOf(g grant.GuestStatus) (virt.DomainInfo, bool) {
 	if s.Libvirt != nil && g.UUID != [16]byte{} {
 		for _, d := range s.Libvirt.Domains {
 			if d.UUID == g.UUID {
@@ -196,7 +196,7 @@ func (s Survey) DomainOf(g grant.GuestStatus) (virt.DomainInfo, bool) {
 }
 
 // NameOf returns libvirt's name for a guest, or else its own.
-func (s Survey) NameOf(g grant.GuestStatus) string {
+func (s Snapshot) NameOf(g grant.GuestStatus) string {
 	if d, ok := s.DomainOf(g); ok {
 		return Printable(d.Name)
 	}

@@ -1,14 +1,11 @@
 package inventory
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
-	"github.com/xensock/xensock/internal/shm/procstatus"
-	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // Real regions and processes are in the tests of xsctl.
@@ -25,21 +22,4 @@ func FuzzPrintable(f *testing.F) {
 			t.Errorf("%q became %q", text, got)
 		}
 	})
-}
-
-func TestGuestsCannotFloodAScrape(t *testing.T) {
-	var p Process
-	for i := range maxPeerRows + 50 {
-		p.Links = append(p.Links, procstatus.Row{Peer: fmt.Sprint(i), TCPSent: 1})
-	}
-	series, sums := map[string]int{}, map[string]float64{}
-	for _, family := range Must(Survey{Processes: []Process{p}}.Gather()) {
-		for _, m := range family.Metric {
-			series[family.GetName()]++
-			sums[family.GetName()] += m.GetCounter().GetValue()
-		}
-	}
-	if series["xensock_peer_bytes_total"] != 4*maxPeerRows || sums["xensock_process_bytes_total"] != maxPeerRows+50 {
-		t.Error(series, sums)
-	}
 }

@@ -7,13 +7,14 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
-// A Process is one user of xensock. If it shows no card, its PID is zero.
+// A Process is one user of xensock. If it publishes no status, its PID is zero.
 type Process struct {
 	Guest string
 	procstatus.Card
@@ -21,19 +22,19 @@ type Process struct {
 	Held map[string]int64
 }
 
-// A processKey is the same for every copy of one card.
+// A processKey is the same for every copy of one process's status.
 type processKey struct {
 	kernel         string
 	pid            int // in its own namespace
 	command, label string
 }
 
-// findProcesses lists each process once, though its card may be in its kernel
+// findProcesses lists each process once, although it may publish its status both in its kernel
 // and in several regions.
-func (s *Survey) findProcesses() {
+func (s *Snapshot) findProcesses() {
 	index := map[processKey]int{}
 	cards, err := procstatus.OfThisGuest()
-	s.fail(err)
+	s.addError(err)
 	const thisKernel = "self"
 	for _, c := range cards {
 		index[processKey{thisKernel, innerPID(c.PID), c.Command, c.Label}] = len(s.Processes)
@@ -87,9 +88,26 @@ func printableCard(c procstatus.Card) procstatus.Card {
 	for _, text := range texts {
 		*text = Printable(*text)
 	}
-	// The card has the busiest first, which would make a live table jump about.
+	// A process lists its busiest links first, which would make a live table jump about.
 	slices.SortStableFunc(c.Links, func(a, b procstatus.Row) int {
 		return cmp.Or(cmp.Compare(len(a.Peer), len(b.Peer)), cmp.Compare(a.Peer, b.Peer))
 	})
 	return c
+}
+
+// Printable writes what a terminal would not show as such, or is not UTF-8, in
+// the escapes of a Go string. It leaves its own results alone.
+func Printable(text string) string {
+	var out []byte
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if piece := text[:size]; r != utf8.RuneError && strconv.IsPrint(r) {
+			out = append(out, piece...)
+		} else {
+			quoted := strconv.QuoteToASCII(piece)
+			out = append(out, quoted[1:len(quoted)-1]...)
+		}
+		text = text[size:]
+	}
+	return string(out)
 }

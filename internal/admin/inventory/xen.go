@@ -25,12 +25,12 @@ type Xen struct {
 // Dom0 reports whether this is the host's own domain.
 func (x *Xen) Dom0() bool { return x != nil && x.Known && x.ID == 0 }
 
-// HasBudget reports whether Budget could be read.
+// HasBudget reports whether Budget, the pages that this guest may grant, could be read.
 func (x *Xen) HasBudget() bool { return x.Known && x.Err == nil && !x.Dom0() && !x.Drained }
 
-func lookAtXen() *Xen {
+func observeXen() *Xen {
 	x := new(Xen)
-	x.Err = x.askStore()
+	x.Err = x.readStore()
 	if x.Err != nil || x.Dom0() {
 		return x
 	}
@@ -47,10 +47,10 @@ func lookAtXen() *Xen {
 	return x
 }
 
-func (x *Xen) askStore() error {
+func (x *Xen) readStore() error {
 	store, err := xen.OpenStore()
 	if err != nil {
-		// The usual cure would hand every guest to a group of users.
+		// The usual cure is to join a Unix group. In dom0 that would give it control of every guest.
 		if rights, _ := os.ReadFile("/proc/xen/capabilities"); errors.Is(err, fs.ErrPermission) && bytes.Contains(rights, []byte("control_d")) {
 			return fmt.Errorf("cannot ask xenstore: %w (in dom0, run this as root)", fs.ErrPermission)
 		}

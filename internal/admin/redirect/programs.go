@@ -68,7 +68,7 @@ func (p place) address(r asm.Register) code {
 	return code{asm.Mov.Reg(r, p.base), asm.Add.Imm(r, int32(p.offset))}
 }
 
-// A value is words of four bytes, each as the code that leaves it in R1.
+// A value is a sequence of 4-byte words. Each is given as the code that leaves it in R1.
 type value []code
 
 func constant(words ...int32) (v value) {
@@ -99,7 +99,7 @@ func (p place) write(parts ...value) (c code) {
 	return c
 }
 
-// addr is whichever of two fields the family uses, in an endpoint's form.
+// addr reads whichever of two fields the family uses, as an endpoint's address.
 func (f family) addr(ip4, ip6 place) value {
 	if f == ipv6 {
 		return ip6.read(addrSize)
@@ -112,7 +112,8 @@ func label(name string, c code) code {
 	return c
 }
 
-// whole adds the start, and the end "done", which lets the call go on.
+// whole makes a program of parts. It adds the start, and the label "done", which lets the
+// system call go on.
 func whole(parts ...code) code {
 	return slices.Concat(code{asm.Mov.Reg(asm.R6, asm.R1)}, slices.Concat(parts...), label("done", code{asm.Mov.Imm(asm.R0, 1), asm.Return()}))
 }
@@ -122,7 +123,7 @@ func onKey(helper asm.BuiltinFunc, m *ebpf.Map, key place) code {
 	return append(key.address(asm.R2), asm.LoadMapPtr(asm.R1, m.FD()), helper.Call())
 }
 
-// findNote points R9 at the note of the socket in R8, or is done.
+// findNote points R9 at the note of the socket in R8, or jumps to "done" if it has none.
 func (h *Hooks) findNote(flags int32) code {
 	return code{
 		asm.LoadMapPtr(asm.R1, h.notes.FD()), asm.Mov.Reg(asm.R2, asm.R8), asm.Mov.Imm(asm.R3, 0), asm.Mov.Imm(asm.R4, flags),
@@ -130,11 +131,11 @@ func (h *Hooks) findNote(flags int32) code {
 	}
 }
 
-var theNote = place{asm.R9, 0}
+var noteInR9 = place{asm.R9, 0}
 
 // redirect is the program for connect. A socket that it redirects is bound to the
 // address that it would have got, so that getsockname needs no help.
-func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
+func (h *Hooks) redirect(f family, network uint64, listeners Listeners) code {
 	destination, sockaddr := stack(-24), stack(-56)
 	source, socket := place{asm.R7, 0}, place{asm.R8, 0}
 	userIP4, userIP6, userPort := context(addrUserIP4), context(addrUserIP6), context(addrUserPort)
@@ -146,15 +147,15 @@ func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
 			unbound = slices.Concat(unbound, bound, code{asm.JNE.Imm(asm.R1, 0, "done")})
 		}
 	}
-	door := func(port uint16) code { return userPort.write(constant(int32(port)).swapped(asm.Half)) }
+	toPort := func(port uint16) code { return userPort.write(constant(int32(port)).swapped(asm.Half)) }
 	binding := slices.Concat(constant(int32(f)), source.plus(ipv4InAddr).read(4), constant(0, 0)) // a sockaddr_in
-	rewrite := slices.Concat(userIP4.write(constant(loopback4Word)), door(doors.IPv4))
+	rewrite := slices.Concat(userIP4.write(constant(loopback4Word)), toPort(listeners.IPv4))
 	if f == ipv6 {
 		binding = slices.Concat(constant(int32(f), 0), source.read(addrSize), constant(0))
 		rewrite = slices.Concat(
 			code{userIP6.load(asm.R1), asm.JNE.Imm(asm.R1, 0, "native")}, // of routed addresses, only mapped ones begin with zeros
-			userIP6.write(constant(0, 0, mappedWord, loopback4Word)), door(doors.IPv4), code{asm.Ja.Label("done")},
-			label("native", userIP6.write(constant(0, 0, 0, loopback6Word))), door(doors.IPv6))
+			userIP6.write(constant(0, 0, mappedWord, loopback4Word)), toPort(listeners.IPv4), code{asm.Ja.Label("done")},
+			label("native", userIP6.write(constant(0, 0, 0, loopback6Word))), toPort(listeners.IPv6))
 	}
 	return whole(
 		code{
@@ -178,13 +179,13 @@ func (h *Hooks) redirect(f family, network uint64, doors Doors) code {
 		code{asm.Mov.Reg(asm.R1, asm.R6), asm.Mov.Imm(asm.R3, int32(4*len(binding))), asm.FnBind.Call(), asm.JNE.Imm32(asm.R0, 0, "done")},
 
 		label("note", h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE)),
-		theNote.write(destination.read(endpointSize)), theNote.plus(noteFresh).write(constant(1)),
+		noteInR9.write(destination.read(endpointSize)), noteInR9.plus(noteFresh).write(constant(1)),
 		rewrite)
 }
 
-// handOver is the sockops program. A note waits in pending, under the two ends of
+// copyNote is the sockops program. A note waits in pending, under the two ends of
 // its connection, for the socket that accepts.
-func (h *Hooks) handOver() code {
+func (h *Hooks) copyNote() code {
 	key := stack(-2 * endpointSize)
 	local := func(f family) value {
 		return slices.Concat(f.addr(context(opsLocalIP4), context(opsLocalIP6)), context(opsLocalPort).read(4))
@@ -208,27 +209,27 @@ func (h *Hooks) handOver() code {
 		},
 		h.findNote(0),
 		code{
-			theNote.plus(noteFresh).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "connect"),
+			noteInR9.plus(noteFresh).load(asm.R1), asm.JNE.Imm(asm.R1, 0, "connect"),
 			asm.LoadMapPtr(asm.R1, h.notes.FD()), asm.Mov.Reg(asm.R2, asm.R8), asm.FnSkStorageDelete.Call(), asm.Ja.Label("done"),
 		},
 		ends("connect", local, remote),
-		label("connect keyed", theNote.plus(noteOrigin).write(key.read(endpointSize), constant(0))), // and no longer fresh
+		label("connect keyed", noteInR9.plus(noteOrigin).write(key.read(endpointSize), constant(0))), // and no longer fresh
 		code{asm.Mov.Reg(asm.R3, asm.R9), asm.Mov.Imm(asm.R4, unix.BPF_ANY)},
 		onKey(asm.FnMapUpdateElem, h.pending, key), code{asm.Ja.Label("done")},
 
 		ends("accept", remote, local),
 		label("accept keyed", onKey(asm.FnMapLookupElem, h.pending, key)),
 		code{asm.JEq.Imm(asm.R0, 0, "done"), asm.Mov.Reg(asm.R7, asm.R0)},
-		h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE), theNote.write(place{asm.R7, 0}.read(noteSize)),
+		h.findNote(unix.BPF_SK_STORAGE_GET_F_CREATE), noteInR9.write(place{asm.R7, 0}.read(noteSize)),
 		onKey(asm.FnMapDeleteElem, h.pending, key))
 }
 
-// showPeer is the program for getpeername.
-func (h *Hooks) showPeer(f family) code {
-	address := context(addrUserIP4).write(theNote.plus(ipv4InAddr).read(4))
+// getpeername is the program for getpeername.
+func (h *Hooks) getpeername(f family) code {
+	address := context(addrUserIP4).write(noteInR9.plus(ipv4InAddr).read(4))
 	if f == ipv6 {
-		address = context(addrUserIP6).write(theNote.read(addrSize))
+		address = context(addrUserIP6).write(noteInR9.read(addrSize))
 	}
 	return whole(code{asm.LoadMem(asm.R8, asm.R6, addrSocket, asm.DWord)}, h.findNote(0),
-		address, context(addrUserPort).write(theNote.plus(addrSize).read(4).swapped(asm.Half)))
+		address, context(addrUserPort).write(noteInR9.plus(addrSize).read(4).swapped(asm.Half)))
 }

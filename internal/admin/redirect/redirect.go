@@ -1,9 +1,9 @@
 // Package redirect is the relay's part in the kernel: eBPF programs that send chosen
 // TCP connections to a local port, and show programs the peer that they expect.
 //
-// It all rests on a note that a socket carries, which names the peer to show:
+// It all rests on a note, kept in a socket's eBPF storage, which names the peer to show:
 //
-//	connect      notes the destination, and puts a door of the relay in its place
+//	connect      notes the destination, and puts one of the relay's listeners in its place
 //	sockops      copies the note from a connecting socket to the one that accepts it
 //	getpeername  answers from the note, for accept too
 //
@@ -53,14 +53,14 @@ type note struct {
 	Fresh uint32
 }
 
-// Doors are the ports on 127.0.0.1 and ::1 to which connections are sent.
-type Doors struct{ IPv4, IPv6 uint16 }
+// Listeners are the ports on 127.0.0.1 and ::1 to which connections are sent.
+type Listeners struct{ IPv4, IPv6 uint16 }
 
 // Hooks are the loaded programs. They act on the caller's network namespace alone.
 type Hooks struct {
 	routes, notes, pending *ebpf.Map
 	connect                []program
-	held                   []io.Closer
+	resources              []io.Closer
 }
 
 type program struct {
@@ -69,17 +69,17 @@ type program struct {
 }
 
 // Load loads the programs, and attaches those that deal in notes to the cgroup
-// root. No connection is redirected before Steer and Route.
-func Load(root string, doors Doors) (*Hooks, error) {
+// root. No connection is redirected before Attach and Route.
+func Load(root string, listeners Listeners) (*Hooks, error) {
 	h := new(Hooks)
-	if err := h.load(root, doors); err != nil {
+	if err := h.load(root, listeners); err != nil {
 		h.Close()
 		return nil, err
 	}
 	return h, nil
 }
 
-func (h *Hooks) load(root string, doors Doors) error {
+func (h *Hooks) load(root string, listeners Listeners) error {
 	network, err := networkCookie()
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (h *Hooks) load(root string, doors Doors) error {
 		if *target, err = ebpf.NewMap(spec); err != nil {
 			return explain(fmt.Sprintf("eBPF maps of type %v", spec.Type), err)
 		}
-		h.held = append(h.held, *target)
+		h.resources = append(h.resources, *target)
 	}
 	var everywhere []program
 	for _, p := range []struct {
@@ -105,24 +105,24 @@ func (h *Hooks) load(root string, doors Doors) error {
 		attach ebpf.AttachType
 		code   asm.Instructions
 	}{
-		{&h.connect, "connect4", ebpf.CGroupSockAddr, ebpf.AttachCGroupInet4Connect, h.redirect(ipv4, network, doors)},
-		{&h.connect, "connect6", ebpf.CGroupSockAddr, ebpf.AttachCGroupInet6Connect, h.redirect(ipv6, network, doors)},
-		{&everywhere, "sockops", ebpf.SockOps, ebpf.AttachCGroupSockOps, h.handOver()},
-		{&everywhere, "getpeername4", ebpf.CGroupSockAddr, ebpf.AttachCgroupInet4GetPeername, h.showPeer(ipv4)},
-		{&everywhere, "getpeername6", ebpf.CGroupSockAddr, ebpf.AttachCgroupInet6GetPeername, h.showPeer(ipv6)},
+		{&h.connect, "connect4", ebpf.CGroupSockAddr, ebpf.AttachCGroupInet4Connect, h.redirect(ipv4, network, listeners)},
+		{&h.connect, "connect6", ebpf.CGroupSockAddr, ebpf.AttachCGroupInet6Connect, h.redirect(ipv6, network, listeners)},
+		{&everywhere, "sockops", ebpf.SockOps, ebpf.AttachCGroupSockOps, h.copyNote()},
+		{&everywhere, "getpeername4", ebpf.CGroupSockAddr, ebpf.AttachCgroupInet4GetPeername, h.getpeername(ipv4)},
+		{&everywhere, "getpeername6", ebpf.CGroupSockAddr, ebpf.AttachCgroupInet6GetPeername, h.getpeername(ipv6)},
 	} {
 		loaded, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: "xs_" + p.name, Type: p.kind, AttachType: p.attach, Instructions: p.code, License: "BSD"})
 		if err != nil {
 			return explain("eBPF programs for a cgroup's "+p.name, err)
 		}
-		h.held, *p.list = append(h.held, loaded), append(*p.list, program{loaded, p.attach})
+		h.resources, *p.list = append(h.resources, loaded), append(*p.list, program{loaded, p.attach})
 	}
 	attached, err := attach(root, everywhere)
-	h.held = append(h.held, attached)
+	h.resources = append(h.resources, attached)
 	return err
 }
 
-// closers are closed last first.
+// closers closes several things, the last one first.
 type closers []io.Closer
 
 func (c closers) Close() (err error) {
@@ -132,7 +132,8 @@ func (c closers) Close() (err error) {
 	return err
 }
 
-// attach uses links and nothing older, since only they end with the process.
+// attach attaches programs to a cgroup. It uses eBPF links and no older interface, since only
+// links end with the process.
 func attach(cgroup string, programs []program) (closers, error) {
 	fd, err := openCgroup(cgroup)
 	if err != nil {
@@ -151,9 +152,9 @@ func attach(cgroup string, programs []program) (closers, error) {
 	return links, nil
 }
 
-// Steer applies the routes to sockets that are made in a cgroup, or below it,
+// Attach applies the routes to sockets that are made in a cgroup, or below it,
 // until the result is closed.
-func (h *Hooks) Steer(cgroup string) (io.Closer, error) { return attach(cgroup, h.connect) }
+func (h *Hooks) Attach(cgroup string) (io.Closer, error) { return attach(cgroup, h.connect) }
 
 // Route redirects connections to a destination, if they can come from source.
 func (h *Hooks) Route(to netip.AddrPort, source netip.Addr) error {
@@ -163,19 +164,19 @@ func (h *Hooks) Route(to netip.AddrPort, source netip.Addr) error {
 // Unroute undoes Route.
 func (h *Hooks) Unroute(to netip.AddrPort) error { return h.routes.Delete(endpointOf(to)) }
 
-// Redirected returns the ends that a connection to a door would have had. It
-// fails for a caller that came to the door by itself.
-func (h *Hooks) Redirected(accepted syscall.RawConn) (from, to netip.AddrPort, err error) {
+// OriginalEnds returns the ends that a redirected connection would have had. It fails for a
+// caller that connected to the relay's listener by itself.
+func (h *Hooks) OriginalEnds(accepted syscall.RawConn) (from, to netip.AddrPort, err error) {
 	var n note
 	controlErr := accepted.Control(func(fd uintptr) { err = h.notes.Lookup(uint32(fd), &n) })
 	return n.Origin.addrPort(), n.Peer.addrPort(), errors.Join(controlErr, err)
 }
 
-// Introduce makes the local server that a socket is about to connect to see
+// SetPeer makes the local server that a socket is about to connect to see
 // caller as its peer.
-func (h *Hooks) Introduce(socket uintptr, caller netip.AddrPort) error {
+func (h *Hooks) SetPeer(socket uintptr, caller netip.AddrPort) error {
 	return h.notes.Put(uint32(socket), note{Peer: endpointOf(caller), Fresh: 1})
 }
 
 // Close detaches what Load attached.
-func (h *Hooks) Close() error { return closers(h.held).Close() }
+func (h *Hooks) Close() error { return closers(h.resources).Close() }

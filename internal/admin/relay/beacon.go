@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 const (
@@ -47,26 +49,26 @@ func openBeacons(port uint16, hasIPv6 bool) (all []*beacon, err error) {
 
 // run passes on the address of each beacon that it hears, until ctx ends.
 func (b *beacon) run(ctx context.Context, heard func(netip.Addr)) {
-	defer closeWith(ctx, b.conn)()
+	defer syncx.CloseOnDone(ctx, b.conn)()
 	text := make([]byte, len(beaconText)+1)
 	for ctx.Err() == nil {
 		networks := b.send()
-		_ = b.conn.SetReadDeadline(time.Now().Add(beaconInterval)) // or the read fails too
+		_ = b.conn.SetReadDeadline(time.Now().Add(beaconInterval)) // if this fails, so does the read
 		for {
 			n, from, err := b.conn.ReadFromUDPAddrPort(text)
 			if err != nil {
 				break
 			}
-			if a := from.Addr().Unmap(); isNeighbours(string(text[:n]), a, networks) {
+			if a := from.Addr().Unmap(); isNeighbourBeacon(string(text[:n]), a, networks) {
 				heard(a)
 			}
 		}
 	}
 }
 
-// isNeighbours reports whether a datagram is the beacon of another guest on one of
+// isNeighbourBeacon reports whether a datagram is the beacon of another guest on one of
 // the networks. A forged sender must not make the relay call the wide world.
-func isNeighbours(text string, from netip.Addr, networks []netip.Prefix) bool {
+func isNeighbourBeacon(text string, from netip.Addr, networks []netip.Prefix) bool {
 	return text == beaconText && routable(from) &&
 		slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(from) }) &&
 		!slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Addr() == from })

@@ -14,7 +14,8 @@ import (
 	"github.com/xensock/xensock/internal/base/advice"
 )
 
-// A cgroup is steered by its name, as systemd makes a service's anew at each start.
+// A cgroup is one whose connections are redirected. It is followed by its name, because
+// systemd makes a service's cgroup anew at each start.
 type cgroup struct {
 	hooks    *redirect.Hooks
 	dir      string
@@ -24,8 +25,9 @@ type cgroup struct {
 
 type cgroups []*cgroup
 
-// steerCgroups returns what must be closed even with an error.
-func (r *relay) steerCgroups(root string) (all cgroups, err error) {
+// attachCgroups attaches the hooks to each cgroup. The result must be closed even if there is
+// an error.
+func (r *relay) attachCgroups(root string) (all cgroups, err error) {
 	own, err := redirect.RunCgroup(root)
 	if err != nil {
 		return nil, err
@@ -47,7 +49,7 @@ func (c *cgroup) attach() error {
 		return err
 	}
 	c.identity = identity
-	links, err := c.hooks.Steer(c.dir)
+	links, err := c.hooks.Attach(c.dir)
 	if err != nil {
 		return err
 	} else if c.links != nil {

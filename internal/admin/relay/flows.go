@@ -2,6 +2,7 @@ package relay
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -29,6 +30,33 @@ type Flow struct {
 	// The rates are in bytes a second.
 	Sending   int64 `json:"sent_per_second"`
 	Receiving int64 `json:"received_per_second"`
+}
+
+// A FlowReport is the output of xsctl flows.
+type FlowReport struct {
+	Relay      bool        `json:"relay"` // is whether one is running in this guest
+	Neighbours []Neighbour `json:"neighbours"`
+	Flows      []Flow      `json:"flows"`
+}
+
+// MeasureFlows watches this guest's TCP connections for an interval.
+func MeasureFlows(interval time.Duration) (FlowReport, error) {
+	before, err := sockdiag.Connections()
+	if err != nil {
+		return FlowReport{}, err
+	}
+	start := time.Now()
+	time.Sleep(interval)
+	after, err := sockdiag.Connections()
+	if err != nil {
+		return FlowReport{}, err
+	}
+	between := time.Since(start)
+	status, err := askStatus()
+	if err != nil && !errors.Is(err, ErrAbsent) {
+		return FlowReport{}, err
+	}
+	return FlowReport{err == nil, append([]Neighbour{}, status.Neighbours...), status.Flows(before, after, between)}, nil
 }
 
 // Flows compares two lists of connections, and returns those of the later one,

@@ -79,7 +79,7 @@ func FuzzBeacon(f *testing.F) {
 		from, _ := netip.ParseAddr(sender)
 		b := from.AsSlice()
 		near := bytes.HasPrefix(b, []byte{192, 0, 2}) && len(b) == 4 || bytes.HasPrefix(b, []byte("\x20\x01\x0d\xb8\x00\x00\x00\x00")) && from.Zone() == ""
-		if want := near && text == beaconText && from != networks[0].Addr() && from != networks[1].Addr(); isNeighbours(text, from, networks) != want {
+		if want := near && text == beaconText && from != networks[0].Addr() && from != networks[1].Addr(); isNeighbourBeacon(text, from, networks) != want {
 			t.Errorf("want %v", want)
 		}
 	}, valid...)

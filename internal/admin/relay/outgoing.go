@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/xensock/xensock"
@@ -22,69 +23,113 @@ const (
 	forgetAfter           = 5 * beaconInterval
 )
 
-// A candidate is an address at which a relay may be. The relay's mutex guards it.
+// A candidate is an address at which a relay may be. Its table's mutex guards it.
 type candidate struct {
 	heard time.Time
-	// ticket outlasts its session, for connections that were redirected as it ended.
+	// ticket outlasts its session, for connections that were redirected as that ended.
 	ticket ticket
-	// While there is a session, the candidate is a neighbour.
+	// neighbour is set while there is a session, and ports are the ones redirected to it.
 	neighbour bool
 	ports     []uint16
 }
 
-// consider sees to it that an address is tried.
-func (r *relay) consider(ctx context.Context, a netip.Addr) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	c := r.candidates[a]
-	if c == nil {
-		if len(r.candidates) == maxCandidates || a.Is6() && !r.hasIPv6 {
-			return
-		}
-		c = new(candidate)
-		r.candidates[a] = c
-		r.running.Go(func() { r.court(ctx, a, c) })
-	}
-	c.heard = time.Now()
+// A candidateTable has the addresses that this relay calls. Each has a goroutine in
+// keepSession, which alone changes the session's state, and which removes the entry.
+type candidateTable struct {
+	mu     sync.Mutex
+	byAddr map[netip.Addr]*candidate
 }
 
-// court keeps a session with a candidate whenever it can.
-func (r *relay) court(ctx context.Context, a netip.Addr, c *candidate) {
+// hear records a sign of life from an address, and reports whether that has added it.
+func (t *candidateTable) hear(a netip.Addr) (added bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c := t.byAddr[a]; c != nil {
+		c.heard = time.Now()
+	} else if len(t.byAddr) < maxCandidates {
+		t.byAddr[a] = &candidate{heard: time.Now()}
+		return true
+	}
+	return false
+}
+
+// with calls f with the lock held, if the address is in the table.
+func (t *candidateTable) with(a netip.Addr, f func(*candidate)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c := t.byAddr[a]; c != nil {
+		f(c)
+	}
+}
+
+// setSession records the state of a session, and reports whether that has changed.
+func (t *candidateTable) setSession(a netip.Addr, neighbour bool, ports []uint16) (changed bool) {
+	t.with(a, func(c *candidate) {
+		changed = c.neighbour != neighbour || !slices.Equal(c.ports, ports)
+		c.neighbour, c.ports = neighbour, ports
+	})
+	return changed
+}
+
+// removeIfSilent reports whether it has removed the address.
+func (t *candidateTable) removeIfSilent(a netip.Addr) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	silent := time.Since(t.byAddr[a].heard) > forgetAfter
+	if silent {
+		delete(t.byAddr, a)
+	}
+	return silent
+}
+
+func (t *candidateTable) neighbours() (all []Neighbour) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for a, c := range t.byAddr {
+		if c.neighbour {
+			all = append(all, Neighbour{a, c.ports})
+		}
+	}
+	slices.SortFunc(all, func(a, b Neighbour) int { return a.Addr.Compare(b.Addr) })
+	return all
+}
+
+// addCandidate sees to it that an address is tried.
+func (r *relay) addCandidate(ctx context.Context, a netip.Addr) {
+	if a.Is6() && !r.hasIPv6 {
+		return
+	}
+	if r.candidates.hear(a) {
+		r.running.Go(func() { r.keepSession(ctx, a) })
+	}
+}
+
+// keepSession calls a candidate again whenever its session ends, until its beacon falls
+// silent.
+func (r *relay) keepSession(ctx context.Context, a netip.Addr) {
 	var said string
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
-		err := r.session(ctx, a, c)
+		err := r.session(ctx, a)
 		if op, ok := errors.AsType[*net.OpError](err); ok {
 			err = op.Err // without the port, which differs each time
 		}
-		r.mu.Lock()
-		was := c.neighbour
-		c.neighbour, c.ports = false, nil
-		r.mu.Unlock()
-		if was {
+		wasNeighbour := r.candidates.setSession(a, false, nil)
+		if wasNeighbour {
 			said, retry = "", firstRetry
 		}
 		if why := err.Error(); why != said && ctx.Err() == nil {
 			said = why
 			r.Log.Printf("connections to %v go directly: %s", a, why)
 		}
-		if !syncx.Sleep(ctx, retry) || r.forget(a, c) {
+		if !syncx.Sleep(ctx, retry) || r.candidates.removeIfSilent(a) {
 			return
 		}
 	}
 }
 
-func (r *relay) forget(a netip.Addr, c *candidate) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	silent := time.Since(c.heard) > forgetAfter
-	if silent {
-		delete(r.candidates, a)
-	}
-	return silent
-}
-
-// session keeps the routes to a neighbour as it reports them, and says why that ended.
-func (r *relay) session(ctx context.Context, a netip.Addr, c *candidate) error {
+// session is the calling end of a session. It redirects the ports that the neighbour reports,
+// and returns why that has ended.
+func (r *relay) session(ctx context.Context, a netip.Addr) error {
 	if isOwn(a) {
 		return errors.New("the address is this guest's own, or there is no route to it")
 	}
@@ -92,9 +137,9 @@ func (r *relay) session(ctx context.Context, a netip.Addr, c *candidate) error {
 	if err != nil {
 		return err
 	}
-	defer closeWith(ctx, conn)()
+	defer syncx.CloseOnDone(ctx, conn)()
 	source := addrPortOf(conn.LocalAddr()).Addr()
-	// ended prefers the cause to its effect, which is that the other end hangs up.
+	// ended explains a failed read. The other end hangs up when shared memory is lost, so that is checked first.
 	ended := func(err error) error {
 		if cause := onSharedMemory(conn); cause != nil {
 			return cause
@@ -104,31 +149,26 @@ func (r *relay) session(ctx context.Context, a netip.Addr, c *candidate) error {
 		return err
 	}
 	var t ticket
-	if err := errors.Join(conn.SetReadDeadline(time.Now().Add(patience)), receive(conn, &t)); err != nil {
+	if err := errors.Join(conn.SetReadDeadline(time.Now().Add(peerTimeout)), receive(conn, &t)); err != nil {
 		return ended(err)
 	}
 
 	var routed []uint16
 	defer func() { _ = r.reroute(a, source, &routed, nil) }()
-	for first := true; ; first = false {
-		_ = conn.SetReadDeadline(time.Now().Add(patience)) // or the read fails too
+	for {
+		_ = conn.SetReadDeadline(time.Now().Add(peerTimeout)) // if this fails, so does the read
 		ports, err := receiveReport(conn)
 		if err := ended(err); err != nil {
 			return err
 		}
-		r.mu.Lock()
-		c.ticket = t
-		if len(r.carried) >= r.MaxConnections {
+		r.candidates.with(a, func(c *candidate) { c.ticket = t })
+		if r.conns.established() >= r.MaxConnections {
 			ports = nil
 		}
-		r.mu.Unlock()
 		if err := r.reroute(a, source, &routed, ports); err != nil {
 			return fmt.Errorf("cannot steer its ports: %w", err)
 		}
-		r.mu.Lock()
-		changed := first || !slices.Equal(c.ports, routed)
-		c.neighbour, c.ports = true, routed
-		r.mu.Unlock()
+		changed := r.candidates.setSession(a, true, routed)
 		if changed {
 			r.Log.Printf("%v is a neighbour, with the ports %v", a, routed)
 		}
@@ -162,7 +202,7 @@ func (r *relay) reroute(a, source netip.Addr, routed *[]uint16, ports []uint16) 
 
 // dial calls the relay at an address, from source if that is valid.
 func (r *relay) dial(ctx context.Context, source, a netip.Addr, q request) (*xensock.Conn, error) {
-	d := xensock.Dialer{Config: r.terms, Net: net.Dialer{Timeout: 2 * patience}}
+	d := xensock.Dialer{Config: r.socketConfig, Net: net.Dialer{Timeout: 2 * peerTimeout}}
 	if source.IsValid() {
 		d.Net.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(source, 0))
 		d.Net.Control = control(portAtConnect)
@@ -172,12 +212,12 @@ func (r *relay) dial(ctx context.Context, source, a netip.Addr, q request) (*xen
 		return nil, err
 	}
 	q.Version = wireVersion
-	_ = send(conn, q) // or the first read fails too
+	_ = send(conn, q) // if this fails, so does the first read
 	return conn.(*xensock.Conn), nil
 }
 
-// openDoor listens for redirected connections, which inherit its options.
-func openDoor(address string) (net.Listener, error) {
+// listenForRedirects listens for redirected connections, which inherit its options.
+func listenForRedirects(address string) (net.Listener, error) {
 	lc := net.ListenConfig{Control: control(resetAtClose), KeepAlive: -1}
 	lc.SetMultipathTCP(false)
 	return lc.Listen(context.Background(), "tcp", address)
@@ -190,21 +230,17 @@ func (r *relay) carryOut(ctx context.Context, conn net.Conn) {
 	if err != nil {
 		return
 	}
-	from, to, err := r.hooks.Redirected(raw)
+	from, to, err := r.hooks.OriginalEnds(raw)
 	if err != nil {
 		return
 	}
 	q := request{Purpose: forCarrier, From: from.Port(), To: to.Port()}
-	r.mu.Lock()
-	if c := r.candidates[to.Addr()]; c != nil {
-		q.Ticket = c.ticket
-	}
-	r.mu.Unlock()
+	r.candidates.with(to.Addr(), func(c *candidate) { q.Ticket = c.ticket })
 	carrier, err := r.dial(ctx, from.Addr(), to.Addr(), q)
 	if err != nil {
 		r.Log.Printf("reset a connection from %v to %v: %v", from, to, err)
 		return
 	}
-	defer closeWith(ctx, carrier)()
-	r.carry(local, carrier, Carried{Local: from, Peer: to, Via: addrPortOf(local.LocalAddr())})
+	defer syncx.CloseOnDone(ctx, carrier)()
+	r.conns.carry(local, carrier, Carried{Local: from, Peer: to, Via: addrPortOf(local.LocalAddr())})
 }

@@ -20,9 +20,9 @@ const (
 	maxFrame  = 256 << 10
 )
 
-// lastWrites is how long one direction may still wait for its reader, once the
+// resetGrace is how long one direction may still wait for its reader, once the
 // other has found the connection reset.
-const lastWrites = time.Second
+const resetGrace = time.Second
 
 // buffers are held only while bytes move, so an idle connection has none.
 var buffers = sync.Pool{New: func() any { return new([frameHead + maxFrame]byte) }}
@@ -32,11 +32,11 @@ type pump struct {
 	local   *net.TCPConn
 	raw     syscall.RawConn
 	carrier net.Conn
-	// These are set before the half-close is passed on.
+	// Each of these is set when its side has half-closed, before that is passed on.
 	localEnded, carrierEnded atomic.Bool
 
-	// The kernel tells only one call of a reset. If that is a write, the next read
-	// looks like a half-close.
+	// The kernel reports a reset to only one system call. If that is a write, the next
+	// read looks like a half-close, so wasReset tells the reader. writing guards it.
 	writing  sync.Mutex
 	wasReset bool
 }
@@ -79,13 +79,15 @@ func join(local *net.TCPConn, carrier net.Conn) {
 			return
 		case sinkFailed:
 			orderly = false
-			deadline := time.Now().Add(lastWrites)
-			_, _ = local.SetWriteDeadline(deadline), carrier.SetWriteDeadline(deadline) // or writes fail anyway
+			deadline := time.Now().Add(resetGrace)
+			_ = local.SetWriteDeadline(deadline) // if this fails, so do the writes
+			_ = carrier.SetWriteDeadline(deadline)
 		}
 	}
 	if orderly {
-		_ = local.SetLinger(-1) // if the relay stops, the kernel delivers the rest
-		// But only for some minutes, so the socket stays until the program has it all.
+		// From here on, the kernel delivers what is left even if the relay stops. It gives
+		// up after some minutes, so the socket stays open until the program has it all.
+		_ = local.SetLinger(-1)
 		carrier.Close()
 		directions.Wait()
 	}
@@ -114,7 +116,8 @@ func (p *pump) toCarrier() outcome {
 func (p *pump) readLocal() (buffer *[frameHead + maxFrame]byte, n int, err error) {
 	waitErr := p.raw.Read(func(fd uintptr) bool {
 		buffer = buffers.Get().(*[frameHead + maxFrame]byte)
-		if n, err = transfer(unix.SYS_READ, fd, buffer[frameHead:]); err != nil {
+		n, err = transfer(unix.SYS_READ, fd, buffer[frameHead:])
+		if err != nil {
 			buffers.Put(buffer)
 		}
 		return !errors.Is(err, unix.EAGAIN)
@@ -163,9 +166,8 @@ func (p *pump) writeLocal(data []byte) (err error) {
 		defer p.writing.Unlock()
 		for err = nil; len(data) > 0 && err == nil; {
 			var n int
-			if n, err = transfer(unix.SYS_WRITE, fd, data); err == nil {
-				data = data[n:]
-			}
+			n, err = transfer(unix.SYS_WRITE, fd, data)
+			data = data[n:]
 		}
 		p.wasReset = errors.Is(err, unix.ECONNRESET)
 		return !errors.Is(err, unix.EAGAIN)

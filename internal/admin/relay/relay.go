@@ -3,10 +3,10 @@
 //
 //	client -loopback-> relay -xensock-> relay -loopback-> server
 //
-// A neighbour is an address at which another relay answers on shared memory. On
-// that connection, a session, it gives a ticket and keeps reporting the ports
-// that may be reached. Each relayed connection then has a xensock connection of
-// its own, between the addresses that the client's would have had.
+// A neighbour is an address at which another relay answers on shared memory. That
+// first connection is a session: on it the neighbour hands out a ticket, and keeps
+// reporting the ports that may be reached. Each relayed connection then gets a carrier,
+// a xensock connection of its own, between the addresses that the client's would have had.
 //
 // So a neighbour is trusted with nothing but the number of its client's port.
 // Both addresses are those of a real TCP connection, and the ticket, which was
@@ -15,40 +15,44 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
+	"log"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/redirect"
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 const (
-	// tick is how often a relay looks at listeners, cgroups and its sessions' paths.
-	tick = 250 * time.Millisecond
-	// patience is how long another relay may be silent, or take over a handshake.
-	patience = 10 * time.Second
+	// pollInterval is how often a relay looks at listeners, cgroups and its sessions' paths.
+	pollInterval = 250 * time.Millisecond
+	// peerTimeout is how long another relay may be silent, or take over a handshake.
+	peerTimeout = 10 * time.Second
 )
 
+// A relay has a goroutine for each listener, beacon and candidate, and three for each
+// relayed connection. Its fields do not change once it serves. Each of the four tables
+// has a lock of its own, and no goroutine holds two of those.
 type relay struct {
 	Config
-	terms   xensock.Config
-	hooks   *redirect.Hooks
-	hasIPv6 bool
-	running sync.WaitGroup
+	socketConfig xensock.Config
+	hooks        *redirect.Hooks
+	hasIPv6      bool
+	running      sync.WaitGroup
 
-	mu         sync.Mutex
-	candidates map[netip.Addr]*candidate
-	tickets    map[ticket]addresses
-	carried    map[*carried]struct{}
-	dialling   int // calls that a local server has yet to take
-	listeners  listeners
+	candidates candidateTable
+	conns      connTable
+	listeners  listenerCache
+	tickets    sync.Map // maps each ticket that is valid to the addresses of its session
 }
 
 // Run relays until its context ends, and then resets the connections that it carries.
@@ -58,8 +62,10 @@ func Run(until context.Context, cfg Config) (err error) {
 	} else if err := redirect.CheckCapabilities(); err != nil {
 		return err
 	}
-	r := &relay{Config: cfg, candidates: map[netip.Addr]*candidate{}, tickets: map[ticket]addresses{}, carried: map[*carried]struct{}{}}
-	if r.terms, err = cfg.sockets(); err != nil {
+	r := &relay{Config: cfg}
+	r.candidates.byAddr = map[netip.Addr]*candidate{}
+	r.conns.carriers = map[*xensock.Conn]Carried{}
+	if r.socketConfig, err = cfg.newSocketConfig(); err != nil {
 		return err
 	}
 	root, err := redirect.Root()
@@ -75,24 +81,24 @@ func Run(until context.Context, cfg Config) (err error) {
 	}
 	defer status.Close()
 
-	door4, err := openDoor("127.0.0.1:0")
+	redirects4, err := listenForRedirects("127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	defer door4.Close()
-	doors := redirect.Doors{IPv4: addrPortOf(door4.Addr()).Port()}
-	door6, err := openDoor("[::1]:0")
+	defer redirects4.Close()
+	ports := redirect.Listeners{IPv4: addrPortOf(redirects4.Addr()).Port()}
+	redirects6, err := listenForRedirects("[::1]:0")
 	r.hasIPv6 = err == nil
 	if r.hasIPv6 {
-		defer door6.Close()
-		doors.IPv6 = addrPortOf(door6.Addr()).Port()
+		defer redirects6.Close()
+		ports.IPv6 = addrPortOf(redirects6.Addr()).Port()
 	}
-	if r.hooks, err = redirect.Load(root, doors); err != nil {
+	if r.hooks, err = redirect.Load(root, ports); err != nil {
 		return err
 	}
 	defer r.hooks.Close()
 	if len(r.Expose) > 0 {
-		device, err := openStandIns(r.hasIPv6)
+		device, err := openDummyDevice(r.hasIPv6)
 		if err != nil {
 			return err
 		}
@@ -101,13 +107,13 @@ func Run(until context.Context, cfg Config) (err error) {
 	ctx, stop := context.WithCancel(context.Background())
 	defer r.running.Wait()
 	defer stop()
-	// These go first, so that no connection is sent to a door that has closed.
-	cgroups, err := r.steerCgroups(root)
+	// The cgroups are detached before the listeners close, so that no connection is sent to a closed one.
+	cgroups, err := r.attachCgroups(root)
 	defer cgroups.close()
 	if err != nil {
 		return err
 	}
-	peers, err := (&xensock.ListenConfig{Config: r.terms}).Listen(ctx, "tcp", fmt.Sprint(":", r.Port))
+	peers, err := (&xensock.ListenConfig{Config: r.socketConfig}).Listen(ctx, "tcp", fmt.Sprint(":", r.Port))
 	if err != nil {
 		return explainListen(err)
 	}
@@ -120,19 +126,19 @@ func Run(until context.Context, cfg Config) (err error) {
 	}
 
 	r.Log.Printf("relaying: neighbours may reach the ports %v", r.Expose)
-	r.serve(ctx, status, r.tellStatus)
-	r.serve(ctx, peers, r.answer)
-	r.serve(ctx, door4, r.carryOut)
+	r.serve(ctx, status, r.serveStatus)
+	r.serve(ctx, peers, r.serveRelay)
+	r.serve(ctx, redirects4, r.carryOut)
 	if r.hasIPv6 {
-		r.serve(ctx, door6, r.carryOut)
+		r.serve(ctx, redirects6, r.carryOut)
 	}
 	for _, b := range beacons {
-		r.running.Go(func() { b.run(ctx, func(a netip.Addr) { r.consider(ctx, a) }) })
+		r.running.Go(func() { b.run(ctx, func(a netip.Addr) { r.addCandidate(ctx, a) }) })
 	}
-	for ok := true; ok; ok = syncx.Sleep(until, tick) {
+	for ok := true; ok; ok = syncx.Sleep(until, pollInterval) {
 		cgroups.follow(r.Log)
 		for _, a := range r.Neighbours {
-			r.consider(ctx, a.Unmap())
+			r.addCandidate(ctx, a.Unmap())
 		}
 	}
 	return nil
@@ -140,29 +146,87 @@ func Run(until context.Context, cfg Config) (err error) {
 
 // serve gives each caller a goroutine, until ctx ends.
 func (r *relay) serve(ctx context.Context, l net.Listener, handle func(context.Context, net.Conn)) {
-	closeWith(ctx, l)
+	syncx.CloseOnDone(ctx, l)
 	r.running.Go(func() {
 		for ctx.Err() == nil {
 			conn, err := l.Accept()
 			if err != nil {
-				syncx.Sleep(ctx, tick) // for descriptors
+				syncx.Sleep(ctx, pollInterval) // until a descriptor is free
 				continue
 			}
 			r.running.Go(func() {
-				defer closeWith(ctx, conn)()
+				defer syncx.CloseOnDone(ctx, conn)()
 				handle(ctx, conn)
 			})
 		}
 	})
 }
 
-// closeWith closes c when ctx ends, or when the result is called.
-func closeWith(ctx context.Context, c io.Closer) func() {
-	stop := context.AfterFunc(ctx, func() { c.Close() })
-	return func() { stop(); c.Close() }
-}
-
 // explainListen is for a failure to listen on the relay's own port.
 func explainListen(err error) error {
 	return advice.For(err, "give all relays of the group another --port", syscall.EADDRINUSE, syscall.EACCES)
+}
+
+// Defaults for a Config.
+const (
+	DefaultPort           = 7707
+	DefaultMaxConnections = 4096
+)
+
+const minKey = 16
+
+// Config has the options of xsctl relay.
+type Config struct {
+	// Port is for TCP and UDP, and the same for all relays of a group.
+	Port uint16
+	// Expose lists the local ports that neighbours may reach.
+	Expose []uint16
+	// Cgroups are relayed besides that of "xsctl run". Each is named from the cgroup root.
+	Cgroups []string
+	// Neighbours are tried besides those whose beacons are heard.
+	Neighbours []netip.Addr
+	NoBeacon   bool
+	// Region and Key are as in xensock.Config.
+	Region string
+	Key    []byte
+	// MaxConnections is the number of relayed connections from which new ones go directly.
+	MaxConnections int
+	Log            *log.Logger
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Port == 0 || slices.Contains(c.Expose, 0):
+		return errors.New("port 0 is no port: use 1 to 65535")
+	case slices.Contains(c.Expose, c.Port):
+		return fmt.Errorf("port %d is the relay's own, and cannot be exposed (choose another with --port)", c.Port)
+	case c.MaxConnections < 1:
+		return fmt.Errorf("--max-connections is %d: use 1 or more", c.MaxConnections)
+	case c.Key != nil && len(c.Key) < minKey:
+		return fmt.Errorf("the key has %d bytes: use %d random bytes or more", len(c.Key), minKey)
+	}
+	for _, a := range c.Neighbours {
+		if !routable(a) {
+			return fmt.Errorf("%v cannot be a neighbour: use an address that is not loopback, link-local or multicast", a)
+		}
+	}
+	return nil
+}
+
+// newSocketConfig returns the settings for connections between relays. Sharing a region proves
+// that two relays are in one group. Sharing Xen's grants does not, so that needs a key.
+func (c Config) newSocketConfig() (xensock.Config, error) {
+	socketConfig := xensock.Config{Backends: []grant.Kind{grant.Region}, Region: c.Region, Key: c.Key, HandshakeTimeout: peerTimeout}
+	if c.Key != nil {
+		socketConfig.Backends = append(socketConfig.Backends, grant.Xen)
+	} else if xen, err := grant.OpenXen(); err == nil {
+		xen.Close()
+		return socketConfig, errors.New("under Xen any guest of the host can share pages with this one, so a group needs a key (give its relays the same --key-file)")
+	}
+	if c.Region != "" {
+		if _, err := grant.ObserveRegion(c.Region); err != nil {
+			return socketConfig, err
+		}
+	}
+	return socketConfig, nil
 }

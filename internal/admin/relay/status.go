@@ -9,10 +9,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/internal/base/advice"
 )
 
@@ -42,21 +44,11 @@ func listenForStatus() (net.Listener, error) {
 	return l, err
 }
 
-func (r *relay) tellStatus(_ context.Context, conn net.Conn) {
-	s := Status{Port: r.Port, Expose: r.Expose}
-	r.mu.Lock()
-	for a, c := range r.candidates {
-		if c.neighbour {
-			s.Neighbours = append(s.Neighbours, Neighbour{a, c.ports})
-		}
-	}
-	all := slices.Collect(maps.Keys(r.carried))
-	r.mu.Unlock()
-	for _, c := range all {
-		s.Carried = append(s.Carried, Carried{c.Local, c.Peer, c.Via, c.carrier.Status().Shared})
-	}
-	slices.SortFunc(s.Neighbours, func(a, b Neighbour) int { return a.Addr.Compare(b.Addr) })
-	_, _ = conn.SetDeadline(time.Now().Add(patience)), json.NewEncoder(conn).Encode(s) // the caller will notice
+func (r *relay) serveStatus(_ context.Context, conn net.Conn) {
+	s := Status{Port: r.Port, Expose: r.Expose, Neighbours: r.candidates.neighbours(), Carried: r.conns.list()}
+	// The caller will notice a failure.
+	_ = conn.SetDeadline(time.Now().Add(peerTimeout))
+	_ = json.NewEncoder(conn).Encode(s)
 }
 
 // ErrAbsent means that no relay is running in this network namespace.
@@ -79,15 +71,64 @@ func Running() bool {
 	return !errors.Is(err, ErrAbsent)
 }
 
-// AskStatus asks this guest's relay.
-func AskStatus() (s Status, err error) {
+// askStatus asks this guest's relay.
+func askStatus() (s Status, err error) {
 	conn, err := dialStatus()
 	if err != nil {
 		return s, err
 	}
 	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(patience)), json.NewDecoder(conn).Decode(&s)); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(peerTimeout)), json.NewDecoder(conn).Decode(&s)); err != nil {
 		return s, advice.For(fmt.Errorf("the relay does not answer: %w", err), "is it stopped?", os.ErrDeadlineExceeded)
 	}
 	return s, nil
+}
+
+// Carried is a relayed connection.
+type Carried struct {
+	// Local and Peer are as the program in this guest sees them.
+	Local netip.AddrPort `json:"local"`
+	Peer  netip.AddrPort `json:"peer"`
+	// Via is the relay's socket, which is the peer as the kernel sees it.
+	Via netip.AddrPort `json:"via"`
+	// Shared is false while the carrier is on TCP.
+	Shared bool `json:"shared"`
+}
+
+// A connTable lists the connections that are being relayed, in both directions.
+type connTable struct {
+	dialling atomic.Int32 // counts the calls that a local server has yet to accept
+
+	mu       sync.Mutex
+	carriers map[*xensock.Conn]Carried
+}
+
+// carry relays one connection until it ends, and lists it meanwhile.
+func (t *connTable) carry(local *net.TCPConn, carrier *xensock.Conn, ends Carried) {
+	t.mu.Lock()
+	t.carriers[carrier] = ends
+	t.mu.Unlock()
+	join(local, carrier)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.carriers, carrier)
+}
+
+func (t *connTable) established() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.carriers)
+}
+
+func (t *connTable) load() int { return t.established() + int(t.dialling.Load()) }
+
+func (t *connTable) list() (all []Carried) {
+	t.mu.Lock()
+	carriers := maps.Clone(t.carriers)
+	t.mu.Unlock()
+	for carrier, c := range carriers {
+		c.Shared = carrier.Status().Shared
+		all = append(all, c)
+	}
+	return all
 }

@@ -35,7 +35,7 @@ func TestCuresFitTheirCauses(t *testing.T) {
 		{explainJobQuery("vm1", libvirt.Error{Code: uint32(libvirt.ErrOperationUnsupported)}), "once it has arrived", "EOF"},
 		{explainJobQuery("vm1", io.EOF), "EOF", "arrived"},
 		{Second(Region{Path: filepath.Join(dir, "absent/region")}.create()), "no such file", "delete it"},
-		{Second(destination.ask(interrupted, Request{Needs: []Need{{}}}, prepare)), "canceled", "--remote-xsctl"},
+		{Second(destination.call(interrupted, Request{Needs: []Need{{}}}, actionPrepare)), "canceled", "--remote-xsctl"},
 	} {
 		if c.err == nil || !strings.Contains(c.err.Error(), c.want) || strings.Contains(c.err.Error(), c.not) {
 			t.Errorf("want %q and not %q in: %v", c.want, c.not, c.err)

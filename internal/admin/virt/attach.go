@@ -10,7 +10,7 @@ import (
 )
 
 // Attach gives one or more domains their group's region, or changes nothing.
-func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*Report, error) {
+func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSpec) (*Report, error) {
 	unlock, err := o.Store.lock(o.DryRun)
 	if err != nil {
 		return nil, err
@@ -27,15 +27,15 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*
 	report := newReport(o.DryRun)
 	kvm := slices.ContainsFunc(domains, func(d *domain) bool { return d.definitions()[0].Type == "kvm" })
 	w.secureBoot = slices.ContainsFunc(domains, func(d *domain) bool { return enforcesSecureBoot(d.definitions()[0]) })
-	region, err := w.resolve(o, owner, kvm, report)
+	region, err := w.plan(o, owner, kvm, report)
 	if err != nil {
 		return nil, err
 	}
 
-	// What is hardest to undo comes last: a paused guest cannot let go of a device.
+	// The steps that are hardest to undo come last. A paused guest cannot let go of a device.
 	var configs, running, paused []step
 	var refusals error
-	dev := device{kind: grant.Ivshmem, path: region.Path, shmem: region.shmem()} // nothing else is plugged in
+	dev := device{kind: grant.Ivshmem, path: region.Path, shmem: region.shmem()} // pmem is never hot-plugged
 	for _, d := range domains {
 		outcome, err := h.planAttach(d, region.Region, o, w, report)
 		refusals = errors.Join(refusals, err)
@@ -68,9 +68,10 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w Wish) (*
 	return report, apply(ctx, slices.Concat([]step{create}, configs, running, paused))
 }
 
-func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report) (DomainReport, error) {
+// planAttach says what attaching will do to one domain, or why it cannot be done.
+func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, report *Report) (DomainReport, error) {
 	outcome, name := d.unchanged(), d.ref.Name
-	if len(d.drainedOf()) > 0 {
+	if len(d.drainedRegions()) > 0 {
 		return outcome, fmt.Errorf("%s is drained (run xsctl resume %[1]s first)", name)
 	}
 	for _, def := range d.definitions() {
@@ -80,13 +81,13 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report
 			}
 		}
 	}
-	// Whoever names the owner may be counting on a supplementary group.
+	// An owner that the user has named is not checked, as that may rely on a supplementary group.
 	if user, err := h.qemuUser(d.definitions()[0]); err != nil {
 		return outcome, err
 	} else if w.Owner == nil && !r.opensTo(user) {
 		return outcome, fmt.Errorf("the QEMU of %s runs as %v, and could not open a region of %v with mode %v (give --owner and --mode that suit all the group's domains)", name, user, r.Owner, r.Mode)
 	}
-	if d.saved != nil && !has(d.saved, r.Path) {
+	if d.config != nil && !hasDevice(d.config, r.Path) {
 		outcome.Config = Attached
 		if r.Device == grant.Pmem {
 			if err := r.fitsInMemory(d); err != nil {
@@ -95,10 +96,10 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report
 		}
 	}
 	switch {
-	case d.live == nil || has(d.live, r.Path):
-	case r.Device == grant.Pmem && d.saved == nil:
+	case d.live == nil || hasDevice(d.live, r.Path):
+	case r.Device == grant.Pmem && d.config == nil:
 		return outcome, fmt.Errorf("%s is transient, and virtio-pmem is added only at boot (create it with what xsctl attach --print libvirt gives)", name)
-	case o.NextBoot && d.saved == nil:
+	case o.NextBoot && d.config == nil:
 		return outcome, errTransient(d)
 	case o.NextBoot || r.Device == grant.Pmem:
 		outcome.Live = NextBoot
@@ -112,4 +113,138 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w Wish, report *Report
 
 func errTransient(d *domain) error {
 	return fmt.Errorf("%s is transient, so it has no next boot (leave out --next-boot, or use virsh define)", d.ref.Name)
+}
+
+// Detach takes a group's device from domains, or changes nothing. The region
+// goes with its last domain. Unless forced, a guest that uses it is refused.
+func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool) (*Report, error) {
+	unlock, err := o.Store.lock(o.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	domains, err := h.lookUp(names)
+	if err != nil {
+		return nil, err
+	}
+	region, found, err := o.Store.load(o.Group)
+	if err != nil {
+		return nil, err
+	}
+	report := newReport(o.DryRun)
+	var configs, guests []step
+	var refusals error
+	for _, d := range domains {
+		outcome := d.unchanged()
+		if devices := devicesOf(d.config, o.Group); len(devices) > 0 {
+			outcome.Config = Detached
+			for _, dev := range devices {
+				configs = append(configs, step{"take the device out of the definition of " + d.ref.Name,
+					func() error { return h.removeFromDefinition(d, dev) },
+					func() error { return h.redefine(d) }})
+			}
+		}
+		for _, dev := range devicesOf(d.live, o.Group) {
+			if o.NextBoot || dev.kind == grant.Pmem {
+				outcome.Live = NextBoot
+				refusals = errors.Join(refusals, d.keepUntilShutdown(dev, report))
+				continue
+			}
+			outcome.Live = Detached
+			refusals = errors.Join(refusals, d.canUnplug(dev, force))
+			guests = append(guests, step{"unplug the device from " + d.ref.Name,
+				func() error { return h.unplug(ctx, d, dev, o.Timeout) },
+				func() error { return h.add(d, dev.shmem, inGuest) }})
+		}
+		if needs := d.drainedRegions(); !o.NextBoot && slices.ContainsFunc(needs, inGroup(o.Group)) && len(devicesOf(d.live, o.Group)) == 0 {
+			outcome.Live = Detached
+			configs = append(configs, step{"keep xsctl resume from giving the device back to " + d.ref.Name,
+				func() error { return h.setDrainRecord(d, slices.DeleteFunc(d.drainedRegions(), inGroup(o.Group))) },
+				func() error { return h.setDrainRecord(d, needs) }})
+		}
+		for _, dev := range devicesOf(d.saveImage, o.Group) {
+			outcome.Live = NextBoot
+			refusals = errors.Join(refusals, d.keepUntilShutdown(dev, report))
+		}
+		report.Domains = append(report.Domains, outcome)
+	}
+	if refusals != nil {
+		return nil, refusals
+	}
+	if !o.DryRun {
+		if err := apply(ctx, slices.Concat(configs, guests)); err != nil {
+			return nil, err
+		}
+	}
+	if found {
+		return report, h.removeIfUnused(region, o, report)
+	}
+	return report, nil
+}
+
+// keepUntilShutdown reports that a device stays in the running guest. That is an error for a
+// transient domain.
+func (d *domain) keepUntilShutdown(dev device, report *Report) error {
+	why := ""
+	if dev.kind == grant.Pmem {
+		why = ", because virtio-pmem cannot be unplugged"
+	}
+	switch {
+	case d.config != nil:
+		report.note("%s keeps the device until it is shut down%s. Run this again then, to delete the region if it is unused.", d.ref.Name, why)
+		return nil
+	case why != "":
+		return fmt.Errorf("%s is transient, and keeps the device for life%s (shut it down)", d.ref.Name, why)
+	}
+	return errTransient(d)
+}
+
+// canUnplug refuses a guest that is paused or, unless forced, one that may be using the
+// region.
+func (d *domain) canUnplug(dev device, force bool) error {
+	if d.paused {
+		return fmt.Errorf("%s is not running its CPUs, so it cannot let go of a device (resume it, or add --next-boot)", d.ref.Name)
+	}
+	if force || !(Region{Path: dev.path}).exists() {
+		return nil
+	}
+	status, err := grant.InspectRegion(dev.path)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether %s uses the region: %w (add --force to unplug it anyway)", d.ref.Name, err)
+	}
+	const cure = "end them; if they were killed, run xsctl region status in that guest; or add --force, which breaks their links"
+	for _, g := range status.Guests {
+		switch {
+		case g.Processes == 0 || g.Self:
+		case g.UUID == d.ref.UUID:
+			return fmt.Errorf("%s has processes on the region, %d in all (%s)", d.ref.Name, g.Processes, cure)
+		case g.UUID == [16]byte{}:
+			return fmt.Errorf("a guest that calls itself %q has processes on the region, and gave no UUID, so it may be %s (%s)", g.Name, d.ref.Name, cure)
+		}
+	}
+	return nil
+}
+
+// removeIfUnused deletes a region if no domain has it any more.
+func (h *Host) removeIfUnused(r Region, o Options, report *Report) error {
+	report.Region = &RegionReport{r, Unchanged}
+	users, err := h.users(r)
+	if err != nil {
+		return err
+	}
+	for _, d := range users {
+		// In a dry run, the domains that would be detached still have it.
+		if !o.DryRun || !slices.ContainsFunc(report.Domains, func(c DomainReport) bool { return c.UUID == d.uuid() && c.Live != NextBoot }) {
+			return nil
+		}
+	}
+	if r.Kept {
+		report.note("The region stays, since --print may have given it to other guests. To be rid of it, delete %s and %s.", r.Path, o.Store.file(r.Group))
+		return nil
+	}
+	report.Region.Change = Removed
+	if o.DryRun {
+		return nil
+	}
+	return o.Store.remove(r)
 }

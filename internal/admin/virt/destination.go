@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"os/exec"
 	"slices"
 	"strings"
 	"time"
+
+	"libvirt.org/go/libvirtxml"
 )
 
 // ServeCommand is the command of xsctl that reads a Request and answers it.
@@ -41,7 +44,7 @@ func ParseDestination(uri, xsctl string) (Destination, error) {
 		d.xsctl = []string{"sh", "-c", xsctl + " " + ServeCommand}
 	case u.Host != "":
 		d.xsctl = []string{"ssh"}
-		// With any other transport, these are not ssh's.
+		// The URI's user, port and key file are meant for ssh only if its transport is ssh.
 		if strings.Contains(u.Scheme, "ssh") {
 			for _, option := range [][]string{{"-l", u.User.Username()}, {"-p", u.Port()}, {"-i", query.Get("keyfile")}} {
 				if option[1] != "" {
@@ -54,8 +57,9 @@ func ParseDestination(uri, xsctl string) (Destination, error) {
 	return d, nil
 }
 
-// ask sends all on standard input, so that nothing passes through a remote shell.
-func (to Destination) ask(ctx context.Context, r Request, a action) (*Move, error) {
+// call has xsctl on the destination do one action. The request goes on standard input, so that
+// none of it passes through a remote shell.
+func (to Destination) call(ctx context.Context, r Request, a action) (*Move, error) {
 	if len(r.Needs) == 0 {
 		return &Move{}, nil
 	} else if to.xsctl == nil {
@@ -66,9 +70,9 @@ func (to Destination) ask(ctx context.Context, r Request, a action) (*Move, erro
 	if err != nil {
 		return nil, err
 	}
-	var complaint strings.Builder
+	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, to.xsctl[0], to.xsctl[1:]...)
-	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(request), &complaint, time.Second
+	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(request), &stderr, time.Second
 	answer, err := cmd.Output()
 	if err != nil && cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		err = nil // a shared ssh connection may outlive its command, with the pipes
@@ -76,7 +80,7 @@ func (to Destination) ask(ctx context.Context, r Request, a action) (*Move, erro
 	if err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("xsctl on the destination has not answered: %w", context.Cause(ctx))
 	}
-	said := strings.TrimSpace(complaint.String())
+	said := strings.TrimSpace(stderr.String())
 	if _, refusal, ok := strings.Cut("\n"+said, "\nxsctl: "); ok && err != nil {
 		return nil, fmt.Errorf("on the destination: %s", refusal)
 	}
@@ -93,9 +97,9 @@ func (to Destination) ask(ctx context.Context, r Request, a action) (*Move, erro
 	return nil, fmt.Errorf("cannot run xsctl on the destination with %q: %w (say how with --remote-xsctl)", strings.Join(to.xsctl, " "), err)
 }
 
-// regions has the destination prepare, and checks its answer.
+// regions has the destination create its regions, and checks its answer.
 func (to Destination) regions(ctx context.Context, r Request, here Store) (regions []RegionReport, notes []string, err error) {
-	answer, err := to.ask(ctx, r, prepare)
+	answer, err := to.call(ctx, r, actionPrepare)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -111,4 +115,85 @@ func (to Destination) regions(ctx context.Context, r Request, here Store) (regio
 		regions = append(regions, region)
 	}
 	return regions, answer.Notes, nil
+}
+
+const requestVersion = 1
+
+// An action is one of the destination's parts in a migration.
+type action string
+
+const (
+	actionPrepare action = "prepare" // create the regions
+	actionAbandon action = "abandon" // delete them, unless a domain has them
+	actionResume  action = "resume"  // the domain has arrived
+)
+
+// A Request is what the source of a migration asks of xsctl on the destination,
+// since libvirt cannot create a region. The answer is a Move.
+type Request struct {
+	Version int    `json:"version"`
+	Action  action `json:"action"`
+	URI     string `json:"uri"` // of the destination's daemon, as seen from there
+	DryRun  bool   `json:"dry_run"`
+	Name    string `json:"name"`
+	UUID    string `json:"uuid"`
+	Type    string `json:"type"`           // the domain's: kvm or qemu
+	User    string `json:"user,omitempty"` // its static dac label
+	Needs   []Need `json:"needs"`
+}
+
+// Check validates a request, and refuses one of another version.
+func (r Request) Check() error {
+	if r.Version != requestVersion {
+		return fmt.Errorf("the request has version %d, and this xsctl knows only %d (install the same xsctl on both hosts)", r.Version, requestVersion)
+	}
+	var err error
+	for _, n := range r.Needs {
+		err = errors.Join(err, n.check())
+	}
+	return err
+}
+
+// Serve does the destination's part, for a request that has passed its Check.
+func (h *Host) Serve(ctx context.Context, r Request, o Options) (*Move, error) {
+	o.DryRun = o.DryRun || r.DryRun
+	if r.Action == actionResume {
+		return h.Resume(ctx, r.Name, o)
+	}
+	unlock, err := o.Store.awaitLock(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	move := newMove(r.Name, r.UUID, o)
+	switch r.Action {
+	case actionPrepare:
+		owner, err := h.qemuUser(&libvirtxml.Domain{SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}})
+		if err != nil {
+			return nil, err
+		}
+		regions, err := provideRegions(r.Needs, owner, r.Type == "kvm", o, move)
+		for _, region := range regions {
+			move.Devices = append(move.Devices, DeviceReport{region, Unchanged, Unchanged})
+		}
+		return move, err
+	case actionAbandon:
+		return move, h.removeUnused(r.Needs, o)
+	}
+	return nil, fmt.Errorf("%q is not a part of a migration (install the same xsctl on both hosts)", r.Action)
+}
+
+// removeUnused calls removeIfUnused for the group of each need. The caller must hold the
+// store's lock.
+func (h *Host) removeUnused(needs []Need, o Options) error {
+	for _, n := range needs {
+		r, found, err := o.Store.load(n.Group)
+		if found {
+			err = h.removeIfUnused(r, o, newReport(o.DryRun))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
-// A device is shared memory in a domain's definition.
+// A device is a shared-memory device in a domain's definition.
 type device struct {
 	kind  grant.Device
 	path  string
@@ -19,12 +19,12 @@ type device struct {
 	shmem *libvirtxml.DomainShmem // of ivshmem
 }
 
-// models are QEMU's and libvirt's names. NVDIMM would be cached too, but
-// migrating one overwrites the destination's file.
+// models has the name that QEMU and libvirt give each kind of device. NVDIMM would be cached
+// too, but migrating one overwrites the destination's file.
 var models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
 
 func (r Region) shmem() *libvirtxml.DomainShmem {
-	// A master would be migrated, over the destination's file.
+	// With the role "master", a migration would copy the memory over the destination's file.
 	return &libvirtxml.DomainShmem{
 		Name: filepath.Base(r.Path), Role: "peer",
 		Model: &libvirtxml.DomainShmemModel{Type: models[grant.Ivshmem]},
@@ -62,7 +62,8 @@ func allDevicesOf(def *libvirtxml.Domain) []device {
 	return slices.DeleteFunc(sharedMemoryOf(def), func(d device) bool { return groupOf(d.path) == "" })
 }
 
-// sharedMemoryOf returns those of other programs, and those made by hand, too.
+// sharedMemoryOf returns all shared-memory devices, also other programs' and those added by
+// hand.
 func sharedMemoryOf(def *libvirtxml.Domain) []device {
 	if def == nil {
 		return nil
@@ -78,7 +79,7 @@ func sharedMemoryOf(def *libvirtxml.Domain) []device {
 	return found
 }
 
-func has(def *libvirtxml.Domain, path string) bool {
+func hasDevice(def *libvirtxml.Domain, path string) bool {
 	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
 }
 

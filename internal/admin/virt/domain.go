@@ -11,24 +11,26 @@ import (
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
-// A domain has a live definition while it runs, and a saved one unless it is transient.
+// A domain is what libvirt said about one of its domains when describe asked.
 type domain struct {
-	ref         libvirt.Domain
-	live, saved *libvirtxml.Domain
-	image       *libvirtxml.Domain // of a managed save, from which it will start
-	savedXML    string             // as libvirt gave it, since parsing drops what is unknown
-	paused      bool               // or otherwise active with its CPUs stopped
+	ref       libvirt.Domain
+	live      *libvirtxml.Domain // is the running guest's definition, or nil
+	config    *libvirtxml.Domain // is the definition for the next boot, and nil if it is transient
+	saveImage *libvirtxml.Domain // is the definition in its managed save, or nil
+	configXML string             // is config as libvirt gave it, since parsing drops what is unknown
+	paused    bool               // is set if it is active, with its CPUs stopped for any reason
 }
 
 func (d *domain) uuid() string { return machine.FormatUUID(d.ref.UUID) }
 
+// definitions returns the live definition and then the persistent one, as far as they exist.
 func (d *domain) definitions() []*libvirtxml.Domain {
-	return slices.DeleteFunc([]*libvirtxml.Domain{d.live, d.saved}, func(def *libvirtxml.Domain) bool { return def == nil })
+	return slices.DeleteFunc([]*libvirtxml.Domain{d.live, d.config}, func(def *libvirtxml.Domain) bool { return def == nil })
 }
 
 var errNoDomain = errors.New("libvirt has no domain")
 
-// lookUp takes names or UUIDs, and drops repeats.
+// lookUp describes the domains with the given names or UUIDs, each once.
 func (h *Host) lookUp(names []string) ([]*domain, error) {
 	var domains []*domain
 	for _, name := range names {
@@ -58,7 +60,7 @@ func (h *Host) list() ([]libvirt.Domain, error) {
 	return refs, err
 }
 
-// Names returns those of all domains.
+// Names returns the names of all domains.
 func (h *Host) Names() (names []string, err error) {
 	refs, err := h.list()
 	for _, ref := range refs {
@@ -67,7 +69,7 @@ func (h *Host) Names() (names []string, err error) {
 	return names, err
 }
 
-// describeAll leaves out the domains that go while it asks.
+// describeAll describes every domain, except those that disappear while it asks.
 func (h *Host) describeAll() (domains []*domain, err error) {
 	refs, err := h.list()
 	if err != nil {
@@ -89,7 +91,7 @@ func (h *Host) describeAll() (domains []*domain, err error) {
 func (h *Host) users(r Region) ([]*domain, error) {
 	domains, err := h.describeAll()
 	return slices.DeleteFunc(domains, func(d *domain) bool {
-		return !has(d.live, r.Path) && !has(d.image, r.Path) && !has(d.saved, r.Path)
+		return !hasDevice(d.live, r.Path) && !hasDevice(d.saveImage, r.Path) && !hasDevice(d.config, r.Path)
 	}), err
 }
 
@@ -109,11 +111,11 @@ func (h *Host) describe(ref libvirt.Domain) (*domain, error) {
 			return nil, err
 		}
 	}
-	if d.image, err = h.managedSave(ref); err != nil {
+	if d.saveImage, err = h.managedSave(ref); err != nil {
 		return nil, err
 	}
 	if persistent != 0 {
-		d.saved, d.savedXML, err = h.definition(ref, libvirt.DomainXMLInactive|libvirt.DomainXMLSecure)
+		d.config, d.configXML, err = h.definition(ref, libvirt.DomainXMLInactive|libvirt.DomainXMLSecure)
 	}
 	return d, err
 }

@@ -2,10 +2,14 @@ package virt
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/drain"
@@ -14,7 +18,7 @@ import (
 // Drain moves a guest's links to TCP and unplugs its ivshmem devices, after which
 // it can be migrated or saved. If a process does not let go, all is put back.
 func (h *Host) Drain(ctx context.Context, name string, o Options) (*Move, error) {
-	d, release, err := h.claim(name, o)
+	d, release, err := h.lockIdleDomain(name, o)
 	if err != nil {
 		return nil, err
 	}
@@ -26,6 +30,7 @@ func (h *Host) Drain(ctx context.Context, name string, o Options) (*Move, error)
 	return move, h.drain(ctx, d, o)
 }
 
+// planDrain checks that a domain can be drained, and adds to move what that will do.
 func planDrain(d *domain, o Options, move *Move) error {
 	name := d.ref.Name
 	if d.live == nil {
@@ -60,7 +65,8 @@ func planDrain(d *domain, o Options, move *Move) error {
 	return err
 }
 
-// holders includes those of a guest that gave no UUID, since it may be this one.
+// holders names the domain's processes that have a region open. It includes those of any guest
+// that gave no UUID, since that may be this one.
 func (d *domain) holders() (names []string, err error) {
 	for _, dev := range allDevicesOf(d.live) {
 		status, err := grant.InspectRegion(dev.path)
@@ -76,8 +82,9 @@ func (d *domain) holders() (names []string, err error) {
 
 var errStillPlugged = errors.New("it stays drained, so that a late unplugging breaks no link")
 
+// drain drains a domain, and undoes that if it fails.
 func (h *Host) drain(ctx context.Context, d *domain, o Options) error {
-	err := h.withdraw(ctx, d, o)
+	err := h.startDrain(ctx, d, o)
 	if err == nil {
 		return nil
 	}
@@ -85,16 +92,18 @@ func (h *Host) drain(ctx context.Context, d *domain, o Options) error {
 	if errors.Is(err, errStillPlugged) {
 		return err
 	}
-	return h.putBack(ctx, d, o, err)
+	return h.undoDrain(ctx, d, o, err)
 }
 
-func (h *Host) withdraw(ctx context.Context, d *domain, o Options) error {
+// startDrain marks the guest as drained in each region, waits for its processes to let go, and
+// unplugs its ivshmem devices.
+func (h *Host) startDrain(ctx context.Context, d *domain, o Options) error {
 	devices := allDevicesOf(d.live)
 	if len(devices) == 0 {
 		return nil
 	}
-	// The note comes first, so that Resume can finish whatever a killed xsctl began.
-	if err := h.setNote(d, d.needs(d.live)); err != nil {
+	// The record comes first, so that Resume can finish whatever a killed xsctl began.
+	if err := h.setDrainRecord(d, d.needs(d.live)); err != nil {
 		return err
 	}
 	for _, dev := range devices {
@@ -116,18 +125,18 @@ func (h *Host) withdraw(ctx context.Context, d *domain, o Options) error {
 			return fmt.Errorf("%w; %w (run this again, or else xsctl resume %s)", err, errStillPlugged, d.ref.Name)
 		}
 		// The guest cannot reach this region now, and may never come back to clear the mark.
-		if err := leave(dev.path, d.ref.UUID); err != nil {
+		if err := releaseGuest(dev.path, d.ref.UUID); err != nil {
 			return err
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// putBack ends a drain that has led to nothing, and adds the outcome to the cause.
-// before is the domain as the command found it.
-func (h *Host) putBack(ctx context.Context, before *domain, o Options, cause error) error {
+// undoDrain resumes a domain after a drain or a migration has failed with cause, and adds to
+// cause how that went. before is the domain as the command found it.
+func (h *Host) undoDrain(ctx context.Context, before *domain, o Options, cause error) error {
 	name := before.ref.Name
-	if len(before.drainedOf()) > 0 {
+	if len(before.drainedRegions()) > 0 {
 		return fmt.Errorf("%w; %s was drained before, and stays so until xsctl resume %[2]s", cause, name)
 	}
 	d, err := h.describe(before.ref)
@@ -144,4 +153,84 @@ func (h *Host) putBack(ctx context.Context, before *domain, o Options, cause err
 		return fmt.Errorf("%w; %s is no longer running here (if it runs on another host, run xsctl resume %[2]s there)", cause, name)
 	}
 	return fmt.Errorf("%w; everything was put back", cause)
+}
+
+// A Need describes a region that a domain needs on whichever host it runs.
+type Need struct {
+	Group  string       `json:"group" xml:"group,attr"`
+	Device grant.Device `json:"device" xml:"device,attr"`
+	Size   int64        `json:"size_bytes" xml:"size,attr"`
+}
+
+// A drainRecord lists the regions that a drained guest had. It is kept in the domain's live
+// metadata, which travels with a migration or a save, and ends with the guest.
+type drainRecord struct {
+	XMLName xml.Name `xml:"drained"`
+	Needs   []Need   `xml:"region"`
+}
+
+const drainNamespace = "https://github.com/xensock/xensock/drained/1"
+
+// drainedRegions returns the contents of the drain record, and nothing for a domain that is
+// not drained.
+func (d *domain) drainedRegions() []Need {
+	if d.live == nil || d.live.Metadata == nil {
+		return nil
+	}
+	var metadata struct {
+		Notes []drainRecord `xml:"drained"`
+	}
+	// libvirt has checked the XML. A size that is no number stays zero, and is refused later.
+	_ = xml.Unmarshal([]byte("<metadata>"+d.live.Metadata.XML+"</metadata>"), &metadata)
+	for _, n := range metadata.Notes {
+		if n.XMLName.Space == drainNamespace {
+			return n.Needs
+		}
+	}
+	return nil
+}
+
+// setDrainRecord writes the domain's drain record, or removes it if there are no needs.
+func (h *Host) setDrainRecord(d *domain, needs []Need) error {
+	var text libvirt.OptString
+	if len(needs) > 0 {
+		data, err := xml.Marshal(drainRecord{Needs: needs})
+		if err != nil {
+			return err
+		}
+		text = libvirt.OptString{string(data)}
+	}
+	return h.rpc.DomainSetMetadata(d.ref, int32(libvirt.DomainMetadataElement), text,
+		libvirt.OptString{"xensock"}, libvirt.OptString{drainNamespace}, libvirt.DomainAffectLive)
+}
+
+// needs returns the regions of the drain record, and those of the devices in defs.
+func (d *domain) needs(defs ...*libvirtxml.Domain) []Need {
+	needs := d.drainedRegions()
+	for _, def := range defs {
+		for _, dev := range allDevicesOf(def) {
+			if group := groupOf(dev.path); !slices.ContainsFunc(needs, inGroup(group)) {
+				needs = append(needs, Need{group, dev.kind, dev.size})
+			}
+		}
+	}
+	return needs
+}
+
+func inGroup(group string) func(Need) bool {
+	return func(n Need) bool { return n.Group == group }
+}
+
+// check validates a need, which another host or someone with virsh may have written.
+func (n Need) check() error {
+	if err := CheckGroup(n.Group); err != nil {
+		return err
+	}
+	if _, err := grant.ParseDevice(string(n.Device)); err != nil {
+		return err
+	}
+	if n.Size <= 0 {
+		return fmt.Errorf("the region of group %s is said to have %d bytes", n.Group, n.Size)
+	}
+	return checkSize(n.Device, n.Size)
 }

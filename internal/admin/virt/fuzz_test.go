@@ -42,12 +42,12 @@ func FuzzRequest(f *testing.F) {
 		if !reflect.DeepEqual(again, r) || r.Version != requestVersion {
 			t.Errorf("%+v came back as %+v", r, again)
 		}
-	}, Must(json.Marshal(Request{Version: requestVersion, Action: prepare, Needs: []Need{{"web", grant.Pmem, 64 << 20}}})))
+	}, Must(json.Marshal(Request{Version: requestVersion, Action: actionPrepare, Needs: []Need{{"web", grant.Pmem, 64 << 20}}})))
 }
 
 func FuzzDomainsNeeds(f *testing.F) {
 	noted := func(needs []Need) string {
-		return strings.Replace(string(Must(xml.Marshal(note{Needs: needs}))), "<drained", `<drained xmlns="`+noteNamespace+`"`, 1)
+		return strings.Replace(string(Must(xml.Marshal(drainRecord{Needs: needs}))), "<drained", `<drained xmlns="`+drainNamespace+`"`, 1)
 	}
 	domainWith := func(text string) *domain {
 		return &domain{live: &libvirtxml.Domain{
@@ -63,7 +63,7 @@ func FuzzDomainsNeeds(f *testing.F) {
 		for _, n := range needs {
 			expectHarmless(t, n)
 		}
-		if again := domainWith(noted(needs)).drainedOf(); !slices.Equal(again, needs) {
+		if again := domainWith(noted(needs)).drainedRegions(); !slices.Equal(again, needs) {
 			t.Errorf("%+v came back as %+v", needs, again)
 		}
 	}, noted([]Need{{"web", grant.Pmem, 64 << 20}, {"db", grant.Ivshmem, 1 << 20}}), soundRegion.QEMUArgs()[1])

@@ -1,13 +1,15 @@
-// Package virt gives libvirt's QEMU domains a region, takes it away again, moves
-// them between hosts, and frees the pages of those that have stopped. Only xsctl
-// imports it.
+// Package virt manages regions on a libvirt host. It gives QEMU domains a region and takes it
+// away again, drains and migrates them, and frees the pages of those that have stopped.
+// "Domain" here always means libvirt's, and a group is the set of domains that share one
+// region.
 //
-// It trusts libvirt and its own state directory. It does not trust what guests
-// write into a region, nor other users' files in /dev/shm.
+// It trusts libvirt and its own state directory. It does not trust what guests write into a
+// region, nor other users' files in /dev/shm.
 package virt
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,11 +21,13 @@ import (
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
 
 	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
-const greetingTimeout = 30 * time.Second
+const openTimeout = 30 * time.Second
 
 // An Address says where a libvirt daemon on this machine listens.
 type Address struct {
@@ -59,31 +63,35 @@ func (a Address) System() bool { return a.uri == libvirt.QEMUSystem }
 // A Host is a connection to libvirt.
 type Host struct {
 	rpc    *libvirt.Libvirt
-	conn   net.Conn
 	system bool
+	// Close ends the connection, and makes the calls that are under way fail.
+	Close func()
 }
 
-type dialed struct{ net.Conn }
-
-func (d dialed) Dial() (net.Conn, error) { return d.Conn, nil }
-
-// Connect never starts a daemon.
-func (a Address) Connect() (*Host, error) {
-	h, err := a.dial()
+// Connect connects to a daemon that is running, and never starts one. The connection is
+// closed when ctx ends.
+func (a Address) Connect(ctx context.Context) (*Host, error) {
+	conn, err := a.dial()
 	if err != nil {
 		return nil, err
 	}
-	return h, h.greet(a.uri)
+	h := &Host{libvirt.NewWithDialer(dialers.NewAlreadyConnected(conn)), a.System(), syncx.CloseOnDone(ctx, conn)}
+	defer time.AfterFunc(openTimeout, h.Close).Stop()
+	if err := h.rpc.ConnectToURI(a.uri); err != nil {
+		h.Close()
+		return nil, fmt.Errorf("libvirt did not open %s: %w (see its log)", a.uri, err)
+	}
+	return h, nil
 }
 
-func (a Address) dial() (*Host, error) {
+func (a Address) dial() (net.Conn, error) {
 	var failure error
 	for _, socket := range a.sockets {
 		conn, err := net.Dial("unix", socket)
 		if err == nil {
-			return &Host{rpc: libvirt.NewWithDialer(dialed{conn}), conn: conn, system: a.System()}, nil
+			return conn, nil
 		}
-		// A socket that is there says more than one that is not.
+		// The error from a socket that exists is the more useful one.
 		if failure == nil || errors.Is(failure, fs.ErrNotExist) {
 			failure = err
 		}
@@ -100,23 +108,11 @@ func (a Address) explainDial(err error) error {
 	return advice.For(err, start, fs.ErrNotExist, syscall.ENOTDIR, syscall.ECONNREFUSED)
 }
 
-func (h *Host) greet(uri libvirt.ConnectURI) error {
-	defer time.AfterFunc(greetingTimeout, h.Close).Stop()
-	if err := h.rpc.ConnectToURI(uri); err != nil {
-		h.Close()
-		return fmt.Errorf("libvirt did not open %s: %w (see its log)", uri, err)
-	}
-	return nil
-}
-
-// Close makes calls that are under way fail.
-func (h *Host) Close() { h.conn.Close() }
-
 // Options are common to the commands that change domains.
 type Options struct {
 	Store    Store
 	Group    string
 	DryRun   bool
-	NextBoot bool          // leave running guests alone
+	NextBoot bool          // releaseGuest running guests alone
 	Timeout  time.Duration // for a guest to let go of a region or a device
 }

@@ -20,7 +20,7 @@ type Inventory struct {
 	QEMUs   []QEMUInfo   // only if they were asked for
 }
 
-// DomainInfo describes one domain. Regions go by their paths.
+// DomainInfo describes one domain. It names regions by their paths.
 type DomainInfo struct {
 	Name  string
 	UUID  [16]byte
@@ -34,7 +34,7 @@ type DomainInfo struct {
 	Emulator string
 	User     Owner // of its QEMU
 	KVM      bool
-	OneCPU   bool // and no room for a second
+	OneCPU   bool // is set if it has one CPU, and no room for a second
 }
 
 // A State says whether a domain's CPUs run.
@@ -76,13 +76,9 @@ func Model(device grant.Device) string { return models[device] }
 // Inventory connects and asks, until ctx ends. A shared-memory device counts as
 // a region if xsctl named its file, or if it is among the paths given.
 func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) (inv Inventory, err error) {
-	h, err := a.dial()
-	if err != nil {
-		return inv, err
-	}
-	defer h.Close()
-	defer context.AfterFunc(ctx, h.Close)()
-	if err = h.greet(a.uri); err == nil {
+	h, err := a.Connect(ctx)
+	if err == nil {
+		defer h.Close()
 		inv.Domains, err = h.domainInfos(paths)
 	}
 	if err == nil && withQEMUs {
@@ -117,7 +113,7 @@ func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
 func (d *domain) info(paths []string) DomainInfo {
 	def := d.definitions()[0]
 	info := DomainInfo{
-		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedOf()) > 0, Emulator: def.Devices.Emulator,
+		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedRegions()) > 0, Emulator: def.Devices.Emulator,
 		KVM: def.Type == "kvm", OneCPU: def.VCPU == nil || def.VCPU.Value == 1,
 	}
 	switch {
@@ -125,7 +121,7 @@ func (d *domain) info(paths []string) DomainInfo {
 		info.State = StatePaused
 	case d.live != nil:
 		info.State = StateRunning
-	case d.image != nil:
+	case d.saveImage != nil:
 		info.State = StateSaved
 	}
 	regionsOf := func(def *libvirtxml.Domain) (found []string) {
@@ -139,6 +135,43 @@ func (d *domain) info(paths []string) DomainInfo {
 		}
 		return found
 	}
-	info.Live, info.Config = regionsOf(d.live), regionsOf(d.saved)
+	info.Live, info.Config = regionsOf(d.live), regionsOf(d.config)
 	return info
+}
+
+// QEMUInfo describes one emulator. Path is empty for libvirt's default.
+type QEMUInfo struct {
+	Path  string
+	Lacks []grant.Device
+}
+
+// qemuInfos finds out which devices the domains' emulators lack, by showing libvirt a small
+// domain with each.
+func (h *Host) qemuInfos(domains []DomainInfo) (infos []QEMUInfo) {
+	var emulators []string
+	for _, d := range domains {
+		emulators = append(emulators, d.Emulator)
+	}
+	if len(emulators) == 0 {
+		emulators = []string{""}
+	}
+	slices.Sort(emulators)
+	for _, emulator := range slices.Compact(emulators) {
+		info := QEMUInfo{Path: emulator}
+		probe := &libvirtxml.Domain{
+			Type: "qemu", Name: "xensock-probe", OS: &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm"}},
+			Memory:        &libvirtxml.DomainMemory{Value: 32, Unit: "MiB"},
+			MaximumMemory: &libvirtxml.DomainMaxMemory{Value: 64, Unit: "MiB", Slots: 1},
+			CPU:           &libvirtxml.DomainCPU{Numa: &libvirtxml.DomainNuma{Cell: []libvirtxml.DomainCell{{CPUs: "0", Memory: 32, Unit: "MiB"}}}},
+			Devices:       &libvirtxml.DomainDeviceList{Emulator: emulator, Shmems: []libvirtxml.DomainShmem{*Region{Path: "probe", Size: 1 << 20}.shmem()}},
+		}
+		if h.probe(probe) != nil {
+			info.Lacks = append(info.Lacks, grant.Ivshmem)
+		}
+		if h.probePmem(*probe) != nil {
+			info.Lacks = append(info.Lacks, grant.Pmem)
+		}
+		infos = append(infos, info)
+	}
+	return infos
 }

@@ -37,7 +37,7 @@ func (t Transfer) flags() libvirt.DomainMigrateFlags {
 // Migrate drains a running domain, moves it and its definition to another host,
 // and resumes it there. If it does not arrive, both hosts are put back.
 func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Transfer, o Options) (*Move, error) {
-	d, release, err := h.claim(name, o)
+	d, release, err := h.lockIdleDomain(name, o)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	for _, note := range notes {
 		move.note("On the destination: %s", note)
 	}
-	move.Devices = d.onArrival(regions)
+	move.Devices = d.arrivalReports(regions)
 	if o.DryRun {
 		return move, nil
 	}
@@ -66,46 +66,47 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	if err := h.drain(ctx, d, o); err != nil {
 		return nil, err
 	}
-	regardless := context.WithoutCancel(ctx)
+	uninterruptible := context.WithoutCancel(ctx)
 	if regions, _, err = to.regions(ctx, request, o.Store); err == nil {
 		err = h.transfer(ctx, d.ref, to, how, regions)
 	}
 	if err != nil {
-		err = h.putBack(ctx, d, o, fmt.Errorf("cannot migrate %s: %w", d.ref.Name, err))
+		err = h.undoDrain(ctx, d, o, fmt.Errorf("cannot migrate %s: %w", d.ref.Name, err))
 		request.Needs = slices.DeleteFunc(request.Needs, func(n Need) bool {
 			return !slices.ContainsFunc(move.Devices, func(d DeviceReport) bool { return d.Region.Group == n.Group && d.Region.Change == Created })
 		})
-		if _, failure := to.ask(regardless, request, abandon); failure != nil {
+		if _, failure := to.call(uninterruptible, request, actionAbandon); failure != nil {
 			err = errors.Join(err, fmt.Errorf("an unused region may be left on the destination: %w", failure))
 		}
 		return nil, err
 	}
 
 	// It has arrived, and there is no way back but another migration.
-	move.Devices = d.onArrival(regions)
-	if _, err = to.ask(regardless, request, welcome); err != nil {
+	move.Devices = d.arrivalReports(regions)
+	if _, err = to.call(uninterruptible, request, actionResume); err != nil {
 		err = fmt.Errorf("%s has been migrated, but not resumed: %w; run xsctl resume %[1]s there", d.ref.Name, err)
 	}
-	if failure := h.clearUp(regardless, d, request.Needs, o); failure != nil {
+	if failure := h.cleanUpSource(uninterruptible, d, request.Needs, o); failure != nil {
 		err = errors.Join(err, fmt.Errorf("%s has been migrated, but its traces here remain: %w (run xsctl resume %s here)", d.ref.Name, failure, d.uuid()))
 	}
 	return move, err
 }
 
 func (d *domain) request() Request {
-	r := Request{Name: d.ref.Name, UUID: d.uuid(), Type: d.live.Type, Needs: d.needs(d.live, d.saved)}
+	r := Request{Name: d.ref.Name, UUID: d.uuid(), Type: d.live.Type, Needs: d.needs(d.live, d.config)}
 	// A dynamic label is this host's user, whose number may differ there.
 	static := slices.DeleteFunc(slices.Clone(d.live.SecLabel), func(l libvirtxml.DomainSecLabel) bool { return l.Type != "static" })
 	r.User = dacLabel(libvirtxml.CapsHost{}, &libvirtxml.Domain{SecLabel: static})
 	return r
 }
 
-// onArrival says what the destination's regions will be to a domain.
-func (d *domain) onArrival(regions []RegionReport) []DeviceReport {
+// arrivalReports says what will become of a domain's devices on the destination, which has
+// these regions.
+func (d *domain) arrivalReports(regions []RegionReport) []DeviceReport {
 	devices := []DeviceReport{}
 	for _, r := range regions {
-		outcome := DeviceReport{r, either(slices.ContainsFunc(d.needs(d.live), inGroup(r.Group)), Attached), d.unchanged().Config}
-		if len(devicesOf(d.saved, r.Group)) > 0 {
+		outcome := DeviceReport{r, changeIf(slices.ContainsFunc(d.needs(d.live), inGroup(r.Group)), Attached), d.unchanged().Config}
+		if len(devicesOf(d.config, r.Group)) > 0 {
 			outcome.Config = Attached
 		}
 		devices = append(devices, outcome)
@@ -131,7 +132,7 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 	if slices.ContainsFunc(allDevicesOf(d.live), func(dev device) bool { return dev.kind == grant.Pmem }) {
 		definitions[libvirt.MigrateParamDestXML] = 0
 	}
-	if d.saved != nil {
+	if d.config != nil {
 		flags |= libvirt.MigratePersistDest | libvirt.MigrateUndefineSource
 		definitions[libvirt.MigrateParamPersistXML] = libvirt.DomainXMLInactive
 	}
@@ -163,16 +164,17 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 				return fmt.Errorf("%w: %w", context.Cause(ctx), err)
 			}
 			return nil
-		case <-time.After(pollEvery):
+		case <-time.After(pollInterval):
 		}
 	}
 }
 
-// clearUp frees what a domain that has left had here, and the regions that it was the last to have.
-func (h *Host) clearUp(ctx context.Context, d *domain, needs []Need, o Options) error {
+// cleanUpSource frees the pages of a domain that has left, and deletes the regions that it was
+// the last to have.
+func (h *Host) cleanUpSource(ctx context.Context, d *domain, needs []Need, o Options) error {
 	for _, dev := range pmemsOf(d.live) {
 		if groupOf(dev.path) != "" && (Region{Path: dev.path}).exists() {
-			if err := leave(dev.path, d.ref.UUID); err != nil {
+			if err := releaseGuest(dev.path, d.ref.UUID); err != nil {
 				return err
 			}
 		}
@@ -182,5 +184,5 @@ func (h *Host) clearUp(ctx context.Context, d *domain, needs []Need, o Options) 
 		return err
 	}
 	defer unlock()
-	return h.tidyGroups(needs, o)
+	return h.removeUnused(needs, o)
 }

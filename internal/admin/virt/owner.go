@@ -59,12 +59,12 @@ func ParseOwner(text string) (Owner, error) {
 	return Owner{int(uid), int(gid)}, nil
 }
 
-func self() Owner { return Owner{os.Geteuid(), os.Getegid()} }
+func currentOwner() Owner { return Owner{os.Geteuid(), os.Getegid()} }
 
-// qemuUser returns whom a domain's QEMU runs as.
+// qemuUser returns the user and group that a domain's QEMU runs as.
 func (h *Host) qemuUser(def *libvirtxml.Domain) (Owner, error) {
 	if !h.system {
-		return self(), nil
+		return currentOwner(), nil
 	}
 	text, err := h.rpc.ConnectGetCapabilities()
 	if err != nil {

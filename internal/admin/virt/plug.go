@@ -3,6 +3,8 @@ package virt
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
@@ -24,7 +26,7 @@ func (h *Host) add(d *domain, shmem *libvirtxml.DomainShmem, where libvirt.Domai
 		return err
 	}
 	if err := h.rpc.DomainAttachDeviceFlags(d.ref, text, uint32(where)); err != nil {
-		return explain(err, d, grant.Ivshmem)
+		return explainAdd(err, d, grant.Ivshmem)
 	}
 	return nil
 }
@@ -51,13 +53,15 @@ func (h *Host) removeFromDefinition(d *domain, dev device) error {
 	return h.remove(d, dev.shmem, inConfig)
 }
 
-// redefine also takes back the controllers that libvirt added for a device.
+// redefine restores a domain's definition. Unlike removing a device, that also takes back the
+// controllers that libvirt added for it.
 func (h *Host) redefine(d *domain) error {
-	_, err := h.rpc.DomainDefineXML(d.savedXML)
+	_, err := h.rpc.DomainDefineXML(d.configXML)
 	return err
 }
 
-// unplug waits for the guest, since libvirt reports success once it has asked.
+// unplug takes a device from a running guest. It waits until the device is gone, since libvirt
+// reports success as soon as it has asked the guest.
 func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.Duration) error {
 	tooSlow := fmt.Errorf("the guest has not let go of the device in %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
@@ -67,14 +71,54 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 	}
 	for {
 		now, err := h.describe(d.ref)
-		if libvirt.IsNotFound(err) || err == nil && !has(now.live, dev.path) {
+		if libvirt.IsNotFound(err) || err == nil && !hasDevice(now.live, dev.path) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if !syncx.Sleep(ctx, pollEvery) {
+		if !syncx.Sleep(ctx, pollInterval) {
 			err := fmt.Errorf("%w, though it still may", context.Cause(ctx))
 			return advice.For(err, "it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot", tooSlow)
 		}
 	}
+}
+
+// canHotPlug refuses a guest that has no PCI bus for ivshmem, before anything is changed.
+// libvirt would only say that there is no slot. It adds the bridge to a persistent definition
+// by itself.
+func (d *domain) canHotPlug() error {
+	def := d.live
+	isBridge := func(c libvirtxml.DomainController) bool {
+		return c.Type == "pci" && slices.Contains([]string{"pci-root", "pci-bridge", "pcie-to-pci-bridge"}, c.Model)
+	}
+	if !slices.ContainsFunc(def.Devices.Controllers, isBridge) {
+		return fmt.Errorf("%s is a %s machine with no pcie-to-pci-bridge, so ivshmem cannot be plugged in while it runs (%s)",
+			d.ref.Name, def.OS.Type.Machine, d.restartCure(`<controller type="pci" model="pcie-to-pci-bridge"/>`))
+	}
+	return nil
+}
+
+// restartCure returns the cure for a guest that was started without something.
+func (d *domain) restartCure(missing string) string {
+	if d.config == nil {
+		return "create it again with " + missing
+	}
+	return "add --next-boot, then shut it down and start it"
+}
+
+func lacksDevice(err error) bool { return strings.Contains(err.Error(), "supported by this QEMU") }
+
+// explainAdd adds the cure to libvirt's refusal to add a device, where that could not be
+// foreseen.
+func explainAdd(err error, d *domain, kind grant.Device) error {
+	switch text := err.Error(); {
+	case lacksDevice(err):
+		return fmt.Errorf("its QEMU, %s, has no %s device: %w (install a build that has it, or try the other --device)",
+			d.definitions()[0].Devices.Emulator, models[kind], err)
+	case strings.Contains(text, "No more available PCI slots"):
+		return fmt.Errorf("%w (%s)", err, d.restartCure("a spare PCI slot"))
+	case strings.Contains(text, "Permission denied"):
+		return fmt.Errorf("%w (check the region's --owner, and that AppArmor or SELinux lets QEMU open %s/xensock-*)", err, shmDir)
+	}
+	return err
 }

@@ -60,55 +60,60 @@ func commandLineXML(args []string, env []libvirtxml.DomainQEMUCommandlineEnv) (s
 	return string(text), err
 }
 
-// setArgs edits the text, so that all else in the definition stays as it is.
+// setArgs replaces the extra arguments of a domain's QEMU. It edits the XML as text, so that
+// all else in the definition stays as it is.
 func (h *Host) setArgs(d *domain, args []string) error {
 	var env []libvirtxml.DomainQEMUCommandlineEnv
-	if d.saved.QEMUCommandline != nil {
-		env = d.saved.QEMUCommandline.Envs
+	if d.config.QEMUCommandline != nil {
+		env = d.config.QEMUCommandline.Envs
 	}
 	line, err := commandLineXML(args, env)
 	if err != nil {
 		return err
 	}
-	rest := strings.TrimSuffix(strings.TrimSpace(commandLine.ReplaceAllString(d.savedXML, "")), "</domain>")
+	rest := strings.TrimSuffix(strings.TrimSpace(commandLine.ReplaceAllString(d.configXML, "")), "</domain>")
 	_, err = h.rpc.DomainDefineXML(rest + line + "</domain>")
 	return err
 }
 
 func (h *Host) addPmem(d *domain, r Region) error {
-	if err := h.probePmem(d); err != nil {
-		return explain(err, d, grant.Pmem)
+	if err := h.probePmem(*d.config); err != nil {
+		return explainAdd(err, d, grant.Pmem)
 	}
 	for slot := firstPmemSlot; slot >= lastPmemSlot; slot-- {
-		if !strings.Contains(d.savedXML, fmt.Sprintf("bus='0x00' slot='%#x'", slot)) && !strings.Contains(d.savedXML, fmt.Sprintf("addr=%#x", slot)) {
-			return h.setArgs(d, append(argsOf(d.saved), r.argsAt(slot)...))
+		if !strings.Contains(d.configXML, fmt.Sprintf("bus='0x00' slot='%#x'", slot)) && !strings.Contains(d.configXML, fmt.Sprintf("addr=%#x", slot)) {
+			return h.setArgs(d, append(argsOf(d.config), r.argsAt(slot)...))
 		}
 	}
 	return fmt.Errorf("slots %#x to %#x of its first PCI bus are all taken (move a device behind a bridge)", lastPmemSlot, firstPmemSlot)
 }
 
-// probePmem has libvirt judge a definition with its own form of the device,
-// since it checks no arguments, and a QEMU that lacks the device would not start.
-func (h *Host) probePmem(d *domain) error {
-	probe := *d.saved
-	probe.Devices = &libvirtxml.DomainDeviceList{Emulator: d.saved.Devices.Emulator, Memorydevs: []libvirtxml.DomainMemorydev{{
+// probePmem fails if a definition's QEMU lacks virtio-pmem, and so would not start with it.
+// libvirt does not check QEMU's arguments, so this shows it its own form of the device.
+func (h *Host) probePmem(def libvirtxml.Domain) error {
+	def.Devices = &libvirtxml.DomainDeviceList{Emulator: def.Devices.Emulator, Memorydevs: []libvirtxml.DomainMemorydev{{
 		Model: models[grant.Pmem], Access: "shared",
 		Source: &libvirtxml.DomainMemorydevSource{Path: shmDir},
 		Target: &libvirtxml.DomainMemorydevTarget{Size: &libvirtxml.DomainMemorydevTargetSize{Value: 2, Unit: "MiB"}},
 	}}}
-	text, err := probe.Marshal()
+	return h.probe(&def)
+}
+
+// probe fails if a definition has a device that its QEMU lacks. It ignores libvirt's
+// other objections, which are about the made-up definition and not about a real domain.
+func (h *Host) probe(def *libvirtxml.Domain) error {
+	text, err := def.Marshal()
 	if err != nil {
 		return err
 	}
-	// Anything else that it objects to is about the probe, not the domain.
-	if _, err = h.rpc.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil && lacksDevice(err) {
+	if _, err := h.rpc.ConnectDomainXMLToNative("qemu-argv", text, 0); err != nil && lacksDevice(err) {
 		return err
 	}
 	return nil
 }
 
 func (h *Host) removePmem(d *domain, group string) error {
-	args, id := argsOf(d.saved), "=xensock-"+group+","
+	args, id := argsOf(d.config), "=xensock-"+group+","
 	for i := len(args) - 1; i > 0; i-- {
 		if flag := args[i-1]; (flag == "-object" || flag == "-device") && strings.Contains(args[i]+",", id) {
 			args = slices.Delete(args, i-1, i+1)
@@ -118,9 +123,10 @@ func (h *Host) removePmem(d *domain, group string) error {
 	return h.setArgs(d, args)
 }
 
-// fitsInMemory counts in KiB, as libvirt prints sizes.
+// fitsInMemory checks that a definition leaves room above its memory for the region. It counts
+// in KiB, as libvirt does.
 func (r Region) fitsInMemory(d *domain) error {
-	def, name := d.saved, d.ref.Name
+	def, name := d.config, d.ref.Name
 	if len(def.Devices.Memorydevs) > 0 {
 		return errors.New(name + " has <memory> devices, and libvirt 9.0 cannot run a guest with both those and virtio-pmem (remove them, or use --device ivshmem)")
 	}

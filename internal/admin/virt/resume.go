@@ -20,11 +20,11 @@ import (
 // its drain. After a failure it can be run again. For the UUID of a domain that
 // has left this host, it clears what the drain left here.
 func (h *Host) Resume(ctx context.Context, name string, o Options) (*Move, error) {
-	d, release, err := h.claim(name, o)
+	d, release, err := h.lockIdleDomain(name, o)
 	if vm, bad := machine.ParseUUID(name); bad == nil && vm != [16]byte{} && errors.Is(err, errNoDomain) {
 		move := newMove("", machine.FormatUUID(vm), o)
 		move.note("That domain is not on this host. Whatever its drain left in the regions here is cleared.")
-		return move, o.Store.forget(vm, o.DryRun)
+		return move, o.Store.releaseEverywhere(vm, o.DryRun)
 	} else if err != nil {
 		return nil, err
 	}
@@ -44,12 +44,12 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 	if err != nil {
 		return err
 	}
-	regions, err := provide(d.needs(d.live, d.saved), owner, def.Type == "kvm", o, move)
+	regions, err := provideRegions(d.needs(d.live, d.config), owner, def.Type == "kvm", o, move)
 	if err != nil {
 		return err
 	}
 	var steps []func() error
-	if text := relocate(d.savedXML, d.saved, regions); text != d.savedXML {
+	if text := relocate(d.configXML, d.config, regions); text != d.configXML {
 		steps = append(steps, func() error { _, err := h.rpc.DomainDefineXML(text); return err })
 	}
 	for _, r := range regions {
@@ -60,15 +60,15 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		move.Devices = append(move.Devices, outcome)
 		unmark := grant.ResumeRegion
 		if d.live == nil {
-			unmark = leave
+			unmark = releaseGuest
 		}
 		steps = append(steps, func() error { return unmark(r.Path, d.ref.UUID) })
 		if outcome.Live == Attached {
 			steps = append(steps, func() error { return h.add(d, r.shmem(), inGuest) })
 		}
 	}
-	if len(d.drainedOf()) > 0 {
-		steps = append(steps, func() error { return h.setNote(d, nil) })
+	if len(d.drainedRegions()) > 0 {
+		steps = append(steps, func() error { return h.setDrainRecord(d, nil) })
 	}
 	if len(regions) == 0 {
 		move.note("%s has no region, and had none when it was drained.", d.ref.Name)
@@ -84,16 +84,17 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 	return nil
 }
 
+// planResume says what resuming will do to the device for one region.
 func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
 	as := d.unchanged()
 	outcome := DeviceReport{r, as.Live, as.Config}
-	if len(devicesOf(d.saved, r.Group)) > 0 && !has(d.saved, r.Path) {
+	if len(devicesOf(d.config, r.Group)) > 0 && !hasDevice(d.config, r.Path) {
 		outcome.Config = Attached
 	}
-	drained := slices.ContainsFunc(d.drainedOf(), inGroup(r.Group))
+	drained := slices.ContainsFunc(d.drainedRegions(), inGroup(r.Group))
 	switch others := devicesOf(d.live, r.Group); {
-	case has(d.live, r.Path):
-		outcome.Live = either(drained, Resumed)
+	case hasDevice(d.live, r.Path):
+		outcome.Live = changeIf(drained, Resumed)
 	case len(others) > 0:
 		outcome.Live = NextBoot
 		move.note("%s has a device for %s, which is not this host's region. It uses TCP until it is shut down and started; delete that file then.", d.ref.Name, others[0].path)
@@ -104,9 +105,9 @@ func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
 	return outcome, nil
 }
 
-// provide returns this host's region for each need. It creates those that are
-// missing, once it knows that all can be had. It needs the store's lock.
-func provide(needs []Need, owner Owner, kvm bool, o Options, move *Move) (regions []RegionReport, err error) {
+// provideRegions returns this host's region for each need. It creates those that are missing,
+// once it knows that all can be had. The caller must hold the store's lock.
+func provideRegions(needs []Need, owner Owner, kvm bool, o Options, move *Move) (regions []RegionReport, err error) {
 	var steps []step
 	for _, n := range needs {
 		if err := n.check(); err != nil {
@@ -114,7 +115,7 @@ func provide(needs []Need, owner Owner, kvm bool, o Options, move *Move) (region
 		}
 		o.Group = n.Group
 		old, found, err := o.Store.load(n.Group)
-		wish := Wish{Device: n.Device, Size: n.Size}
+		spec := RegionSpec{Device: n.Device, Size: n.Size}
 		switch {
 		case err != nil:
 			return nil, err
@@ -125,10 +126,10 @@ func provide(needs []Need, owner Owner, kvm bool, o Options, move *Move) (region
 		case !old.opensTo(owner) && old.Mode&0o060 != 0o060: // which may count on a supplementary group
 			return nil, fmt.Errorf("the guest's QEMU runs as %v here, and could not open the region of group %s, of %v with mode %v (change those with xsctl attach --owner and --mode)", owner, n.Group, old.Owner, old.Mode)
 		default:
-			wish = Wish{}
+			spec = RegionSpec{}
 		}
 		report := newReport(o.DryRun)
-		g, err := wish.resolve(o, owner, kvm, report)
+		g, err := spec.plan(o, owner, kvm, report)
 		if err != nil {
 			return nil, err
 		}
@@ -153,4 +154,50 @@ func relocate(text string, def *libvirtxml.Domain, regions []RegionReport) strin
 		}
 	}
 	return text
+}
+
+// releaseGuest frees the slot of a drained guest that can no longer reach a region, and clears
+// the mark that says that it is drained.
+func releaseGuest(path string, vm [16]byte) error {
+	status, err := grant.InspectRegion(path)
+	if err != nil {
+		return err
+	}
+	for _, g := range status.Guests {
+		if g.UUID == vm && isDrainedAndIdle(g) {
+			if _, err := reclaim(path, g); err != nil && !errors.Is(err, errReclaimed) {
+				return err
+			}
+		}
+	}
+	return grant.ResumeRegion(path, vm)
+}
+
+// isDrainedAndIdle reports whether a guest has nothing in a region to come back to.
+func isDrainedAndIdle(g grant.GuestStatus) bool { return g.Drained && g.Processes == 0 && !g.Self }
+
+var errReclaimed = errors.New("another xsctl has just reclaimed it")
+
+// reclaim frees a dead guest's pages. It returns errReclaimed if another xsctl was quicker, as
+// when a migration races with a Watcher.
+func reclaim(path string, dead grant.GuestStatus) (freed int64, err error) {
+	if freed, err = grant.ReclaimGuest(path, dead); err == nil {
+		return freed, nil
+	}
+	now, failure := grant.InspectRegion(path)
+	if failure == nil && !slices.ContainsFunc(now.Guests, func(g grant.GuestStatus) bool { return g.Domain == dead.Domain && g.BootID == dead.BootID }) {
+		return 0, errReclaimed
+	}
+	return 0, err
+}
+
+// releaseEverywhere calls releaseGuest for each region of the store.
+func (s Store) releaseEverywhere(vm [16]byte, dryRun bool) error {
+	regions, err := s.Regions()
+	for _, r := range regions {
+		if !dryRun && r.exists() {
+			err = errors.Join(err, releaseGuest(r.Path, vm))
+		}
+	}
+	return err
 }

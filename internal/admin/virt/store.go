@@ -42,6 +42,7 @@ const recordSuffix = ".region.json"
 
 func (s Store) file(group string) string { return filepath.Join(string(s), group+recordSuffix) }
 
+// load reads a group's record. A missing record is no error.
 func (s Store) load(group string) (r Region, found bool, err error) {
 	path := s.file(group)
 	data, err := os.ReadFile(path)
@@ -62,7 +63,7 @@ func (s Store) load(group string) (r Region, found bool, err error) {
 	return rec.Region, true, nil
 }
 
-// Regions returns those whose records can be read, even if others cannot.
+// Regions returns the regions whose records can be read, and an error for the others.
 func (s Store) Regions() (regions []Region, err error) {
 	entries, err := os.ReadDir(string(s))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -117,7 +118,7 @@ func (s Store) Restore() ([]RegionReport, error) {
 		created, failure := r.create()
 		err = errors.Join(err, failure)
 		if failure == nil {
-			reports = append(reports, RegionReport{r, either(created, Created)})
+			reports = append(reports, RegionReport{r, changeIf(created, Created)})
 		}
 	}
 	return reports, err

@@ -59,13 +59,13 @@ func TestSecureBootMeansPmem(t *testing.T) {
 		var def libvirtxml.Domain
 		Check(t, def.Unmarshal("<domain><os>"+firmware+"</os></domain>"))
 		o := Options{Store: Store(t.TempDir()), Group: DefaultGroup}
-		wish := Wish{secureBoot: enforcesSecureBoot(&def)}
-		if got := Must(wish.resolve(o, self(), false, newReport(true))).Device; got != want {
+		spec := RegionSpec{secureBoot: enforcesSecureBoot(&def)}
+		if got := Must(spec.plan(o, currentOwner(), false, newReport(true))).Device; got != want {
 			t.Errorf("%s: %s", firmware, got)
 		}
-		wish.Device = grant.Ivshmem
+		spec.Device = grant.Ivshmem
 		report := newReport(true)
-		got := Must(wish.resolve(o, self(), false, report)).Device
+		got := Must(spec.plan(o, currentOwner(), false, report)).Device
 		if warned := len(report.Notes) > 0; got != grant.Ivshmem || warned != (want == grant.Pmem) {
 			t.Errorf("%s, with ivshmem asked for: %s, %q", firmware, got, report.Notes)
 		}
@@ -115,7 +115,7 @@ func recorded(t *testing.T, owner Owner) (s Store, path string) {
 }
 
 func TestRestore(t *testing.T) {
-	owner := self()
+	owner := currentOwner()
 	if owner.UID == 0 {
 		owner = Owner{107, 108}
 	}
@@ -137,7 +137,7 @@ func TestRestore(t *testing.T) {
 
 func TestALinkInTheRegionsPlaceIsNotFollowed(t *testing.T) {
 	for _, link := range []func(string, string) error{os.Symlink, os.Link} {
-		s, path := recorded(t, self())
+		s, path := recorded(t, currentOwner())
 		target := path + ".target"
 		defer os.Remove(target)
 		Check(t, os.WriteFile(target, nil, 0o600), link(target, path))

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	reconnectEvery = time.Second
-	// lookEvery retries what failed. Events make everything else prompt.
-	lookEvery = time.Minute
+	reconnectInterval = time.Second
+	// scanInterval is only for retrying what has failed, since each event starts a scan too.
+	scanInterval = time.Minute
 )
 
-// An Event is one thing that a Watcher has to say.
+// An Event is one line of a Watcher's log.
 type Event struct {
 	Time    time.Time `json:"time"`
 	Kind    string    `json:"event"` // connected, disconnected, reclaimed, unmarked, kept or error
@@ -31,56 +31,70 @@ type Event struct {
 	Freed   int64     `json:"freed_bytes,omitempty"`
 }
 
-// A Watcher frees the pages of domains that have stopped for good.
+// A Watcher frees the pages of domains that have stopped for good. All of its work is done by
+// the goroutine that calls Run.
 type Watcher struct {
 	Address Address
 	Store   Store
 	DryRun  bool
-	Say     func(Event)
+	Emit    func(Event)
 
 	// names has the domains that libvirt has shown us. Any other UUID may be that
 	// of a running guest that it does not manage.
 	names map[libvirt.UUID]string
 	// ended has those that this connection saw end with no copy of their memory left.
-	ended map[libvirt.UUID]bool
-	// What the last look said is not said again by this one.
-	said, saying map[string]bool
+	ended   map[libvirt.UUID]bool
+	repeats repeatFilter
+}
+
+// A repeatFilter keeps a lasting condition from being logged at every scan.
+type repeatFilter struct{ lastScan, thisScan map[string]bool }
+
+func (f *repeatFilter) nextScan() {
+	f.lastScan = f.thisScan
+	f.thisScan = map[string]bool{}
+}
+
+// isNew records a message, and reports whether neither this scan nor the last has had it.
+func (f *repeatFilter) isNew(message string) bool {
+	repeated := f.lastScan[message] || f.thisScan[message]
+	f.thisScan[message] = true
+	return !repeated
 }
 
 // Run watches until ctx ends, however often libvirt comes and goes.
 func (w *Watcher) Run(ctx context.Context) {
-	w.names, w.saying = map[libvirt.UUID]string{}, map[string]bool{}
+	w.names = map[libvirt.UUID]string{}
+	w.repeats.nextScan()
 	for {
 		err := w.follow(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		w.say(Event{Kind: "disconnected", Message: fmt.Sprintf("Waiting for libvirt: %v.", err)})
-		if !syncx.Sleep(ctx, reconnectEvery) {
+		w.log(Event{Kind: "disconnected", Message: fmt.Sprintf("Waiting for libvirt: %v.", err)})
+		if !syncx.Sleep(ctx, reconnectInterval) {
 			return
 		}
 	}
 }
 
-func (w *Watcher) say(e Event) {
-	if !w.said[e.Message] && !w.saying[e.Message] || (e.Kind == "reclaimed" || e.Kind == "unmarked") && !w.DryRun {
+func (w *Watcher) log(e Event) {
+	changedRegion := (e.Kind == "reclaimed" || e.Kind == "unmarked") && !w.DryRun
+	isNew := w.repeats.isNew(e.Message)
+	if isNew || changedRegion {
 		e.Time = time.Now()
-		w.Say(e)
+		w.Emit(e)
 	}
-	w.saying[e.Message] = true
 }
 
+// follow scans at each of libvirt's events, until the connection is lost.
 func (w *Watcher) follow(ctx context.Context) error {
-	h, err := w.Address.dial()
+	h, err := w.Address.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer h.Close()
-	defer context.AfterFunc(ctx, h.Close)()
-	if err := h.greet(w.Address.uri); err != nil {
-		return err
-	}
-	// Subscribing before the first look leaves no gap.
+	// Subscribing before the first scan ensures that no event is missed.
 	listening, stop := context.WithCancel(ctx)
 	defer stop()
 	events, err := h.rpc.LifecycleEvents(listening)
@@ -93,10 +107,11 @@ func (w *Watcher) follow(ctx context.Context) error {
 		for range events { // the sender cannot be cancelled
 		}
 	}()
-	w.ended, w.said, w.saying = map[libvirt.UUID]bool{}, nil, map[string]bool{}
-	w.say(Event{Kind: "connected", Message: fmt.Sprintf("Watching %s for the regions in %s.", w.Address.uri, w.Store)})
+	w.ended = map[libvirt.UUID]bool{}
+	w.repeats = repeatFilter{thisScan: map[string]bool{}}
+	w.log(Event{Kind: "connected", Message: fmt.Sprintf("Watching %s for the regions in %s.", w.Address.uri, w.Store)})
 	for {
-		if err := w.look(h); err != nil {
+		if err := w.scan(h); err != nil {
 			return err
 		}
 		select {
@@ -105,7 +120,7 @@ func (w *Watcher) follow(ctx context.Context) error {
 				return errors.New("it closed the connection")
 			}
 			w.record(e)
-		case <-time.After(lookEvery):
+		case <-time.After(scanInterval):
 		}
 	}
 }
@@ -121,8 +136,9 @@ func (w *Watcher) record(e libvirt.DomainEventLifecycleMsg) {
 	}
 }
 
-// look fails only if libvirt does.
-func (w *Watcher) look(h *Host) error {
+// scan looks for stopped domains in every region. It logs most errors, and returns only
+// libvirt's.
+func (w *Watcher) scan(h *Host) error {
 	refs, err := h.list()
 	if err != nil {
 		return err
@@ -130,19 +146,19 @@ func (w *Watcher) look(h *Host) error {
 	for _, ref := range refs {
 		w.names[ref.UUID] = ref.Name
 	}
-	w.said, w.saying = w.saying, map[string]bool{}
+	w.repeats.nextScan()
 	regions, err := w.Store.Regions()
-	w.complain(err)
+	w.logError(err)
 	for _, r := range regions {
-		// The region is read before libvirt is asked. So a domain that is off has
-		// ended the boot that was seen, and a later boot has another slot word.
+		// The region is read before libvirt is asked. So if the domain is off, the boot
+		// that was seen in the region has ended, and reclaiming it cannot harm a later one.
 		status, err := grant.InspectRegion(r.Path)
-		w.complain(err)
+		w.logError(err)
 		if err := w.unmark(h, r, status); err != nil {
 			return err
 		}
 		for _, g := range status.Guests {
-			if err := w.judge(h, r, g); err != nil {
+			if err := w.reclaimIfDead(h, r, g); err != nil {
 				return err
 			}
 		}
@@ -157,7 +173,7 @@ func (w *Watcher) unmark(h *Host, r Region, status grant.RegionStatus) error {
 		if !status.Drains(vm) {
 			continue
 		}
-		if off, _, err := w.fate(h, libvirt.Domain{Name: name, UUID: vm}); err != nil {
+		if off, _, err := w.stopState(h, libvirt.Domain{Name: name, UUID: vm}); err != nil {
 			return err
 		} else if !off {
 			continue
@@ -165,24 +181,26 @@ func (w *Watcher) unmark(h *Host, r Region, status grant.RegionStatus) error {
 		did := "would end"
 		if !w.DryRun {
 			if err := grant.ResumeRegion(r.Path, vm); err != nil {
-				w.complain(err)
+				w.logError(err)
 				continue
 			}
 			did = "ended"
 		}
-		w.say(Event{Kind: "unmarked", Domain: name, UUID: machine.FormatUUID(vm), Group: r.Group,
+		w.log(Event{Kind: "unmarked", Domain: name, UUID: machine.FormatUUID(vm), Group: r.Group,
 			Message: fmt.Sprintf("%s has stopped or left: %s its drain in group %s.", name, did, r.Group)})
 	}
 	return nil
 }
 
-func (w *Watcher) complain(err error) {
+func (w *Watcher) logError(err error) {
 	if err != nil {
-		w.say(Event{Kind: "error", Message: err.Error()})
+		w.log(Event{Kind: "error", Message: err.Error()})
 	}
 }
 
-func (w *Watcher) judge(h *Host, r Region, g grant.GuestStatus) error {
+// reclaimIfDead frees a guest's pages if it cannot come back to them, and otherwise logs why
+// they stay.
+func (w *Watcher) reclaimIfDead(h *Host, r Region, g grant.GuestStatus) error {
 	if g.Self {
 		return nil
 	}
@@ -191,36 +209,37 @@ func (w *Watcher) judge(h *Host, r Region, g grant.GuestStatus) error {
 	byHand := fmt.Sprintf("Once it is gone for good, run xsctl region reclaim %s --domain %d.", r.Path, g.Domain)
 	if !known {
 		e.Message = fmt.Sprintf("The guest that calls itself %q gave no UUID that libvirt knows. %s", g.Name, byHand)
-		w.say(e)
+		w.log(e)
 		return nil
 	}
 	e.UUID = machine.FormatUUID(g.UUID)
-	off, ended, err := w.fate(h, libvirt.Domain{Name: name, UUID: g.UUID})
+	off, ended, err := w.stopState(h, libvirt.Domain{Name: name, UUID: g.UUID})
 	if err != nil || !off {
 		return err
 	}
 	// A guest cannot be saved or migrated with ivshmem, but can with virtio-pmem.
-	if r.Device == grant.Pmem && !ended && !isVacant(g) {
+	if r.Device == grant.Pmem && !ended && !isDrainedAndIdle(g) {
 		e.Message = fmt.Sprintf("%s is not running, but may have been saved or migrated, and come back to its pages. %s", name, byHand)
-		w.say(e)
+		w.log(e)
 		return nil
 	}
 	e.Kind, e.Message = "reclaimed", fmt.Sprintf("%s has stopped: would reclaim its %s in group %s.", name, bytesize.Format(g.Held), r.Group)
 	if !w.DryRun {
-		if e.Freed, err = reclaim(r.Path, g); errors.Is(err, errReclaimed) {
+		e.Freed, err = reclaim(r.Path, g)
+		if errors.Is(err, errReclaimed) {
 			return nil
 		} else if err != nil {
-			w.complain(err)
+			w.logError(err)
 			return nil
 		}
 		e.Message = fmt.Sprintf("%s has stopped: freed %s in group %s.", name, bytesize.Format(e.Freed), r.Group)
 	}
-	w.say(e)
+	w.log(e)
 	return nil
 }
 
-// fate reports whether a domain has no QEMU, and whether its memory is known to be lost too.
-func (w *Watcher) fate(h *Host, ref libvirt.Domain) (off, ended bool, err error) {
+// stopState reports whether a domain has no QEMU, and whether its memory is known to be lost too.
+func (w *Watcher) stopState(h *Host, ref libvirt.Domain) (off, ended bool, err error) {
 	state, reason, err := h.state(ref)
 	var saved int32
 	if err == nil {

@@ -3,17 +3,22 @@ package pair
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // parentVariable tells a child where its parent listens, their key, and its CPU.
@@ -50,9 +55,9 @@ func withChild(ctx context.Context, cfg btl.Config, args []string, work Work) er
 	}
 	defer cfg.Listener.Close()
 	cfg.Key = rand.Text()
-	own, childs, err := twoCPUs()
+	ownCPU, childCPU, err := twoCPUs()
 	if err == nil {
-		err = pin(own)
+		err = pin(ownCPU)
 	}
 	if err != nil {
 		fmt.Fprintf(cfg.Log, "The two processes cannot be pinned to CPUs, so the figures may be poor: %v.\n", err)
@@ -60,14 +65,15 @@ func withChild(ctx context.Context, cfg btl.Config, args []string, work Work) er
 
 	alive, kill := context.WithCancel(context.Background())
 	defer kill()
-	var said strings.Builder
+	var stderr strings.Builder
 	child := exec.CommandContext(alive, program, args...)
-	child.Env = append(os.Environ(), fmt.Sprintf("%s=%v %s %d", parentVariable, cfg.Listener.Addr(), cfg.Key, childs))
-	child.Stderr = &said
+	child.Env = append(os.Environ(), fmt.Sprintf("%s=%v %s %d", parentVariable, cfg.Listener.Addr(), cfg.Key, childCPU))
+	child.Stderr = &stderr
 	// In a group of its own, the child does not hear Ctrl-C before its parent does.
 	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 
-	// Once there is a link, that shows the child's death, and more exactly.
+	// giveUp ends the wait for a child that dies early. It is delayed, because once
+	// there is a link, that gives a better error.
 	joining, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	ended := make(chan error, 1)
@@ -77,22 +83,70 @@ func withChild(ctx context.Context, cfg btl.Config, args []string, work Work) er
 		defer runtime.UnlockOSThread()
 		err := child.Run()
 		if err != nil {
-			err = fmt.Errorf("the second process has failed: %s", strings.TrimSpace(fmt.Sprintln(err)+said.String()))
-			time.AfterFunc(leavingTime, func() { giveUp(err) })
+			err = fmt.Errorf("the second process has failed: %s", strings.TrimSpace(fmt.Sprintln(err)+stderr.String()))
+			time.AfterFunc(abortTimeout, func() { giveUp(err) })
 		}
 		ended <- err
 	}()
 
 	if err := join(joining, onLoopback(cfg), work); err != nil {
 		// With a moment to close, the child gives its pages back by itself.
-		defer time.AfterFunc(leavingTime, kill).Stop()
+		defer time.AfterFunc(abortTimeout, kill).Stop()
 		<-ended
 		return err
 	}
-	defer time.AfterFunc(partingTime, kill).Stop()
+	defer time.AfterFunc(closeTimeout, kill).Stop()
 	err = <-ended
 	if err == nil {
-		fmt.Fprint(cfg.Log, said.String())
+		fmt.Fprint(cfg.Log, stderr.String())
 	}
 	return err
+}
+
+// twoCPUs picks two of the CPUs that the process may use, on different cores if it can. Left
+// alone, the kernel would often put two processes that wake each other on one CPU.
+func twoCPUs() (first, second int, err error) {
+	cpus, err := machine.AllowedCPUs()
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, cpu := range cpus {
+		if core(cpu) != core(cpus[0]) {
+			return cpus[0], cpu, nil
+		}
+	}
+	return cpus[0], cpus[len(cpus)-1], nil
+}
+
+// core returns a name that is the same for all threads of one core, or "" if that is not
+// known.
+func core(cpu int) string {
+	siblings, _ := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu))
+	return string(siblings)
+}
+
+// pin puts the whole process on one CPU, as mpirun does with a rank.
+func pin(cpu int) error {
+	runtime.GOMAXPROCS(1)
+	var want unix.CPUSet
+	want.Set(cpu)
+	// A thread that has not been moved yet may start another.
+	for moved := true; moved; {
+		moved = false
+		threads, err := os.ReadDir("/proc/self/task")
+		if err != nil {
+			return err
+		}
+		for _, thread := range threads {
+			var has unix.CPUSet
+			id, _ := strconv.Atoi(thread.Name())
+			if err = unix.SchedGetaffinity(id, &has); err == nil && has != want {
+				moved, err = true, unix.SchedSetaffinity(id, &want)
+			}
+			if err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+	}
+	return nil
 }

@@ -68,8 +68,8 @@ func (l *link) Route() measure.Route {
 // watchInterval is long enough to leave the 99.9th percentile alone.
 const watchInterval = 250 * time.Millisecond
 
-// watch returns a context that also ends with the peer, for the waits that are
-// not the link's own.
+// watch returns a context that also ends when the peer fails. It is for waits that the link
+// does not know of, such as those for the floor's flag.
 func (l *link) watch() (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	go func() {
@@ -87,7 +87,7 @@ func (l *link) watch() (_ context.Context, stop func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// parameter returns what the rank was given for one, named without the prefix.
+// parameter returns the value of an MCA parameter, which is named without its prefix.
 func (l *link) parameter(name string) string {
 	value, given := l.mca[btl.Prefix+name]
 	if !given {
@@ -115,7 +115,7 @@ func (l *link) addrs() ([]netip.AddrPort, error) {
 	return record.Addrs, errors.Join(err, c.Close(l.ctx))
 }
 
-// backend opens the one that the link names in its reason.
+// backend opens another back end of the kind that the link uses, which its status names.
 func (l *link) backend() (grant.Backend, error) {
 	p := l.state()
 	for _, kind := range pool.All {

@@ -28,22 +28,22 @@ type Options struct {
 // Work is what an end does once it has met the other.
 type Work func(context.Context, measure.End) error
 
-// A Meeting is this process's part.
-type Meeting struct {
+// A Role is this process's part in a run.
+type Role struct {
 	// Leads is true at the end that decides the run and prints the results.
 	Leads bool
-	// Run meets the peer, does the work, and parts.
+	// Run connects to the peer, does the work, and closes the connection.
 	Run func(context.Context, Work) error
 }
 
-// Arrange finds out this process's part, and does nothing else yet.
-func Arrange(o Options) (Meeting, error) {
+// ChooseRole finds out this process's role, and does nothing else yet.
+func ChooseRole(o Options) (Role, error) {
 	cfg := btl.Config{MCA: o.MCA, Size: 2, Log: o.Log}
 	switch {
 	case o.Listen != "" && o.Connect != "":
-		return Meeting{}, errors.New("give --listen at one end and --connect at the other, not both at one")
+		return Role{}, errors.New("give --listen at one end and --connect at the other, not both at one")
 	case o.Listen != "":
-		return Meeting{false, func(ctx context.Context, work Work) (err error) {
+		return Role{false, func(ctx context.Context, work Work) (err error) {
 			if cfg.Listener, err = net.Listen("tcp", o.Listen); err != nil {
 				return fmt.Errorf("--listen: %w (give a free port of this machine, as in :7000)", err)
 			}
@@ -52,31 +52,31 @@ func Arrange(o Options) (Meeting, error) {
 		}}, nil
 	case o.Connect != "":
 		if host, port, err := net.SplitHostPort(o.Connect); err != nil || host == "" || port == "" {
-			return Meeting{}, fmt.Errorf("--connect: %q is not a host and a port, such as vm1:7000", o.Connect)
+			return Role{}, fmt.Errorf("--connect: %q is not a host and a port, such as vm1:7000", o.Connect)
 		}
 		cfg.Rank, cfg.Rendezvous = 1, o.Connect
-		return Meeting{true, func(ctx context.Context, work Work) error {
+		return Role{true, func(ctx context.Context, work Work) error {
 			fmt.Fprintf(o.Log, "Connecting to %s.\n", o.Connect)
 			return join(ctx, cfg, work)
 		}}, nil
 	case os.Getenv(parentVariable) != "":
-		return Meeting{false, func(ctx context.Context, work Work) error { return asChild(ctx, cfg, work) }}, nil
+		return Role{false, func(ctx context.Context, work Work) error { return asChild(ctx, cfg, work) }}, nil
 	}
 
 	job, err := launch.Read(os.Getenv)
 	if errors.Is(err, launch.ErrNone) {
-		return Meeting{true, func(ctx context.Context, work Work) error { return withChild(ctx, cfg, o.Args, work) }}, nil
+		return Role{true, func(ctx context.Context, work Work) error { return withChild(ctx, cfg, o.Args, work) }}, nil
 	} else if err == nil && job.Size != 2 {
 		err = fmt.Errorf("this job's size is %d, and xsbench measures a pair: start exactly two ranks, with -n 2", job.Size)
 	}
 	cfg.Size = 0
-	return Meeting{job.Rank == 0, func(ctx context.Context, work Work) error { return join(ctx, cfg, work) }}, err
+	return Role{job.Rank == 0, func(ctx context.Context, work Work) error { return join(ctx, cfg, work) }}, err
 }
 
-// How long to wait for the peer when parting, after a run that went well or badly.
+// These limit the wait for the peer to close, after a run that went well and one that failed.
 const (
-	partingTime = 10 * time.Second
-	leavingTime = 500 * time.Millisecond
+	closeTimeout = 10 * time.Second
+	abortTimeout = 500 * time.Millisecond
 )
 
 func join(ctx context.Context, cfg btl.Config, work Work) error {
@@ -89,13 +89,13 @@ func join(ctx context.Context, cfg btl.Config, work Work) error {
 	err = work(watched, measure.End{Link: l, Addrs: l.addrs, Backend: l.backend})
 	stop()
 
-	limit := partingTime
+	limit := closeTimeout
 	if err != nil {
-		limit = leavingTime
+		limit = abortTimeout
 	}
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	// Every message that matters has been answered, so an error here is no news.
-	_ = rank.Close(parting)
+	_ = rank.Close(closing)
 	return err
 }

@@ -1,6 +1,12 @@
 package virt
 
-import "fmt"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
 
 // A Change is what a command did to one thing, or in a dry run would do.
 type Change string
@@ -18,7 +24,8 @@ const (
 	Absent    Change = "none"      // the domain is not running, or has no saved definition
 )
 
-func either(changed bool, c Change) Change {
+// changeIf returns c if changed is set, and otherwise Unchanged.
+func changeIf(changed bool, c Change) Change {
 	if changed {
 		return c
 	}
@@ -60,7 +67,7 @@ func (d *domain) unchanged() DomainReport {
 	if d.live == nil {
 		r.Live = Absent
 	}
-	if d.saved == nil {
+	if d.config == nil {
 		r.Config = Absent
 	}
 	return r
@@ -91,4 +98,37 @@ func (d *domain) newMove(o Options) *Move { return newMove(d.ref.Name, d.uuid(),
 
 func (m *Move) note(format string, args ...any) {
 	m.Notes = append(m.Notes, fmt.Sprintf(format, args...))
+}
+
+const pollInterval = 200 * time.Millisecond
+
+// A step is one change to the host, and the way to undo it.
+type step struct {
+	what     string // as in "cannot ..."
+	do, undo func() error
+}
+
+// apply takes all the steps, or undoes those that it took. A step is not cut
+// short when ctx ends, since nobody could then say whether it had happened.
+func apply(ctx context.Context, steps []step) error {
+	for i, s := range steps {
+		err := context.Cause(ctx)
+		if err == nil {
+			err = s.do()
+		}
+		if err == nil {
+			continue
+		}
+		var stuck []error
+		for _, taken := range slices.Backward(steps[:i]) {
+			if err := taken.undo(); err != nil {
+				stuck = append(stuck, fmt.Errorf("not undone: %s: %w", taken.what, err))
+			}
+		}
+		if i > 0 && stuck == nil {
+			return fmt.Errorf("cannot %s: %w; the steps before it were undone", s.what, err)
+		}
+		return errors.Join(fmt.Errorf("cannot %s: %w", s.what, err), errors.Join(stuck...))
+	}
+	return nil
 }

@@ -1,7 +1,8 @@
-package main
+package render
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,16 +10,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
+	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/inventory"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/cli"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
-// named returns a region whose guests go by libvirt's names.
-func named(s inventory.Survey, r inventory.Region) grant.RegionStatus {
+// withLibvirtNames returns a region's status, with libvirt's name for each guest that it
+// knows.
+func withLibvirtNames(s inventory.Snapshot, r inventory.Region) grant.RegionStatus {
 	r.Guests = slices.Clone(r.Guests)
 	for i, g := range r.Guests {
 		r.Guests[i].Name = s.NameOf(g)
@@ -26,13 +29,12 @@ func named(s inventory.Survey, r inventory.Region) grant.RegionStatus {
 	return r.RegionStatus
 }
 
-// writeSurvey shows rates too, unless before is zero.
-func writeSurvey(w io.Writer, s, before inventory.Survey) error {
-	// A line with no tab ends a table.
+// Snapshot prints s. It also shows each link's rate since before, unless that is zero.
+func Snapshot(w io.Writer, s, before inventory.Snapshot) error {
 	out := bufio.NewWriter(w)
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	table := newTable(out)
 	for _, r := range s.Readable() {
-		if err := writeStatus(table, named(s, r)); err != nil {
+		if err := Region(table, withLibvirtNames(s, r)); err != nil {
 			return err
 		}
 		if r.Drained {
@@ -104,7 +106,7 @@ func writeProcesses(w io.Writer, processes []inventory.Process) {
 
 type linkKey struct{ process, label, peer string }
 
-func writeLinks(w io.Writer, s, before inventory.Survey) {
+func writeLinks(w io.Writer, s, before inventory.Snapshot) {
 	if !slices.ContainsFunc(s.Processes, func(p inventory.Process) bool { return len(p.Links) > 0 }) {
 		return
 	}
@@ -159,4 +161,24 @@ func roughBytes(n float64) string {
 		n /= 1000
 	}
 	return strconv.FormatFloat(n, 'g', 3, 64) + " " + units[0]
+}
+
+// Frame prints one screen of xsctl status --watch, in a single write, so that it does not
+// flicker.
+func Frame(w io.Writer, s, before inventory.Snapshot) error {
+	var frame bytes.Buffer
+	if cli.IsTerminal(w) {
+		frame.WriteString("\x1b[H\x1b[2J")
+	} else if !before.Time.IsZero() {
+		frame.WriteString("\n")
+	}
+	fmt.Fprintf(&frame, "%s\n\n", s.Time.Format(time.DateTime))
+	for _, problem := range s.Problems() {
+		fmt.Fprintf(&frame, "Problem: %s\n\n", problem)
+	}
+	err := Snapshot(&frame, s, before)
+	if err == nil {
+		_, err = frame.WriteTo(w)
+	}
+	return err
 }

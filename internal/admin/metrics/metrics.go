@@ -1,13 +1,25 @@
-package inventory
+// Package metrics prints and serves snapshots as Prometheus metrics.
+package metrics
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"strconv"
+	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
 
+	"github.com/xensock/xensock/internal/admin/inventory"
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
@@ -15,30 +27,30 @@ import (
 // peers count only in their process's totals.
 const maxPeerRows = 10000
 
-// metrics adds up samples with equal labels, which guests are free to bring about.
-type metrics struct{ promauto.Factory }
+// A builder adds up samples that have equal labels. Guests choose their own names, so they can
+// bring that about, and Prometheus would refuse a repeated sample.
+type builder struct{ promauto.Factory }
 
-func (m metrics) gauge(name, help string, labels ...string) func(float64, ...string) {
+func (m builder) gauge(name, help string, labels ...string) func(float64, ...string) {
 	vec := m.NewGaugeVec(prometheus.GaugeOpts{Namespace: "xensock", Name: name, Help: help}, labels)
 	return func(value float64, labels ...string) { vec.WithLabelValues(labels...).Add(value) }
 }
 
-func (m metrics) counter(name, help string, labels ...string) func(uint64, ...string) {
+func (m builder) counter(name, help string, labels ...string) func(uint64, ...string) {
 	vec := m.NewCounterVec(prometheus.CounterOpts{Namespace: "xensock", Name: name, Help: help}, labels)
 	return func(value uint64, labels ...string) { vec.WithLabelValues(labels...).Add(float64(value)) }
 }
 
-func flag(set bool) float64 {
+func oneIf(set bool) float64 {
 	if set {
 		return 1
 	}
 	return 0
 }
 
-// Gather returns the survey as Prometheus metrics.
-func (s Survey) Gather() ([]*dto.MetricFamily, error) {
+func gather(s inventory.Snapshot) ([]*dto.MetricFamily, error) {
 	registry := prometheus.NewRegistry()
-	m := metrics{promauto.With(registry)}
+	m := builder{promauto.With(registry)}
 	m.gauge("problems", "Things that xsctl status could not look at.")(float64(len(s.Problems())))
 	m.regions(s)
 	m.processes(s.Processes)
@@ -48,7 +60,7 @@ func (s Survey) Gather() ([]*dto.MetricFamily, error) {
 	return registry.Gather()
 }
 
-func (m metrics) regions(s Survey) {
+func (m builder) regions(s inventory.Snapshot) {
 	var (
 		usable    = m.gauge("region_usable_bytes", "A region's size, less its tables.", "region")
 		free      = m.gauge("region_free_bytes", "Space in a region that nobody holds.", "region")
@@ -58,20 +70,20 @@ func (m metrics) regions(s Survey) {
 		drained   = m.gauge("guest_drained", "1 while a guest is told to do without a region.", "region", "domain", "guest")
 	)
 	for _, r := range s.Readable() {
-		path := Printable(r.Path)
+		path := inventory.Printable(r.Path)
 		usable(float64(r.Space.Total), path)
 		free(float64(r.Space.Free), path)
-		slow(flag(r.Memory.Check() != nil), path)
+		slow(oneIf(r.Memory.Check() != nil), path)
 		for _, g := range r.Guests {
 			labels := []string{path, fmt.Sprint(g.Domain), s.NameOf(g)}
 			held(float64(g.Held), labels...)
 			processes(float64(g.Processes), labels...)
-			drained(flag(g.Drained), labels...)
+			drained(oneIf(g.Drained), labels...)
 		}
 	}
 }
 
-func (m metrics) processes(all []Process) {
+func (m builder) processes(all []inventory.Process) {
 	of := func(more ...string) []string { return append([]string{"guest", "pid", "command", "rank"}, more...) }
 	var (
 		held    = m.gauge("process_held_bytes", "Pages that a process has offered or mapped.", of("region")...)
@@ -92,11 +104,11 @@ func (m metrics) processes(all []Process) {
 			add(r.TCPReceived, "tcp", "received")
 		}
 		for path, size := range p.Held {
-			held(float64(size), with(Printable(path))...)
+			held(float64(size), with(inventory.Printable(path))...)
 		}
 		var sum procstatus.Row
 		for _, r := range p.Links {
-			// The row for the others can fall, which a counter must not.
+			// The row that sums up the other peers gets no series: it can fall, and a counter must not.
 			sum = sum.Plus(r)
 			if r.Peer != procstatus.Others && rows < maxPeerRows {
 				traffic(perPeer, r, r.Peer)
@@ -109,16 +121,66 @@ func (m metrics) processes(all []Process) {
 	}
 }
 
-func (m metrics) xen(x *Xen) {
+func (m builder) xen(x *inventory.Xen) {
 	drained := m.gauge("xen_drained", "1 while a Xen guest is told to do without grants.", "domain", "guest")
 	for _, g := range x.Guests {
-		drained(flag(g.Drained), fmt.Sprint(g.ID), g.Name)
+		drained(oneIf(g.Drained), fmt.Sprint(g.ID), g.Name)
 	}
 	if !x.Dom0() {
-		drained(flag(x.Drained), fmt.Sprint(x.ID), x.Name)
+		drained(oneIf(x.Drained), fmt.Sprint(x.ID), x.Name)
 	}
 	if x.HasBudget() {
 		m.gauge("xen_budget_bytes", "What this guest's processes may grant together.")(float64(x.Budget.Total))
 		m.gauge("xen_free_bytes", "What is left of the grant budget.")(float64(x.Budget.Free))
 	}
+}
+
+const (
+	maxScrapes    = 4 // may run at once, and further ones are refused
+	scrapeTimeout = time.Minute
+)
+
+// Write prints a snapshot in Prometheus's text format.
+func Write(w io.Writer, s inventory.Snapshot) error {
+	families, err := gather(s)
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// Serve answers HTTP at address with a new snapshot for each scrape, until ctx ends.
+func Serve(ctx context.Context, w io.Writer, address string, src inventory.Sources) error {
+	// An empty address would mean every interface, and any port.
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return fmt.Errorf("--listen: %q is not HOST:PORT, such as 127.0.0.1:9753", address)
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return explainListen(err)
+	}
+	gatherer := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return gather(src.Take(ctx)) })
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	server := &http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	fmt.Fprintf(w, "Serving http://%s/metrics\n", listener.Addr())
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func explainListen(err error) error {
+	err = fmt.Errorf("cannot serve metrics: %w", err)
+	var lookup *net.DNSError
+	switch {
+	case errors.Is(err, syscall.EADDRNOTAVAIL), errors.As(err, &lookup):
+		return fmt.Errorf("%w (give --listen one of this machine's addresses, and a port's number)", err)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w (give --listen a port from 1024 up, or run as root)", err)
+	}
+	return advice.For(err, "give --listen a free port", syscall.EADDRINUSE)
 }

@@ -32,7 +32,8 @@ func send(w io.Writer, v any) error { return binary.Write(w, binary.BigEndian, v
 func receive(r io.Reader, v any) error { return binary.Read(r, binary.BigEndian, v) }
 
 func receiveRequest(r io.Reader) (q request, err error) {
-	if err = receive(r, &q); err == nil && q.Version != wireVersion {
+	err = receive(r, &q)
+	if err == nil && q.Version != wireVersion {
 		err = fmt.Errorf("it speaks version %d of the relay's protocol, and this relay %d (install the same xsctl in both guests)", q.Version, wireVersion)
 	} else if err == nil && q.Purpose != forSession && q.Purpose != forCarrier {
 		err = errors.New("its request makes no sense")

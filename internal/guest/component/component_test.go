@@ -1,6 +1,6 @@
 //go:build mpi
 
-package main
+package component
 
 import (
 	"os"
@@ -36,10 +36,10 @@ func TestMpirunIsFoundInACommand(t *testing.T) {
 }
 
 func TestAnOpenMPIWithNoComponentGetsOneLine(t *testing.T) {
-	build := Must(filepath.Abs("../../build"))
+	build := Must(filepath.Abs("../../../build"))
 	five := filepath.Join(build, "openmpi5/bin/mpirun")
 	for _, mpirun := range []string{"mpirun", five} {
-		if advice := missingComponent(t.Context(), filepath.Join(build, "bin"), []string{mpirun}); advice != "" {
+		if advice := Missing(t.Context(), filepath.Join(build, "bin"), []string{mpirun}); advice != "" {
 			t.Errorf("%s has a component, but: %s", mpirun, advice)
 		}
 	}
@@ -49,7 +49,7 @@ func TestAnOpenMPIWithNoComponentGetsOneLine(t *testing.T) {
 		top := t.TempDir()
 		plain := filepath.Join(top, "build")
 		Check(t, os.MkdirAll(filepath.Join(top, marker), 0o755), os.Mkdir(plain, 0o755), os.Symlink(filepath.Join(build, "lib"), filepath.Join(plain, "lib")))
-		advice := missingComponent(t.Context(), filepath.Join(plain, "bin"), []string{five})
+		advice := Missing(t.Context(), filepath.Join(plain, "bin"), []string{five})
 		want := "make " + target + ` BUILD=build/openmpi-5[.\d]+ MPICC=` + regexp.QuoteMeta(filepath.Dir(five)) + "/mpicc$"
 		if !regexp.MustCompile(want).MatchString(advice) || strings.Contains(advice, "\n") {
 			t.Errorf("got %q, want %s", advice, want)

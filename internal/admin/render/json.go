@@ -1,19 +1,23 @@
-package main
+package render
 
 import (
+	"encoding/json"
+	"io"
 	"time"
 
+	"github.com/xensock/xensock/internal/admin/doctor"
 	"github.com/xensock/xensock/internal/admin/inventory"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/sys/xen"
 )
 
-type surveyJSON struct {
+// SnapshotJSON is the report of xsctl status.
+type SnapshotJSON struct {
 	Time      time.Time     `json:"time"`
-	Regions   []regionJSON  `json:"regions"`
+	Regions   []RegionJSON  `json:"regions"`
 	Domains   []domainJSON  `json:"domains"`
 	Xen       *xenJSON      `json:"xen"`
-	Processes []processJSON `json:"processes"`
+	Processes []ProcessJSON `json:"processes"`
 	Problems  []string      `json:"problems"`
 }
 
@@ -32,7 +36,7 @@ type xenJSON struct {
 	Guests []xen.Guest `json:"guests"`
 }
 
-type processJSON struct {
+type ProcessJSON struct {
 	Guest    string           `json:"guest"`
 	PID      int              `json:"pid"`
 	Command  string           `json:"command"`
@@ -40,11 +44,11 @@ type processJSON struct {
 	Held     map[string]int64 `json:"held_bytes"`
 	Holds    []string         `json:"holds"`
 	Obstacle string           `json:"obstacle"`
-	Links    []linkJSON       `json:"links"`
+	Links    []LinkJSON       `json:"links"`
 }
 
-// linkJSON is a card.Row that leaves out no field.
-type linkJSON struct {
+// LinkJSON is a row of a process's status, but omits no field when it is zero.
+type LinkJSON struct {
 	Peer           string `json:"peer"`
 	Shared         int    `json:"shm"`
 	TCP            int    `json:"tcp"`
@@ -56,10 +60,10 @@ type linkJSON struct {
 	TCPReceived    uint64 `json:"tcp_received"`
 }
 
-func surveyToJSON(s inventory.Survey) surveyJSON {
-	out := surveyJSON{s.Time, []regionJSON{}, []domainJSON{}, nil, []processJSON{}, s.Problems()}
+func SnapshotToJSON(s inventory.Snapshot) SnapshotJSON {
+	out := SnapshotJSON{s.Time, []RegionJSON{}, []domainJSON{}, nil, []ProcessJSON{}, s.Problems()}
 	for _, r := range s.Readable() {
-		out.Regions = append(out.Regions, regionToJSON(named(s, r)))
+		out.Regions = append(out.Regions, RegionToJSON(withLibvirtNames(s, r)))
 	}
 	for _, d := range s.Domains() {
 		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Drained, append([]string{}, d.Regions()...)})
@@ -71,11 +75,38 @@ func surveyToJSON(s inventory.Survey) surveyJSON {
 		}
 	}
 	for _, p := range s.Processes {
-		links := []linkJSON{}
+		links := []LinkJSON{}
 		for _, row := range p.Links {
-			links = append(links, linkJSON(row))
+			links = append(links, LinkJSON(row))
 		}
-		out.Processes = append(out.Processes, processJSON{p.Guest, p.PID, p.Command, p.Label, p.Held, append([]string{}, p.Holds...), p.Obstacle, links})
+		out.Processes = append(out.Processes, ProcessJSON{p.Guest, p.PID, p.Command, p.Label, p.Held, append([]string{}, p.Holds...), p.Obstacle, links})
 	}
 	return out
+}
+
+// JSON prints any value, indented.
+func JSON(w io.Writer, value any) error {
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(value)
+}
+
+// CreatedJSON is the report of xsctl region create.
+type CreatedJSON struct {
+	Path    string `json:"path"`
+	Size    int64  `json:"size_bytes"`
+	Created bool   `json:"created"`
+}
+
+// ReclaimedJSON is the report of xsctl region reclaim.
+type ReclaimedJSON struct {
+	Guest GuestJSON `json:"reclaimed"`
+	Freed int64     `json:"freed_bytes"`
+}
+
+// DoctorJSON is the report of xsctl doctor.
+type DoctorJSON struct {
+	Healthy bool           `json:"healthy"`
+	Checks  []doctor.Check `json:"checks"`
 }
