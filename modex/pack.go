@@ -128,7 +128,8 @@ func Unpack(b []byte, peer string) (Record, error) {
 
 	var r Record
 	var seen [len(kinds)]bool
-	for b = b[recordHeader:]; len(b) > 0; {
+	b = b[recordHeader:]
+	for len(b) > 0 {
 		if len(b) < fieldHeader {
 			return bad("a field's header", fieldHeader, len(b))
 		}
@@ -163,7 +164,10 @@ func (r *Record) set(k kind, value []byte) {
 	case kindProcess:
 		r.Process = Process{order.Uint32(value), order.Uint32(value[4:])}
 	case kindIdentity:
-		r.Domain, r.Guest, r.Kernel, r.Region = order.Uint32(value), ID(value[4:]), ID(value[20:]), ID(value[36:])
+		r.Domain = order.Uint32(value)
+		r.Guest = ID(value[4:])
+		r.Kernel = ID(value[20:])
+		r.Region = ID(value[36:])
 	case kindSecret:
 		r.Secret = Secret(value)
 	case kindHost:

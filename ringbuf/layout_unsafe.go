@@ -65,7 +65,8 @@ func (s slots) payload(p Position, n uint64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(s.header(p)), headerSize)), n)
 }
 
-// copyFirstLine moves firstLine bytes with no call, which a longer array would take.
+// copyFirstLine copies firstLine bytes in pieces, because a longer array would be copied by a
+// call.
 func copyFirstLine(to, from []byte) {
 	t, f := (*[firstLine]byte)(to), (*[firstLine]byte)(from)
 	*(*[16]byte)(t[0:]) = [16]byte(f[0:])

@@ -15,7 +15,7 @@ type Reader struct {
 	pos       atomic.Uint64
 	bytes     atomic.Uint64
 	peeked    int
-	bell
+	wakeState
 }
 
 // Init points r at a new ring.
@@ -27,7 +27,7 @@ func (r *Reader) Init(m Memory) error {
 		slots:     newSlots(m.Data),
 		published: word(m.Reader, positionOffset),
 		peeked:    -1,
-		bell:      bell{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
+		wakeState: wakeState{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
 	}
 	r.moveTo(0)
 	return nil
@@ -42,15 +42,17 @@ func (r *Reader) Position() Position { return Position(r.pos.Load()) }
 // Bytes is the payload consumed so far.
 func (r *Reader) Bytes() uint64 { return r.bytes.Load() }
 
-// Take is a short cut for Peek, copy and Advance, which looks up to the given
-// number of times. It reports false, having done nothing, unless the next record
-// has the tag, no flags, and exactly the length of p.
+// Take is a short cut for Peek, copy and Advance, which polls the ring up to the given number
+// of times. It reports false, having done nothing, unless the next record has the tag, no
+// flags, and exactly the length of p.
 func (r *Reader) Take(tag Tag, p []byte, times int) bool {
 	pos, n := r.Position(), uint64(len(p))
 	if span(n) > min(r.slots.tail(pos), r.slots.size/2) {
 		return false
 	}
-	header, payload, next := r.slots.header(pos), r.slots.payload(pos, n), pos+Position(span(n))
+	header := r.slots.header(pos)
+	payload := r.slots.payload(pos, n)
+	next := pos + Position(span(n))
 	want := stamp(pos)<<stampShift | uint64(tag)<<tagShift | n
 	// Polling a record's second cache line too brings it in with the first, not after it.
 	second := header
@@ -81,7 +83,9 @@ func (r *Reader) Peek() (Record, error) {
 		if header>>stampShift != stamp(pos) {
 			return Record{}, ErrEmpty
 		}
-		flags, n, tail := Flags(header>>flagsShift), header&lengthMask, r.slots.tail(pos)
+		flags := Flags(header >> flagsShift)
+		n := header & lengthMask
+		tail := r.slots.tail(pos)
 		switch {
 		case flags == flagSkip && tail < r.slots.size/2:
 			r.moveTo(pos + Position(tail))

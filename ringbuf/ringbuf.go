@@ -3,7 +3,7 @@
 //
 // Each end writes only memory of its own, so the other end may map it read
 // only. Neither end trusts the other: every shared value is read once and
-// checked, and nonsense gives [ErrCorrupt], never an access out of bounds. The
+// checked, and an impossible one gives [ErrCorrupt], never an access out of bounds. The
 // payload is not protected: the writer can change it while it is being read.
 package ringbuf
 

@@ -16,7 +16,7 @@ type Writer struct {
 	limit     Position // the end of the room known to be free
 	bytes     atomic.Uint64
 	reserved  int
-	bell
+	wakeState
 }
 
 // Init points w at a new ring. The reader's Init must come before the first Reserve.
@@ -29,7 +29,7 @@ func (w *Writer) Init(m Memory) error {
 		readerPos: word(m.Reader, positionOffset),
 		limit:     Position(len(m.Data)),
 		reserved:  -1,
-		bell:      bell{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
+		wakeState: wakeState{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
 	}
 	return nil
 }
@@ -73,17 +73,19 @@ func (w *Writer) Commit(tag Tag, flags Flags, n int) {
 	atomicx.Store64(&w.bytes, w.bytes.Load()+uint64(n))
 }
 
-// Put is a short cut for Reserve, copy and Commit with no flags. It reports false,
-// having done nothing, wherever those would have more to do.
+// Put is a short cut for Reserve, copy and Commit with no flags. It reports false, having done
+// nothing, if the record would need a skip record or a fresh look at the reader's position, or
+// is too large.
 func (w *Writer) Put(tag Tag, p []byte) bool {
 	pos, n := w.Position(), uint64(len(p))
 	if span(n) > min(w.slots.tail(pos), w.slots.size/2, uint64(w.limit-pos)) {
 		return false
 	}
 	w.reserved = -1
-	next, room := pos+Position(span(n)), w.slots.payload(pos, n)
+	next := pos + Position(span(n))
+	room := w.slots.payload(pos, n)
 	w.clearStale(next)
-	// The first cache line comes last, in one go: the reader keeps taking it away.
+	// The first cache line is written last and in one go, because the reader is polling it.
 	if n > firstLine {
 		copy(room[firstLine:], p[firstLine:])
 		copyFirstLine(room, p)

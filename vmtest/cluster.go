@@ -27,7 +27,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
 	"github.com/xensock/xensock/internal/sys/daxinfo"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 )
@@ -54,6 +54,32 @@ func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
 	if runtime.GOARCH != "amd64" {
 		return nil, fmt.Errorf("guests are x86-64 and run the host's own programs, so they need an x86-64 host, not %s", runtime.GOARCH)
 	}
+	c, err := newCluster(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	cfg = c.cfg
+
+	how := map[Accel]string{KVM: "KVM", TCG: "emulation (tcg)", NestedKVM: "KVM in an emulated host (nested-kvm)"}[cfg.Accel]
+	if cfg.Hypervisor == Xen {
+		how = "Xen on " + how
+	}
+	cfg.progress("booting %s with %s", layout(cfg), how)
+	began := time.Now()
+	err = c.assemble()
+	if err == nil {
+		err = c.boot(ctx)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	cfg.progress("ready after %.1f s", time.Since(began).Seconds())
+	return c, nil
+}
+
+// newCluster returns a cluster that has its image and its accelerator, but no machines yet.
+func newCluster(ctx context.Context, cfg Config) (*Cluster, error) {
 	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, err
@@ -70,23 +96,7 @@ func Boot(ctx context.Context, cfg Config) (*Cluster, error) {
 		img.close()
 		return nil, err
 	}
-
-	how := map[Accel]string{KVM: "KVM", TCG: "emulation (tcg)", NestedKVM: "KVM in an emulated host (nested-kvm)"}[cfg.Accel]
-	if cfg.Hypervisor == Xen {
-		how = "Xen on " + how
-	}
-	cfg.progress("booting %s with %s", layout(cfg), how)
-	began := time.Now()
-	c := &Cluster{cfg: cfg, image: img}
-	if err = c.assemble(); err == nil {
-		err = c.boot(ctx)
-	}
-	if err != nil {
-		c.Close()
-		return nil, err
-	}
-	cfg.progress("ready after %.1f s", time.Since(began).Seconds())
-	return c, nil
+	return &Cluster{cfg: cfg, image: img}, nil
 }
 
 // layout lists the guests with a bar between hosts: "vm1, vm2 | vm3".
@@ -107,20 +117,21 @@ func layout(cfg Config) string {
 func (c *Cluster) assemble() (err error) {
 	for host := range c.cfg.Hosts {
 		if c.cfg.Hypervisor == Xen {
-			c.hosts = append(c.hosts, newHost(c, host, wire.Dom0))
+			c.hosts = append(c.hosts, newHost(c, host, agentproto.Dom0))
 			continue
 		}
 		if err := c.addRegion(); err != nil {
 			return err
 		}
 		if c.cfg.Accel == NestedKVM {
-			c.hosts = append(c.hosts, newHost(c, host, wire.KVMHost))
+			c.hosts = append(c.hosts, newHost(c, host, agentproto.KVMHost))
 		}
 	}
 	cables := 0
 	for i := range c.cfg.Guests {
 		g := newGuest(c, i)
-		c.Guests, cables = append(c.Guests, g), max(cables, g.cable+1)
+		c.Guests = append(c.Guests, g)
+		cables = max(cables, g.cable+1)
 	}
 	c.network, err = newNetwork(cables)
 	return err

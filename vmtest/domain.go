@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
 )
 
 // xlTimeout ends the wait for a dom0 that is paused or stuck.
@@ -28,29 +28,30 @@ type domain struct {
 	markKilled context.CancelFunc
 	destroying sync.Once
 
-	mu   sync.Mutex // held throughout powerOn
+	mu   sync.Mutex // is held throughout powerOn, so that kill waits for that
 	line io.Closer  // nil until powerOn has opened it
 
-	relay *wire.Relay // a portable guest's line
+	stream *agentproto.Resumable // leads to a portable guest's agent
 	// saved says whether the end of the present console is a save, and no crash.
 	saved atomic.Pointer[atomic.Bool]
 }
 
 func newDomain(g *Guest) *domain {
-	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.host, relay: wire.NewRelay()}
+	d := &domain{lifetime: newLifetime(), guest: g, dom0: g.host, stream: agentproto.NewResumable()}
 	d.killed, d.markKilled = context.WithCancel(context.Background())
 	return d
 }
 
 // config is the domain's xl.cfg, a setting at a time.
 func (d *domain) config() []string {
-	g, cfg, img := d.guest, d.guest.cluster.cfg, d.guest.cluster.image
+	g := d.guest
+	cfg, img := g.cluster.cfg, g.cluster.image
 	var cpus []string
 	for i := range cfg.CPUs {
 		nth := cfg.placeOf(g.index)*cfg.CPUs + i
 		cpus = append(cpus, fmt.Sprintf(`"%d"`, dom0CPUs+nth%(cfg.hostCPUs(g.Host)-dom0CPUs)))
 	}
-	vif := fmt.Sprintf(`"mac=%s,script=%s"`, macAt(g.index), wire.VIFScript)
+	vif := fmt.Sprintf(`"mac=%s,script=%s"`, macAt(g.index), agentproto.VIFScript)
 	if cfg.NoNetwork {
 		vif = ""
 	}
@@ -62,7 +63,7 @@ func (d *domain) config() []string {
 		fmt.Sprintf(`vcpus = %d`, cfg.CPUs),
 		fmt.Sprintf(`cpus = [%s]`, strings.Join(cpus, ", ")),
 		fmt.Sprintf(`kernel = %q`, img.kernel.Image),
-		fmt.Sprintf(`ramdisk = %q`, wire.RunDir+"/"+innerInitramfs),
+		fmt.Sprintf(`ramdisk = %q`, agentproto.RunDir+"/"+innerInitramfs),
 		fmt.Sprintf(`cmdline = %q`, strings.Join(domUArgs, " ")),
 		`tsc_mode = "native"`,
 		fmt.Sprintf(`vif = [%s]`, vif),
@@ -73,7 +74,7 @@ func (d *domain) config() []string {
 	}
 	const share = `"tag=%s,path=%s,security_model=none"`
 	return append(settings,
-		fmt.Sprintf(`p9 = [`+share+`, `+share+`]`, rootTag, wire.RootExport, wire.WorkTag, wire.WorkExport),
+		fmt.Sprintf(`p9 = [`+share+`, `+share+`]`, rootTag, agentproto.RootExport, agentproto.WorkTag, agentproto.WorkExport),
 		// Xen 4.17's xl numbers channels from 0, and then drops the first for
 		// clashing with the kernel's console.
 		fmt.Sprintf(`channel = ["name=spare,connection=socket,path=%[1]s.spare", "name=agent,connection=socket,path=%[1]s"]`, d.socket()),
@@ -85,7 +86,7 @@ func (d *domain) config() []string {
 }
 
 // socket is where dom0 holds the other end of the agent's port.
-func (d *domain) socket() string { return wire.RunDir + "/" + d.guest.Name + ".sock" }
+func (d *domain) socket() string { return agentproto.RunDir + "/" + d.guest.Name + ".sock" }
 
 func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 	d.mu.Lock()
@@ -98,8 +99,8 @@ func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 		return nil, err
 	}
 	if d.guest.cluster.cfg.Portable {
-		d.line = d.relay
-		return d.relay, d.runOnConsole(ctx)
+		d.line = d.stream
+		return d.stream, d.runOnConsole(ctx)
 	}
 	line, err := d.dom0.tunnel(d.socket())
 	if err != nil {
@@ -121,22 +122,23 @@ func (d *domain) create(ctx context.Context) error {
 		}
 	}
 	if err := d.xl(ctx, append([]string{"create", "--quiet", "-p", "/dev/null"}, d.config()...)...); err != nil {
-		if log, _ := d.dom0.Output(ctx, "cat", wire.LogDir+"/qemu-dm-"+g.Name+".log"); log != "" {
+		if log, _ := d.dom0.Output(ctx, "cat", agentproto.LogDir+"/qemu-dm-"+g.Name+".log"); log != "" {
 			err = fmt.Errorf("%w\nthe log of its back end: %s", err, strings.TrimSpace(log))
 		}
 		return err
 	}
 	select {
 	case <-g.created:
-		return d.learnID(ctx)
+		return d.fetchDomainID(ctx)
 	default:
 		close(g.created)
 		return nil
 	}
 }
 
-// learnID is for a restart or a restore, when there is no telling what else dom0 has created.
-func (d *domain) learnID(ctx context.Context) error {
+// fetchDomainID asks dom0 for the guest's ID. After a restart or a restore, that cannot be
+// predicted.
+func (d *domain) fetchDomainID(ctx context.Context) error {
 	out, err := d.dom0.Output(ctx, "xl", "domid", d.guest.Name)
 	if err != nil {
 		return fmt.Errorf("asking for the domain ID: %w: %s", err, out)
@@ -178,7 +180,7 @@ func (d *domain) kill() {
 		if d.line != nil {
 			d.line.Close()
 		}
-		close(d.gone)
+		d.markGone()
 	})
 }
 
@@ -188,8 +190,74 @@ func (g *Guest) fetchConsole() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	log, err := g.host.Output(ctx, "sh", "-c", `test -e "$2" && grep -avEx "$1" "$2" | tail -c "$3"`, "sh",
-		wire.PacketPattern, wire.LogDir+"/guest-"+g.Name+".log", fmt.Sprint(consoleLimit))
+		agentproto.PacketPattern, agentproto.LogDir+"/guest-"+g.Name+".log", fmt.Sprint(consoleLimit))
 	if err == nil {
 		g.console.replace(log)
 	}
+}
+
+// Save is xl save, for a Xen guest of Config.Portable. The file is as large as the
+// guest's memory, so it belongs in Config.Dir. The guest's commands wait until
+// Restore. If Xen refuses, the guest runs on.
+func (g *Guest) Save(ctx context.Context, file string) error {
+	return g.withPortableDomain(func(d *domain) error {
+		saved := d.saved.Load()
+		was := saved.Swap(true)
+		// 9p cannot write straight from another domain's pages, as xl would have it.
+		const save = `xl save "$1" /dev/stdout | dd of="$2" bs=4M iflag=fullblock status=none`
+		if out, err := d.dom0.Output(ctx, "bash", "-o", "pipefail", "-c", save, "bash", g.Name, file); err != nil {
+			saved.Store(was)
+			return fmt.Errorf("xl save: %w: %s", err, strings.TrimSpace(out))
+		}
+		return nil
+	})
+}
+
+// Restore is xl restore, which gives the guest a new Domain on the same host. Its
+// commands go on, and none of their input or output is lost.
+func (g *Guest) Restore(ctx context.Context, file string) error {
+	return g.withPortableDomain(func(d *domain) error {
+		if !d.saved.Load().Load() {
+			return errors.New("it is running: call Save before Restore")
+		}
+		if err := d.xl(ctx, "restore", "-p", file); err != nil {
+			return err
+		}
+		if err := d.fetchDomainID(ctx); err != nil {
+			return err
+		}
+		return d.runOnConsole(ctx)
+	})
+}
+
+func (g *Guest) withPortableDomain(step func(*domain) error) error {
+	return g.control(func(m machine) error {
+		if d, ok := m.(*domain); ok && g.cluster.cfg.Portable {
+			return step(d)
+		}
+		return errors.New("only portable Xen guests can be saved and restored: set Config.Hypervisor and Config.Portable")
+	})
+}
+
+// runOnConsole puts a portable guest's stream on its console, and unpauses it.
+func (d *domain) runOnConsole(ctx context.Context) error {
+	// xenconsoled makes the terminal a moment after xl has made the domain.
+	const await = `until xenstore-read "/local/domain/$1/console/tty" 2>/dev/null | grep .; do sleep 0.1; done`
+	terminal, err := d.dom0.Output(ctx, "sh", "-c", await, "sh", fmt.Sprint(d.guest.Domain))
+	if err != nil {
+		return fmt.Errorf("waiting for the console: %w", err)
+	}
+	line, err := d.dom0.tunnel(strings.TrimSpace(terminal))
+	if err != nil {
+		return err
+	}
+	saved := new(atomic.Bool)
+	d.saved.Store(saved)
+	go func() {
+		d.stream.Carry(line)
+		if !saved.Load() {
+			d.stream.Close()
+		}
+	}()
+	return d.xl(ctx, "unpause", d.guest.Name)
 }

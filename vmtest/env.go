@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
 	"github.com/xensock/xensock/vmtest/internal/xen"
 )
 
@@ -18,8 +18,8 @@ const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 var mpiEnv = []string{
 	"OMPI_ALLOW_RUN_AS_ROOT=1",
 	"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-	"OMPI_MCA_plm_rsh_agent=" + wire.RshPath,
-	"PRTE_MCA_plm_ssh_agent=" + wire.RshPath,
+	"OMPI_MCA_plm_rsh_agent=" + agentproto.RshPath,
+	"PRTE_MCA_plm_ssh_agent=" + agentproto.RshPath,
 	// /tmp will not do: it shows the host's session directories, and may even
 	// be the shared working directory.
 	"OMPI_MCA_orte_tmpdir_base=/dev/shm",
@@ -50,7 +50,7 @@ func guestEnv(cfg Config) []string {
 }
 
 // xenEnv is added to guestEnv in a Xen domain.
-func xenEnv(role wire.Role, x xen.Xen, env []string) []string {
+func xenEnv(role agentproto.Role, x xen.Xen, env []string) []string {
 	value := func(name string) string {
 		for _, setting := range slices.Backward(env) {
 			if v, ok := strings.CutPrefix(setting, name+"="); ok {
@@ -59,7 +59,7 @@ func xenEnv(role wire.Role, x xen.Xen, env []string) []string {
 		}
 		return ""
 	}
-	if role == wire.DomU {
+	if role == agentproto.DomU {
 		return []string{"PATH=" + value("PATH") + ":" + x.Tools}
 	}
 	return []string{
@@ -73,7 +73,7 @@ func xenEnv(role wire.Role, x xen.Xen, env []string) []string {
 // guestPath adds the system directories because commands run as root.
 func guestPath(binDir, hostPath string) string {
 	var dirs []string
-	for _, dir := range slices.Concat([]string{wire.ToolDir, binDir}, filepath.SplitList(hostPath), filepath.SplitList(systemPath)) {
+	for _, dir := range slices.Concat([]string{agentproto.ToolDir, binDir}, filepath.SplitList(hostPath), filepath.SplitList(systemPath)) {
 		if dir != "" && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}

@@ -13,7 +13,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
+	host "github.com/xensock/xensock/internal/sys/machine"
 )
 
 // Guest is one virtual machine. Its fields do not change, except for Domain
@@ -39,24 +40,24 @@ type Guest struct {
 	IPv4, IPv6 netip.Addr
 
 	cluster *Cluster
-	role    wire.Role
-	host    *Guest // that runs this guest, unless the real machine does
-	index   int    // in Cluster.Guests, unless this is a host
-	node    wire.Node
-	cable   int // in the network
+	role    agentproto.Role
+	host    *Guest // runs this guest, and is nil if the real machine does
+	index   int    // is its place in Cluster.Guests, unless it is a host
+	node    agentproto.Node
+	cable   int // is the index of its cable in the network
 	console console
 	created chan struct{} // closed once a Xen guest has had its first domain
 
 	mu      sync.Mutex
-	machine machine        // the latest, which may have exited
-	session *yamux.Session // with machine's agent; nil until that has booted
+	machine machine        // is the latest, which may have exited
+	session *yamux.Session // leads to machine's agent, and is nil until that has booted
 	retired bool
 }
 
 func newGuest(c *Cluster, index int) *Guest {
 	node := nodeAt(index)
 	if c.cfg.NoNetwork {
-		node = wire.Node{Name: node.Name}
+		node = agentproto.Node{Name: node.Name}
 	}
 	g := &Guest{
 		Name: node.Name, UUID: newUUID(), Host: c.cfg.hostOf(index),
@@ -67,16 +68,17 @@ func newGuest(c *Cluster, index int) *Guest {
 		g.host, g.cable = c.hosts[g.Host], g.Host
 	}
 	if c.cfg.Hypervisor == Xen {
-		g.role, g.Domain = wire.DomU, uint16(c.cfg.placeOf(index)+1)
+		g.role = agentproto.DomU
+		g.Domain = uint16(c.cfg.placeOf(index) + 1)
 		g.created = make(chan struct{})
 	}
 	return g
 }
 
 // newHost makes the system that runs a host's guests. Its machine is the host's QEMU.
-func newHost(c *Cluster, host int, role wire.Role) *Guest {
+func newHost(c *Cluster, host int, role agentproto.Role) *Guest {
 	name := fmt.Sprintf("host%d", host)
-	return &Guest{Name: name, UUID: newUUID(), Host: host, cluster: c, role: role, node: wire.Node{Name: name}, cable: host}
+	return &Guest{Name: name, UUID: newUUID(), Host: host, cluster: c, role: role, node: agentproto.Node{Name: name}, cable: host}
 }
 
 func newUUID() string {
@@ -84,7 +86,7 @@ func newUUID() string {
 	rand.Read(b[:])
 	b[6] = b[6]&0x0f | 0x40 // version 4
 	b[8] = b[8]&0x3f | 0x80 // the standard variant
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	return host.FormatUUID(b)
 }
 
 func (g *Guest) boot(ctx context.Context) error {
@@ -95,17 +97,17 @@ func (g *Guest) boot(ctx context.Context) error {
 	timeout := g.cluster.cfg.BootTimeout
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	spare := context.AfterFunc(limited, m.kill)
+	disarm := context.AfterFunc(limited, m.kill)
 	var session *yamux.Session
 	line, err := m.powerOn(limited)
 	if err == nil {
-		if g.cluster.cfg.Portable && g.role == wire.QEMUGuest {
-			line = relayed(line)
+		if g.cluster.cfg.Portable && g.role == agentproto.QEMUGuest {
+			line = resumable(line)
 		}
-		session, err = wire.Connect(line, g.setup())
+		session, err = agentproto.Connect(line, g.setup())
 	}
-	spared := spare()
-	if err == nil && spared {
+	inTime := disarm()
+	if err == nil && inTime {
 		// This notices a Xen guest that crashes while it runs no command.
 		go func() {
 			<-session.CloseChan()
@@ -123,7 +125,7 @@ func (g *Guest) boot(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case !spared:
+	case !inTime:
 		err = fmt.Errorf("%w after %v", errNoAnswer, timeout)
 	case errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.ECONNRESET):
 		err = errors.New("it stopped")
@@ -135,9 +137,9 @@ func (g *Guest) boot(ctx context.Context) error {
 	return failure
 }
 
-func (g *Guest) setup() wire.Setup {
+func (g *Guest) setup() agentproto.Setup {
 	cfg, img := g.cluster.cfg, g.cluster.image
-	setup := wire.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg), Components: img.components}
+	setup := agentproto.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg), Components: img.components}
 	if cfg.Hypervisor == Xen {
 		setup.Env = append(setup.Env, xenEnv(g.role, img.xen, setup.Env)...)
 	}
@@ -149,7 +151,7 @@ func (g *Guest) setup() wire.Setup {
 	return setup
 }
 
-func (g *Guest) newMachine() (machine, error) {
+func (g *Guest) newMachine() (m machine, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.retired {
@@ -158,24 +160,20 @@ func (g *Guest) newMachine() (machine, error) {
 	if g.machine != nil && g.machine.alive() {
 		return nil, fmt.Errorf("%s is still running: call Kill before Restart", g.Name)
 	}
-	if g.role == wire.DomU {
-		g.machine, g.session = newDomain(g), nil
-		return g.machine, nil
-	}
-	if g.host != nil {
-		nested, err := startNested(g)
-		if err != nil {
+	switch {
+	case g.role == agentproto.DomU:
+		m = newDomain(g)
+	case g.host != nil:
+		if m, err = startNested(g); err != nil {
 			return nil, err
 		}
-		g.machine, g.session = nested, nil
-		return nested, nil
+	default:
+		if m, err = startQEMU(g, &g.console); err != nil {
+			return nil, fmt.Errorf("starting QEMU for %s: %w", g.Name, err)
+		}
 	}
-	p, err := startQEMU(g, &g.console)
-	if err != nil {
-		return nil, fmt.Errorf("starting QEMU for %s: %w", g.Name, err)
-	}
-	g.machine, g.session = p, nil
-	return p, nil
+	g.machine, g.session = m, nil
+	return m, nil
 }
 
 // up returns the parts of a guest that is running or paused.
@@ -227,7 +225,7 @@ func (g *Guest) control(action func(machine) error) error {
 // it has its own, across restarts. The kernel prints only errors there. A Xen
 // guest's console is kept in dom0, so ask for it before Close.
 func (g *Guest) Console() string {
-	if g.role == wire.DomU {
+	if g.role == agentproto.DomU {
 		g.fetchConsole()
 	}
 	return g.console.String()

@@ -5,6 +5,8 @@ import (
 	"context"
 	"debug/elf"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/guest/agentproto"
 	"github.com/xensock/xensock/internal/guest/component"
-	"github.com/xensock/xensock/internal/guest/wire"
 	"github.com/xensock/xensock/vmtest/internal/kernel"
 	"github.com/xensock/xensock/vmtest/internal/preload"
 	"github.com/xensock/xensock/vmtest/internal/tool"
@@ -30,15 +32,15 @@ var (
 	fileModules   = []string{"9p", "overlay"}
 	relayModules  = []string{"tun"} // for xsctl relay
 
-	bootModules = map[wire.Role][]string{
-		wire.QEMUGuest: slices.Concat(virtioModules, fileModules, relayModules),
-		wire.Dom0:      slices.Concat(virtioModules, fileModules, grantModules, []string{"xenfs", "xen_netback", "bridge"}),
-		wire.DomU:      slices.Concat([]string{"xen_netfront", "9pnet_xen"}, fileModules, grantModules, relayModules),
-		wire.KVMHost:   slices.Concat(virtioModules, fileModules, []string{"kvm_amd", "tun", "bridge"}),
+	bootModules = map[agentproto.Role][]string{
+		agentproto.QEMUGuest: slices.Concat(virtioModules, fileModules, relayModules),
+		agentproto.Dom0:      slices.Concat(virtioModules, fileModules, grantModules, []string{"xenfs", "xen_netback", "bridge"}),
+		agentproto.DomU:      slices.Concat([]string{"xen_netfront", "9pnet_xen"}, fileModules, grantModules, relayModules),
+		agentproto.KVMHost:   slices.Concat(virtioModules, fileModules, []string{"kvm_amd", "tun", "bridge"}),
 	}
 )
 
-// innerInitramfs is the file in a simulated host's wire.RunDir that its guests boot from.
+// innerInitramfs is the file in a simulated host's agentproto.RunDir that its guests boot from.
 const innerInitramfs = "initramfs"
 
 // initScript does only what must happen before the host's programs can run, and
@@ -56,9 +58,9 @@ fi
 /busybox mount -t devtmpfs devtmpfs /host/dev
 %s
 /busybox mount -t tmpfs -o mode=755 tmpfs /host/run
-/busybox cp -a /agent /host` + wire.RunDir + `
+/busybox cp -a /agent /host` + agentproto.RunDir + `
 export PATH=` + systemPath + `
-exec /busybox switch_root /host /bin/sh -c '` + wire.RunDir + `/xsvm agent; exit'
+exec /busybox switch_root /host /bin/sh -c '` + agentproto.RunDir + `/xsvm agent; exit'
 `
 
 // awaitDAX is for initScript, since the kernel makes that device in the background.
@@ -75,7 +77,7 @@ type image struct {
 	kernelFile *os.File
 	initramfs  *os.File            // for QEMU's own kernel, which is the host's if there is a simulated one
 	xen        xen.Xen             // zero unless that is the hypervisor
-	components map[string][]string // as in wire.Setup
+	components map[string][]string // as in agentproto.Setup
 }
 
 func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) {
@@ -104,12 +106,12 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 	}
 	img.components = component.Built(cfg.BinDir)
 	// These are the roles of the innermost machine and of those around it.
-	roles := []wire.Role{wire.QEMUGuest}
+	roles := []agentproto.Role{agentproto.QEMUGuest}
 	if cfg.Accel == NestedKVM {
-		roles = []wire.Role{wire.QEMUGuest, wire.KVMHost}
+		roles = []agentproto.Role{agentproto.QEMUGuest, agentproto.KVMHost}
 	}
 	if cfg.Hypervisor == Xen {
-		roles = []wire.Role{wire.DomU, wire.Dom0}
+		roles = []agentproto.Role{agentproto.DomU, agentproto.Dom0}
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}
@@ -127,7 +129,8 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 	if img.initramfs, err = memoryFile("xsvm-initramfs"); err != nil {
 		return nil, err
 	}
-	if _, err = img.initramfs.Write(archive); err == nil {
+	_, err = img.initramfs.Write(archive)
+	if err == nil {
 		img.kernelFile, err = os.Open(img.kernel.Image)
 	}
 	if err != nil {
@@ -140,14 +143,16 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 func (img *image) close() { closeFiles(img.initramfs, img.kernelFile) }
 
 // buildInitramfs adds the modules, the init script and the copies of a role to files.
-func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Config, files []cpioEntry) ([]byte, error) {
-	wanted, await := bootModules[role], ""
+func buildInitramfs(ctx context.Context, k kernel.Kernel, role agentproto.Role, cfg Config, files []cpioEntry) ([]byte, error) {
+	wanted := bootModules[role]
+	await := ""
 	portable := cfg.Portable && !role.IsHost()
 	if portable {
 		wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return strings.HasPrefix(name, "9p") })
 	}
 	if cfg.MemoryDevice == Pmem && !role.IsHost() {
-		wanted, await = slices.Concat(wanted, pmemModules), awaitDAX
+		wanted = slices.Concat(wanted, pmemModules)
+		await = awaitDAX
 	}
 	modules, err := k.Load(ctx, wanted...)
 	if err != nil {
@@ -161,11 +166,12 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role wire.Role, cfg Co
 	}
 	script := fmt.Appendf(nil, initScript, strings.Join(names, " "), role.MountOptions(), await)
 	if portable {
-		script, files = fmt.Appendf(nil, portableScript, strings.Join(names, " "), await), append(files, carried(cfg)...)
-	} else if role == wire.DomU {
+		script = fmt.Appendf(nil, portableScript, strings.Join(names, " "), await)
+		files = append(files, portableRoot(cfg)...)
+	} else if role == agentproto.DomU {
 		// This is a layer for the top of the guest's root. Each of its file operations
 		// takes milliseconds, because it goes through a program in dom0.
-		files = append(files, copies("preload", preload.Startup)...)
+		files = append(files, copyEntries("preload", preload.Startup)...)
 	}
 	return cpio(append(files, cpioEntry{"init", unix.S_IFREG | 0o755, script})), nil
 }
@@ -213,4 +219,47 @@ func cpio(entries []cpioEntry) []byte {
 		fmt.Fprintf(w, "%s%s%s%s", name, padding(headerSize+len(name)), e.data, padding(len(e.data)))
 	}
 	return w.Bytes()
+}
+
+// portableScript is initScript for a guest whose root is a directory of its initramfs.
+const portableScript = `#!/busybox sh
+set -e
+for module in %s; do /busybox insmod /$module.ko; done
+/busybox mkdir -p /host/dev /host/etc /host/tmp /host/run
+/busybox chmod 1777 /host/tmp
+/busybox mount -t devtmpfs devtmpfs /host/dev
+%s
+/busybox mv /agent /host` + agentproto.RunDir + `
+: >/host` + agentproto.PortableMark + `
+/busybox mv /busybox /host/busybox
+/host/busybox chroot /host /busybox --install -s /usr/bin
+export PATH=` + systemPath + `
+exec /host/busybox chroot /host /bin/sh -c '` + agentproto.RunDir + `/xsvm agent; exit'
+`
+
+// portableRoot returns the files that make up the root of a portable guest.
+func portableRoot(cfg Config) []cpioEntry {
+	return copyEntries("host", slices.Concat(preload.Startup, preload.Standalone, cfg.Carry, []string{
+		cfg.Dir, filepath.Join(cfg.Dir, "*"), filepath.Join(cfg.BinDir, "*"), filepath.Join(cfg.BinDir, "../lib/openmpi/*"),
+	}))
+}
+
+// copyEntries puts the host's files that match the patterns under a directory of an initramfs.
+func copyEntries(dir string, patterns []string) []cpioEntry {
+	kinds := map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}
+	entries := []cpioEntry{{dir, unix.S_IFDIR | 0o755, nil}}
+	for _, f := range preload.Collect(patterns) {
+		entries = append(entries, cpioEntry{dir + f.Path, kinds[f.Mode.Type()] | uint32(f.Mode.Perm()), f.Data})
+	}
+	return entries
+}
+
+// resumable returns the stream to a portable guest, over a line that will not be replaced.
+func resumable(line io.ReadWriteCloser) io.ReadWriteCloser {
+	stream := agentproto.NewResumable()
+	go func() {
+		defer stream.Close()
+		stream.Carry(line)
+	}()
+	return stream
 }

@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
 )
 
 const (
@@ -29,7 +29,7 @@ func (c *Cluster) KVMHost(host int) *Guest {
 	return c.hosts[host]
 }
 
-// kvmHostShape has the CPUs and the memory of a KVM host.
+// kvmHostShape returns a Config that has only the CPUs and the memory of a KVM host.
 func kvmHostShape(cfg Config, host int) Config {
 	return Config{
 		CPUs:   cfg.hostCPUs(host),
@@ -37,10 +37,10 @@ func kvmHostShape(cfg Config, host int) Config {
 	}
 }
 
-// guestCPUs lists the CPUs on which a KVM host runs its guests: all but CPU 0. Whenever
-// any emulated CPU loads its floating-point state, QEMU rewrites a word of CPU 0's
-// flags with no lock (in cpu_clear_ignne). That word also says whether the CPU is
-// running a guest, so the host would crash now and then.
+// guestCPUs lists the CPUs on which a KVM host runs its guests, which is all but CPU 0.
+// Whenever any emulated CPU loads its floating-point state, QEMU rewrites a word of CPU 0's
+// flags with no lock (in cpu_clear_ignne). That word also says whether the CPU is running a
+// guest, so a host that ran guests there would crash now and then.
 func guestCPUs(host *Guest) string { return fmt.Sprint("1-", host.cluster.cfg.hostCPUs(host.Host)-1) }
 
 func kvmHostKernelArgs(host *Guest) []string {
@@ -68,9 +68,9 @@ func nestedWiring(g *Guest) wiring {
 		console: "file:/dev/stderr",
 		agent:   "stdio,signal=off",
 		monitor: "socket,server=on,wait=off,path=" + monitorPath(g),
-		network: "tap,downscript=no,script=" + wire.VIFScript,
-		root:    wire.RootExport, work: wire.WorkExport,
-		kernel: g.cluster.image.kernel.Image, initramfs: wire.RunDir + "/" + innerInitramfs,
+		network: "tap,downscript=no,script=" + agentproto.VIFScript,
+		root:    agentproto.RootExport, work: agentproto.WorkExport,
+		kernel: g.cluster.image.kernel.Image, initramfs: agentproto.RunDir + "/" + innerInitramfs,
 		region: deviceMemory(regionSlot),
 	}
 	for i := range g.cluster.cfg.ExtraDevices {
@@ -79,7 +79,7 @@ func nestedWiring(g *Guest) wiring {
 	return w
 }
 
-func monitorPath(g *Guest) string { return wire.RunDir + "/" + g.Name + ".monitor" }
+func monitorPath(g *Guest) string { return agentproto.RunDir + "/" + g.Name + ".monitor" }
 
 func startNested(g *Guest) (*nestedProcess, error) {
 	args, err := argsFor(g, nestedWiring(g))
@@ -93,7 +93,7 @@ func startNested(g *Guest) (*nestedProcess, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &nestedProcess{lifetime: newLifetime(), guest: g, line: line, stop: stop}
 	go func() {
-		defer close(p.gone)
+		defer p.markGone()
 		defer stdio.Close()
 		// If QEMU or its host fails, the reason is on the console of one or the other.
 		_ = g.host.Run(ctx, Cmd{
@@ -122,5 +122,5 @@ func (p *nestedProcess) kill() {
 	p.stop()
 	// The command cannot end while its output waits for a reader.
 	p.line.Close()
-	<-p.gone
+	<-p.gone.Done()
 }

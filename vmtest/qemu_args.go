@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/internal/guest/wire"
+	"github.com/xensock/xensock/internal/guest/agentproto"
 	"github.com/xensock/xensock/vmtest/internal/tsc"
 )
 
@@ -91,12 +91,12 @@ func argsFor(g *Guest, w wiring) (qemuArgs, error) {
 
 	const share = "local,mount_tag=%s,path=%s,security_model=none,multidevs=remap"
 	args.add("-virtfs", share+",readonly=on", rootTag, w.root)
-	args.add("-virtfs", share, wire.WorkTag, escapeOption(w.work))
+	args.add("-virtfs", share, agentproto.WorkTag, escapeOption(w.work))
 
 	switch g.role {
-	case wire.Dom0:
+	case agentproto.Dom0:
 		return append(args, xenHostArgs(g, w)...), nil
-	case wire.KVMHost:
+	case agentproto.KVMHost:
 		args = append(args, linuxArgs(g, kvmHostShape(cfg, g.Host), w, kvmHostKernelArgs(g)...)...)
 		// It only passes the region on, and ivshmem does that with no driver.
 		cfg.MemoryDevice = Ivshmem
@@ -116,11 +116,12 @@ func accelOf(g *Guest) Accel {
 }
 
 func cpuArgs(g *Guest) qemuArgs {
-	cfg, cpu := g.cluster.cfg, emulatedCPU
+	cfg := g.cluster.cfg
+	cpu := emulatedCPU
 	switch {
 	case accelOf(g) == KVM:
 		return qemuArgs{"-accel", "kvm", "-cpu", "host"}
-	case g.role == wire.KVMHost:
+	case g.role == agentproto.KVMHost:
 		// Its guests inherit this name, by which xsbench knows to call their times emulated.
 		cpu += amdVirtualization + ",model-id=QEMU TCG CPU"
 	case cfg.GuestType == PVH:

@@ -135,9 +135,11 @@ func (f *drainFlags) add(cmd *cobra.Command) {
 	f.completeDomains(cmd)
 	cmd.Flags().StringArrayVar(&f.regions, "region", nil, "inside a guest, a region's `PATH` in place of its devices; may be repeated")
 	cmd.Args = withUsageHint(func(cmd *cobra.Command, args []string) error {
-		misplaced, where := []string{"connect", "state-dir"}, "on the host, with a DOMAIN"
+		misplaced := []string{"connect", "state-dir"}
+		where := "on the host, with a DOMAIN"
 		if len(args) > 0 {
-			misplaced, where = []string{"region"}, "inside a guest, with no DOMAIN"
+			misplaced = []string{"region"}
+			where = "inside a guest, with no DOMAIN"
 		}
 		for _, flag := range misplaced {
 			if cmd.Flags().Changed(flag) {

@@ -138,7 +138,8 @@ REGION names files or devices to check instead of those that it would find.`,
 			if o.Sources, err = f.sources(cmd, args); err != nil {
 				return err
 			}
-			checks, broken := doctor.Examine(cmd.Context(), o), 0
+			checks := doctor.Examine(cmd.Context(), o)
+			broken := 0
 			for _, c := range checks {
 				if c.Result == doctor.Broken {
 					broken++

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/guest/component"
@@ -53,11 +54,11 @@ failures give 125.`,
 	flags.Var(choice(&cfg.Hypervisor, "qemu|xen", vmtest.ParseHypervisor), "hypervisor", "what the guests run on")
 	flags.Var(choice(&cfg.GuestType, "pv|pvh", vmtest.ParseGuestType), "guest-type", "type of the Xen guests")
 	flags.StringArrayVar(&cfg.XenArgs, "xen-arg", nil, "add `OPTION` to Xen's command line (repeatable)")
-	flags.Var((*countFlag)(&cfg.Guests), "guests", "number of guests")
-	flags.Var((*countFlag)(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region or Xen")
-	flags.Var((*countFlag)(&cfg.CPUs), "cpus", "CPUs in each guest")
-	flags.Var((*sizeFlag)(&cfg.Memory), "memory", "memory in each guest")
-	flags.Var((*sizeFlag)(&cfg.RegionSize), "region-size", "size of each region, a power of two")
+	flags.Var(count(&cfg.Guests), "guests", "number of guests")
+	flags.Var(count(&cfg.Hosts), "hosts", "number of simulated hosts, each with its own region or Xen")
+	flags.Var(count(&cfg.CPUs), "cpus", "CPUs in each guest")
+	flags.Var(size(&cfg.Memory), "memory", "memory in each guest")
+	flags.Var(size(&cfg.RegionSize), "region-size", "size of each region, a power of two")
 	flags.Var(choice(&cfg.MemoryDevice, "ivshmem|pmem", vmtest.ParseMemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
 	flags.Var(choice(&cfg.Accel, "auto|kvm|tcg|nested-kvm", vmtest.ParseAccel), "accel",
 		"auto uses KVM if a trial boot works, and otherwise emulation (tcg); nested-kvm uses the KVM of an emulated host")
@@ -108,52 +109,44 @@ func run(cmd *cobra.Command, cfg vmtest.Config, args []string) error {
 
 // Counts and sizes refuse zero, which vmtest would take to mean the default.
 
-type countFlag int
-
-func (f *countFlag) Type() string   { return "N" }
-func (f *countFlag) String() string { return strconv.Itoa(int(*f)) }
-
-func (f *countFlag) Set(s string) error {
+func parseCount(s string) (int, error) {
 	n, err := strconv.Atoi(s)
 	if err != nil || n < 1 {
-		return errors.New("use a whole number, 1 or more")
+		return 0, errors.New("use a whole number, 1 or more")
 	}
-	*f = countFlag(n)
-	return nil
+	return n, nil
 }
 
-type sizeFlag int64
-
-func (f *sizeFlag) Type() string   { return "SIZE" }
-func (f *sizeFlag) String() string { return bytesize.Format(int64(*f)) }
-
-func (f *sizeFlag) Set(s string) error {
+func parseSize(s string) (int64, error) {
 	n, err := bytesize.Parse(s)
-	if err != nil {
-		return err
+	if err == nil && n == 0 {
+		err = errors.New("use a size above zero, such as 512M")
 	}
-	if n == 0 {
-		return errors.New("use a size above zero, such as 512M")
-	}
-	*f = sizeFlag(n)
-	return nil
+	return n, err
 }
 
-// A choiceFlag takes one of a few words.
-type choiceFlag[T fmt.Stringer] struct {
-	value *T
-	words string
-	parse func(string) (T, error)
+// A typedFlag is a pflag.Value that is made of a parser and a formatter.
+type typedFlag[T any] struct {
+	value  *T
+	syntax string // stands for the value in the help
+	parse  func(string) (T, error)
+	format func(T) string
 }
 
-func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) choiceFlag[T] {
-	return choiceFlag[T]{value, words, parse}
+func count(value *int) pflag.Value { return typedFlag[int]{value, "N", parseCount, strconv.Itoa} }
+
+func size(value *int64) pflag.Value {
+	return typedFlag[int64]{value, "SIZE", parseSize, bytesize.Format}
 }
 
-func (f choiceFlag[T]) Type() string   { return f.words }
-func (f choiceFlag[T]) String() string { return (*f.value).String() }
+func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) pflag.Value {
+	return typedFlag[T]{value, words, parse, T.String}
+}
 
-func (f choiceFlag[T]) Set(s string) (err error) {
+func (f typedFlag[T]) Type() string   { return f.syntax }
+func (f typedFlag[T]) String() string { return f.format(*f.value) }
+
+func (f typedFlag[T]) Set(s string) (err error) {
 	*f.value, err = f.parse(s)
 	return err
 }

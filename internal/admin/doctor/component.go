@@ -33,7 +33,8 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 	defer cancel()
 	runOmpiInfo := func(args ...string) (string, error) {
 		cmd := exec.CommandContext(ctx, ompiInfo, args...)
-		cmd.Env, cmd.WaitDelay = append(os.Environ(), "OMPI_MCA_mca_base_component_show_load_errors=1"), time.Second
+		cmd.Env = append(os.Environ(), "OMPI_MCA_mca_base_component_show_load_errors=1")
+		cmd.WaitDelay = time.Second
 		out, err := cmd.CombinedOutput()
 		return string(out), cmp.Or(context.Cause(ctx), err)
 	}

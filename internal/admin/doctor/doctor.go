@@ -176,3 +176,11 @@ func shareOnePage(open func() (grant.Backend, error)) (err error) {
 }
 
 const drainCure = "unless it is being migrated, run xsctl resume"
+
+func (e checker) ownDrain(drained bool) {
+	if drained {
+		e.add(Broken, "drain", "this guest is drained, so its links use TCP", drainCure)
+	} else {
+		e.ok("drain", "this guest is not drained")
+	}
+}

@@ -41,7 +41,7 @@ func (e checker) host(store virt.Store, optional bool) {
 func (e checker) qemu(q virt.QEMUInfo) {
 	name := cmp.Or(q.Path, "libvirt's default QEMU")
 	if len(q.Lacks) == 0 {
-		e.ok("QEMU", "%s has %s and %s", name, virt.Model(grant.Ivshmem), virt.Model(grant.Pmem))
+		e.ok("QEMU", "%s has %s and %s", name, virt.Models[grant.Ivshmem], virt.Models[grant.Pmem])
 	}
 	for _, device := range q.Lacks {
 		result := Warning
@@ -53,7 +53,7 @@ func (e checker) qemu(q virt.QEMUInfo) {
 		if len(q.Lacks) == 2 || slices.ContainsFunc(e.Domains(), needed) {
 			result = Broken
 		}
-		e.add(result, "QEMU", fmt.Sprintf("%s has no %s device", name, virt.Model(device)), "install a build of QEMU that has it")
+		e.add(result, "QEMU", fmt.Sprintf("%s has no %s device", name, virt.Models[device]), "install a build of QEMU that has it")
 	}
 }
 

@@ -41,7 +41,8 @@ func (e checker) region(r inventory.Region) {
 	if isDevice {
 		e.identity(r)
 	}
-	e.space(r)
+	e.freeSpace("space", r.Space, 2*minOffer,
+		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
 	e.drains(r)
 	e.deadGuests(r)
 }
@@ -141,10 +142,6 @@ func (e checker) identity(r inventory.Region) {
 	}
 }
 
-func (e checker) space(r inventory.Region) {
-	e.freeSpace("space", r.Space, 2*minOffer, fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
-}
-
 // freeSpace checks that there is room for one more link, and for rings to grow.
 func (e checker) freeSpace(name string, s grant.Space, oneLink int64, cure string) {
 	detail := fmt.Sprintf("%s of %s free", bytesize.Format(s.Free), bytesize.Format(s.Total))
@@ -161,10 +158,8 @@ func (e checker) freeSpace(name string, s grant.Space, oneLink int64, cure strin
 // drains reports drained guests. It leaves out libvirt's domains, which have checks of their
 // own.
 func (e checker) drains(r inventory.Region) {
-	if r.Drained {
-		e.add(Broken, "drain", "this guest is drained, so its links use TCP", drainCure)
-	} else if r.Memory.Mapping != grant.MappedFile {
-		e.ok("drain", "this guest is not drained")
+	if r.Drained || r.Memory.Mapping != grant.MappedFile {
+		e.ownDrain(r.Drained)
 	}
 	for _, g := range r.Guests {
 		if _, managed := e.DomainOf(g); g.Drained && !g.Self && !managed {

@@ -32,11 +32,7 @@ func (e checker) xen() {
 	if x.HasBudget() {
 		e.grants(x.Budget)
 	}
-	if x.Drained {
-		e.add(Broken, "drain", "this guest is drained, so its links use TCP", drainCure)
-	} else {
-		e.ok("drain", "this guest is not drained")
-	}
+	e.ownDrain(x.Drained)
 	if x.HostID == "" {
 		e.add(Warning, "host ID", "none, so MPI jobs take xensock only where no other network BTL is allowed", "in dom0, run xsctl xen host-id")
 	} else {

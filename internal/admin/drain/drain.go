@@ -119,7 +119,8 @@ func holdersHere(regions []string, inspect func(string) (grant.RegionStatus, err
 	if !xen.Present() {
 		return names, nil
 	}
-	// Those without a status come first, since a process publishes it only after it has opened the device.
+	// Those without a status come first, since a process publishes its status only after it
+	// has opened the device.
 	others, err := procstatus.Without(xen.AllocatorDevice)
 	if err != nil {
 		return nil, err

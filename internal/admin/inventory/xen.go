@@ -63,7 +63,8 @@ func (x *Xen) readStore() error {
 	}
 	// Some toolstacks give a domain no name.
 	own, _ := store.Guest(self)
-	x.Guest, x.Known = printableGuest(own), true
+	x.Guest = printableGuest(own)
+	x.Known = true
 	if self != 0 {
 		return nil
 	}

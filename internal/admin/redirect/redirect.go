@@ -115,7 +115,8 @@ func (h *Hooks) load(root string, listeners Listeners) error {
 		if err != nil {
 			return explain("eBPF programs for a cgroup's "+p.name, err)
 		}
-		h.resources, *p.list = append(h.resources, loaded), append(*p.list, program{loaded, p.attach})
+		h.resources = append(h.resources, loaded)
+		*p.list = append(*p.list, program{loaded, p.attach})
 	}
 	attached, err := attach(root, everywhere)
 	h.resources = append(h.resources, attached)

@@ -24,25 +24,24 @@ const (
 // way of a drain, and finds the new neighbours after a migration.
 type beacon struct {
 	conn     *net.UDPConn
+	network  string
 	family   int
 	everyone netip.AddrPort
 }
 
-func openBeacons(port uint16, hasIPv6 bool) (all []*beacon, err error) {
-	open := func(network string, family int, everyone netip.Addr) error {
-		conn, err := net.ListenUDP(network, &net.UDPAddr{Port: int(port)})
-		if err == nil {
-			all = append(all, &beacon{conn: conn, family: family, everyone: netip.AddrPortFrom(everyone, port)})
-		}
-		return err
+func openBeacons(port uint16, hasIPv6 bool) ([]*beacon, error) {
+	all := []*beacon{{network: "udp4", family: unix.AF_INET, everyone: netip.AddrPortFrom(netip.AddrFrom4([4]byte{255, 255, 255, 255}), port)}}
+	if hasIPv6 {
+		all = append(all, &beacon{network: "udp6", family: unix.AF_INET6, everyone: netip.AddrPortFrom(netip.IPv6LinkLocalAllNodes(), port)})
 	}
-	if err = open("udp4", unix.AF_INET, netip.AddrFrom4([4]byte{255, 255, 255, 255})); err == nil && hasIPv6 {
-		if err = open("udp6", unix.AF_INET6, netip.IPv6LinkLocalAllNodes()); err != nil {
-			all[0].conn.Close()
+	for i, b := range all {
+		var err error
+		if b.conn, err = net.ListenUDP(b.network, &net.UDPAddr{Port: int(port)}); err != nil {
+			for _, opened := range all[:i] {
+				opened.conn.Close()
+			}
+			return nil, explainListen(err)
 		}
-	}
-	if err != nil {
-		return nil, explainListen(err)
 	}
 	return all, nil
 }

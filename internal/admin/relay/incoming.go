@@ -19,7 +19,8 @@ import (
 const (
 	// heartbeat is the longest time between two reports.
 	heartbeat = time.Second
-	// connectionSlack connections are taken beyond the limit, since a neighbour learns late that this relay is full.
+	// connectionSlack is how many connections are taken beyond the limit, since a neighbour
+	// learns late that this relay is full.
 	connectionSlack = 1024
 )
 
@@ -137,7 +138,10 @@ func (r *relay) carryIn(ctx context.Context, carrier *xensock.Conn, ends address
 		return err
 	}
 	from, to := netip.AddrPortFrom(ends.caller, q.From), netip.AddrPortFrom(ends.own, q.To)
-	dummy := dummyFor(ends.own)
+	dummy := dummy6
+	if ends.own.Is4() {
+		dummy = dummy4
+	}
 	d := net.Dialer{KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(dummy, 0)),
 		Control: control(portAtConnect, resetAtClose, bindFreely, func(fd int) error { return r.hooks.SetPeer(uintptr(fd), from) })}
 	r.conns.dialling.Add(+1)

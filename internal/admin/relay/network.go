@@ -24,27 +24,24 @@ func addrPortOf(a net.Addr) netip.AddrPort {
 // routable reports whether an address can be a guest's on a network.
 func routable(a netip.Addr) bool { return a.IsGlobalUnicast() && a.Zone() == "" }
 
-// routeTo returns the route that the kernel would take, if it will say.
-func routeTo(a netip.Addr) (netlink.Route, bool) {
+// routeTo returns the route that the kernel would take, or the zero route if it will not say.
+func routeTo(a netip.Addr) netlink.Route {
 	routes, err := netlink.RouteGet(a.AsSlice())
 	if err != nil || len(routes) == 0 {
-		return netlink.Route{}, false
+		return netlink.Route{}
 	}
-	return routes[0], true
+	return routes[0]
 }
 
 // isOwn reports whether the kernel delivers to an address itself, or will not say.
-func isOwn(a netip.Addr) bool {
-	route, known := routeTo(a)
-	return !known || route.Type != unix.RTN_UNICAST
-}
+func isOwn(a netip.Addr) bool { return routeTo(a).Type != unix.RTN_UNICAST }
 
 // isOnRouteTo reports whether one of this guest's addresses is on the interface that leads to
 // a caller. Linux also accepts calls to the addresses of other interfaces, even those of lo.
 func isOnRouteTo(own, caller netip.Addr) bool {
-	route, known := routeTo(caller)
+	route := routeTo(caller)
 	all, _ := netlink.AddrList(nil, netlink.FAMILY_ALL) // what is missing is refused
-	return known && slices.ContainsFunc(all, func(a netlink.Addr) bool { return a.LinkIndex == route.LinkIndex && a.IP.Equal(own.AsSlice()) })
+	return slices.ContainsFunc(all, func(a netlink.Addr) bool { return a.LinkIndex == route.LinkIndex && a.IP.Equal(own.AsSlice()) })
 }
 
 // control returns a Control function for a net.Dialer, which applies each step to the socket.
@@ -77,13 +74,6 @@ func bindFreely(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.
 // server is shown the real caller instead, but if the relay dies while the call
 // waits to be accepted, it sees these, and still takes nobody for a local caller.
 var dummy4, dummy6 = netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100:0:0:1::8")
-
-func dummyFor(a netip.Addr) netip.Addr {
-	if a.Is4() {
-		return dummy4
-	}
-	return dummy6
-}
 
 const dummyDevice = "xsrelay"
 

@@ -115,7 +115,8 @@ func (r *relay) keepSession(ctx context.Context, a netip.Addr) {
 		}
 		wasNeighbour := r.candidates.setSession(a, false, nil)
 		if wasNeighbour {
-			said, retry = "", firstRetry
+			said = ""
+			retry = firstRetry
 		}
 		if why := err.Error(); why != said && ctx.Err() == nil {
 			said = why
@@ -139,7 +140,8 @@ func (r *relay) session(ctx context.Context, a netip.Addr) error {
 	}
 	defer syncx.CloseOnDone(ctx, conn)()
 	source := addrPortOf(conn.LocalAddr()).Addr()
-	// ended explains a failed read. The other end hangs up when shared memory is lost, so that is checked first.
+	// ended says why the session is over, if it is. The other end hangs up when shared
+	// memory is lost, so that cause is preferred to its effect.
 	ended := func(err error) error {
 		if cause := onSharedMemory(conn); cause != nil {
 			return cause

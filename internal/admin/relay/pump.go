@@ -164,7 +164,8 @@ func (p *pump) writeLocal(data []byte) (err error) {
 	waitErr := p.raw.Write(func(fd uintptr) bool {
 		p.writing.Lock()
 		defer p.writing.Unlock()
-		for err = nil; len(data) > 0 && err == nil; {
+		err = nil
+		for len(data) > 0 && err == nil {
 			var n int
 			n, err = transfer(unix.SYS_WRITE, fd, data)
 			data = data[n:]

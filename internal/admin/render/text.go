@@ -95,7 +95,8 @@ func writeProcesses(w io.Writer, processes []inventory.Process) {
 	}
 	fmt.Fprintln(w, "GUEST\tPID\tCOMMAND\tRANK\tHELD\tUSES")
 	for _, p := range processes {
-		held, inRegions := "-", int64(0)
+		held := "-"
+		inRegions := int64(0)
 		for _, size := range p.Held {
 			inRegions += size
 			held = bytesize.Format(inRegions)
@@ -110,7 +111,8 @@ func writeLinks(w io.Writer, s, before inventory.Snapshot) {
 	if !slices.ContainsFunc(s.Processes, func(p inventory.Process) bool { return len(p.Links) > 0 }) {
 		return
 	}
-	earlier, rateColumn := map[linkKey]uint64{}, ""
+	earlier := map[linkKey]uint64{}
+	rateColumn := ""
 	for _, p := range before.Processes {
 		for _, r := range p.Links {
 			earlier[linkKey{processText(p), p.Label, r.Peer}] = r.Bytes()

@@ -70,7 +70,8 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 
 // planAttach says what attaching will do to one domain, or why it cannot be done.
 func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, report *Report) (DomainReport, error) {
-	outcome, name := d.unchanged(), d.ref.Name
+	outcome := d.unchanged()
+	name := d.ref.Name
 	if len(d.drainedRegions()) > 0 {
 		return outcome, fmt.Errorf("%s is drained (run xsctl resume %[1]s first)", name)
 	}

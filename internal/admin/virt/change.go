@@ -94,8 +94,6 @@ func newMove(name, uuid string, o Options) *Move {
 	return &Move{DryRun: o.DryRun, Name: name, UUID: uuid, Devices: []DeviceReport{}, Notes: []string{}}
 }
 
-func (d *domain) newMove(o Options) *Move { return newMove(d.ref.Name, d.uuid(), o) }
-
 func (m *Move) note(format string, args ...any) {
 	m.Notes = append(m.Notes, fmt.Sprintf(format, args...))
 }

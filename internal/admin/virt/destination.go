@@ -65,14 +65,18 @@ func (to Destination) call(ctx context.Context, r Request, a action) (*Move, err
 	} else if to.xsctl == nil {
 		return nil, fmt.Errorf("%s names no host to reach with ssh (say how to run xsctl there with --remote-xsctl)", to.uri)
 	}
-	r.Version, r.Action, r.URI = requestVersion, a, to.localURI
+	r.Version = requestVersion
+	r.Action = a
+	r.URI = to.localURI
 	request, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
 	}
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, to.xsctl[0], to.xsctl[1:]...)
-	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(request), &stderr, time.Second
+	cmd.Stdin = bytes.NewReader(request)
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	answer, err := cmd.Output()
 	if err != nil && cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		err = nil // a shared ssh connection may outlive its command, with the pipes

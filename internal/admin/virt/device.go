@@ -19,15 +19,15 @@ type device struct {
 	shmem *libvirtxml.DomainShmem // of ivshmem
 }
 
-// models has the name that QEMU and libvirt give each kind of device. NVDIMM would be cached
+// Models has the name that QEMU and libvirt give each kind of device. NVDIMM would be cached
 // too, but migrating one overwrites the destination's file.
-var models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
+var Models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
 
 func (r Region) shmem() *libvirtxml.DomainShmem {
 	// With the role "master", a migration would copy the memory over the destination's file.
 	return &libvirtxml.DomainShmem{
 		Name: filepath.Base(r.Path), Role: "peer",
-		Model: &libvirtxml.DomainShmemModel{Type: models[grant.Ivshmem]},
+		Model: &libvirtxml.DomainShmemModel{Type: Models[grant.Ivshmem]},
 		Size:  &libvirtxml.DomainShmemSize{Value: uint(r.Size >> 20), Unit: "M"},
 	}
 }
@@ -42,7 +42,8 @@ func (r Region) XML() (string, error) {
 
 // QEMUArgs returns the arguments that add the device.
 func (r Region) QEMUArgs() []string {
-	id, model := "xensock-"+r.Group, models[r.Device]
+	id := "xensock-" + r.Group
+	model := Models[r.Device]
 	if r.Device == grant.Pmem {
 		model += "-pci"
 	}

@@ -23,7 +23,7 @@ func (h *Host) Drain(ctx context.Context, name string, o Options) (*Move, error)
 		return nil, err
 	}
 	defer release()
-	move := d.newMove(o)
+	move := newMove(d.ref.Name, d.uuid(), o)
 	if err := planDrain(d, o, move); err != nil || o.DryRun {
 		return move, err
 	}
@@ -139,12 +139,9 @@ func (h *Host) undoDrain(ctx context.Context, before *domain, o Options, cause e
 	if len(before.drainedRegions()) > 0 {
 		return fmt.Errorf("%w; %s was drained before, and stays so until xsctl resume %[2]s", cause, name)
 	}
-	d, err := h.describe(before.ref)
+	d, err := h.describeIdle(before.ref)
 	if err == nil {
-		err = h.checkIdle(d)
-	}
-	if err == nil {
-		err = h.resume(context.WithoutCancel(ctx), d, o, d.newMove(o))
+		err = h.resume(context.WithoutCancel(ctx), d, o, newMove(d.ref.Name, d.uuid(), o))
 	}
 	switch {
 	case err != nil:

@@ -70,9 +70,6 @@ func RestoredAtBoot() bool {
 	return err == nil
 }
 
-// Model returns QEMU's name for a kind of device.
-func Model(device grant.Device) string { return models[device] }
-
 // Inventory connects and asks, until ctx ends. A shared-memory device counts as
 // a region if xsctl named its file, or if it is among the paths given.
 func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) (inv Inventory, err error) {

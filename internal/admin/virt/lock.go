@@ -29,26 +29,31 @@ func (h *Host) lockIdleDomain(name string, o Options) (d *domain, release func()
 	if release, err = o.Store.lockDomain(ref, o.DryRun); err != nil {
 		return nil, nil, err
 	}
-	if d, err = h.describe(ref); err == nil {
-		err = h.checkIdle(d)
-	}
-	if err != nil {
+	if d, err = h.describeIdle(ref); err != nil {
 		release()
 		return nil, nil, err
 	}
 	return d, release, nil
 }
 
-func (h *Host) checkIdle(d *domain) error {
-	if d.live == nil {
-		return nil
+// describeIdle is describe, but refuses a domain that libvirt is migrating or saving.
+func (h *Host) describeIdle(ref libvirt.Domain) (*domain, error) {
+	d, err := h.describe(ref)
+	if err != nil || d.live == nil {
+		return d, err
 	}
-	if isMigrating, err := h.isMigrating(d.ref); err != nil {
-		return explainJobQuery(d.ref.Name, err)
-	} else if isMigrating {
-		return fmt.Errorf("%s is being migrated or saved (wait for that, or end it with virsh domjobabort)", d.ref.Name)
+	kind, stats, err := h.rpc.DomainGetJobStats(ref, 0)
+	if err != nil {
+		return nil, explainJobQuery(ref.Name, err)
 	}
-	return nil
+	// Any job but a backup may take the guest elsewhere.
+	isBackup := func(p libvirt.TypedParam) bool {
+		return p.Field == libvirt.DomainJobOperationStr && p.Value.I == int32(libvirt.DomainJobOperationStrBackup)
+	}
+	if libvirt.DomainJobType(kind) != libvirt.DomainJobNone && !slices.ContainsFunc(stats, isBackup) {
+		return nil, fmt.Errorf("%s is being migrated or saved (wait for that, or end it with virsh domjobabort)", ref.Name)
+	}
+	return d, nil
 }
 
 // explainJobQuery adds a cure to the errors with which libvirt refuses to describe the
@@ -60,15 +65,6 @@ func explainJobQuery(name string, err error) error {
 		return fmt.Errorf("%w (run this again once it has arrived)", err)
 	}
 	return err
-}
-
-// isMigrating reports whether libvirt has a job under way that may take the guest elsewhere.
-func (h *Host) isMigrating(ref libvirt.Domain) (bool, error) {
-	kind, stats, err := h.rpc.DomainGetJobStats(ref, 0)
-	isBackup := func(p libvirt.TypedParam) bool {
-		return p.Field == libvirt.DomainJobOperationStr && p.Value.I == int32(libvirt.DomainJobOperationStrBackup)
-	}
-	return libvirt.DomainJobType(kind) != libvirt.DomainJobNone && !slices.ContainsFunc(stats, isBackup), err
 }
 
 // lockDomain locks one byte of an empty file, so that no domain leaves a file behind.

@@ -42,7 +42,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 		return nil, err
 	}
 	defer release()
-	move := d.newMove(o)
+	move := newMove(d.ref.Name, d.uuid(), o)
 	move.Destination = to.uri
 	if err := planDrain(d, o, move); err != nil {
 		return nil, err
@@ -67,7 +67,8 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 		return nil, err
 	}
 	uninterruptible := context.WithoutCancel(ctx)
-	if regions, _, err = to.regions(ctx, request, o.Store); err == nil {
+	regions, _, err = to.regions(ctx, request, o.Store)
+	if err == nil {
 		err = h.transfer(ctx, d.ref, to, how, regions)
 	}
 	if err != nil {
@@ -128,7 +129,8 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 	if how.Bandwidth != 0 {
 		params = append(params, libvirt.TypedParam{Field: libvirt.MigrateParamBandwidth, Value: *libvirt.NewTypedParamValueUllong(how.Bandwidth)})
 	}
-	flags, definitions := how.flags(), map[string]libvirt.DomainXMLFlags{}
+	flags := how.flags()
+	definitions := map[string]libvirt.DomainXMLFlags{}
 	if slices.ContainsFunc(allDevicesOf(d.live), func(dev device) bool { return dev.kind == grant.Pmem }) {
 		definitions[libvirt.MigrateParamDestXML] = 0
 	}

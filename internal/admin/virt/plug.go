@@ -114,7 +114,7 @@ func explainAdd(err error, d *domain, kind grant.Device) error {
 	switch text := err.Error(); {
 	case lacksDevice(err):
 		return fmt.Errorf("its QEMU, %s, has no %s device: %w (install a build that has it, or try the other --device)",
-			d.definitions()[0].Devices.Emulator, models[kind], err)
+			d.definitions()[0].Devices.Emulator, Models[kind], err)
 	case strings.Contains(text, "No more available PCI slots"):
 		return fmt.Errorf("%w (%s)", err, d.restartCure("a spare PCI slot"))
 	case strings.Contains(text, "Permission denied"):

@@ -92,7 +92,7 @@ func (h *Host) addPmem(d *domain, r Region) error {
 // libvirt does not check QEMU's arguments, so this shows it its own form of the device.
 func (h *Host) probePmem(def libvirtxml.Domain) error {
 	def.Devices = &libvirtxml.DomainDeviceList{Emulator: def.Devices.Emulator, Memorydevs: []libvirtxml.DomainMemorydev{{
-		Model: models[grant.Pmem], Access: "shared",
+		Model: Models[grant.Pmem], Access: "shared",
 		Source: &libvirtxml.DomainMemorydevSource{Path: shmDir},
 		Target: &libvirtxml.DomainMemorydevTarget{Size: &libvirtxml.DomainMemorydevTargetSize{Value: 2, Unit: "MiB"}},
 	}}}
@@ -113,7 +113,8 @@ func (h *Host) probe(def *libvirtxml.Domain) error {
 }
 
 func (h *Host) removePmem(d *domain, group string) error {
-	args, id := argsOf(d.config), "=xensock-"+group+","
+	args := argsOf(d.config)
+	id := "=xensock-" + group + ","
 	for i := len(args) - 1; i > 0; i-- {
 		if flag := args[i-1]; (flag == "-object" || flag == "-device") && strings.Contains(args[i]+",", id) {
 			args = slices.Delete(args, i-1, i+1)

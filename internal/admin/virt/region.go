@@ -102,7 +102,8 @@ func (r Region) create() (created bool, err error) {
 	if uid := int(stat.Uid); !info.Mode().IsRegular() || stat.Nlink != 1 || uid != r.UID && uid != os.Geteuid() {
 		return false, fmt.Errorf("%s is not a plain file of user %d with one name, and was left alone (delete it, and run this again)", r.Path, r.UID)
 	}
-	if created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600); err == nil {
+	created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600)
+	if err == nil {
 		if err = errors.Join(file.Chown(r.UID, r.GID), file.Chmod(fs.FileMode(r.Mode))); err != nil {
 			err = advice.For(fmt.Errorf("cannot give the region to %v: %w", r.Owner, err), "run xsctl as root", fs.ErrPermission)
 		}

@@ -29,7 +29,7 @@ func (h *Host) Resume(ctx context.Context, name string, o Options) (*Move, error
 		return nil, err
 	}
 	defer release()
-	move := d.newMove(o)
+	move := newMove(d.ref.Name, d.uuid(), o)
 	return move, h.resume(ctx, d, o, move)
 }
 
@@ -133,7 +133,8 @@ func provideRegions(needs []Need, owner Owner, kvm bool, o Options, move *Move) 
 		if err != nil {
 			return nil, err
 		}
-		regions, move.Notes = append(regions, *report.Region), append(move.Notes, report.Notes...)
+		regions = append(regions, *report.Region)
+		move.Notes = append(move.Notes, report.Notes...)
 		steps = append(steps, g.step(o.Store, func() error { return nil }))
 	}
 	if o.DryRun {
@@ -181,7 +182,8 @@ var errReclaimed = errors.New("another xsctl has just reclaimed it")
 // reclaim frees a dead guest's pages. It returns errReclaimed if another xsctl was quicker, as
 // when a migration races with a Watcher.
 func reclaim(path string, dead grant.GuestStatus) (freed int64, err error) {
-	if freed, err = grant.ReclaimGuest(path, dead); err == nil {
+	freed, err = grant.ReclaimGuest(path, dead)
+	if err == nil {
 		return freed, nil
 	}
 	now, failure := grant.InspectRegion(path)

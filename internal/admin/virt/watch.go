@@ -223,7 +223,8 @@ func (w *Watcher) reclaimIfDead(h *Host, r Region, g grant.GuestStatus) error {
 		w.log(e)
 		return nil
 	}
-	e.Kind, e.Message = "reclaimed", fmt.Sprintf("%s has stopped: would reclaim its %s in group %s.", name, bytesize.Format(g.Held), r.Group)
+	e.Kind = "reclaimed"
+	e.Message = fmt.Sprintf("%s has stopped: would reclaim its %s in group %s.", name, bytesize.Format(g.Held), r.Group)
 	if !w.DryRun {
 		e.Freed, err = reclaim(r.Path, g)
 		if errors.Is(err, errReclaimed) {

@@ -1,17 +1,22 @@
 package measure
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/grant"
 )
 
-// A floor is the least that any transport must do: each end writes a number in
-// a page of its own, and waits to see it in the other's. A nil floor is one
-// that was left out: it does nothing, and takes no time.
+// A floor measures the least that any transport must do: each end writes a number in a page of
+// its own, and waits to see it in the other's. A nil floor is one that was left out. It does
+// nothing, and takes no time.
 type floor struct {
 	own, peer *atomic.Uint64
 	turn      uint64
@@ -24,9 +29,9 @@ const (
 	floorTime = 200 * time.Microsecond
 	// floorSpins outlast a trip between any two cores.
 	floorSpins = 1 << 11
-	// After so many misses the two ends probably share a core, and only one turn
-	// in recheck spins.
-	crowded, recheck = 4, 16
+	// After sharedCoreMisses misses the two ends probably share a core, and then only
+	// one turn in spinEvery spins.
+	sharedCoreMisses, spinEvery = 4, 16
 )
 
 // lead returns the time one way, in ns, and about how many round trips it made.
@@ -88,7 +93,7 @@ func (f *floor) follow(ctx context.Context) error {
 // await waits for the peer's flag to show this turn.
 func (f *floor) await(ctx context.Context) (uint64, error) {
 	spins := floorSpins
-	if f.misses >= crowded && f.turn%recheck != 0 {
+	if f.misses >= sharedCoreMisses && f.turn%spinEvery != 0 {
 		spins = 1
 	}
 	f.misses++
@@ -112,4 +117,49 @@ func (f *floor) await(ctx context.Context) (uint64, error) {
 			time.Sleep(time.Millisecond)
 		}
 	}
+}
+
+// A pageOffer lets the peer map this end's flag.
+type pageOffer struct {
+	Ticket grant.Ticket
+	Proof  [16]byte // what the page begins with
+}
+
+// addFloor has each end offer the other one page.
+func (s *session) addFloor(context.Context) error {
+	backend, failure := s.Backend()
+	if failure == nil {
+		// That closes the pages too.
+		s.onClose(func() { backend.Close() })
+	}
+	if err := s.agreeOnStep(failure); err != nil {
+		return err
+	}
+	peer, err := exchange(s, backend.Identity())
+	if err != nil {
+		return err
+	}
+
+	var offer pageOffer
+	rand.Read(offer.Proof[:])
+	own, ticket, failure := backend.Offer(peer, grant.PageSize)
+	if err := s.agreeOnStep(failure); err != nil {
+		return err
+	}
+	copy(own.Bytes(), offer.Proof[:])
+	offer.Ticket = ticket
+	if offer, err = exchange(s, offer); err != nil {
+		return err
+	}
+
+	mapped, failure := backend.Map(peer, offer.Ticket, grant.PageSize)
+	if failure == nil && !bytes.HasPrefix(mapped.Bytes(), offer.Proof[:]) {
+		failure = errors.New("the page that was mapped is not the peer's")
+	}
+	if err := s.agreeOnStep(failure); err != nil {
+		return err
+	}
+	s.floor = &floor{own: flagIn(own), peer: flagIn(mapped)}
+	s.unmapPeer = func() { mapped.Close() }
+	return nil
 }

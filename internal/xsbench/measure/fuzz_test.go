@@ -39,7 +39,7 @@ func FuzzOrders(f *testing.F) {
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
 		for _, said := range [][]byte{input, framed(input)} {
 			var o order
-			if err := (&session{End: End{Link: playback{from: bytes.NewReader(said)}}}).hear(&o); err != nil {
+			if err := (&session{End: End{Link: playback{from: bytes.NewReader(said)}}}).recvControl(&o); err != nil {
 				if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) && !strings.Contains(err.Error(), "not xsbench") {
 					t.Error(err)
 				}

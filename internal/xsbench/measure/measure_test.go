@@ -254,9 +254,9 @@ func TestTCPGetsPastABusyPortAndAStranger(t *testing.T) {
 	leader, follower := ends()
 	follower.Addrs = addrs(busy.Addr().String(), "127.0.0.1:0")
 	strangers := 0
-	leader.tamper = func(note []byte) {
+	leader.tamper = func(message []byte) {
 		var i invitation
-		if json.Unmarshal(note, &i) != nil || !strings.HasPrefix(i.Addr, "127.") {
+		if json.Unmarshal(message, &i) != nil || !strings.HasPrefix(i.Addr, "127.") {
 			return
 		}
 		if stranger, err := net.Dial("tcp", i.Addr); err == nil {
@@ -275,15 +275,15 @@ func TestFollowerRefusesNonsense(t *testing.T) {
 	for want, notes := range map[string][]any{
 		"same release":   {hello{Version: version + 1}},
 		"is not xsbench": {"hello"},
-		"a note of":      {strings.Repeat("x", maxNote)},
+		"a note of":      {strings.Repeat("x", maxControlSize)},
 		"was not set up": {greeting, order{Contender: TCP}},
 		"out of range":   {greeting, order{Xensock, burst{step{MaxSize + 1, 1, 1}, 0, 1, 1}}},
 	} {
 		leader, follower := ends()
 		go func() {
 			s := session{End: leader.End}
-			for _, note := range notes {
-				_ = errors.Join(s.tell(note), s.hear(new(hello)))
+			for _, message := range notes {
+				_ = errors.Join(s.sendControl(message), s.recvControl(new(hello)))
 			}
 		}()
 		if err := Follow(t.Context(), follower.End); err == nil || !strings.Contains(err.Error(), want) {

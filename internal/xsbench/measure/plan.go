@@ -95,7 +95,8 @@ func parseRange(item string) ([]int, error) {
 	}
 	factor := 2
 	if hasFactor {
-		if factor, err = strconv.Atoi(factorText); err != nil || factor < 2 || factor > MaxSize {
+		factor, err = strconv.Atoi(factorText)
+		if err != nil || factor < 2 || factor > MaxSize {
 			return nil, fmt.Errorf("the range %q has a bad factor: use a whole number from 2 up, as in 1k-1M:4", item)
 		}
 	}

@@ -81,7 +81,9 @@ func (s *series) rows(test Test) (rows []Row) {
 	for i, c := range s.cells {
 		row := s.row(c.contender, c.times, c.next.Batch*c.next.Window)
 		if test != Latency {
-			row.Window, row.MessagesPerSecond, row.BytesPerSecond = c.next.Window, 1e9/row.Median, 1e9*float64(s.size)/row.Median
+			row.Window = c.next.Window
+			row.MessagesPerSecond = 1e9 / row.Median
+			row.BytesPerSecond = 1e9 * float64(s.size) / row.Median
 		}
 		if c.contender == Xensock {
 			row.Path, row.Why, row.SharedBytes, row.TCPBytes = c.route.path(), c.route.Why, c.route.Shared, c.route.TCP

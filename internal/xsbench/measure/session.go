@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // A Link is the transport under test. It also carries the orders.
@@ -46,8 +48,8 @@ const (
 )
 
 const (
-	version = 1
-	maxNote = 1 << 16
+	version        = 1
+	maxControlSize = 1 << 16
 )
 
 // A hello opens a run. Only the leader's Verify and Compare count.
@@ -78,7 +80,7 @@ func outcomeOf(err error) outcome {
 // A session is one end of a run.
 type session struct {
 	End
-	exchanger
+	burstRunner
 	leads      bool
 	own, peer  hello
 	contenders []Contender
@@ -91,12 +93,14 @@ type session struct {
 
 // open meets the peer. The plan is nil at the follower.
 func (s *session) open(ctx context.Context, plan *Plan) (err error) {
-	s.leads, s.unmapPeer = plan != nil, func() {}
-	s.contenders, s.transports = []Contender{Xensock}, map[Contender]Transport{Xensock: s.Link}
+	s.leads = plan != nil
+	s.unmapPeer = func() {}
+	s.contenders = []Contender{Xensock}
+	s.transports = map[Contender]Transport{Xensock: s.Link}
 	if s.own, err = newHello(plan); err != nil {
 		return err
 	}
-	if s.peer, err = swap(s, s.own); err != nil {
+	if s.peer, err = exchange(s, s.own); err != nil {
 		return err
 	} else if s.peer.Version != version {
 		return fmt.Errorf("the peer speaks version %d of xsbench's protocol, and this end %d: install the same release at both", s.peer.Version, version)
@@ -106,18 +110,18 @@ func (s *session) open(ctx context.Context, plan *Plan) (err error) {
 		deciding = s.own
 	}
 	if deciding.Verify {
-		s.content = newContent(s.leads)
+		s.verifier = newVerifier(s.leads)
 	}
 	if !deciding.Compare {
 		return nil
 	}
-	for _, rival := range []struct {
+	for _, other := range []struct {
 		name Contender
 		add  func(context.Context) error
 	}{{TCP, s.addTCP}, {Unix, s.addUnix}, {Floor, s.addFloor}} {
 		var why unavailable
-		if err := rival.add(ctx); errors.As(err, &why) {
-			s.leftOut = append(s.leftOut, LeftOut{rival.name, string(why)})
+		if err := other.add(ctx); errors.As(err, &why) {
+			s.leftOut = append(s.leftOut, LeftOut{other.name, string(why)})
 		} else if err != nil {
 			return err
 		}
@@ -138,10 +142,10 @@ type unavailable string
 
 func (u unavailable) Error() string { return string(u) }
 
-// agree tells the peer how a step of the set-up went. If it failed at either
+// agreeOnStep tells the peer how a step of the set-up went. If it failed at either
 // end, both get unavailable.
-func (s *session) agree(own error) error {
-	peer, err := swap(s, outcomeOf(own))
+func (s *session) agreeOnStep(own error) error {
+	peer, err := exchange(s, outcomeOf(own))
 	switch {
 	case err != nil:
 		return err
@@ -153,23 +157,25 @@ func (s *session) agree(own error) error {
 	return nil
 }
 
-func swap[T any](s *session, own T) (peer T, err error) {
+// exchange sends a control message to the peer, and returns the peer's. The leader sends
+// first.
+func exchange[T any](s *session, own T) (peer T, err error) {
 	if !s.leads {
-		if err := s.hear(&peer); err != nil {
+		if err := s.recvControl(&peer); err != nil {
 			return peer, err
 		}
-		return peer, s.tell(own)
+		return peer, s.sendControl(own)
 	}
-	if err := s.tell(own); err != nil {
+	if err := s.sendControl(own); err != nil {
 		return peer, err
 	}
-	err = s.hear(&peer)
+	err = s.recvControl(&peer)
 	return peer, err
 }
 
-// tell sends a note: its length, and then JSON.
-func (s *session) tell(note any) error {
-	text, err := json.Marshal(note)
+// sendControl sends a control message, which is a length and then JSON.
+func (s *session) sendControl(message any) error {
+	text, err := json.Marshal(message)
 	if err != nil {
 		return err
 	}
@@ -179,21 +185,42 @@ func (s *session) tell(note any) error {
 	return s.Link.Send(text)
 }
 
-func (s *session) hear(note any) error {
+func (s *session) recvControl(message any) error {
 	var header [4]byte
 	if err := s.Link.Recv(header[:]); err != nil {
 		return err
 	}
 	length := binary.BigEndian.Uint32(header[:])
-	if length == 0 || length > maxNote {
+	if length == 0 || length > maxControlSize {
 		return fmt.Errorf("the peer is not xsbench, or its messages are damaged: it announces a note of %d bytes", length)
 	}
 	text := make([]byte, length)
 	if err := s.Link.Recv(text); err != nil {
 		return err
 	}
-	if err := json.Unmarshal(text, note); err != nil {
+	if err := json.Unmarshal(text, message); err != nil {
 		return fmt.Errorf("the peer is not xsbench, or its messages are damaged: %w", err)
 	}
 	return nil
+}
+
+// A Machine is where one end runs.
+type Machine struct {
+	Host       string `json:"host"`
+	Hypervisor string `json:"hypervisor"`
+	Emulated   bool   `json:"emulated"`
+}
+
+func newHello(plan *Plan) (hello, error) {
+	host, hostErr := os.Hostname()
+	boot, bootErr := machine.BootID()
+	cpu := machine.Processor()
+	h := hello{Version: version, Boot: boot, Machine: Machine{Host: host, Hypervisor: machine.Hypervisor(), Emulated: cpu.Emulated}}
+	if h.Machine.Hypervisor == "none" && cpu.Virtual {
+		h.Machine.Hypervisor = "other"
+	}
+	if plan != nil {
+		h.Verify, h.Compare = plan.Verify, plan.Compare
+	}
+	return h, errors.Join(hostErr, bootErr)
 }

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 const (
@@ -65,10 +67,10 @@ func (s *session) addTCP(ctx context.Context) error {
 	if !s.leads {
 		addrs, failure = s.Addrs()
 	}
-	if err := s.agree(failure); err != nil {
+	if err := s.agreeOnStep(failure); err != nil {
 		return err
 	}
-	theirs, err := swap(s, addrs)
+	theirs, err := exchange(s, addrs)
 	if err != nil {
 		return err
 	} else if s.leads {
@@ -77,7 +79,8 @@ func (s *session) addTCP(ctx context.Context) error {
 	addrs = slices.DeleteFunc(addrs, func(a netip.AddrPort) bool { return a.Addr().IsLoopback() && s.own.Boot != s.peer.Boot })
 	err = unavailable("the two ends have no network in common")
 	for _, addr := range addrs[:min(len(addrs), maxAddrs)] {
-		if err = s.addSocket(ctx, TCP, addr.String()); !errors.As(err, new(unavailable)) {
+		err = s.addSocket(ctx, TCP, addr.String())
+		if !errors.As(err, new(unavailable)) {
 			break
 		}
 	}
@@ -105,17 +108,16 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 			rand.Read(own.Token[:])
 		}
 	}
-	if err := s.agree(failure); err != nil {
+	if err := s.agreeOnStep(failure); err != nil {
 		return err
 	}
-	peer, err := swap(s, own)
+	peer, err := exchange(s, own)
 	if err != nil {
 		return err
 	}
 
 	keep := func(conn net.Conn) {
-		stop := context.AfterFunc(ctx, func() { conn.Close() })
-		s.onClose(func() { stop(); conn.Close() })
+		s.onClose(syncx.CloseOnDone(ctx, conn))
 		s.transports[name] = socket{conn, ctx, s.peer.Machine.Host}
 	}
 	var conn net.Conn
@@ -127,7 +129,7 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 			_, failure = conn.Write(peer.Token[:])
 		}
 	}
-	if err := s.agree(failure); err != nil {
+	if err := s.agreeOnStep(failure); err != nil {
 		return err
 	}
 	if !s.leads {
@@ -136,7 +138,7 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 			keep(conn)
 		}
 	}
-	if err := s.agree(failure); err != nil {
+	if err := s.agreeOnStep(failure); err != nil {
 		return err
 	}
 	s.contenders = append(s.contenders, name)
@@ -146,7 +148,7 @@ func (s *session) addSocket(ctx context.Context, name Contender, addr string) er
 func acceptInvited(ctx context.Context, listener net.Listener, i invitation) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*connectTime)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	defer syncx.CloseOnDone(ctx, listener)()
 	for {
 		conn, err := listener.Accept()
 		if err != nil {

@@ -12,12 +12,12 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/internal/base/child"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
@@ -66,11 +66,9 @@ func withChild(ctx context.Context, cfg btl.Config, args []string, work Work) er
 	alive, kill := context.WithCancel(context.Background())
 	defer kill()
 	var stderr strings.Builder
-	child := exec.CommandContext(alive, program, args...)
-	child.Env = append(os.Environ(), fmt.Sprintf("%s=%v %s %d", parentVariable, cfg.Listener.Addr(), cfg.Key, childCPU))
-	child.Stderr = &stderr
-	// In a group of its own, the child does not hear Ctrl-C before its parent does.
-	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd := exec.CommandContext(alive, program, args...)
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%v %s %d", parentVariable, cfg.Listener.Addr(), cfg.Key, childCPU))
+	cmd.Stderr = &stderr
 
 	// giveUp ends the wait for a child that dies early. It is delayed, because once
 	// there is a link, that gives a better error.
@@ -78,10 +76,10 @@ func withChild(ctx context.Context, cfg btl.Config, args []string, work Work) er
 	defer giveUp(nil)
 	ended := make(chan error, 1)
 	go func() {
-		// The kernel kills the child when the thread that started it ends.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := child.Run()
+		exited, err := child.Start(cmd)
+		if err == nil {
+			err = <-exited
+		}
 		if err != nil {
 			err = fmt.Errorf("the second process has failed: %s", strings.TrimSpace(fmt.Sprintln(err)+stderr.String()))
 			time.AfterFunc(abortTimeout, func() { giveUp(err) })
@@ -140,8 +138,10 @@ func pin(cpu int) error {
 		for _, thread := range threads {
 			var has unix.CPUSet
 			id, _ := strconv.Atoi(thread.Name())
-			if err = unix.SchedGetaffinity(id, &has); err == nil && has != want {
-				moved, err = true, unix.SchedSetaffinity(id, &want)
+			err := unix.SchedGetaffinity(id, &has)
+			if err == nil && has != want {
+				moved = true
+				err = unix.SchedSetaffinity(id, &want)
 			}
 			if err != nil && !errors.Is(err, unix.ESRCH) {
 				return err

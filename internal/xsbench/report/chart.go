@@ -56,10 +56,15 @@ func SVG(w io.Writer, r measure.Result) error {
 func drawChart(c draw.Canvas, r measure.Result) error {
 	sans := func(size vg.Length) font.Font { return font.Font{Typeface: "Liberation", Variant: "Sans", Size: size} }
 	p, legend := plot.New(), plot.NewLegend()
-	p.Title.Text, p.Title.TextStyle.Font, p.Title.Padding = chartTitle(r), sans(12), margin
+	p.Title.Text = chartTitle(r)
+	p.Title.TextStyle.Font = sans(12)
+	p.Title.Padding = margin
 	p.X.Label.Text, p.Y.Label.Text = "Message size", "Median"
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
-		axis.Scale, axis.Label.TextStyle.Font, axis.Tick.Label.Font, axis.Label.Padding = plot.LogScale{}, sans(11), sans(10), margin/2
+		axis.Scale = plot.LogScale{}
+		axis.Label.TextStyle.Font = sans(11)
+		axis.Tick.Label.Font = sans(10)
+		axis.Label.Padding = margin / 2
 	}
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{0xc8}, color.Gray{0xc8}
@@ -77,7 +82,9 @@ func drawChart(c draw.Canvas, r measure.Result) error {
 		line.Color, line.Width = style.color, 1.5
 		marks.Color, marks.Shape, marks.Radius = style.color, style.shape, 3
 		if style.shape == nil {
-			line.Dashes, marks.Shape, marks.Radius = []vg.Length{4, 3}, draw.CircleGlyph{}, 1.5
+			line.Dashes = []vg.Length{4, 3}
+			marks.Shape = draw.CircleGlyph{}
+			marks.Radius = 1.5
 		}
 		label := style.label
 		if style.contender == measure.Xensock {
@@ -89,21 +96,27 @@ func drawChart(c draw.Canvas, r measure.Result) error {
 	if p.X.Min == p.X.Max {
 		p.X.Min, p.X.Max = p.X.Min/2, p.X.Max*2
 	}
-	p.Y.Min, p.Y.Max = math.Pow10(int(math.Floor(math.Log10(p.Y.Min)))), math.Pow10(int(math.Floor(math.Log10(p.Y.Max)))+1)
+	p.Y.Min = math.Pow10(int(math.Floor(math.Log10(p.Y.Min))))
+	p.Y.Max = math.Pow10(int(math.Floor(math.Log10(p.Y.Max))) + 1)
 	_, unit := quantity(r.Test, r.Rows[0], 1)
-	p.X.Tick.Marker, p.Y.Tick.Marker = sizeTicks(r), decadeTicks(p.Y.Min, p.Y.Max, unit)
+	p.X.Tick.Marker = sizeTicks(r)
+	p.Y.Tick.Marker = decadeTicks(p.Y.Min, p.Y.Max, unit)
 
 	c.SetColor(color.White)
 	c.Fill(c.Path())
 	p.Draw(draw.Crop(c, margin, -legendWidth, margin, -margin))
-	legend.TextStyle.Font, legend.Left, legend.Top, legend.Padding = sans(10), true, true, margin/2
+	legend.TextStyle.Font = sans(10)
+	legend.Left = true
+	legend.Top = true
+	legend.Padding = margin / 2
 	legend.Draw(draw.Crop(c, chartWidth-legendWidth+margin, 0, 0, -chartHeight/3))
 	return nil
 }
 
 // chartTitle names no host, as a chart may be published.
 func chartTitle(r measure.Result) string {
-	ends, on := "two machines", platform(r.Ends[0])
+	ends := "two machines"
+	on := platform(r.Ends[0])
 	if r.SameKernel {
 		ends = "two processes"
 	} else if other := platform(r.Ends[1]); other != on {
@@ -136,11 +149,13 @@ func overallPath(r measure.Result) measure.Path {
 // sizeTicks marks the sizes that were measured, and labels as many as there is room for.
 func sizeTicks(r measure.Result) (ticks plot.ConstantTicks) {
 	points := medians(r, measure.Xensock)
-	gap, next := math.Pow(points[len(points)-1].X/points[0].X, 1.0/10), 0.0
+	gap := math.Pow(points[len(points)-1].X/points[0].X, 1.0/10)
+	next := 0.0
 	for _, point := range points {
 		tick := plot.Tick{Value: point.X}
 		if point.X >= next {
-			tick.Label, next = bytesize.Format(int64(point.X)), point.X*gap
+			tick.Label = bytesize.Format(int64(point.X))
+			next = point.X * gap
 		}
 		ticks = append(ticks, tick)
 	}

@@ -41,7 +41,8 @@ func Levels(samples []Sample, contenders int) []Level {
 	var found []Level
 	for {
 		var from, to, most int
-		counts, end := make([]int, contenders), 0
+		counts := make([]int, contenders)
+		end := 0
 		for start, first := range samples {
 			for ; end < len(samples) && samples[end].floor() <= sameFloor*first.floor(); end++ {
 				counts[samples[end].Contender]++
@@ -63,6 +64,7 @@ func Levels(samples []Sample, contenders int) []Level {
 			slices.Sort(t)
 			l.Median = append(l.Median, t[len(t)/2])
 		}
-		found, samples = append(found, l), slices.Delete(samples, from, to)
+		found = append(found, l)
+		samples = slices.Delete(samples, from, to)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -69,15 +70,9 @@ func Unpack(ctx context.Context, scratch, root string, packages ...string) error
 	if _, err := aptGet.Output(ctx, scratch, nil, append([]string{"download"}, packages...)...); err != nil {
 		return refused(err)
 	}
-	entries, err := os.ReadDir(scratch)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		if filepath.Ext(e.Name()) != ".deb" {
-			continue
-		}
-		if _, err := dpkg.Output(ctx, scratch, nil, "-x", e.Name(), root); err != nil {
+	files, _ := fs.Glob(os.DirFS(scratch), "*.deb") // fails only for a malformed pattern
+	for _, file := range files {
+		if _, err := dpkg.Output(ctx, scratch, nil, "-x", file, root); err != nil {
 			return err
 		}
 	}

@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"runtime"
 	"strings"
 	"syscall"
+
+	"github.com/xensock/xensock/internal/base/child"
 )
 
 // ErrMissing means that a tool was not found.
@@ -41,7 +42,7 @@ func (t Tool) Output(ctx context.Context, dir string, stdin io.Reader, args ...s
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, stdin, &stdout, &stderr
 	cmd.Env = append(cmd.Environ(), "LC_ALL=C")
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	exited, err := Start(cmd)
+	exited, err := child.Start(cmd)
 	if err == nil {
 		err = <-exited
 	}
@@ -52,22 +53,4 @@ func (t Tool) Output(ctx context.Context, dir string, stdin io.Reader, args ...s
 		return nil, fmt.Errorf("%s %s: %w: %s", t.Name, strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return stdout.Bytes(), nil
-}
-
-// Start starts a process that cannot outlive this one, and that the terminal's
-// Ctrl-C does not reach. The channel delivers the result of cmd.Wait.
-func Start(cmd *exec.Cmd) (<-chan error, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	started, exited := make(chan error), make(chan error, 1)
-	go func() {
-		// Pdeathsig fires when the parent thread ends, so hold on to the thread.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			exited <- cmd.Wait()
-		}
-	}()
-	return exited, <-started
 }

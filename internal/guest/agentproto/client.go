@@ -1,4 +1,4 @@
-package wire
+package agentproto
 
 import (
 	"context"
@@ -29,11 +29,9 @@ func Run(ctx context.Context, dial func() (io.ReadWriteCloser, error), req Reque
 	c := client{stdio: stdio, mayWrite: make(chan struct{}, 1), abandoned: make(chan struct{})}
 	c.mayWrite <- struct{}{}
 
-	var (
-		status int
-		err    error
-		done   = make(chan struct{})
-	)
+	var status int
+	var err error
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		status, err = c.run(ctx, dial, req)
@@ -67,7 +65,7 @@ func (c *client) run(ctx context.Context, dial func() (io.ReadWriteCloser, error
 		return 0, fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	defer conn.Close()
-	ch := newChannel(conn)
+	ch := newCodec(conn)
 	if err := ch.send(message{Kind: kindStart, Request: req}); err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrLost, err)
 	}
@@ -75,11 +73,11 @@ func (c *client) run(ctx context.Context, dial func() (io.ReadWriteCloser, error
 	stop := func() { _ = ch.send(message{Kind: kindStop}) }
 	defer context.AfterFunc(ctx, stop)()
 
-	taken := make(chan struct{}, 1)
-	defer close(taken)
+	acked := make(chan struct{}, 1)
+	defer close(acked)
 	inputErr := make(chan error, 1)
 	go func() {
-		if err := sendInput(ch, c.stdio.In, taken); err != nil {
+		if err := sendInput(ch, c.stdio.In, acked); err != nil {
 			inputErr <- fmt.Errorf("reading the command's input: %w", err)
 		}
 		_ = ch.send(message{Kind: kindStdinEnd})
@@ -93,7 +91,7 @@ func (c *client) run(ctx context.Context, dial func() (io.ReadWriteCloser, error
 		}
 		switch m.Kind {
 		case kindStdinTaken:
-			taken <- struct{}{}
+			acked <- struct{}{}
 		case kindStdout, kindStderr:
 			if outputErr != nil {
 				continue
@@ -131,7 +129,8 @@ func (c *client) write(m message) error {
 	return err
 }
 
-// abandon gives the writers back to Run's caller, by keeping the token.
+// abandon stops all writing to stdio, so that Run may return while the command has not ended.
+// It does so by taking the token and keeping it.
 func (c *client) abandon() {
 	close(c.abandoned)
 	select {
@@ -142,7 +141,7 @@ func (c *client) abandon() {
 
 // sendInput forwards r until it ends or the command does. It reports only r's
 // errors.
-func sendInput(ch *channel, r io.Reader, taken <-chan struct{}) error {
+func sendInput(ch *codec, r io.Reader, acked <-chan struct{}) error {
 	if r == nil {
 		return nil
 	}
@@ -153,7 +152,7 @@ func sendInput(ch *channel, r io.Reader, taken <-chan struct{}) error {
 			if ch.send(message{Kind: kindStdin, Data: buf[:n]}) != nil {
 				return nil
 			}
-			if _, running := <-taken; !running {
+			if _, running := <-acked; !running {
 				return nil
 			}
 		}

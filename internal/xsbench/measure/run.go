@@ -3,6 +3,7 @@ package measure
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 )
 
 const (
-	// burstTime is short beside the second or so for which the floor holds still.
+	// burstTime is short, so that a burst sees one floor. That changes about once a second.
 	burstTime = 4 * time.Millisecond
 	// On a slow path a burst is longer, for the sake of wantedMessages. With
 	// fewer, it would time little but the two ends waking up.
@@ -57,9 +58,10 @@ func Lead(ctx context.Context, end End, plan Plan, progress func(done float64)) 
 	if err == nil {
 		// Xen is slow to take back a page that its reader still has mapped.
 		l.unmapPeer()
-		if err = l.tell(order{}); err == nil {
-			err = l.hear(new(outcome))
-		}
+		err = l.sendControl(order{})
+	}
+	if err == nil {
+		err = l.recvControl(new(outcome))
 	}
 	if err != nil {
 		return Result{}, err
@@ -97,7 +99,7 @@ func (l *leader) sweep(ctx context.Context, progress func(float64)) ([]*series, 
 	}
 }
 
-// round gives each contender a burst. Each round begins with another.
+// round gives each contender one burst. Each round begins with a different contender.
 func (l *leader) round(ctx context.Context, s *series) error {
 	for _, contender := range l.contenders[len(s.cells):] {
 		first, err := l.calibrate(ctx, contender, l.plan.step(s.size))
@@ -136,7 +138,7 @@ func (l *leader) round(ctx context.Context, s *series) error {
 	return nil
 }
 
-// add counts a burst's bytes. The reason that is kept is that of any use of TCP.
+// add counts a burst's bytes. If any burst used TCP, the reason for that is the one kept.
 func (r *Route) add(more Route) {
 	if r.TCP == 0 || more.TCP > 0 {
 		r.Why = more.Why
@@ -156,7 +158,7 @@ func (b *burst) fit(sample time.Duration) {
 func (l *leader) calibrate(ctx context.Context, contender Contender, st step) (burst, error) {
 	b := burst{step: st, Samples: 1, Batch: 1}
 	quickest := MaxTime
-	// The quickest of three counts, unless the steps are so slow that it cannot matter.
+	// The quickest of three timings counts. One is enough if the steps are very slow.
 	for timings := 0; timings < 3 && (timings == 0 || quickest < 10*burstTime); {
 		t, err := l.time(ctx, order{contender, b})
 		if err != nil {
@@ -174,7 +176,7 @@ func (l *leader) calibrate(ctx context.Context, contender Contender, st step) (b
 	return b, nil
 }
 
-// A timing is what one order yields.
+// A timing is the result of one order: the burst's samples, and the floor before and after.
 type timing struct {
 	samples       []time.Duration
 	before, after float64
@@ -183,7 +185,7 @@ type timing struct {
 }
 
 func (l *leader) time(ctx context.Context, o order) (t timing, err error) {
-	if err := l.tell(o); err != nil {
+	if err := l.sendControl(o); err != nil {
 		return t, err
 	}
 	var tripsBefore, tripsAfter int
@@ -198,14 +200,64 @@ func (l *leader) time(ctx context.Context, o order) (t timing, err error) {
 		return t, err
 	}
 	end := l.Link.Route()
-	t.floorTrips, t.route = tripsBefore+tripsAfter, Route{end.Shared - start.Shared, end.TCP - start.TCP, end.Why}
+	t.floorTrips = tripsBefore + tripsAfter
+	t.route = Route{end.Shared - start.Shared, end.TCP - start.TCP, end.Why}
 
 	var peer outcome
-	err = l.hear(&peer)
-	if fault := l.content.firstFault(); fault != nil {
+	err = l.recvControl(&peer)
+	if fault := l.verifier.firstFault(); fault != nil {
 		return t, corrupted(o.Contender, l.own, fault.Error())
 	} else if peer.Error != "" {
 		return t, corrupted(o.Contender, l.peer, peer.Error)
 	}
 	return t, err
+}
+
+// Follow does what the peer's Lead asks for, until that is done.
+func Follow(ctx context.Context, end End) error {
+	s := &session{End: end}
+	defer s.close()
+	if err := s.open(ctx, nil); err != nil {
+		return err
+	}
+	for {
+		var o order
+		if err := s.recvControl(&o); err != nil {
+			return err
+		}
+		if o.Contender == "" {
+			s.unmapPeer()
+			return s.sendControl(outcome{})
+		}
+		if err := s.followBurst(ctx, o); err != nil {
+			return err
+		}
+		fault := s.verifier.firstFault()
+		err := s.sendControl(outcomeOf(fault))
+		if fault != nil {
+			return corrupted(o.Contender, s.own, fault.Error())
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) followBurst(ctx context.Context, o order) error {
+	t, known := s.transports[o.Contender]
+	if !known {
+		return fmt.Errorf("the peer asks for %q, which was not set up", o.Contender)
+	} else if err := o.Burst.check(); err != nil {
+		return err
+	}
+	if err := s.floor.follow(ctx); err != nil {
+		return err
+	}
+	if err := s.follow(t, o.Burst); err != nil {
+		return err
+	}
+	return s.floor.follow(ctx)
+}
+
+func corrupted(c Contender, at hello, fault string) error {
+	return fmt.Errorf("data was corrupted on its way over %s to %s: %s", c, at.Machine.Host, fault)
 }

@@ -1,4 +1,4 @@
-package wire
+package agentproto
 
 import (
 	"context"
@@ -34,7 +34,7 @@ func Serve(l net.Listener) error {
 
 func serve(conn io.ReadWriteCloser) {
 	defer conn.Close()
-	ch := newChannel(conn)
+	ch := newCodec(conn)
 	start, err := ch.receive()
 	if err == nil && start.Kind == kindTunnel {
 		serveTunnel(conn, start.Socket)
@@ -68,7 +68,7 @@ func serve(conn io.ReadWriteCloser) {
 	status, err := execute(ctx, start.Request, ch, input)
 	if err != nil {
 		host, _ := os.Hostname()
-		fmt.Fprintf(sender{ch, kindStderr}, "xsvm: %s: %v\n", host, err)
+		fmt.Fprintf(messageWriter{ch, kindStderr}, "xsvm: %s: %v\n", host, err)
 		status = statusCannotRun
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 			status = statusNotFound
@@ -82,7 +82,7 @@ func serve(conn io.ReadWriteCloser) {
 }
 
 // execute returns an error only if the command did not start.
-func execute(ctx context.Context, req Request, ch *channel, input <-chan message) (int, error) {
+func execute(ctx context.Context, req Request, ch *codec, input <-chan message) (int, error) {
 	cmd := exec.Command(req.Args[0], req.Args[1:]...)
 	cmd.Dir = req.Dir
 	cmd.Env = append(cmd.Environ(), req.Env...)
@@ -94,12 +94,12 @@ func execute(ctx context.Context, req Request, ch *channel, input <-chan message
 		}
 	}
 
-	stdout, err := newOutput(sender{ch, kindStdout})
+	stdout, err := newOutput(messageWriter{ch, kindStdout})
 	if err != nil {
 		return 0, err
 	}
 	defer stdout.finish()
-	stderr, err := newOutput(sender{ch, kindStderr})
+	stderr, err := newOutput(messageWriter{ch, kindStderr})
 	if err != nil {
 		return 0, err
 	}
@@ -117,7 +117,7 @@ func execute(ctx context.Context, req Request, ch *channel, input <-chan message
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		_ = cmd.Wait() // ProcessState says it all
+		_ = cmd.Wait() // ProcessState has the outcome
 	}()
 	select {
 	case <-exited:
@@ -139,7 +139,7 @@ func execute(ctx context.Context, req Request, ch *channel, input <-chan message
 
 // feed writes the client's input to the command. Once the command stops
 // reading, no more is asked for.
-func feed(stdin io.WriteCloser, ch *channel, input <-chan message) {
+func feed(stdin io.WriteCloser, ch *codec, input <-chan message) {
 	defer stdin.Close()
 	for m := range input {
 		if m.Kind == kindStdinEnd {
@@ -192,4 +192,35 @@ func (o *output) finish() {
 		defer o.r.Close()
 		_, _ = io.Copy(io.Discard, o.r)
 	}()
+}
+
+// Tunnel asks the agent behind conn to join it to a Unix socket or a terminal on
+// the agent's side. That is how the host reaches a Xen guest, through dom0.
+//
+// The socket's end must speak first, because the agent may read ahead while it
+// takes the request. If the socket is missing, conn just ends.
+func Tunnel(conn io.ReadWriter, socket string) error {
+	return newCodec(conn).send(message{Kind: kindTunnel, Socket: socket})
+}
+
+func openTunnelEnd(path string) (io.ReadWriteCloser, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeCharDevice != 0 {
+		return os.OpenFile(path, os.O_RDWR|syscall.O_NOCTTY, 0)
+	}
+	return net.Dial("unix", path)
+}
+
+// serveTunnel returns when the socket's end hangs up, or conn's does.
+func serveTunnel(conn io.ReadWriter, path string) {
+	socket, err := openTunnelEnd(path)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "xsvm: tunnel:", err)
+		return
+	}
+	defer socket.Close()
+	go func() {
+		defer socket.Close()
+		_, _ = io.Copy(socket, conn)
+	}()
+	_, _ = io.Copy(conn, socket)
 }

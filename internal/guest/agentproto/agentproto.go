@@ -1,11 +1,11 @@
-// Package wire is the protocol that a guest's agent speaks, with the host and
+// Package agentproto is the protocol that a guest's agent speaks, with the host and
 // with the other guests. Both ends belong to one user, and trust each other.
 //
 // The host and an agent share one byte stream. The agent sends a greeting, and
 // from then on the stream is multiplexed: the first substream carries a Setup
 // and its answer, and each later one carries a command or a tunnel. Between
 // guests, a TCP connection carries one command.
-package wire
+package agentproto
 
 import (
 	"encoding/gob"
@@ -14,6 +14,9 @@ import (
 	"io"
 	"math"
 	"net/netip"
+	"sync"
+	"syscall"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
@@ -32,7 +35,7 @@ const (
 	ToolDir = RunDir + "/bin"
 	// RshPath is the program that stands in for ssh.
 	RshPath = ToolDir + "/xsvm-rsh"
-	// PortableMark exists in a guest that has no 9p, and speaks through a Relay.
+	// PortableMark exists in a guest that has no 9p, and speaks through a Resumable.
 	PortableMark = RunDir + "/portable"
 )
 
@@ -180,4 +183,90 @@ func muxConfig() *yamux.Config {
 	c.StreamCloseTimeout = 0
 	c.LogOutput = io.Discard
 	return c
+}
+
+// Request describes a command.
+type Request struct {
+	Args []string
+	Env  []string            // added to the agent's environment
+	Dir  string              // empty for the agent's working directory
+	User *syscall.Credential // nil for root
+}
+
+// A command's stream carries these messages:
+//
+//	client                    server
+//	start               ->
+//	stdin               ->
+//	                    <-    stdinTaken      one chunk is in flight at most,
+//	stdinEnd or stop    ->                    so a stop never queues behind input
+//	                    <-    stdout, stderr
+//	                    <-    exit
+//
+// A stream that ends early counts as a stop. A stream that begins with tunnel
+// instead of start carries plain bytes from then on.
+type kind uint8
+
+const (
+	kindStart kind = iota + 1
+	kindStdin
+	kindStdinTaken
+	kindStdinEnd
+	kindStop
+	kindStdout
+	kindStderr
+	kindExit
+	kindTunnel
+)
+
+type message struct {
+	Kind    kind
+	Request Request // kindStart
+	Data    []byte  // kindStdin, kindStdout, kindStderr
+	Status  int     // kindExit
+	Socket  string  // kindTunnel
+}
+
+const (
+	chunkSize = 32 << 10
+	// killDelay is the time between SIGTERM and SIGKILL. mpirun needs about two
+	// seconds to take its ranks down.
+	killDelay = 3 * time.Second
+)
+
+// A codec sends messages for any number of goroutines, and receives for one.
+type codec struct {
+	dec *gob.Decoder
+
+	mu  sync.Mutex
+	enc *gob.Encoder
+}
+
+func newCodec(rw io.ReadWriter) *codec {
+	return &codec{dec: gob.NewDecoder(rw), enc: gob.NewEncoder(rw)}
+}
+
+func (c *codec) send(m message) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.enc.Encode(m)
+}
+
+func (c *codec) receive() (message, error) {
+	var m message
+	err := c.dec.Decode(&m)
+	return m, err
+}
+
+// A messageWriter turns each write into a message of one kind.
+type messageWriter struct {
+	ch   *codec
+	kind kind
+}
+
+func (s messageWriter) Write(p []byte) (int, error) {
+	if err := s.ch.send(message{Kind: s.kind, Data: p}); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }

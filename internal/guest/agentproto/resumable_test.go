@@ -1,4 +1,4 @@
-package wire
+package agentproto
 
 import (
 	"bytes"
@@ -32,7 +32,7 @@ func (l badLine) Write(p []byte) (int, error) {
 
 func TestARelayOutlivesTwoBadLinesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, b := NewRelay(), NewRelay()
+		a, b := NewResumable(), NewResumable()
 		defer a.Close()
 		defer b.Close()
 		for range 2 {
@@ -50,8 +50,8 @@ func TestARelayOutlivesTwoBadLinesAtOnce(t *testing.T) {
 		}
 		defer time.AfterFunc(time.Hour, func() { a.Close(); b.Close() }).Stop()
 		var steps []func() error
-		for from, to := range map[*Relay]*Relay{a: b, b: a} {
-			sent, got := make([]byte, 100*relayChunk+1), make([]byte, 100*relayChunk+1)
+		for from, to := range map[*Resumable]*Resumable{a: b, b: a} {
+			sent, got := make([]byte, 100*resumableChunk+1), make([]byte, 100*resumableChunk+1)
 			rand.Read(sent)
 			steps = append(steps, func() error { return testkit.Second(from.Write(sent)) }, func() error {
 				_, err := io.ReadFull(to, got)

@@ -1,4 +1,4 @@
-package wire
+package agentproto
 
 import (
 	"bytes"
