@@ -15,7 +15,7 @@ type Reader struct {
 	pos       atomic.Uint64
 	bytes     atomic.Uint64
 	peeked    int
-	wakeState
+	bell
 }
 
 // Init points r at a new ring.
@@ -27,7 +27,7 @@ func (r *Reader) Init(m Memory) error {
 		slots:     newSlots(m.Data),
 		published: word(m.Reader, positionOffset),
 		peeked:    -1,
-		wakeState: wakeState{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
+		bell:      bell{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
 	}
 	r.moveTo(0)
 	return nil

@@ -179,7 +179,7 @@ func TestWipedRingIsNotEmpty(t *testing.T) {
 
 func TestOneWakeUpForEachRequest(t *testing.T) {
 	w, r, _ := newRing(t, 256, 0)
-	for _, ends := range [][2]*wakeState{{&r.wakeState, &w.wakeState}, {&w.wakeState, &r.wakeState}} {
+	for _, ends := range [][2]*bell{{&r.bell, &w.bell}, {&w.bell, &r.bell}} {
 		before := ends[1].WakeWanted()
 		ends[0].RequestWake()
 		if first, second := ends[1].WakeWanted(), ends[1].WakeWanted(); before || !first || second {

@@ -41,7 +41,7 @@ func TestGeneratedHeader(t *testing.T) {
 	h.Const("POSITION_OFFSET", positionOffset)
 	h.Const("POSITION_SET", positionSet)
 	h.Struct(reflect.TypeFor[slots]())
-	h.Struct(reflect.TypeFor[wakeState]())
+	h.Struct(reflect.TypeFor[bell]())
 	h.Struct(reflect.TypeFor[Writer]())
 	h.Struct(reflect.TypeFor[Reader]())
 	h.Check(t, "layout.h")

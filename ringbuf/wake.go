@@ -2,24 +2,24 @@ package ringbuf
 
 import "sync/atomic"
 
-// A wakeState lets either end sleep. The sleeper calls RequestWake and then looks at the ring
+// A bell lets either end sleep. The sleeper calls RequestWake and then looks at the ring
 // again. The other end changes the ring and then calls WakeWanted. Go's atomics are
 // sequentially consistent, so at least one of the two sees what the other has done.
-type wakeState struct {
+type bell struct {
 	own, peer   *atomic.Uint64 // are shared, and each counts its end's requests
 	asked, seen uint64         // are this end's private copies of own and peer
 }
 
 // RequestWake asks the other end for a wake-up after its next step. Look at the
 // ring once more before going to sleep.
-func (b *wakeState) RequestWake() {
+func (b *bell) RequestWake() {
 	b.asked++
 	b.own.Store(b.asked)
 }
 
 // WakeWanted reports, once for each request, that the other end may be asleep.
 // Waking it is the caller's job.
-func (b *wakeState) WakeWanted() bool {
+func (b *bell) WakeWanted() bool {
 	request := b.peer.Load()
 	if request == b.seen {
 		return false

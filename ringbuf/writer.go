@@ -16,7 +16,7 @@ type Writer struct {
 	limit     Position // the end of the room known to be free
 	bytes     atomic.Uint64
 	reserved  int
-	wakeState
+	bell
 }
 
 // Init points w at a new ring. The reader's Init must come before the first Reserve.
@@ -29,7 +29,7 @@ func (w *Writer) Init(m Memory) error {
 		readerPos: word(m.Reader, positionOffset),
 		limit:     Position(len(m.Data)),
 		reserved:  -1,
-		wakeState: wakeState{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
+		bell:      bell{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
 	}
 	return nil
 }
