@@ -19,7 +19,6 @@ import (
 // A Result is the outcome of a check.
 type Result string
 
-// The results.
 const (
 	OK      Result = "ok"
 	Warning Result = "warning" // it works for now or for some, or cannot be judged

@@ -13,7 +13,6 @@ import (
 // A Path says how a flow travels, and whether it could do better.
 type Path string
 
-// The paths.
 const (
 	Direct     Path = "direct"
 	Movable    Path = "movable"     // the peer is a neighbour, and the server's port is exposed

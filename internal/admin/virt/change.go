@@ -11,7 +11,6 @@ import (
 // A Change is what a command did to one thing, or in a dry run would do.
 type Change string
 
-// The changes.
 const (
 	Unchanged Change = "unchanged"
 	Created   Change = "created"

@@ -40,7 +40,6 @@ type DomainInfo struct {
 // A State says whether a domain's CPUs run.
 type State string
 
-// The states.
 const (
 	StateRunning State = "running"
 	StatePaused  State = "paused"

@@ -53,7 +53,6 @@ const (
 // Role is the kind of machine that an agent runs in.
 type Role uint8
 
-// The roles.
 const (
 	QEMUGuest Role = iota
 	Dom0           // the control domain of a Xen host

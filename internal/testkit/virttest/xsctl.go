@@ -109,9 +109,10 @@ func (x Xsctl) Watch(flags string) (await func(kind string) virt.Event) {
 			var e virt.Event
 			testkit.Check(x.t, decoder.Decode(&e))
 			x.t.Log(e.Message)
-			if e.Kind == kind {
+			switch e.Kind {
+			case kind:
 				return e
-			} else if e.Kind == "reclaimed" || e.Kind == "error" {
+			case "reclaimed", "error":
 				x.t.Fatalf("want %s, got %+v", kind, e)
 			}
 		}

@@ -30,7 +30,6 @@ type LeftOut struct {
 // A Path is the way that xensock's bytes went, by its counters.
 type Path string
 
-// The paths.
 const (
 	OverShared Path = "shm"
 	OverTCP    Path = "tcp"

@@ -39,7 +39,6 @@ type End struct {
 // A Contender is one of the things that are timed.
 type Contender string
 
-// The contenders.
 const (
 	Xensock Contender = "xensock"
 	TCP     Contender = "tcp"
