@@ -19,6 +19,10 @@ var (
 	heading      = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	testName     = regexp.MustCompile(`\bTest[A-Z0-9]\w+`)
 	notInAnchor  = regexp.MustCompile(`[^\pL\pN _-]`)
+	firstCell    = regexp.MustCompile(`(?m)^\| ([^|]*) \|`)
+	codeSpan     = regexp.MustCompile("`([^`]+)`")
+	// A long string is often written as several literals, in C and in Go.
+	literalBreak = regexp.MustCompile(`"\s*\+?\s*"`)
 )
 
 func proseOf(page string) string {
@@ -39,29 +43,93 @@ func anchorsOf(page string) (anchors []string) {
 	return anchors
 }
 
-func TestLinksInTheDocsResolve(t *testing.T) {
-	t.Chdir(root)
-	pages, inReadme := Must(filepath.Glob("docs/*.md")), map[string]bool{}
-	for _, page := range append(pages, "README.md") {
-		for _, m := range markdownLink.FindAllStringSubmatch(proseOf(page), -1) {
-			if strings.Contains(m[1], "://") {
-				continue
-			}
-			file, anchor, _ := strings.Cut(m[1], "#")
-			target := page
-			if file != "" {
-				target = filepath.Join(filepath.Dir(page), file)
-			}
-			if _, err := os.Stat(target); err != nil {
-				t.Errorf("%s links to %s: %v", page, m[1], err)
-			} else if anchor != "" && !slices.Contains(anchorsOf(target), anchor) {
-				t.Errorf("%s links to %s, but that page has only %v", page, m[1], anchorsOf(target))
-			}
-			inReadme[target] = inReadme[target] || page == "README.md"
+// filesBelow lists the files below dir, except those that make has built and those of git.
+func filesBelow(t *testing.T, dir string) (files []string) {
+	t.Helper()
+	Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case !entry.IsDir():
+			files = append(files, path)
+		case path == "build" || path == ".git":
+			return fs.SkipDir
+		}
+		return nil
+	}))
+	return files
+}
+
+// manual lists every page, with the README first.
+func manual(t *testing.T) []string {
+	t.Helper()
+	pages := []string{"README.md", "CHANGELOG.md"}
+	for _, path := range filesBelow(t, "docs") {
+		if filepath.Ext(path) == ".md" {
+			pages = append(pages, path)
 		}
 	}
-	for _, page := range pages {
-		if !inReadme[page] {
+	return pages
+}
+
+// textOf joins the contents of those files in the repository that match.
+func textOf(t *testing.T, matches func(path string) bool) string {
+	t.Helper()
+	var text strings.Builder
+	for _, path := range filesBelow(t, ".") {
+		if matches(path) {
+			text.Write(Must(os.ReadFile(path)))
+		}
+	}
+	return text.String()
+}
+
+func isTest(path string) bool { return strings.HasSuffix(path, "_test.go") }
+
+// isProduct reports whether a file can print a message to a user.
+func isProduct(path string) bool {
+	if isTest(path) || strings.HasPrefix(path, "test/") || strings.Contains(path, "/testdata/") {
+		return false
+	}
+	return strings.HasPrefix(path, "scripts/") || slices.Contains([]string{".go", ".c", ".h"}, filepath.Ext(path))
+}
+
+// A link leads from a page to a file of the repository, and perhaps to a heading there.
+type link struct{ target, anchor string }
+
+func linksOf(page string) (links []link) {
+	for _, m := range markdownLink.FindAllStringSubmatch(proseOf(page), -1) {
+		if strings.Contains(m[1], "://") {
+			continue
+		}
+		file, anchor, _ := strings.Cut(m[1], "#")
+		target := page
+		if file != "" {
+			target = filepath.Join(filepath.Dir(page), file)
+		}
+		links = append(links, link{target, anchor})
+	}
+	return links
+}
+
+func TestLinksInTheDocsResolve(t *testing.T) {
+	t.Chdir(root)
+	for _, page := range manual(t) {
+		for _, l := range linksOf(page) {
+			if _, err := os.Stat(l.target); err != nil {
+				t.Errorf("%s has a broken link: %v", page, err)
+			} else if l.anchor != "" && !slices.Contains(anchorsOf(l.target), l.anchor) {
+				t.Errorf("%s links to %s#%s, but that page has only %v", page, l.target, l.anchor, anchorsOf(l.target))
+			}
+		}
+	}
+}
+
+func TestTheReadmeLinksToEveryPage(t *testing.T) {
+	t.Chdir(root)
+	links := linksOf("README.md")
+	for _, page := range manual(t)[1:] {
+		if !slices.ContainsFunc(links, func(l link) bool { return l.target == page }) {
 			t.Errorf("the README does not link to %s", page)
 		}
 	}
@@ -70,20 +138,41 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 // A command whose pattern matches no test would pass without testing anything.
 func TestTestsNamedInTheDocsExist(t *testing.T) {
 	t.Chdir(root)
-	var source strings.Builder
-	Check(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
-		if path == "build" {
-			return fs.SkipDir
-		} else if strings.HasSuffix(path, "_test.go") {
-			source.Write(Must(os.ReadFile(path)))
-		}
-		return err
-	}))
-	for _, page := range Must(filepath.Glob("docs/*.md")) {
+	tests := textOf(t, isTest)
+	for _, page := range manual(t) {
 		for _, name := range testName.FindAllString(proseOf(page), -1) {
-			if !strings.Contains(source.String(), "\nfunc "+name) {
+			if !strings.Contains(tests, "\nfunc "+name) {
 				t.Errorf("%s names %s, but no test's name begins so", page, name)
 			}
 		}
 	}
+}
+
+// Users search that page for the words that they see, so a reworded message would be lost.
+// The messages are the code spans in the first column, where "…" stands for a part that varies.
+func TestMessagesInTroubleshootingOccurInTheSource(t *testing.T) {
+	t.Chdir(root)
+	const page = "docs/troubleshooting.md"
+	source := literalBreak.ReplaceAllString(textOf(t, isProduct), "")
+	quoted := 0
+	for _, cell := range firstCell.FindAllStringSubmatch(proseOf(page), -1) {
+		for _, message := range codeSpan.FindAllStringSubmatch(cell[1], -1) {
+			quoted++
+			if !messagePattern(message[1]).MatchString(source) {
+				t.Errorf("%s quotes %q, but the source has no such text", page, message[1])
+			}
+		}
+	}
+	if quoted == 0 {
+		t.Errorf("%s has no table of messages", page)
+	}
+}
+
+// messagePattern matches the fixed parts of a quoted message, in order, on one line and after a quotation mark.
+func messagePattern(message string) *regexp.Regexp {
+	parts := strings.Split(message, "…")
+	for i, part := range parts {
+		parts[i] = regexp.QuoteMeta(strings.TrimSpace(part))
+	}
+	return regexp.MustCompile(`".*` + strings.Join(parts, ".*"))
 }
