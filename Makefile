@@ -11,8 +11,8 @@
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
-# make package    a Debian package, into build/; see docs/building.md
-# make component  build and install only the component, without root; see docs/building.md
+# make package    a Debian package, into build/; see docs/hosts/install.md
+# make component  build and install only the component, without root; see docs/hosts/install.md
 # make library    build only the component, for MPICC= and into BUILD=
 # make libxensock build only the C library, which needs no Open MPI; see xensock/xensock.h
 # make api        record additions to the public Go API (BREAK=1 accepts a break)

@@ -97,7 +97,7 @@ func TestBadValuesNameTheValidOnes(t *testing.T) {
 }
 
 func TestEveryParameterIsInTheDocs(t *testing.T) {
-	docs, err := os.ReadFile("../docs/parameters.md")
+	docs, err := os.ReadFile("../docs/mpi/parameters.md")
 	if err != nil {
 		t.Fatal(err)
 	}

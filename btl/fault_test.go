@@ -123,7 +123,7 @@ func TestKilledPeers(t *testing.T) {
 }
 
 func TestNonsenseEndsOnlyThatLink(t *testing.T) {
-	// The kinds of frame, as docs/messages.md lists them.
+	// The kinds of frame, as docs/contributing/protocol.md lists them.
 	const eager, offer, data, withdraw, credit, put, got, done = 1, 2, 4, 5, 6, 8, 10, 11
 	frame := func(kind ringbuf.Tag, extra int, fields ...uint64) []link.Outgoing {
 		return []link.Outgoing{{Tag: kind, Head: Must(binary.Append(nil, binary.LittleEndian, fields)), Body: make([]byte, extra)}}

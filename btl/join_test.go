@@ -219,7 +219,7 @@ func TestJobsThatWantOnePortBothMeet(t *testing.T) {
 }
 
 func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
-	docs := string(Must(os.ReadFile("../docs/parameters.md")))
+	docs := string(Must(os.ReadFile("../docs/mpi/parameters.md")))
 	for _, name := range []string{rendezvousName, keyName} {
 		if !strings.Contains(docs, "| `"+name+"` |") {
 			t.Errorf("no row for %s", name)

@@ -2,7 +2,7 @@ package grant
 
 import "encoding/binary"
 
-// This file is version 1 of the region's format, which docs/regions.md also
+// This file is version 1 of the region's format, which docs/contributing/region-format.md also
 // describes. Guests are upgraded one at a time, so none of it can change.
 //
 // Everything is a little-endian 64-bit word, and all-zero tables are valid and

@@ -38,7 +38,7 @@ typedef struct {
 /* ---- Parameters. These work before xs_open, and do not start Go. ---- */
 
 typedef struct {
-    const char *name;    /* without a prefix, as in docs/parameters.md */
+    const char *name;    /* without a prefix, as in docs/mpi/parameters.md */
     const char *initial; /* the default */
     const char *help;    /* NULL for a former name, which xs_open refuses */
 } xs_parameter;

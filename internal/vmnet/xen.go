@@ -14,7 +14,7 @@ import (
 	"github.com/xensock/xensock/internal/sys/xen"
 )
 
-// A guest's nodes, which docs/xen.md describes. Each child of these three is
+// A guest's nodes, which docs/contributing/protocol.md describes. Each child of these three is
 // claimed by the process that made it.
 const (
 	portsDir   = "data/xensock-vm/ports"

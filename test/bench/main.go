@@ -1,5 +1,5 @@
 // Command bench measures xensock beside Open MPI's own transports, Go's sockets
-// and Xen's libvchan. "make bench" runs it, and docs/performance.md explains it.
+// and Xen's libvchan. "make bench" runs it, and docs/contributing/benchmarks.md explains it.
 package main
 
 import (

@@ -127,7 +127,7 @@ func (c cluster) hpcc(t *testing.T, ranks int, hosts string) *job {
 	return j
 }
 
-// limitMpirunsWait does what docs/mpi.md advises for the machine that runs mpirun.
+// limitMpirunsWait does what docs/mpi/README.md advises for the machine that runs mpirun.
 func (c cluster) limitMpirunsWait(t *testing.T) {
 	shell(t, c.Guests[0], "echo 4 > /proc/sys/net/ipv4/tcp_retries2")
 }

@@ -68,7 +68,7 @@ func TestXenSaveAndRestore(t *testing.T) {
 		return
 	}
 
-	// This comes last, because it damages the guest's kernel: see docs/xen.md.
+	// This comes last, because it damages the guest's kernel: see docs/hosts/xen.md.
 	t.Run("undrained, the link fails", func(t *testing.T) {
 		s, bystander := startStream(t, vm1, mover, 5002), startStream(t, vm1, vm3, 5003)
 		bystander.hasTaken(onGrants)

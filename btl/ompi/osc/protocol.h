@@ -1,4 +1,4 @@
-/* The messages of a window. docs/protocol.md describes their sequences. Both ends
+/* The messages of a window. docs/contributing/protocol.md describes their sequences. Both ends
  * have the same processor type and series of Open MPI, so nothing is converted. */
 #ifndef XENSOCK_OSC_PROTOCOL_H
 #define XENSOCK_OSC_PROTOCOL_H

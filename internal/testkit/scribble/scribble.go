@@ -17,7 +17,7 @@ import (
 	"github.com/xensock/xensock/internal/testkit"
 )
 
-// Where things are in a region of this size, in words: see docs/regions.md.
+// Where things are in a region of this size, in words: see docs/contributing/region-format.md.
 const (
 	regionSize = 1 << 20
 	pageWords  = grant.PageSize / wordSize
