@@ -3,7 +3,13 @@
  * Where the two cores share a cache, an ordinary copy is the fastest. Where they
  * do not, stores that bypass the caches are over twice as fast. A guest cannot
  * see which is so, and it changes as the host moves its CPUs. So this times the
- * way that it uses, remembers what the other cost, and tries that now and then. */
+ * way that it uses, remembers what the other cost, and tries that now and then.
+ *
+ * internal/sys/ntcopy makes the same choice for Go's streams, but by another measure.
+ * A message's latency is the writer's copy plus the reader's, so the reader's cost is
+ * estimated here too. A stream's two ends copy at the same time, so ntcopy times only
+ * the writer. Nor can they share the copy: Go programs are built without cgo, and a
+ * call into Go costs more than a message. */
 #include "cache.h"
 
 #ifdef __x86_64__
@@ -21,20 +27,21 @@ enum {
 
 static void bypass(char *to, const char *from, size_t size)
 {
-    size_t head = -(uintptr_t) to % XS_SLOT_SIZE;
+    size_t head = -(uintptr_t) to % XS_SLOT_SIZE; /* the bytes before the first whole line */
+    size_t end = size - (size - head) % XS_SLOT_SIZE;
     memcpy(to, from, head);
-    for (to += head, from += head, size -= head; size >= XS_SLOT_SIZE; size -= XS_SLOT_SIZE) {
+    for (size_t line = head; line < end; line += XS_SLOT_SIZE) {
 #pragma GCC unroll 4
-        for (size_t i = 0; i < XS_SLOT_SIZE / sizeof(__m128i); i++, to += sizeof(__m128i), from += sizeof(__m128i)) {
-            _mm_stream_si128((__m128i *) to, _mm_loadu_si128((const __m128i *) from));
+        for (size_t i = 0; i < XS_SLOT_SIZE; i += sizeof(__m128i)) {
+            _mm_stream_si128((__m128i *) (to + line + i), _mm_loadu_si128((const __m128i *) (from + line + i)));
         }
     }
-    memcpy(to, from, size);
+    memcpy(to + end, from + end, size - end);
     /* Orders these stores, which nothing else does, before the record's header. */
     _mm_sfence();
 }
 
-/* Takes small steps, so that an interrupt or a page fault counts for little. */
+/* Moves the estimate towards a sample in small steps, so that an interrupt or a page fault counts for little. */
 static void learn(uint32_t *cost, uint64_t sample)
 {
     if (*cost == 0) {
@@ -48,10 +55,13 @@ static void learn(uint32_t *cost, uint64_t sample)
 
 static void end_lap(xs_cache *cache)
 {
-    uint64_t own = cache->cost[cache->bypassing], other = cache->cost[!cache->bypassing];
+    uint64_t own = cache->cost[cache->bypassing];
+    uint64_t other = cache->cost[!cache->bypassing];
+    bool other_is_cheaper = 5 * other < 4 * own; /* by a fifth or more */
     uint32_t most = cache->bypassing ? MOST_LAPS_BYPASSING : MOST_LAPS_CACHED;
     cache->in_lap = 0;
-    if (++cache->laps >= LEAST_LAPS && (5 * other < 4 * own || cache->laps >= most)) {
+    cache->laps++;
+    if (cache->laps >= LEAST_LAPS && (other_is_cheaper || cache->laps >= most)) {
         cache->bypassing = !cache->bypassing;
         cache->laps = 0;
     }
@@ -72,10 +82,10 @@ static uint64_t timed_copy(bool bypassing, char *to, const char *from, size_t si
     uint64_t start = xs_ticks();
     copy(bypassing, to, from, size);
     if (!bypassing) {
-        /* Each line must go back to the reader, which is quicker than winning it was. */
+        /* The reader must fetch each line back, which takes about half as long as the writer took. */
         return 3 * (xs_ticks() - start) / 2;
     }
-    /* The writer gets off lightly, and the reader must go to memory. So try that too. */
+    /* The stores were cheap, but the reader must now load from memory. Reading the lines back measures that. */
     for (size_t i = 0; i < size; i += XS_SLOT_SIZE) {
         (void) *(volatile char *) (to + i);
     }
@@ -86,12 +96,17 @@ static uint64_t timed_copy(bool bypassing, char *to, const char *from, size_t si
 void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size)
 {
     bool learning = cache->bypassing ? cache->laps == LEAST_LAPS - 1 : cache->laps >= LEAST_LAPS - 1;
-    if (learning && ++cache->copies % TIMED_EVERY == 0) {
-        learn(&cache->cost[cache->bypassing], timed_copy(cache->bypassing, to, from, size) * XS_LONG_COPY / size);
+    if (learning) {
+        cache->copies++;
+    }
+    if (learning && cache->copies % TIMED_EVERY == 0) {
+        uint64_t ticks = timed_copy(cache->bypassing, to, from, size);
+        learn(&cache->cost[cache->bypassing], ticks * XS_LONG_COPY / size);
     } else {
         copy(cache->bypassing, to, from, size);
     }
-    if ((cache->in_lap += size) >= ring_size) {
+    cache->in_lap += size;
+    if (cache->in_lap >= ring_size) {
         end_lap(cache);
     }
 }

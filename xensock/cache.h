@@ -28,24 +28,24 @@ static inline uint64_t xs_ticks(void)
 #endif
 }
 
-/* What a writer has learnt about one ring. All zeros will do for a start. */
+/* What a writer has learnt about one ring. It starts as zeros. Senders change it under the library's lock.
+ * Progress uses the first three fields without the lock, which is safe because they are only hints. */
 typedef struct {
-    /* Lines that the next message is likely to need. */
-    char *claim_from, *claim_to;
-    uint32_t burst; /* messages sent since the last look at the peer's ring */
+    char *claim_from, *claim_to; /* the lines that the next message is likely to need */
+    uint32_t burst;              /* one-line messages sent since progress last polled the link */
 
-    /* For xs_copy_long. */
-    bool bypassing;
-    uint32_t cost[2]; /* ticks for 4 KiB, by the value of bypassing */
-    uint32_t copies, laps;
-    uint64_t in_lap;
+    /* The rest is for xs_copy_long. A lap is as many bytes as the ring holds. */
+    bool bypassing;        /* long copies now use non-temporal stores */
+    uint32_t cost[2];      /* ticks for 4 KiB, by the value of bypassing */
+    uint32_t copies, laps; /* copies that could have been timed, and laps since bypassing changed */
+    uint64_t in_lap;       /* bytes copied in this lap */
 } xs_cache;
 
 enum {
-    XS_LONG_COPY = 4096, /* below this, bypassing the caches never pays */
-    XS_BURST = 2,
-    XS_BURST_LINES = 8,
-    XS_FIRST_BYTES = 1024
+    XS_LONG_COPY = 4096,  /* below this, bypassing the caches never pays */
+    XS_BURST = 2,         /* after so many one-line messages, more are expected */
+    XS_BURST_LINES = 8,   /* how far ahead a burst prefetches */
+    XS_FIRST_BYTES = 1024 /* how much of a received record is prefetched */
 };
 
 void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size);
@@ -73,9 +73,11 @@ static inline void xs_claim(const void *line)
  * will start in is left alone: the reader is about to poll it. */
 static inline void xs_expect(xs_cache *cache, const struct xs_writer *w, size_t size)
 {
-    uint64_t span = xs_span(size), next = w->pos + span;
+    uint64_t span = xs_span(size);
+    uint64_t next = w->pos + span;
     if (span == XS_SLOT_SIZE) {
-        if (cache->burst++ >= XS_BURST && w->limit - next > XS_BURST_LINES * XS_SLOT_SIZE) {
+        cache->burst++;
+        if (cache->burst > XS_BURST && w->limit - next > XS_BURST_LINES * XS_SLOT_SIZE) {
             xs_claim(xs_header(&w->slots, next + XS_BURST_LINES * XS_SLOT_SIZE));
         }
     } else if (size < XS_LONG_COPY && span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
@@ -85,20 +87,21 @@ static inline void xs_expect(xs_cache *cache, const struct xs_writer *w, size_t 
     }
 }
 
-/* For when there is nothing else to do. It claims a few lines at a time, so that an answer is not kept waiting. */
+/* Progress calls this when a link has no traffic. It takes few lines at a time, so as not to delay an answer. */
 static inline void xs_prepare(xs_cache *cache)
 {
     char *line = __atomic_load_n(&cache->claim_from, __ATOMIC_RELAXED);
     char *end = __atomic_load_n(&cache->claim_to, __ATOMIC_RELAXED);
     if (line < end) {
-        for (int i = 0; i < 16 && line < end; i++, line += XS_SLOT_SIZE) {
+        for (int i = 0; i < 16 && line < end; i++) {
             xs_claim(line);
+            line += XS_SLOT_SIZE;
         }
         __atomic_store_n(&cache->claim_from, line, __ATOMIC_RELAXED);
     }
 }
 
-/* Has a record's first lines fetched while the client matches it. The CPU sees to the rest. */
+/* Loads a record's first lines while the client matches it. The CPU's own prefetcher follows with the rest. */
 static inline void xs_fetch(const xs_record *record)
 {
     for (size_t i = XS_SLOT_SIZE - XS_HEADER_SIZE; i < record->length && i < XS_FIRST_BYTES; i += XS_SLOT_SIZE) {

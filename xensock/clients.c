@@ -1,4 +1,4 @@
-/* Who is told of messages, and of the beginning and the end of a link. */
+/* The list of clients, and which of them hears of each message and of each link's beginning and end. */
 #include "engine.h"
 
 #include <stdio.h>
@@ -7,7 +7,7 @@ static void drop(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 {
 }
 
-static void refuse(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
+static void reject_unknown_tag(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 {
     if (!xs_link_of(peer)->ended) {
         fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
@@ -15,9 +15,6 @@ static void refuse(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
     }
     xs_tell_end(xs_link_of(peer), XS_FAILED);
 }
-
-static const xs_client dropping = {.last_tag = UINT8_MAX, .receive = drop};
-static const xs_client refusing = {.last_tag = UINT8_MAX, .receive = refuse};
 
 static void route(const xs_client *client)
 {
@@ -29,15 +26,13 @@ static void route(const xs_client *client)
 
 bool xs_attach(xs_client *client)
 {
-    for (const xs_client *other = xs_engine.clients; other != NULL; other = other->next) {
+    /* Clients hear of a link in the order in which they were attached. */
+    xs_client **end = &xs_engine.clients;
+    for (xs_client *other = *end; other != NULL; other = other->next) {
         if (client->first_tag <= other->last_tag && other->first_tag <= client->last_tag) {
             return false;
         }
-    }
-    /* Clients hear of a link in the order in which they were attached. */
-    xs_client **end = &xs_engine.clients;
-    while (*end != NULL) {
-        end = &(*end)->next;
+        end = &other->next;
     }
     client->next = NULL;
     *end = client;
@@ -47,7 +42,7 @@ bool xs_attach(xs_client *client)
 
 void xs_clients_open(void)
 {
-    route(&refusing);
+    route(&(xs_client){.last_tag = UINT8_MAX, .receive = reject_unknown_tag});
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
         route(client);
     }
@@ -56,37 +51,31 @@ void xs_clients_open(void)
 void xs_clients_close(void)
 {
     xs_engine.clients = NULL;
-    route(&dropping);
+    route(&(xs_client){.last_tag = UINT8_MAX, .receive = drop});
+}
+
+static void notify_all(xs_event *event)
+{
+    for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
+        const bool has_callback = event->kind == XS_EVENT_BEGIN ? client->begin != NULL : client->end != NULL;
+        event->client = client;
+        if (has_callback && xs_must_set_aside(client->first_tag)) {
+            xs_defer(event, NULL);
+        } else if (has_callback) {
+            xs_call_back(event);
+        }
+    }
 }
 
 void xs_tell_begin(xs_link *link)
 {
-    for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
-        if (client->begin == NULL) {
-            continue;
-        }
-        if (xs_must_set_aside(client->first_tag)) {
-            xs_set_aside_begin(client, link);
-        } else {
-            client->begin(&link->peer);
-        }
-    }
+    notify_all(&(xs_event){.kind = XS_EVENT_BEGIN, .link = link});
 }
 
 void xs_tell_end(xs_link *link, xs_status status)
 {
-    if (link->ended) {
-        return;
-    }
-    link->ended = true;
-    for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
-        if (client->end == NULL) {
-            continue;
-        }
-        if (xs_must_set_aside(client->first_tag)) {
-            xs_set_aside_end(client, link, status);
-        } else {
-            client->end(&link->peer, status);
-        }
+    if (!link->ended) {
+        link->ended = true;
+        notify_all(&(xs_event){.kind = XS_EVENT_END, .link = link, .status = status});
     }
 }

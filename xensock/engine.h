@@ -1,5 +1,5 @@
-/* What the library's files share. It writes and polls rings and sockets itself, and
- * calls Go for everything else (runtime.h). */
+/* What the library's files share. C writes and polls rings and sockets itself, and calls Go
+ * for everything else (runtime.h). inline.h says which threads there are, and what the lock guards. */
 #ifndef XENSOCK_ENGINE_H
 #define XENSOCK_ENGINE_H
 
@@ -26,16 +26,28 @@ void xs_tell_begin(xs_link *link);
 void xs_tell_end(xs_link *link, xs_status status);
 
 /* aside.c */
-/* What the helper has set aside. Only the thread that runs progress uses it. */
+/* A callback to a client. */
+typedef struct xs_event {
+    struct xs_event *next;
+    enum { XS_EVENT_MESSAGE, XS_EVENT_DONE, XS_EVENT_BEGIN, XS_EVENT_END } kind;
+    xs_link *link;
+    const xs_client *client; /* for a beginning or an end */
+    xs_request *request;     /* for XS_EVENT_DONE */
+    xs_status status;        /* for XS_EVENT_DONE or an end */
+    uint8_t tag;             /* this and the rest are for a message */
+    size_t size;
+    char payload[];
+} xs_event;
+
+/* The callbacks that the helper has deferred. The thread that runs progress owns the queue. */
 extern struct xs_aside {
-    struct xs_event *first, *last;
+    xs_event *first, *last;
     size_t bytes;
 } xs_aside;
-void xs_set_aside_message(xs_link *link, uint8_t tag, const void *payload, size_t size);
-void xs_set_aside_completion(xs_link *link, xs_request *request, xs_status status);
-void xs_set_aside_begin(const xs_client *client, xs_link *link);
-void xs_set_aside_end(const xs_client *client, xs_link *link, xs_status status);
-/* Makes all those callbacks, and returns their number. */
+void xs_call_back(const xs_event *event);
+/* Queues a copy of the event, and of a message's payload. */
+void xs_defer(const xs_event *event, const void *payload);
+/* Makes the deferred callbacks, and returns their number. */
 int xs_catch_up(void);
 
 static inline bool xs_must_set_aside(uint8_t tag)
@@ -48,6 +60,14 @@ void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_
 void xs_helper_close(void);
 
 /* peer.c */
+/* Links by a small number. An entry that was never set is NULL. */
+typedef struct {
+    xs_link **links;
+    size_t capacity;
+} xs_link_table;
+xs_link *xs_table_get(const xs_link_table *table, size_t index);
+void xs_table_set(xs_link_table *table, size_t index, xs_link *link);
+/* Starts polling the links that Go has connected since the last call, and tells the clients. */
 void xs_admit_arrivals(void);
 void xs_links_close(void);
 
@@ -56,7 +76,7 @@ void xs_links_close(void);
 int xs_flush(xs_link *link);
 
 /* socket.c */
-/* These are for progress alone. Those with a result give the number of messages. */
+/* Only the thread that runs progress calls these. An int result is the number of messages. */
 void xs_socket_note(xs_link *link);
 int xs_socket_receive(xs_link *link);
 int xs_sockets_poll(void);
@@ -71,10 +91,39 @@ static inline bool xs_socket_is_lent(const xs_link *link)
 void xs_watch(xs_link *link);
 void xs_watch_none(void);
 void xs_finish_sends(void);
-/* These are for the helper, which runs a progress of its own between the first two. */
+/* The helper runs a loop of its own between these two. The first fails if another thread runs progress. */
 bool xs_claim_progress(void);
 void xs_release_progress(void);
 /* Returns the first of the links that have begun. The others follow through next_watched. */
 xs_link *xs_watched(void);
+
+/* receive.c */
+/* Receives what C cannot: anything but a whole message in an undamaged ring. */
+int xs_receive_through_go(xs_link *link);
+
+static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, size_t size)
+{
+    if (XS_UNLIKELY(xs_engine.helping)) {
+        xs_deliver_as_helper(link, tag, payload, size);
+    } else {
+        xs_engine.receivers[tag](&link->peer, tag, payload, size);
+    }
+}
+
+/* Returns the number of messages. */
+static inline int xs_receive(xs_link *link)
+{
+    for (int count = 0; count < XS_BATCH; count++) {
+        xs_record record;
+        xs_port_result result = xs_port_peek(link->port, &record);
+        if (result != XS_PORT_OK) {
+            return result == XS_PORT_WAIT ? count : count + xs_receive_through_go(link);
+        }
+        xs_fetch(&record);
+        xs_deliver(link, record.tag, record.payload, record.length);
+        xs_port_advance(link->port, &record);
+    }
+    return XS_BATCH;
+}
 
 #endif

@@ -1,5 +1,4 @@
-/* A forked child gives up xensock's descriptors: see internal/sys/forkmark. It never
- * gets the mappings. */
+/* Closes xensock's descriptors in a forked child; internal/sys/forkmark says why. The child never gets the mappings. */
 #include "runtime.h"
 
 #include <dirent.h>
@@ -20,11 +19,15 @@ static void close_if_marked(int fd)
     }
 }
 
-/* Without opendir, which allocates: fork may have been called from a signal handler. */
+/* This avoids opendir, which allocates, since fork may have been called from a signal handler. */
 static void close_listed(int directory)
 {
     _Alignas(struct dirent64) char entries[1024];
-    for (long size; (size = syscall(SYS_getdents64, directory, entries, sizeof entries)) > 0;) {
+    for (;;) {
+        long size = syscall(SYS_getdents64, directory, entries, sizeof entries);
+        if (size <= 0) {
+            return;
+        }
         for (const char *at = entries; at < entries + size; at += ((const struct dirent64 *) at)->d_reclen) {
             const char *name = at + offsetof(struct dirent64, d_name);
             if (name[0] != '.') {

@@ -1,15 +1,15 @@
 /* The helper, which runs progress while the caller computes.
  *
- *     asleep --a peer urges it, or a socket has input--> looking --the caller is away--> serving --> asleep
+ *     asleep --a peer urges it, or a socket has input--> checking --the caller is away--> serving --> asleep
  *                                                           |
  *                                                 the caller is polling--> standing by --> asleep
  *
- * While it stands by, it looks for news at intervals. Otherwise every packet for a caller that polls would wake it.
+ * While it stands by, it checks for input at intervals. Otherwise every packet for a caller that polls would wake it.
  *
- * To reach a message of its own clients it must set aside all that came before on that link. It
- * should not do so for a long stream that nobody waits behind. So each link has an allowance of
- * bytes, and is left alone once that is overdrawn. Only the peer's urging grants more. */
-#include "receive.h"
+ * To reach a message of its own clients it must defer all that came before on that link. It
+ * should not do so for a long stream that nobody waits behind. So each link has a budget of
+ * bytes, and is left alone once that is spent. Only the peer's urging renews it. */
+#include "engine.h"
 
 #include <linux/membarrier.h>
 #include <poll.h>
@@ -20,22 +20,22 @@
 #include <unistd.h>
 
 enum {
-    ALLOWANCE = 8 << 20, /* more than a link has in flight */
-    MOST_ASIDE = 64 << 20,
-    LOOK_NS = 15000,    /* for which it watches whether the caller polls */
-    LINGER_NS = 100000, /* for which it waits for another message */
-    SLICE_NS = 300000,  /* long enough to serve a request and linger */
-    TICK_NS = 700000,   /* between two looks while it stands by */
-    QUIET_TICKS = 32    /* after which it stops standing by */
+    DEFER_BUDGET = 8 << 20, /* bytes; more than a link has in flight */
+    MAX_DEFERRED = 64 << 20,
+    CHECK_NS = 15000,    /* how long it checks whether the caller polls */
+    LINGER_NS = 100000,  /* how long it waits for another message */
+    SLICE_NS = 300000,   /* its time slice, which is enough to serve a request and linger */
+    STANDBY_NS = 700000, /* the interval between two checks while it stands by */
+    STANDBY_ROUNDS = 32  /* after so many intervals without input, it goes to sleep */
 };
 
 static struct {
-    pthread_mutex_t lock; /* guards starting */
+    bool paused, closing; /* the caller writes these, and the helper reads them */
+    pthread_mutex_t lock; /* guards starting, which sets the rest */
     bool started;
-    bool has_gate; /* membarrier works */
-    bool paused, closing;
+    bool has_gate; /* membarrier works; without it the gate stays closed */
     pthread_t thread;
-    int alarm, sockets; /* descriptors, which are Go's */
+    int alarm, sockets; /* an eventfd and an epoll descriptor, which Go owns */
 } helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static bool is_set(const bool *flag)
@@ -50,16 +50,17 @@ void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_
         xs_engine.receivers[tag](&link->peer, tag, payload, size);
     } else {
         link->allowance -= (ptrdiff_t) size + XS_SLOT_SIZE;
-        xs_set_aside_message(link, tag, payload, size);
+        xs_defer(&(xs_event){.kind = XS_EVENT_MESSAGE, .link = link, .tag = tag, .size = size}, payload);
     }
 }
 
 static int visit(xs_link *link)
 {
-    if (__atomic_exchange_n(&link->port->urged, 0, __ATOMIC_RELAXED)) {
-        link->allowance = ALLOWANCE;
+    const bool was_urged = __atomic_exchange_n(&link->port->urged, 0, __ATOMIC_RELAXED);
+    if (was_urged) {
+        link->allowance = DEFER_BUDGET;
     }
-    const bool may_receive = !link->ended && link->allowance >= 0 && xs_aside.bytes < MOST_ASIDE;
+    const bool may_receive = !link->ended && link->allowance >= 0 && xs_aside.bytes < MAX_DEFERRED;
     int count = may_receive ? xs_receive(link) : 0;
     if (__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL) {
         count += xs_flush(link);
@@ -79,7 +80,7 @@ static int visit_all(void)
     return count;
 }
 
-/* Go does the reading, as it can keep what a link's allowance does not cover. */
+/* Go does the reading, as it can keep what a link's budget does not cover. */
 static void read_sockets(void)
 {
     if (poll(&(struct pollfd){.fd = helper.sockets, .events = POLLIN}, 1, 0) > 0) {
@@ -98,9 +99,10 @@ static void serve_until_silence(void)
     if (visit_all() == 0) {
         return;
     }
-    for (uint64_t last_news = xs_nanoseconds(); !must_stop() && xs_nanoseconds() - last_news < LINGER_NS;) {
+    uint64_t last_traffic = xs_nanoseconds();
+    while (!must_stop() && xs_nanoseconds() - last_traffic < LINGER_NS) {
         if (visit_all() > 0) {
-            last_news = xs_nanoseconds();
+            last_traffic = xs_nanoseconds();
         } else {
             read_sockets();
         }
@@ -144,7 +146,7 @@ static bool caller_polls_within(long nanoseconds)
     return is_set(&xs_engine.caller_polled);
 }
 
-/* What arrives after this is news. */
+/* Clears the alarm, and asks Go to raise it again when the next peer urges. */
 static void arm(void)
 {
     eventfd_t ignored;
@@ -152,10 +154,11 @@ static void arm(void)
     __atomic_store_n(&xs_engine.signals->armed, 1, __ATOMIC_SEQ_CST);
 }
 
-static bool has_news(bool waits)
+static bool has_input(int timeout_ms)
 {
     struct pollfd sources[] = {{.fd = helper.alarm, .events = POLLIN}, {.fd = helper.sockets, .events = POLLIN}};
-    return poll(sources, is_set(&helper.paused) ? 1 : 2, waits ? -1 : 0) > 0;
+    const nfds_t count = is_set(&helper.paused) ? 1 : 2;
+    return poll(sources, count, timeout_ms) > 0;
 }
 
 /* mpirun binds a rank to the core on which it computes. The helper may use the launcher's other cores too. */
@@ -168,7 +171,7 @@ static void widen_affinity(void)
     }
 }
 
-/* From Linux 6.12, a thread with a shorter time slice displaces one that computes as soon as it wakes. Earlier ones ignore this. */
+/* From Linux 6.12, a waking thread with a shorter time slice preempts one that computes. Earlier kernels ignore it. */
 static void shorten_time_slice(void)
 {
     /* This is struct sched_attr, which few C libraries declare. */
@@ -191,17 +194,22 @@ static void *run(void *unused)
     widen_affinity();
     shorten_time_slice();
     prctl(PR_SET_TIMERSLACK, 1000);
-    for (int ticks = 0; !__atomic_load_n(&helper.closing, __ATOMIC_SEQ_CST);) {
-        if (ticks > 0) {
-            ticks = caller_polls_within(TICK_NS) ? ticks - 1 : 0;
+    int rounds = 0; /* that are left of standing by */
+    while (!__atomic_load_n(&helper.closing, __ATOMIC_SEQ_CST)) {
+        if (rounds > 0) {
+            rounds = caller_polls_within(STANDBY_NS) ? rounds - 1 : 0;
         }
-        const bool is_caller_at_work = ticks > 0 && is_set(&xs_engine.guard.caller_inside);
-        if (is_caller_at_work || !has_news(ticks == 0)) {
+        const bool is_caller_at_work = rounds > 0 && is_set(&xs_engine.guard.caller_inside);
+        if (is_caller_at_work || !has_input(rounds > 0 ? 0 : -1)) {
             continue;
         }
         arm();
-        if (!is_set(&helper.paused) && (caller_polls_within(LOOK_NS) || !serve())) {
-            ticks = QUIET_TICKS;
+        if (is_set(&helper.paused)) {
+            continue;
+        }
+        const bool has_served = !caller_polls_within(CHECK_NS) && serve();
+        if (!has_served) {
+            rounds = STANDBY_ROUNDS;
         }
     }
     return NULL;
@@ -223,10 +231,12 @@ static bool start(xs_reason *why)
 
     /* The thread inherits a mask that keeps the program's signals from it. */
     const sigset_t mask = xs_enter_go();
-    const int error = xs_go->create_thread(&helper.thread, run);
+    const int error = xs_go->create_thread(&helper.thread, run, NULL);
     xs_leave_go(&mask);
-    return error == 0 || xs_refuse(why, "it cannot start a thread: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
-                                   strerror(error));
+    if (error != 0) {
+        return xs_refuse(why, "it cannot start a thread: %s (" XS_RAISE_THREAD_LIMIT ")", strerror(error));
+    }
+    return true;
 }
 
 bool xs_helper_resume(xs_reason *why)

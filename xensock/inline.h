@@ -1,12 +1,14 @@
-/* The way into a ring, and the state that it needs. It is compiled into the caller, since a
+/* The fast path of sending, and the state that it needs. It is compiled into the client, since a
  * call would add a twentieth to a short message's time. Only xensock.h includes this, and
  * nothing here is for clients unless that declares it.
  *
- * One thread at a time runs progress. The lock guards sending, the table of links
- * and the list of those that are newly active. No callback is made with it held.
+ * Two kinds of thread run this library: the program's own (the caller), and the helper. One of
+ * them at a time runs progress. The lock guards sending, the table of links and the list of
+ * newly active ones. No callback is made with it held, so a client's own lock comes before it.
  *
- * A process with one calling thread passes a gate in place of every mutex. The helper
- * closes the gate before it works, and until it opens it again, both use the mutexes. */
+ * The locks are biased towards a program with one calling thread, which passes a gate in place
+ * of every mutex. The helper closes the gate before it works, and until it opens it again,
+ * both use the mutexes. */
 #include "../internal/link/port.h"
 #include "cache.h"
 #include "valgrind.h"
@@ -14,39 +16,43 @@
 #define XS_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define XS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* A link is a peer with the library's state for it. */
+/* A link is a peer with the library's state for it. progress.c explains active and idle links. */
 typedef struct xs_link {
     xs_peer peer;
-    struct xs_port *port;
-    xs_request *first, *last; /* sends that wait for room */
-    bool via_go;              /* sends must go through Go, which has kept some */
-    /* progress.c explains these. */
-    bool active, had_traffic, ended;
+    struct xs_port *port; /* never changes */
+    /* The lock guards these. Progress also reads them, and sets had_traffic, without it. */
+    xs_request *first, *last; /* the sends that wait for room */
+    bool via_go;              /* Go holds earlier messages, so later ones must go through it too */
+    bool active, had_traffic;
+    /* The thread that runs progress owns these, except that the lock guards next_active of a newly active link. */
+    bool ended;
     struct xs_link *next_active, *next_watched;
-    xs_cache cache;
+    xs_cache cache;      /* has its own rules */
     ptrdiff_t allowance; /* helper.c explains it */
-    uintptr_t handle; /* by which Go knows it */
+    uintptr_t handle;    /* Go's name for the link, which never changes */
 } xs_link;
 
 typedef void xs_receiver(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
 
 struct xs_guard {
-    const bool *threaded;
-    bool gate_closed, caller_inside;
-    bool helper_was_refused; /* as the caller was inside */
+    const bool *threaded;    /* if this is true, everyone uses the mutexes */
+    bool gate_closed;             /* written by the helper */
+    bool caller_inside;      /* written by the caller */
+    bool helper_was_refused; /* set by the helper when it cannot get in, and cleared by the caller */
 };
 
 extern struct xs_engine {
-    xs_link *newly_active; /* which progress has yet to learn of */
-    struct xs_signals *signals;
+    xs_link *newly_active;      /* links that progress has yet to put on its list; the lock guards it */
+    struct xs_signals *signals; /* flags that Go shares with C */
     xs_guard guard;
-    bool caller_polled; /* since the helper last cleared this */
-    bool helping;       /* it is the helper that runs progress */
+    bool caller_polled; /* set by xs_progress, and cleared by the helper */
+    bool helping;       /* set by the helper while it runs progress */
     bool under_valgrind;
     pthread_mutex_t lock;
+    /* These change only while no other thread is in the library. */
     xs_client *clients;
     xs_receiver *receivers[UINT8_MAX + 1]; /* by tag; none is NULL while the library is open */
-    bool uses_helper[UINT8_MAX + 1];       /* the same */
+    bool uses_helper[UINT8_MAX + 1];       /* by tag */
 } xs_engine;
 
 static inline xs_link *xs_link_of(const xs_peer *peer)
@@ -59,7 +65,7 @@ static inline xs_guard *xs_library_guard(void)
     return &xs_engine.guard;
 }
 
-/* Returns XS_HOLDS_MUTEX, and holds nothing yet, if the gate is of no use. */
+/* Returns XS_HOLDS_MUTEX, and holds nothing yet, if the mutex must be taken. */
 static inline xs_hold xs_pass_gate(xs_guard *guard)
 {
     if (XS_UNLIKELY(*guard->threaded || __atomic_load_n(&guard->gate_closed, __ATOMIC_RELAXED))) {
@@ -120,7 +126,7 @@ static inline void xs_unlock(xs_hold hold)
     xs_leave(&xs_engine.guard, &xs_engine.lock, hold);
 }
 
-/* Has progress attend to a link. The caller holds the lock. */
+/* Has progress poll a link in every call. The caller holds the lock. */
 static inline void xs_wake_locked(xs_link *link)
 {
     __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
@@ -139,7 +145,7 @@ static inline size_t xs_size_of(const xs_message *message)
     return message->head_size + message->body_size;
 }
 
-/* A call of memcpy costs more than a usual head takes to copy. */
+/* A usual head is copied as two words, which may overlap. A call of memcpy would cost more. */
 static inline void xs_copy_head(xs_link *link, char *to, const xs_message *message)
 {
     const char *from = message->head;
@@ -171,7 +177,8 @@ static inline xs_port_result xs_write_to_ring(xs_link *link, const xs_message *m
     }
     xs_copy_head(link, room, message);
     if (message->body_size > 0) {
-        xs_copy(&link->cache, &link->port->writer, (char *) room + message->head_size, message->body, message->body_size);
+        char *body = (char *) room + message->head_size;
+        xs_copy(&link->cache, &link->port->writer, body, message->body, message->body_size);
     }
     xs_commit(link, room, message);
     return XS_PORT_OK;
@@ -189,7 +196,7 @@ static inline xs_port_result xs_write_directly(xs_link *link, const xs_message *
     return result;
 }
 
-/* Whether a new message would overtake none. The caller holds the lock. */
+/* Whether no earlier message is waiting. The caller holds the lock. */
 static inline bool xs_is_clear(const xs_link *link)
 {
     return link->first == NULL && !link->via_go;

@@ -1,16 +1,22 @@
+/* Ends the process when an allocation fails that is small, and that no caller could do without. */
 #ifndef XENSOCK_MUST_H
 #define XENSOCK_MUST_H
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* For small allocations that cannot be refused. */
-static inline void *xs_must(void *allocated)
+static inline void xs_abort_unless_allocated(bool is_allocated)
 {
-    if (allocated == NULL) {
+    if (!is_allocated) {
         fputs("xensock: out of memory\n", stderr);
         abort();
     }
+}
+
+static inline void *xs_must(void *allocated)
+{
+    xs_abort_unless_allocated(allocated != NULL);
     return allocated;
 }
 

@@ -1,8 +1,9 @@
-/* What the Go runtime needs. It ends the process if anything is missing, so each is tried first. */
+/* Checks that the process has what the Go runtime needs, since Go would end it if anything were missing. */
 #include "runtime.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -74,7 +75,60 @@ static bool has_memory(const memory_need *need, bool optional, xs_reason *why)
                      need->mib, need->what, limit >> 20, need->option);
 }
 
-/* "ulimit -u" is on all of the user's threads. The machine's count stands in for that, as it is cheap and never less. */
+/* Returns false if the file is missing, or says "max". */
+static bool read_number(const char *directory, const char *name, long long *number)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", directory, name);
+    FILE *file = fopen(path, "re");
+    if (file == NULL) {
+        return false;
+    }
+    bool found = fscanf(file, "%lld", number) == 1;
+    fclose(file);
+    return found;
+}
+
+/* Returns the least that is left in a cgroup, or in any of those above it. */
+static long long threads_left_in(const char *mount, const char *cgroup)
+{
+    char directory[PATH_MAX + 32];
+    snprintf(directory, sizeof directory, "%s%s", mount, cgroup);
+    long long left = LLONG_MAX;
+    while (strlen(directory) >= strlen(mount)) {
+        long long most, present;
+        bool has_limit = read_number(directory, "pids.max", &most) && read_number(directory, "pids.current", &present);
+        if (has_limit && most - present < left) {
+            left = most - present;
+        }
+        char *last_slash = strrchr(directory, '/');
+        *last_slash = '\0';
+    }
+    return left;
+}
+
+/* Returns LLONG_MAX if there is no limit. */
+static long long threads_left_in_cgroup(void)
+{
+    FILE *list = fopen("/proc/self/cgroup", "re");
+    if (list == NULL) {
+        return LLONG_MAX;
+    }
+    long long left = LLONG_MAX;
+    char line[PATH_MAX], cgroup[PATH_MAX];
+    /* Only one of the two versions can have the controller. */
+    while (left == LLONG_MAX && fgets(line, sizeof line, list) != NULL) {
+        if (sscanf(line, "%*d:pids:%[^\n]", cgroup) == 1) {
+            left = threads_left_in("/sys/fs/cgroup/pids", cgroup);
+        } else if (sscanf(line, "0::%[^\n]", cgroup) == 1) {
+            left = threads_left_in("/sys/fs/cgroup", cgroup);
+        }
+    }
+    fclose(list);
+    return left;
+}
+
+/* "ulimit -u" counts all of the user's threads. The machine's count is used instead: it is cheap, and never less. */
 static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
 {
     struct sysinfo machine = {0};
@@ -86,7 +140,7 @@ static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
         return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
                          "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
     }
-    const long long left = xs_threads_left_in_cgroup();
+    const long long left = threads_left_in_cgroup();
     if (left < (long long) taken * PART_OF_COUNT) {
         return xs_refuse(why, "it would take %llu threads on this machine, of the %lld that the job's cgroup has left "
                          "(raise its pids.max, or ask for xensock by name)", taken, left);
@@ -138,11 +192,12 @@ static bool has_descriptors(bool optional, xs_reason *why)
         if (fd < 0) {
             enough = refuse_call(why, count == 0 ? "epoll_create1" : "eventfd2", errno);
         } else {
-            trials[count++] = fd;
+            trials[count] = fd;
+            count++;
         }
     }
-    while (count > 0) {
-        close(trials[--count]);
+    for (int i = 0; i < count; i++) {
+        close(trials[i]);
     }
     return enough;
 }
@@ -179,7 +234,8 @@ static bool has_system_calls(xs_reason *why)
         {"sigaltstack", SYS_sigaltstack, 0, 0},
     };
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
-        if (syscall(calls[i].number, calls[i].first, 0L, calls[i].third, 0L, 0L, 0L) < 0 && is_denial(errno)) {
+        long result = syscall(calls[i].number, calls[i].first, 0L, calls[i].third, 0L, 0L, 0L);
+        if (result < 0 && is_denial(errno)) {
             return refuse_call(why, calls[i].name, errno);
         }
     }

@@ -1,4 +1,4 @@
-/* Opening and closing. */
+/* Opens and closes the library's parts, in order. */
 #include "engine.h"
 
 struct xs_engine xs_engine = {.lock = PTHREAD_MUTEX_INITIALIZER};

@@ -4,17 +4,13 @@
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "parameters.h"
 
 const xs_parameter xs_parameters[] = {XS_PARAMETERS, {0}};
 
 enum { LONGEST_NAME = 64 };
-
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 /* The number of letters to add, drop or change in typed to get real. */
 static size_t edit_distance(const char *typed, const char *real)
@@ -30,7 +26,8 @@ static size_t edit_distance(const char *typed, const char *real)
         for (size_t j = 1; j <= length; j++) {
             size_t changed = diagonal + (tolower((unsigned char) *typed) != real[j - 1]);
             diagonal = row[j];
-            row[j] = least(changed, 1 + least(row[j], row[j - 1]));
+            size_t added_or_dropped = 1 + MIN(row[j], row[j - 1]);
+            row[j] = MIN(changed, added_or_dropped);
         }
     }
     return row[length];
@@ -60,7 +57,7 @@ const char *xs_nearest_parameter(const char *name)
     const char *nearest = NULL;
     double shortest = 2;
     for (const xs_parameter *p = xs_parameters; p->name != NULL; p++) {
-        /* As a part of the two lengths, or every short word would be nearest to a short name. */
+        /* The distance is relative to the two lengths, or every short word would be nearest to a short name. */
         double distance = (double) edit_distance(name, p->name) / (double) (strlen(name) + strlen(p->name));
         if (p->help != NULL && distance < shortest) {
             nearest = p->name;

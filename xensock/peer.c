@@ -1,34 +1,37 @@
-/* Links: made by xs_add_peer, or when a peer calls first. */
+/* Makes and frees links. One is made by xs_add_peer, or when a peer connects first. */
 #include "engine.h"
 
 #include "must.h"
 
-/* By Go's number for each. A number that Go has given out, but not yet to this file, has NULL. */
-static xs_link **links;
-static size_t link_capacity;
+/* All links, by Go's number for each. The lock guards the table. */
+static xs_link_table by_number;
 
-static void make_room_for(size_t number)
+xs_link *xs_table_get(const xs_link_table *table, size_t index)
 {
-    if (number < link_capacity) {
-        return;
+    return index < table->capacity ? table->links[index] : NULL;
+}
+
+void xs_table_set(xs_link_table *table, size_t index, xs_link *link)
+{
+    if (index >= table->capacity) {
+        size_t capacity = 2 * (index + 1);
+        table->links = xs_must(realloc(table->links, capacity * sizeof *table->links));
+        memset(table->links + table->capacity, 0, (capacity - table->capacity) * sizeof *table->links);
+        table->capacity = capacity;
     }
-    size_t capacity = 2 * (number + 1);
-    links = xs_must(realloc(links, capacity * sizeof *links));
-    memset(links + link_capacity, 0, (capacity - link_capacity) * sizeof *links);
-    link_capacity = capacity;
+    table->links[index] = link;
 }
 
 /* Returns the one link for what Go has described, and makes it if need be. */
 static xs_link *find_or_make(const xs_described *described)
 {
     const xs_hold hold = xs_lock();
-    make_room_for(described->number);
-    xs_link *link = links[described->number];
+    xs_link *link = xs_table_get(&by_number, described->number);
     if (link == NULL) {
         link = xs_must(malloc(sizeof *link));
         *link = (xs_link){.peer = described->peer, .port = described->port, .handle = described->handle};
         xs_mark_defined(link->port, sizeof *link->port);
-        links[described->number] = link;
+        xs_table_set(&by_number, described->number, link);
     }
     xs_unlock(hold);
     return link;
@@ -55,12 +58,11 @@ void xs_admit_arrivals(void)
 
 void xs_links_close(void)
 {
-    for (size_t i = 0; i < link_capacity; i++) {
-        free(links[i]);
+    for (size_t i = 0; i < by_number.capacity; i++) {
+        free(by_number.links[i]);
     }
-    free(links);
-    links = NULL;
-    link_capacity = 0;
+    free(by_number.links);
+    by_number = (xs_link_table){0};
 }
 
 bool xs_is_on_ring(const xs_peer *peer)

@@ -1,28 +1,30 @@
-/* The loop over the peers, whose cost follows those that are talking.
+/* The polling loop, whose cost depends on the links that have traffic, and not on how many there are.
  *
- *     unwatched --its link begins--> active <--> idle --its link ends--> unwatched
+ *     not polled --it begins--> active <--> idle --it ends--> not polled
  *
- * An active peer is looked at in every call. It turns idle after a whole period
- * of silence, and active again with a message either way. Idle peers take turns,
- * the more in one call the longer ago the last call was. So a program that
- * seldom calls MPI still sees them all each time. */
-#include "receive.h"
+ * An active link is polled in every call. It turns idle after a whole period
+ * without traffic, and active again with a message either way. Idle links take turns:
+ * the longer ago the last call was, the more of them are polled. So a program that
+ * seldom calls MPI still polls them all each time. */
+#include "engine.h"
 
 #include <sched.h>
 
 enum {
     PERIOD = 4096,                /* calls */
-    TICKS_FOR_A_LOOK = 512,       /* at one more idle peer */
-    TICKS_FOR_SOCKETS = 64 * 1024 /* between two looks at all sockets */
+    TICKS_PER_IDLE_LINK = 512,    /* for each so many that have passed, one more idle link is polled */
+    TICKS_FOR_SOCKETS = 64 * 1024 /* between two polls of all sockets */
 };
 
+/* The thread that runs progress owns this. */
 static struct {
     xs_link *active;
-    xs_link *watched, **turn; /* the active among them too; and whose turn is next */
-    size_t watching;
-    bool some_idle; /* false only if none is */
+    xs_link *watched; /* all polled links, active or idle */
+    xs_link **turn;   /* the place in that list where polling of idle links goes on */
+    size_t watching;  /* the length of that list */
+    bool some_idle;   /* it may be true though none is */
     uint32_t calls;
-    uint64_t idle_seen, sockets_seen;
+    uint64_t idle_seen, sockets_seen; /* when each kind was last polled, in ticks */
 } peers;
 
 void xs_watch(xs_link *link)
@@ -57,10 +59,13 @@ static __attribute__((noinline)) void admit_newly_active(void)
     xs_unlock(hold);
 }
 
+/* Turns idle each link that has had no traffic since the last call. */
 static __attribute__((noinline)) void end_period(void)
 {
     const xs_hold hold = xs_lock();
-    for (xs_link **at = &peers.active, *link; (link = *at) != NULL;) {
+    xs_link **at = &peers.active;
+    while (*at != NULL) {
+        xs_link *link = *at;
         if (link->had_traffic || link->first != NULL) {
             link->had_traffic = false;
             at = &link->next_active;
@@ -99,19 +104,19 @@ static __attribute__((noinline)) int look_at_idle(size_t looks)
     return count;
 }
 
-/* Reading one socket is quicker than asking which are ready, and then reading it. */
+/* If just one active link is on TCP, reading its socket is quicker than first asking epoll which are ready. */
 static __attribute__((noinline)) int visit_sockets(uint64_t now)
 {
     xs_link *only = NULL;
-    int active = 0;
-    for (xs_link *link = peers.active; link != NULL && active < 2; link = link->next_active) {
+    int on_tcp = 0;
+    for (xs_link *link = peers.active; link != NULL && on_tcp < 2; link = link->next_active) {
         if (!__atomic_load_n(&link->port->in.open, __ATOMIC_RELAXED)) {
             only = link;
-            active++;
+            on_tcp++;
         }
     }
-    if (peers.active == NULL || active > 1 || (only != NULL && !xs_socket_is_lent(only)) ||
-        now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
+    const bool needs_epoll = peers.active == NULL || on_tcp > 1 || (only != NULL && !xs_socket_is_lent(only));
+    if (needs_epoll || now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
         peers.sockets_seen = now;
         return xs_sockets_poll();
     }
@@ -124,7 +129,7 @@ static __attribute__((noinline)) int visit_sockets(uint64_t now)
 
 static inline int visit_idle(uint64_t now)
 {
-    uint64_t looks = peers.active == NULL ? peers.watching : 1 + (now - peers.idle_seen) / TICKS_FOR_A_LOOK;
+    uint64_t looks = peers.active == NULL ? peers.watching : 1 + (now - peers.idle_seen) / TICKS_PER_IDLE_LINK;
     peers.idle_seen = now;
     return look_at_idle(looks < peers.watching ? looks : peers.watching);
 }
@@ -147,14 +152,14 @@ static inline int visit_active(void)
             switching |= __atomic_load_n(&link->port->switching, __ATOMIC_RELAXED);
         }
     }
-    /* A pinned rank's threads share its core, and each step of a switch would wait out a time slice. */
+    /* A pinned rank's threads share its core, and each step of a change of path would wait out a time slice. */
     if (XS_UNLIKELY(switching) && count == 0) {
         sched_yield();
     }
     return count;
 }
 
-/* Keeps out other threads, and a callback that calls progress. */
+/* Whoever sets this is the thread that runs progress. It also keeps out a callback that calls xs_progress. */
 static bool running;
 
 bool xs_claim_progress(void)
@@ -167,6 +172,7 @@ void xs_release_progress(void)
     __atomic_store_n(&running, false, __ATOMIC_RELEASE);
 }
 
+/* Inside the gate there is no other thread, so plain accesses will do. */
 static inline bool claim_inside_gate(void)
 {
     bool was_running = running;
@@ -184,13 +190,18 @@ static inline int run(void)
         admit_newly_active();
     }
     count += visit_active();
-    /* A message that has just come is not kept waiting, most times. */
-    bool thorough = ++peers.calls % 4 == 0;
+    /* So as not to delay a message that has just come, sockets and idle links then wait, but for every fourth call. */
+    peers.calls++;
+    bool thorough = peers.calls % 4 == 0;
     bool on_tcp = __atomic_load_n(&xs_engine.signals->sockets, __ATOMIC_RELAXED) != 0;
     if ((on_tcp || peers.some_idle) && (thorough || count == 0)) {
         uint64_t now = xs_ticks();
-        count += on_tcp ? visit_sockets(now) : 0;
-        count += peers.some_idle && (thorough || count == 0) ? visit_idle(now) : 0;
+        if (on_tcp) {
+            count += visit_sockets(now);
+        }
+        if (peers.some_idle && (thorough || count == 0)) {
+            count += visit_idle(now);
+        }
     }
     if (XS_UNLIKELY(peers.calls % PERIOD == 0)) {
         end_period();
@@ -204,7 +215,8 @@ int xs_progress(void)
     int count = 0;
     __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
     const xs_hold hold = xs_pass_gate(&xs_engine.guard);
-    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate()) {
+    const bool is_claimed = XS_UNLIKELY(hold == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
+    if (is_claimed) {
         count = run();
         xs_release_progress();
     } else if (__atomic_load_n(&xs_engine.helping, __ATOMIC_RELAXED)) {
@@ -217,11 +229,13 @@ int xs_progress(void)
 
 void xs_finish_sends(void)
 {
-    for (bool queued = true; queued; sched_yield()) {
+    bool queued = true;
+    while (queued) {
         xs_progress();
         queued = xs_engine.newly_active != NULL;
         for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
             queued = queued || link->first != NULL;
         }
+        sched_yield();
     }
 }

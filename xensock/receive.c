@@ -1,5 +1,5 @@
-/* The slow path of receive.h. */
-#include "receive.h"
+/* The slow path of receiving, through Go. The fast path is xs_receive in engine.h. */
+#include "engine.h"
 
 int xs_receive_through_go(xs_link *link)
 {

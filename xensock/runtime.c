@@ -11,10 +11,11 @@
 
 const xs_go_table *xs_go;
 
+/* Every signal but those of faults. It is set before Go starts. */
 static sigset_t asynchronous;
 
-/* A thread's first call gives it a small signal stack of Go's, on which handlers
- * with SA_ONSTACK would then run. */
+/* A thread's first call into Go gives it a small signal stack, on which the program's handlers
+ * with SA_ONSTACK would then run. So this makes that call, and takes the stack away again. */
 static void introduce_thread(void)
 {
     stack_t stack;
@@ -114,7 +115,8 @@ static void start(void)
     find_asynchronous_signals();
     pthread_sigmask(SIG_BLOCK, &asynchronous, &mask);
     xs_go->start(&asynchronous);
-    xs_watch_forks(GO(fork_mark)); /* which waits until Go is up */
+    const int fork_mark = GO(fork_mark); /* the first call waits until Go is up */
+    xs_watch_forks(fork_mark);
     /* Under Go's handlers, the program's own crashes would be blamed on xensock. */
     for (int number = 1; number < NSIG; number++) {
         sigaction(number, &actions[number], NULL);
@@ -137,12 +139,9 @@ bool xs_start_go(const xs_config *config, xs_reason *why)
     }
     const unsigned threads = xs_threads_to_reserve(config);
     int error = table->reserve_threads(threads);
-    if (error == EAGAIN) {
-        return xs_refuse(why, "it cannot start %u threads: %s (raise \"ulimit -u\", or the pids.max of the job's cgroup)",
-                         threads, strerror(error));
-    }
     if (error != 0) {
-        return xs_refuse(why, "it cannot start %u threads: %s", threads, strerror(error));
+        const char *cure = error == EAGAIN ? " (" XS_RAISE_THREAD_LIMIT ")" : "";
+        return xs_refuse(why, "it cannot start %u threads: %s%s", threads, strerror(error), cure);
     }
     xs_go = table;
     start();

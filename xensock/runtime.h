@@ -7,13 +7,15 @@
 #include "bridge/shim/table.h"
 #include "valgrind.h"
 
+#define XS_RAISE_THREAD_LIMIT "raise \"ulimit -u\", or the pids.max of the job's cgroup"
+
 /* It is NULL until xs_start_go has succeeded. */
 extern const xs_go_table *xs_go;
 
 /* Starts the runtime, once in a process, or says why that would not be safe. */
 bool xs_start_go(const xs_config *config, xs_reason *why);
 
-/* These two are for GO. The first returns the signal mask that the second restores. */
+/* GO makes its call between these two. The first blocks signals, and returns the mask that the second restores. */
 sigset_t xs_enter_go(void);
 void xs_leave_go(const sigset_t *mask);
 
@@ -32,11 +34,8 @@ unsigned xs_threads_to_reserve(const xs_config *config);
 /* Fills in why, and returns false. */
 bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* cgroup.c */
-/* Returns LLONG_MAX if there is no limit. */
-long long xs_threads_left_in_cgroup(void);
-
 /* fork.c */
+/* Has a forked child close each descriptor whose F_GETSIG is that number, which is how Go marks its own. */
 void xs_watch_forks(int signal_number);
 
 #endif

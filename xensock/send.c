@@ -1,6 +1,7 @@
 /* Sending. What finds no room waits in its own link's queue, so that one slow peer holds up no other. */
 #include "engine.h"
 
+/* Sends as much of a request as there is room for. The caller holds the lock. */
 static __attribute__((flatten)) xs_status advance(xs_link *link, xs_request *request)
 {
     bool direct = request->sent == 0 && !request->kept && !link->via_go;
@@ -29,6 +30,7 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
     request->kept = false;
 
     const xs_hold hold = xs_lock();
+    /* It is also this request's turn if Go has taken all that are queued before it. */
     bool its_turn = link->first == NULL || link->last->kept;
     xs_status status = its_turn ? advance(link, request) : XS_WAIT;
     if (status == XS_WAIT || status == XS_FAILED) {
@@ -71,7 +73,7 @@ int xs_flush(xs_link *link)
             return count;
         }
         if (XS_UNLIKELY(xs_must_set_aside(request->message.tag))) {
-            xs_set_aside_completion(link, request, status);
+            xs_defer(&(xs_event){.kind = XS_EVENT_DONE, .link = link, .request = request, .status = status}, NULL);
         } else {
             request->done(&link->peer, request, status);
         }

@@ -1,15 +1,14 @@
-/* Peers on TCP. The rank's own thread reads and writes their sockets. */
-#include "receive.h"
+/* Links on TCP. Go lends their sockets to C, so that the rank's own thread reads and writes them. */
+#include "engine.h"
 
 #include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "internal/link/lease.h"
 
+/* The thread that runs progress owns both. */
 static struct xs_sockets *sockets;
-/* Who was last lent each descriptor. */
-static xs_link **by_socket;
-static size_t by_socket_size;
+static xs_link_table by_socket; /* the link that was last lent each descriptor */
 
 static void spill(void *link, const struct iovec *parts)
 {
@@ -32,22 +31,10 @@ xs_port_result xs_socket_send(xs_link *link, const xs_message *message)
 
 void xs_socket_note(xs_link *link)
 {
-    if (!xs_socket_is_lent(link)) {
-        return;
+    if (xs_socket_is_lent(link)) {
+        xs_mark_defined(link->port->lease.input, link->port->lease.room);
+        xs_table_set(&by_socket, link->port->lease.socket, link);
     }
-    xs_mark_defined(link->port->lease.input, link->port->lease.room);
-    size_t socket = link->port->lease.socket;
-    if (socket >= by_socket_size) {
-        size_t size = 2 * (socket + 1);
-        xs_link **larger = realloc(by_socket, size * sizeof *larger);
-        if (larger == NULL) {
-            return; /* Go reads it instead */
-        }
-        memset(larger + by_socket_size, 0, (size - by_socket_size) * sizeof *larger);
-        by_socket = larger;
-        by_socket_size = size;
-    }
-    by_socket[socket] = link;
 }
 
 int xs_socket_receive(xs_link *link)
@@ -68,11 +55,11 @@ int xs_sockets_poll(void)
     }
     __atomic_store_n(&sockets->polled, 1, __ATOMIC_RELAXED);
     struct epoll_event events[XS_BATCH];
-    int ready = epoll_wait((int) sockets->epoll, events, XS_BATCH, 0), count = 0;
+    int ready = epoll_wait((int) sockets->epoll, events, XS_BATCH, 0);
+    int count = 0;
     bool for_go = false;
     for (int i = 0; i < ready; i++) {
-        size_t socket = (size_t) events[i].data.fd;
-        xs_link *link = socket < by_socket_size ? by_socket[socket] : NULL;
+        xs_link *link = xs_table_get(&by_socket, (size_t) events[i].data.fd);
         if (link != NULL && events[i].events == EPOLLIN && xs_socket_is_lent(link)) {
             count += xs_socket_receive(link);
             xs_wake(link);
@@ -88,8 +75,7 @@ int xs_sockets_poll(void)
 
 void xs_sockets_close(void)
 {
-    free(by_socket);
-    by_socket = NULL;
-    by_socket_size = 0;
+    free(by_socket.links);
+    by_socket = (xs_link_table){0};
     sockets = NULL;
 }

@@ -49,7 +49,7 @@ extern const xs_parameter xs_parameters[];
 /* Returns the parameter that is spelt most like name, or NULL if name is a real one. */
 const char *xs_nearest_parameter(const char *name);
 
-/* Is false for NULL, and for each way to say no. xs_open refuses a value that is neither yes nor no. */
+/* Returns false for NULL, and for each way to say no. xs_open refuses a value that is neither yes nor no. */
 bool xs_is_on(const char *value);
 
 /* ---- Opening and closing ---- */
@@ -127,13 +127,13 @@ bool xs_is_on_ring(const xs_peer *peer);
 bool xs_why_far(xs_reason *why);
 
 typedef enum {
-    XS_PEER_LOST,    /* it has died, or sent nonsense */
+    XS_PEER_LOST,    /* it has died, or broken the protocol */
     XS_GUEST_SILENT, /* its whole guest has stopped answering */
     XS_NOT_SHARED    /* require_shm is set, and the two share no pages */
 } xs_failure;
 
 /* Prints why a link has failed, unless that has been done. For a peer of the same job the
- * library does so by itself; the end of another job may be no news. */
+ * library does so by itself. It does not for another job's, which may simply have finished. */
 xs_failure xs_tell_failure(const xs_peer *peer);
 
 /* ---- Sending ---- */
@@ -154,12 +154,12 @@ typedef struct {
 
 typedef struct xs_request {
     xs_message message;
-    /* Is called if xs_send has returned XS_WAIT, with any other status. */
+    /* If xs_send has returned XS_WAIT, this is called later with one of the other statuses. */
     void (*done)(xs_peer *peer, struct xs_request *request, xs_status status);
-    /* The rest is the library's. */
+    /* The rest is the library's, under its lock. */
     struct xs_request *next;
-    size_t sent;
-    bool kept;
+    size_t sent; /* the bytes that Go has sent of a message that it splits */
+    bool kept;   /* Go holds a copy, and only the outcome is awaited */
 } xs_request;
 
 /* Returns XS_DONE or XS_CLOSED, or else queues the request and returns XS_WAIT. The request and
@@ -205,7 +205,7 @@ int xs_progress(void);
 
 /* The helper is a thread that sleeps until a peer urges it, or sends over TCP. If nobody is calling
  * xs_progress then, it does so for the clients that have set uses_helper. Messages and callbacks for
- * other clients are set aside for the next xs_progress. With 64 MiB set aside, it stops receiving.
+ * other clients are deferred to the next xs_progress. With 64 MiB deferred, it stops receiving.
  *
  * The first call starts the thread, which lasts until xs_close. If that fails, it fills in why. */
 bool xs_helper_resume(xs_reason *why);
@@ -225,11 +225,9 @@ typedef struct xs_guard xs_guard; /* the library has one */
 static inline xs_guard *xs_library_guard(void);
 static inline xs_hold xs_enter(xs_guard *guard, pthread_mutex_t *mutex);
 static inline void xs_leave(xs_guard *guard, pthread_mutex_t *mutex, xs_hold hold);
-/* Whether a holder has kept the helper from its work since the last call. One who holds for long should then run progress. */
+/* Whether a held lock has kept the helper out since the last call. If so, the caller should run progress itself. */
 static inline bool xs_is_progress_due(xs_guard *guard);
-#endif
 
-#ifndef XS_TYPES_ONLY
 #include "inline.h"
 #endif
 

@@ -3,26 +3,27 @@
 // Where the two cores share a cache, an ordinary copy is the fastest by far.
 // Where they do not, stores that bypass the caches are about twice as fast. A
 // guest cannot see which is so, and it changes as the host moves its CPUs. So a
-// Copier times both.
+// Copier times both. xensock/cache.c does that for C's messages, and says why
+// the two use different measures.
 package ntcopy
 
 import "time"
 
 const (
-	// least is the smallest piece that is worth a look at the clock.
-	least = 16 << 10
+	// minTimed is the smallest piece that is worth reading the clock for.
+	minTimed = 16 << 10
 
-	// A cycle is so many laps of the ring. Its last two are a trial of the other
-	// way: one to put the caches into their state for it, and one that is timed,
-	// against the lap before the two.
-	cycle                         = 96
-	usualLap, settleLap, trialLap = cycle - 3, cycle - 2, cycle - 1
+	// A cycle is so many laps of the ring. It ends with a trial of the other way.
+	cycle     = 96
+	usualLap  = cycle - 3 // times the usual way
+	settleLap = cycle - 2 // puts the caches into their state for the other way
+	trialLap  = cycle - 1 // times the other way
 )
 
 // A Copier is for one ring, and one goroutine at a time. Its zero value is ready.
 type Copier struct {
-	bypassing    bool
-	lap, inLap   int
+	bypassing    bool // the usual way is to bypass the caches
+	lap, inLap   int  // the lap of the cycle, and the bytes copied in it
 	usual, trial tally
 }
 
@@ -36,7 +37,7 @@ func (t tally) perByte() float64 { return float64(t.time) / float64(t.bytes) }
 // Copy fills to, which lies in a ring of the given size, from the start of from.
 func (c *Copier) Copy(to, from []byte, ring int) {
 	from = from[:len(to)]
-	if !canBypass || len(to) < least {
+	if !canBypass || len(to) < minTimed {
 		copy(to, from)
 		return
 	}
@@ -44,7 +45,8 @@ func (c *Copier) Copy(to, from []byte, ring int) {
 	if c.lap >= usualLap {
 		start = time.Now()
 	}
-	if c.bypassing != (c.lap >= settleLap) {
+	inTrial := c.lap >= settleLap
+	if c.bypassing != inTrial {
 		bypass(to, from)
 	} else {
 		copy(to, from)
@@ -67,8 +69,10 @@ func (c *Copier) count(bytes int, took time.Duration, ring int) {
 	if c.inLap < ring {
 		return
 	}
-	c.lap, c.inLap = c.lap+1, 0
+	c.lap++
+	c.inLap = 0
 	if c.lap == cycle {
-		*c = Copier{bypassing: c.bypassing != (c.trial.perByte() < 0.8*c.usual.perByte())}
+		trialWon := c.trial.perByte() < 0.8*c.usual.perByte()
+		*c = Copier{bypassing: c.bypassing != trialWon}
 	}
 }

@@ -8,11 +8,11 @@ import (
 )
 
 func TestBothWaysCopyExactly(t *testing.T) {
-	from := make([]byte, least+300)
+	from := make([]byte, minTimed+300)
 	rand.Read(from)
 	for _, bypassing := range []bool{false, true} {
 		for offset := range 130 {
-			size := least + offset*7%129
+			size := minTimed + offset*7%129
 			got, want := make([]byte, len(from)), make([]byte, len(from))
 			copy(want[offset:], from[3:3+size])
 			(&Copier{bypassing: bypassing}).Copy(got[offset:offset+size], from[3:], 1<<20)
@@ -34,7 +34,7 @@ func TestTheFasterWayIsKept(t *testing.T) {
 			if lap >= settleLap {
 				took = step.trial
 			}
-			c.count(least, took, least)
+			c.count(minTimed, took, minTimed)
 		}
 		if c.bypassing != step.want {
 			t.Fatalf("after %+v: %+v", step, c)

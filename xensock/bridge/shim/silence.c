@@ -1,4 +1,4 @@
-/* Keeps Valgrind quiet on Go's threads. It complains of each thread that ends while it is
+/* Silences Valgrind on Go's threads. It complains of each thread that ends while it is
  * silenced, and Go's last as long as the process. So at exit each is interrupted to undo that. */
 #include "table.h"
 
@@ -12,6 +12,7 @@
 /* Any further threads go uninterrupted. */
 enum { MOST_THREADS = 256 };
 
+/* Each thread takes an index from thread_count, and writes only that entry. */
 static pid_t threads[MOST_THREADS];
 static unsigned thread_count;
 static sem_t answered;
@@ -45,7 +46,8 @@ static __attribute__((destructor)) void unsilence_all(void)
     sem_init(&answered, 0, 0);
     const struct timespec deadline = {.tv_sec = time(NULL) + 5};
     for (unsigned i = 0; i < thread_count && i < MOST_THREADS; i++) {
-        if (syscall(SYS_tgkill, getpid(), threads[i], SIGSYS) == 0 && sem_timedwait(&answered, &deadline) != 0) {
+        const bool is_signalled = syscall(SYS_tgkill, getpid(), threads[i], SIGSYS) == 0;
+        if (is_signalled && sem_timedwait(&answered, &deadline) != 0) {
             return; /* the signal may yet arrive, so its handler stays */
         }
     }

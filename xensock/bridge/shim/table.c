@@ -1,4 +1,4 @@
-/* Starts Go on our terms, and exports its functions. */
+/* Starts Go when libxensock says so, with its settings, and exports its functions. */
 #include "table.h"
 
 /* Go would start when the file is loaded. The Makefile moves its constructor to this section instead. */

@@ -9,7 +9,7 @@
 
 #define XS_GO_FILE "libxensock-go.so"
 
-/* The threads that are made before Go starts. It wants more than the least only while many links are busy at once. */
+/* How many threads are made before Go starts. It needs more than the minimum only while many links are busy. */
 enum { XS_LEAST_THREADS = 8, XS_MOST_THREADS = 32 };
 
 #define XS_GO_FUNCTIONS(F)                                                                                            \
@@ -22,7 +22,7 @@ typedef struct {
     /* Returns an errno, and then holds nothing. */
     int (*reserve_threads)(unsigned count);
     /* Makes one more thread, with a stack like theirs. It returns an errno. */
-    int (*create_thread)(pthread_t *thread, void *(*run)(void *));
+    int (*create_thread)(pthread_t *thread, void *(*run)(void *), void *argument);
     /* Starts Go in the background. Its threads will never unblock the signals given. */
     void (*start)(const sigset_t *blocked);
 #define XS_GO_FIELD(name) __typeof__(xs_go_##name) *name;
@@ -31,7 +31,7 @@ typedef struct {
 
 /* threads.c */
 int xs_reserve_threads(unsigned count);
-int xs_create_thread(pthread_t *thread, void *(*run)(void *));
+int xs_create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* silence.c */
 void xs_silence_go_thread(void);

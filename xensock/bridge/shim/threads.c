@@ -30,11 +30,12 @@ typedef struct {
     sigset_t mask;
 } spare_thread;
 
+/* These are set before Go starts. After that, whoever advances spares_taken owns that spare. */
 static spare_thread spares[XS_MOST_THREADS];
 static unsigned spare_count, spares_taken;
 static size_t stack_size;
 
-/* The C library takes a thread's own variables out of its stack, and a program may have many. */
+/* The C library takes thread-local variables out of a thread's stack, and a program may have many. */
 static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *total)
 {
     for (int i = 0; i < object->dlpi_phnum; i++) {
@@ -80,11 +81,20 @@ static void end_spares(unsigned count)
     }
 }
 
-static int make_spares(const pthread_attr_t *attributes)
+int xs_create_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    __wrap_pthread_attr_init(&attributes);
+    int error = __real_pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+static int make_spares(void)
 {
     for (unsigned i = 0; i < spare_count; i++) {
         sem_init(&spares[i].called, 0, 0);
-        int error = __real_pthread_create(&spares[i].thread, attributes, wait_to_be_called, &spares[i]);
+        int error = xs_create_thread(&spares[i].thread, wait_to_be_called, &spares[i]);
         if (error != 0) {
             end_spares(i);
             return error;
@@ -98,24 +108,12 @@ int xs_reserve_threads(unsigned count)
     spare_count = count;
     stack_size = STACK_SIZE;
     dl_iterate_phdr(add_thread_variables, &stack_size);
-    pthread_attr_t attributes;
-    __wrap_pthread_attr_init(&attributes);
 
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = make_spares(&attributes);
+    int error = make_spares();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
-int xs_create_thread(pthread_t *thread, void *(*run)(void *))
-{
-    pthread_attr_t attributes;
-    __wrap_pthread_attr_init(&attributes);
-    int error = __real_pthread_create(thread, &attributes, run, NULL);
-    pthread_attr_destroy(&attributes);
     return error;
 }
 
