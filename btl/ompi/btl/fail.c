@@ -16,19 +16,45 @@
 #define FAULT_TOLERANT false
 #endif
 
+/* Some releases put this into a slot of the table of communicators while they reserve it. */
+#ifndef OMPI_COMM_SENTINEL
+#define OMPI_COMM_SENTINEL NULL
+#endif
+
+static opal_jobid_t job_of(ompi_proc_t *proc)
+{
+    if (ompi_proc_is_sentinel(proc)) {
+        return ompi_proc_sentinel_to_name((uintptr_t) proc).jobid;
+    }
+    return proc->super.proc_name.jobid;
+}
+
 static bool has_job(const ompi_group_t *group, opal_jobid_t job)
 {
-    if (group == NULL) {
-        return false;
-    }
     /* A sparse group is a part of another, and may hold anyone. */
     bool found = !OMPI_GROUP_IS_DENSE(group);
     for (int i = 0; !found && i < group->grp_proc_count; i++) {
-        ompi_proc_t *proc = group->grp_proc_pointers[i];
-        found = job == (ompi_proc_is_sentinel(proc) ? ompi_proc_sentinel_to_name((uintptr_t) proc).jobid
-                                                    : proc->super.proc_name.jobid);
+        found = job_of(group->grp_proc_pointers[i]) == job;
     }
     return found;
+}
+
+/* Returns the communicator in a slot with a reference to it, or NULL. Another thread may be destroying it. The
+ * table's lock keeps it from being freed, but its groups go before that, as soon as it has no references. */
+static ompi_communicator_t *retain_communicator(int slot)
+{
+    bool is_retained = false;
+    OPAL_THREAD_LOCK(&ompi_mpi_communicators.lock);
+    ompi_communicator_t *comm = ompi_mpi_communicators.addr[slot];
+    if (comm != NULL && comm != (void *) OMPI_COMM_SENTINEL && OMPI_COMM_IS_PML_ADDED(comm)) {
+        opal_object_t *object = (opal_object_t *) comm;
+        int32_t count = object->obj_reference_count;
+        while (count > 0 && !is_retained) {
+            is_retained = opal_atomic_compare_exchange_strong_32(&object->obj_reference_count, &count, count + 1);
+        }
+    }
+    OPAL_THREAD_UNLOCK(&ompi_mpi_communicators.lock);
+    return is_retained ? comm : NULL;
 }
 
 /* Open MPI tells no BTL of MPI_Comm_disconnect. After it, no communicator has a process of that job. */
@@ -36,8 +62,11 @@ static bool is_connected(opal_jobid_t job)
 {
     bool found = job == OPAL_PROC_MY_NAME.jobid;
     for (int i = 0; !found && i < opal_pointer_array_get_size(&ompi_mpi_communicators); i++) {
-        const ompi_communicator_t *comm = ompi_comm_lookup(i);
-        found = comm != NULL && (has_job(comm->c_local_group, job) || has_job(comm->c_remote_group, job));
+        ompi_communicator_t *comm = retain_communicator(i);
+        if (comm != NULL) {
+            found = has_job(comm->c_local_group, job) || has_job(comm->c_remote_group, job);
+            OBJ_RELEASE(comm);
+        }
     }
     return found;
 }
@@ -45,16 +74,11 @@ static bool is_connected(opal_jobid_t job)
 /* If the peer crashed or called MPI_Abort, mpirun is about to end the job with
  * that as the cause, which says more than ours. Under ULFM, the mpirun of 5.0.7
  * can hang or report success if two ranks abort at once, so they take turns. */
-static unsigned seconds_before_abort(void)
-{
-    enum { TURN_SECONDS = 2, LAST_TURN = 8 };
-    opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
-    return 1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN);
-}
-
 static __attribute__((noreturn)) void end_job(mca_btl_base_module_t *module, opal_proc_t *proc)
 {
-    sleep(seconds_before_abort());
+    enum { TURN_SECONDS = 2, LAST_TURN = 8 };
+    const opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
+    sleep(1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN));
     if (xs_btl.on_error != NULL) {
         /* Given a process, ULFM would go on without it. */
         xs_btl.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
@@ -65,8 +89,11 @@ static __attribute__((noreturn)) void end_job(mca_btl_base_module_t *module, opa
 
 void xs_fail(xs_endpoint *endpoint)
 {
-    if (__atomic_load_n(&endpoint->failed, __ATOMIC_RELAXED) || !is_connected(endpoint->name.jobid)
-        || __atomic_exchange_n(&endpoint->failed, true, __ATOMIC_RELAXED)) {
+    if (__atomic_load_n(&endpoint->failed, __ATOMIC_RELAXED) || !is_connected(endpoint->name.jobid)) {
+        return;
+    }
+    const bool had_failed = __atomic_exchange_n(&endpoint->failed, true, __ATOMIC_RELAXED);
+    if (had_failed) {
         return;
     }
     opal_proc_t *proc = opal_proc_for_name(endpoint->name);
