@@ -31,8 +31,6 @@ void xs_leave_go(const sigset_t *mask);
 /* Whether the process has what Go cannot do without, apart from threads. */
 bool xs_can_run_go(const xs_config *config, xs_reason *why);
 unsigned xs_threads_to_reserve(const xs_config *config);
-/* Fills in why, and returns false. */
-bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* fork.c */
 /* Has a forked child close each descriptor whose F_GETSIG is that number, which is how Go marks its own. */

@@ -35,6 +35,9 @@ typedef struct {
     char text[1024];
 } xs_reason;
 
+/* Fills in a reason. It returns false, so that a check can end with it. */
+bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
 /* ---- Parameters. These work before xs_open, and do not start Go. ---- */
 
 typedef struct {

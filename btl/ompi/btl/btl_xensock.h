@@ -7,7 +7,6 @@
 #include <stdio.h>
 
 #include "opal/class/opal_free_list.h"
-#include "opal/class/opal_hash_table.h"
 
 #include "xensock/must.h"
 
@@ -27,13 +26,17 @@ typedef struct {
 /* An endpoint lasts until the component closes, whatever del_procs says: the
  * peer may still be sending. It is its peer's context. */
 typedef struct mca_btl_base_endpoint_t {
-    /* Both are NULL if xensock cannot reach the process. */
+    /* These are set once, under endpoint.c's lock. The first two are NULL if xensock cannot reach the process. */
     xs_peer *peer;
     mca_btl_base_module_t *module;
     opal_process_name_t name;
-    bool failed;
+    bool failed; /* set once, atomically, by xs_fail */
+    /* The lock of remote_origin.c guards these. */
+    opal_list_t rdma_pending; /* the puts and gets that await an answer */
+    bool rdma_ended;          /* no more answers will come */
 } xs_endpoint;
 
+/* This changes only while Open MPI starts or finalizes, with one thread. */
 extern struct xs_btl {
     mca_btl_base_module_t modules[XS_MODULES];
     mca_btl_base_module_error_cb_fn_t on_error;
@@ -50,6 +53,7 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count);
 /* endpoint.c */
 void xs_endpoints_open(void);
 void xs_endpoints_close(void);
+/* These two make the endpoint on first use. */
 xs_endpoint *xs_endpoint_of_peer(xs_peer *peer);
 xs_endpoint *xs_look_up(opal_proc_t *proc);
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
@@ -60,12 +64,12 @@ bool xs_sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc);
 
 /* service.c */
 void xs_service_open(const xs_limits *limits);
-/* Says so if it is not. Open MPI must have opened all its components. */
+/* Warns if the osc component is missing. Open MPI must have opened all its components. */
 void xs_check_osc_is_installed(void);
 
 /* record.c */
 /* These two return an Open MPI status. */
-int xs_publish_record(const xs_self *self);
+int xs_publish(const void *record, size_t size);
 int xs_publish_absence(const char *why);
 /* Returns the peer of the record that a process has published, or else says why there is none. */
 xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why);
@@ -75,7 +79,7 @@ uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *
 /* fail.c */
 /* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */
 void xs_fail(xs_endpoint *endpoint) __attribute__((cold));
-/* Is for a peer that require_shm rules out before it has a link. */
+/* Ends the job, for a peer that require_shm rules out before it has a link. */
 void xs_refuse_peer(opal_proc_t *proc, const char *why) __attribute__((noreturn));
 
 /* frag.c */

@@ -4,9 +4,9 @@
 
 #include "opal/util/error.h"
 
-static bool is_unusable;
+static bool is_unusable; /* it is in the wrong Open MPI, or libxensock-go.so is missing */
 
-/* Of an Open MPI that the component was not built for, nothing may be used but its parameters. */
+/* In an Open MPI that the component was not built for, only the parameters may safely be used. */
 static int register_component(void)
 {
     xs_reason why;
@@ -42,11 +42,11 @@ static int close_component(void)
     return OPAL_SUCCESS;
 }
 
-/* An empty list keeps the component open, where NULL would close it. */
+/* Leaves the job to other BTLs. An empty list keeps the component open, where NULL would close it. */
 static mca_btl_base_module_t **stand_aside(const char *why)
 {
     if (xs_job.required) {
-        xs_end_job("ending the job, as require_shm is set: %s", why);
+        xs_end_job(XS_ENDING_FOR_SHM "%s", why);
     }
     if (!xs_job.has_others) {
         xs_end_job("ending the job, as it has no other BTL: %s", why);
@@ -72,12 +72,12 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         xs_end_job("%s", why.text);
     }
     if (result == XS_OPENED) {
-        int rc = xs_publish_record(&self);
+        int rc = xs_publish(self.record, self.record_size);
         if (rc == OPAL_SUCCESS) {
             return xs_modules_open(&self.limits, count);
         }
         xs_close();
-        snprintf(why.text, sizeof why.text, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
+        xs_refuse(&why, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
     }
     return stand_aside(why.text);
 }

@@ -1,13 +1,14 @@
-/* Endpoints: made by add_procs, or when a peer calls first. */
+/* The table of endpoints. One is made by add_procs, or when a peer connects first. */
 #include "job.h"
 
 #include "ompi_config.h"
 
 #include "ompi/mca/bml/bml.h"
 #include "ompi/proc/proc.h"
+#include "opal/class/opal_hash_table.h"
 
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
-static opal_hash_table_t table; /* by process name */
+static opal_hash_table_t table; /* by process name; the lock guards it */
 
 static uint64_t key(opal_process_name_t name)
 {
@@ -31,17 +32,21 @@ void xs_endpoints_close(void)
 }
 
 /* Returns the one endpoint for a name, creating it if need be, and gives it peer unless that is NULL. */
-static xs_endpoint *enter(opal_process_name_t name, xs_peer *peer)
+static xs_endpoint *find_or_add(opal_process_name_t name, xs_peer *peer)
 {
     void *found = NULL;
     OPAL_THREAD_LOCK(&lock);
-    if (opal_hash_table_get_value_uint64(&table, key(name), &found) != OPAL_SUCCESS) {
+    opal_hash_table_get_value_uint64(&table, key(name), &found);
+    if (found == NULL) {
         found = xs_must(calloc(1, sizeof(xs_endpoint)));
-        xs_must(opal_hash_table_set_value_uint64(&table, key(name), found) == OPAL_SUCCESS ? found : NULL);
+        const int rc = opal_hash_table_set_value_uint64(&table, key(name), found);
+        xs_abort_unless_allocated(rc == OPAL_SUCCESS);
     }
     xs_endpoint *endpoint = found;
     if (peer != NULL && endpoint->peer == NULL) {
-        *endpoint = (xs_endpoint){.peer = peer, .module = &xs_btl.modules[peer->near ? XS_NEAR : XS_FAR], .name = name};
+        mca_btl_base_module_t *module = &xs_btl.modules[peer->near ? XS_NEAR : XS_FAR];
+        *endpoint = (xs_endpoint){.peer = peer, .module = module, .name = name};
+        OBJ_CONSTRUCT(&endpoint->rdma_pending, opal_list_t);
         peer->context = endpoint;
     }
     OPAL_THREAD_UNLOCK(&lock);
@@ -50,7 +55,7 @@ static xs_endpoint *enter(opal_process_name_t name, xs_peer *peer)
 
 xs_endpoint *xs_endpoint_of_peer(xs_peer *peer)
 {
-    return enter((opal_process_name_t){.jobid = peer->name.job, .vpid = peer->name.rank}, peer);
+    return find_or_add((opal_process_name_t){.jobid = peer->name.job, .vpid = peer->name.rank}, peer);
 }
 
 xs_endpoint *xs_look_up(opal_proc_t *proc)
@@ -67,7 +72,7 @@ xs_endpoint *xs_look_up(opal_proc_t *proc)
     if (peer == NULL) {
         xs_note_absent(proc, why.text);
     }
-    return enter(proc->proc_name, peer);
+    return find_or_add(proc->proc_name, peer);
 }
 
 /* reachable is NULL when Open MPI adds one peer on first use. */

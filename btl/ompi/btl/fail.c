@@ -31,6 +31,9 @@ static opal_jobid_t job_of(ompi_proc_t *proc)
 
 static bool has_job(const ompi_group_t *group, opal_jobid_t job)
 {
+    if (group == NULL) {
+        return false;
+    }
     /* A sparse group is a part of another, and may hold anyone. */
     bool found = !OMPI_GROUP_IS_DENSE(group);
     for (int i = 0; !found && i < group->grp_proc_count; i++) {
@@ -112,6 +115,6 @@ void xs_fail(xs_endpoint *endpoint)
 
 void xs_refuse_peer(opal_proc_t *proc, const char *why)
 {
-    xs_say("ending the job, as require_shm is set: no shared memory with %s: %s", xs_describe(proc).text, why);
+    xs_say(XS_ENDING_FOR_SHM "no shared memory with %s: %s", xs_describe(proc).text, why);
     end_job(&xs_btl.modules[XS_FAR], proc);
 }

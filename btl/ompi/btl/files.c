@@ -1,5 +1,5 @@
-/* Looks at the settings themselves, in the environment and in Open MPI's files. Open MPI
- * keeps quiet about a name that nobody has registered, and version 5 can forget where a value came from. */
+/* Reads the raw settings, in the environment and in Open MPI's parameter files. Open MPI says
+ * nothing of a name that nobody has registered, and version 5 can forget where a value came from. */
 #include "job.h"
 
 #include <unistd.h>
@@ -8,7 +8,8 @@
 #include "opal/mca/installdirs/installdirs.h"
 #include "opal/util/argv.h"
 
-static void check_name(const char *full_name, const char *place)
+/* Warns of a misspelt parameter of xensock's. The path is that of its file, or empty for the environment. */
+static void check_name(const char *full_name, const char *path)
 {
     /* Open MPI also takes a name with its project in front. */
     if (strncmp(full_name, "opal_", strlen("opal_")) == 0) {
@@ -20,7 +21,7 @@ static void check_name(const char *full_name, const char *place)
     const char *nearest = xs_nearest_parameter(full_name + strlen(XS_PREFIX));
     if (nearest != NULL) {
         xs_say("ignoring %s%s%s: there is no such parameter; the nearest is " XS_PREFIX "%s", full_name,
-               place != NULL ? " in " : "", place != NULL ? place : "", nearest);
+               path[0] != '\0' ? " in " : "", path, nearest);
     }
 }
 
@@ -31,7 +32,7 @@ static void check_environment(void)
         if (strncmp(*setting, prefix, strlen(prefix)) == 0) {
             const char *start = *setting + strlen(prefix);
             char *name = xs_must(strndup(start, strcspn(start, "=")));
-            check_name(name, NULL);
+            check_name(name, "");
             free(name);
         }
     }
@@ -45,11 +46,11 @@ static void check_file(const char *path)
     mca_base_var_file_value_t *setting;
     OPAL_LIST_FOREACH(setting, &settings, mca_base_var_file_value_t) {
         /* The mpirun of version 5 copies the files into the environment. */
-        char *copy = NULL;
-        if (asprintf(&copy, "OMPI_MCA_%s", setting->mbvfv_var) > 0 && getenv(copy) == NULL) {
+        char *variable = xs_format("OMPI_MCA_%s", setting->mbvfv_var);
+        if (getenv(variable) == NULL) {
             check_name(setting->mbvfv_var, path);
         }
-        free(copy);
+        free(variable);
     }
     OPAL_LIST_DESTRUCT(&settings);
 }
@@ -64,7 +65,8 @@ static void check_files(const char *variable)
     }
     char *copy = xs_must(strdup(*list));
     char *rest = copy;
-    for (const char *path; (path = strsep(&rest, ",:")) != NULL;) {
+    while (rest != NULL) {
+        const char *path = strsep(&rest, ",:");
         if (strcmp(path, "none") != 0) {
             check_file(path);
         }
@@ -86,8 +88,7 @@ void xs_name_misspelt_parameters(void)
 
 static bool is_in_sites_file(const char *name, const char *value)
 {
-    char *path = NULL;
-    xs_must(asprintf(&path, "%s/openmpi-mca-params.conf", opal_install_dirs.sysconfdir) > 0 ? path : NULL);
+    char *path = xs_format("%s/openmpi-mca-params.conf", opal_install_dirs.sysconfdir);
     opal_list_t settings;
     OBJ_CONSTRUCT(&settings, opal_list_t);
     mca_base_parse_paramfile(path, &settings);
@@ -95,7 +96,8 @@ static bool is_in_sites_file(const char *name, const char *value)
     bool found = false;
     mca_base_var_file_value_t *setting;
     OPAL_LIST_FOREACH(setting, &settings, mca_base_var_file_value_t) {
-        found |= strcmp(setting->mbvfv_var, name) == 0 && setting->mbvfv_value != NULL && strcmp(setting->mbvfv_value, value) == 0;
+        const bool has_value = setting->mbvfv_value != NULL && strcmp(setting->mbvfv_value, value) == 0;
+        found |= has_value && strcmp(setting->mbvfv_var, name) == 0;
     }
     OPAL_LIST_DESTRUCT(&settings);
     return found;

@@ -1,4 +1,4 @@
-/* What the job wants of xensock, and what xensock tells it. None of this needs Go. */
+/* The BTL's decisions about a job: whether to start, which PML to prefer, and what to report. None of this needs Go. */
 #ifndef XENSOCK_JOB_H
 #define XENSOCK_JOB_H
 
@@ -13,7 +13,7 @@ extern struct xs_job {
     uint32_t ranks, local_ranks;
     bool named;         /* the btl parameter lists xensock */
     bool named_by_user; /* and that is not merely the site's setting */
-    bool required, reports;
+    bool required, reports; /* the parameters of those names */
     /* Which of Open MPI's own BTLs are selected. */
     bool has_tcp, has_shared_memory, has_others;
 } xs_job;
@@ -33,7 +33,10 @@ typedef enum { XS_WITHIN_MACHINE, XS_BETWEEN_MACHINES } xs_reach;
 mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach);
 
 /* say.c */
-/* A line for standard error, under this rank's name. */
+#define XS_ENDING_FOR_SHM "ending the job, as require_shm is set: "
+/* Returns a formatted string, which the caller frees. */
+char *xs_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Prints a line on standard error, under this rank's name. */
 void xs_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Says why, and has mpirun end the job. It is for MPI_Init, before there is a PML to tell. */
 void xs_end_job(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));

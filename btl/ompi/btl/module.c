@@ -2,7 +2,6 @@
 #include "job.h"
 #include "remote.h"
 
-#include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
 struct xs_btl xs_btl;
@@ -38,7 +37,7 @@ static mca_btl_base_module_t sending_module(const xs_limits *limits, bool near)
         .btl_rndv_eager_limit = limits->rndv_eager_limit,
         .btl_max_send_size = near ? limits->max_send_size : limits->max_send_size_on_tcp,
         .btl_exclusivity = near ? limits->near_exclusivity : limits->far_exclusivity,
-        /* These count only where another BTL bids the same: vader's and tcp's. */
+        /* These are vader's figures and tcp's. They matter only where another BTL bids the same. */
         .btl_latency = near ? 1 : 100,
         .btl_bandwidth = near ? 10000 : 100,
         .btl_flags = MCA_BTL_FLAGS_SEND,

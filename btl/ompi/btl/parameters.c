@@ -1,6 +1,7 @@
 /* Passes Open MPI's parameters to libxensock. Each of xensock's own is a string to Open MPI. */
 #include "job.h"
 
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "opal/mca/base/base.h"
@@ -54,23 +55,20 @@ static long ports_needed(void)
 {
     const long ranks = xs_job.local_ranks;
     const long cpus = sysconf(_SC_NPROCESSORS_CONF);
-    if (!xs_is_optional()) {
-        return 2 * ranks;
-    }
-    return 2 * 2 * (ranks > cpus ? ranks : cpus);
+    return xs_is_optional() ? 2 * 2 * MAX(ranks, cpus) : 2 * ranks;
 }
 
 static bool leaves_ports_for_tcp(xs_reason *why)
 {
+    const char *range = tcp_values[TCP_PORT_RANGE];
     xs_mca_value own = xs_mca_read((xs_mca_name){"opal", "btl", "xensock", "port_min"}, MCA_BASE_VAR_TYPE_STRING);
-    bool shares_ports = xs_job.has_tcp && tcp_values[TCP_PORT_RANGE] != NULL && (own.text == NULL || own.text[0] == '\0');
+    bool shares_ports = xs_job.has_tcp && range != NULL && (own.text == NULL || own.text[0] == '\0');
     free(own.text);
-    if (!shares_ports || xs_job.required || atol(tcp_values[TCP_PORT_RANGE]) >= ports_needed()) {
+    if (!shares_ports || xs_job.required || atol(range) >= ports_needed()) {
         return true;
     }
-    snprintf(why->text, sizeof why->text, "btl_tcp_port_range_v4 is %s, and the tcp BTL and xensock need %ld ports on this "
-             "machine (raise it, or set " XS_PREFIX "port_min)", tcp_values[TCP_PORT_RANGE], ports_needed());
-    return false;
+    return xs_refuse(why, "btl_tcp_port_range_v4 is %s, and the tcp BTL and xensock need %ld ports on this "
+                     "machine (raise it, or set " XS_PREFIX "port_min)", range, ports_needed());
 }
 
 xs_open_result xs_open_library(xs_self *self, xs_reason *why)
@@ -84,7 +82,7 @@ xs_open_result xs_open_library(xs_self *self, xs_reason *why)
         settings[count] = (xs_setting){xs_parameters[count].name, values[count]};
     }
     for (int i = 0; i < TCP_PARAMETERS; i++) {
-        settings[count++] = (xs_setting){tcp_parameters[i].name, tcp_values[i]};
+        settings[count + i] = (xs_setting){tcp_parameters[i].name, tcp_values[i]};
     }
     const xs_config config = {
         .self = {OPAL_PROC_MY_NAME.jobid, OPAL_PROC_MY_NAME.vpid},
@@ -93,7 +91,7 @@ xs_open_result xs_open_library(xs_self *self, xs_reason *why)
         .optional = xs_is_optional(),
         .threaded = &opal_uses_threads,
         .settings = settings,
-        .setting_count = count,
+        .setting_count = count + TCP_PARAMETERS,
     };
     return xs_open(&config, self, why);
 }

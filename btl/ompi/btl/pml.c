@@ -1,5 +1,5 @@
-/* Only the ob1 PML sends through BTLs, and Open MPI may prefer another. It opens the
- * BTLs first, which leaves time to change its mind. */
+/* Steers Open MPI to the ob1 PML, the only one that sends through BTLs. Open MPI opens
+ * the BTLs before it chooses a PML, which leaves time for that. */
 #include "job.h"
 
 #include "ompi_config.h"
@@ -8,7 +8,7 @@
 #include "ompi/mca/pml/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
-/* All that Open MPI would choose by itself, but for ob1. To name ob1 instead would lose those that only watch it. */
+/* The other PMLs that Open MPI would choose by itself. Naming ob1 instead would lose those that only monitor it. */
 #define OTHER_PMLS "ucx,cm,yalla"
 
 /* A framework reads its selection when it is registered. The variable is put back at once,
@@ -37,8 +37,7 @@ static void select_components(mca_base_framework_t *framework, const char *selec
 static void exclude(mca_base_framework_t *framework, const char *present, const char *components)
 {
     bool keeps = present != NULL && present[0] == '^' && xs_selects(present, "ob1");
-    char *selection = NULL;
-    xs_must(asprintf(&selection, "%s%s%s", keeps ? present : "^", keeps ? "," : "", components) > 0 ? selection : NULL);
+    char *selection = keeps ? xs_format("%s,%s", present, components) : xs_format("^%s", components);
     select_components(framework, selection);
     free(selection);
 }
@@ -51,25 +50,24 @@ static bool allows_ob1(const char *selection)
 
 static void prefer_ob1(void)
 {
-    xs_mca_value pml = xs_mca_read((xs_mca_name){"ompi", "pml", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    xs_mca_value pml = xs_mca_selection("ompi", "pml");
     bool is_fixed = pml.source == MCA_BASE_VAR_SOURCE_OVERRIDE;
-    if (allows_ob1(pml.text)) {
-        if (!xs_is_list(pml.text) && !is_fixed) {
-            exclude(&ompi_pml_base_framework, pml.text, OTHER_PMLS);
-        }
-    } else if (!is_fixed && xs_is_sites_setting("pml", pml)) {
+    /* A list that starts with ob1 needs no change. A setting that rules ob1 out is changed only if it is the site's. */
+    bool is_allowed = allows_ob1(pml.text);
+    bool must_change = is_allowed ? !xs_is_list(pml.text) : xs_is_sites_setting("pml", pml);
+    if (must_change && !is_fixed) {
         exclude(&ompi_pml_base_framework, pml.text, OTHER_PMLS);
-    } else if (xs_job.required) {
-        xs_end_job("ending the job, as require_shm is set: pml is set to \"%s\", which bypasses every BTL (%s)", pml.text,
+    } else if (!is_allowed && xs_job.required) {
+        xs_end_job(XS_ENDING_FOR_SHM "pml is set to \"%s\", which bypasses every BTL (%s)", pml.text,
                    is_fixed ? "that is fixed in openmpi-mca-params-override.conf" : "use --mca pml ob1");
     }
     free(pml.text);
 }
 
-/* A window that xensock does not serve goes to another component, and those of UCX and Portals would take it to the network. */
+/* Keeps the UCX and Portals components from taking to the network a window that xensock does not serve. */
 static void keep_windows_off_networks(void)
 {
-    xs_mca_value osc = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    xs_mca_value osc = xs_mca_selection("ompi", "osc");
     if (!xs_is_list(osc.text) && osc.source != MCA_BASE_VAR_SOURCE_OVERRIDE) {
         exclude(&ompi_osc_base_framework, osc.text, "ucx,portals4");
     }
@@ -89,18 +87,19 @@ static bool awaits_choice;
 static int check_choice(void)
 {
     const char *pml = mca_pml_base_selected_component.pmlm_version.mca_component_name;
-    if (pml[0] == '\0' || !__atomic_exchange_n(&awaits_choice, false, __ATOMIC_RELAXED)) {
+    if (pml[0] == '\0') {
+        return 0;
+    }
+    const bool is_first_to_see = __atomic_exchange_n(&awaits_choice, false, __ATOMIC_RELAXED);
+    if (!is_first_to_see) {
         return 0;
     }
     opal_progress_unregister(check_choice);
     if (xs_pml_uses_btls()) {
         xs_check_osc_is_installed();
-        return 0;
-    }
-    if (xs_job.required) {
-        xs_end_job("ending the job, as require_shm is set: Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
-    }
-    if (OPAL_PROC_MY_NAME.vpid == 0) {
+    } else if (xs_job.required) {
+        xs_end_job(XS_ENDING_FOR_SHM "Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
+    } else if (OPAL_PROC_MY_NAME.vpid == 0) {
         xs_say("not in use: Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
     }
     return 0;

@@ -3,7 +3,40 @@
 
 #include "opal/runtime/opal_progress.h"
 
-static __attribute__((cold, noinline)) void refuse(xs_endpoint *endpoint, uint8_t tag)
+#if BTL_VERSION == 310
+
+static inline void dispatch(xs_endpoint *endpoint, uint8_t tag, mca_btl_base_segment_t *segment)
+{
+    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
+    mca_btl_base_descriptor_t descriptor; /* callbacks read only these two fields */
+    descriptor.des_segments = segment;
+    descriptor.des_segment_count = 1;
+    handler->cbfunc(endpoint->module, tag, &descriptor, handler->cbdata);
+}
+
+#else
+
+/* Some of Open MPI 5's callbacks write into the message, as ob1 does for a session's communicator. A peer's
+ * ring may be mapped read-only, so all get a copy but for ob1's first nine, from a match to a FIN. */
+static inline void dispatch(xs_endpoint *endpoint, uint8_t tag, mca_btl_base_segment_t *segment)
+{
+    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
+    const mca_btl_base_receive_descriptor_t descriptor = {
+        .endpoint = endpoint, .des_segments = segment, .des_segment_count = 1, .tag = tag, .cbdata = handler->cbdata};
+    if (OPAL_LIKELY(tag > MCA_BTL_TAG_PML && tag <= MCA_BTL_TAG_PML + 9)) {
+        handler->cbfunc(endpoint->module, &descriptor);
+        return;
+    }
+    char *copy = xs_must(malloc(segment->seg_len + 1));
+    memcpy(copy, segment->seg_addr.pval, segment->seg_len);
+    segment->seg_addr.pval = copy;
+    handler->cbfunc(endpoint->module, &descriptor);
+    free(copy);
+}
+
+#endif
+
+static __attribute__((cold, noinline)) void reject_unknown_tag(xs_endpoint *endpoint, uint8_t tag)
 {
     fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
             "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
@@ -14,11 +47,11 @@ static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size
 {
     xs_endpoint *endpoint = peer->context;
     if (OPAL_UNLIKELY(mca_btl_base_active_message_trigger[tag].cbfunc == NULL)) {
-        refuse(endpoint, tag);
+        reject_unknown_tag(endpoint, tag);
         return;
     }
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
-    xs_hand_over(endpoint->module, endpoint, tag, &segment, 1);
+    dispatch(endpoint, tag, &segment);
 }
 
 static void begin(xs_peer *peer)
@@ -35,4 +68,4 @@ static void end(xs_peer *peer, xs_status status)
     }
 }
 
-xs_client xs_btl_client = {.first_tag = 0, .last_tag = XS_TAG_WINDOW - 1, .receive = receive, .begin = begin, .end = end};
+xs_client xs_btl_client = {.last_tag = XS_TAG_WINDOW - 1, .receive = receive, .begin = begin, .end = end};

@@ -1,26 +1,21 @@
-/* What ranks publish to each other. One that stands aside publishes why, in place of a record.
- * Its peers can then say so, and need not wait for an answer that will not come. */
+/* Exchanges address records through Open MPI's modex. A rank that stands aside publishes why,
+ * in place of a record. Its peers can then say so, and need not wait for an answer that will not come. */
 #include "job.h"
 
 #define ABSENT "it stands aside: "
 
-static int publish(const void *bytes, size_t size)
+int xs_publish(const void *bytes, size_t size)
 {
     int rc;
     OPAL_MODEX_SEND(rc, XS_MODEX_GLOBAL, &mca_btl_xensock_component.btl_version, (void *) bytes, size);
     return rc;
 }
 
-int xs_publish_record(const xs_self *self)
-{
-    return publish(self->record, self->record_size);
-}
-
 int xs_publish_absence(const char *why)
 {
     char text[sizeof ABSENT + sizeof(xs_reason)];
     snprintf(text, sizeof text, ABSENT "%s", why);
-    return publish(text, strlen(text));
+    return xs_publish(text, strlen(text));
 }
 
 /* Returns what a process has published for a component, or NULL. The caller frees it. */
@@ -32,35 +27,32 @@ static uint8_t *fetch(const mca_base_component_t *component, opal_proc_t *proc, 
     return rc == OPAL_SUCCESS ? bytes : NULL;
 }
 
-#if BTL_VERSION == 310
-
-static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure, opal_proc_t *proc, size_t *size)
-{
-    return fetch(component, proc, size);
-}
-
-#else
-
 /* Open MPI 5 waits for ever for something that a process has not published. But all that a process
  * publishes comes together, so this waits for the part of a component that is sure to have one, and
  * then only looks. The answer must be exact: ranks that disagree about each other crash or hang. */
-static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure, opal_proc_t *proc, size_t *size)
+static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure,
+                             opal_proc_t *proc, size_t *size)
 {
+#if BTL_VERSION == 310
+    return fetch(component, proc, size);
+#else
     free(fetch(sure, proc, size));
     int rc;
     uint8_t *bytes = NULL;
     OPAL_MODEX_RECV_IMMEDIATE(rc, component, &proc->proc_name, &bytes, size);
     return rc == OPAL_SUCCESS ? bytes : NULL;
-}
-
 #endif
+}
 
 /* A process that has not loaded xensock has no record, but another BTL is about to ask for its own. */
 static uint8_t *fetch_record(opal_proc_t *proc, size_t *size)
 {
     const mca_base_component_t *own = &mca_btl_xensock_component.btl_version;
     const mca_btl_base_selected_module_t *network = xs_highest_bidder(XS_BETWEEN_MACHINES);
-    return network != NULL ? fetch_if_any(own, &network->btl_component->btl_version, proc, size) : fetch(own, proc, size);
+    if (network == NULL) {
+        return fetch(own, proc, size);
+    }
+    return fetch_if_any(own, &network->btl_component->btl_version, proc, size);
 }
 
 uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size)
@@ -74,9 +66,9 @@ xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why)
     xs_peer *peer = NULL;
     uint8_t *record = fetch_record(proc, &size);
     if (record == NULL) {
-        snprintf(why->text, sizeof why->text, "it has not loaded xensock (install it there, and give all ranks the same --mca btl)");
+        xs_refuse(why, "it has not loaded xensock (install it there, and give all ranks the same --mca btl)");
     } else if (size >= strlen(ABSENT) && memcmp(record, ABSENT, strlen(ABSENT)) == 0) {
-        snprintf(why->text, sizeof why->text, "%.*s", (int) size, (const char *) record);
+        xs_refuse(why, "%.*s", (int) size, (const char *) record);
     } else {
         peer = xs_add_peer(record, size, xs_describe(proc).text, why);
     }

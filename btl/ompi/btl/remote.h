@@ -1,11 +1,11 @@
-/* Put and get, with which ob1 moves long messages if the flags parameter allows it. No rank can
+/* Emulates RDMA put and get, with which ob1 moves long messages if the flags parameter allows it. No rank can
  * reach another's heap, so each is a request that the target carries out in its progress, and answers. */
 #ifndef XENSOCK_REMOTE_H
 #define XENSOCK_REMOTE_H
 
 #include "btl_xensock.h"
 
-/* Other releases know these numbers too. */
+/* These numbers are on the wire, and must not change. */
 typedef enum { XS_PUT, XS_GET, XS_ANSWER = 4 } xs_remote_kind;
 
 /* Starts every message with XS_TAG_REMOTE. A put and an answer go in pieces, and
@@ -28,22 +28,12 @@ void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, voi
 extern xs_client xs_remote_client;
 
 /* remote_origin.c */
-typedef struct {
-    mca_btl_base_module_t *btl;
-    xs_endpoint *endpoint;
-    void *local;
-    mca_btl_base_registration_handle_t *registration;
-    mca_btl_base_rdma_completion_fn_t callback;
-    void *context, *data;
-} xs_caller;
-
 void xs_remote_open(const xs_limits *limits);
 void xs_remote_close(void);
-int xs_remote_start(const xs_caller *caller, xs_remote_header request);
+void xs_add_put_and_get(mca_btl_base_module_t *module, const xs_limits *limits);
+/* Takes a piece of an answer, and returns false if it does not fit the operation. */
 bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, const void *body, size_t size);
+/* Fails the endpoint's operations, present and future. */
 void xs_remote_abandon(xs_endpoint *endpoint);
-
-/* remote_module.c */
-void xs_add_put_and_get(mca_btl_base_module_t *sending, const xs_limits *limits);
 
 #endif

@@ -1,13 +1,18 @@
-/* Operations that this rank has started. Each completes when the target has
+/* The puts and gets that this rank starts. Each completes when the target has
  * answered, or with an error when it no longer can. */
 #include "remote.h"
 
-/* Made at a peer's first operation. */
+/* The arguments of a put or a get that its callback needs. */
 typedef struct {
-    opal_list_t pending;
-    bool ended;
-} target;
+    mca_btl_base_module_t *btl;
+    xs_endpoint *endpoint;
+    void *local;
+    mca_btl_base_registration_handle_t *registration;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *context, *data;
+} xs_caller;
 
+/* Once it is on its endpoint's list, only the thread that runs progress changes it. */
 typedef struct {
     opal_free_list_item_t super;
     xs_caller caller;
@@ -18,15 +23,12 @@ typedef struct {
 static OBJ_CLASS_INSTANCE(operation, opal_free_list_item_t, NULL, NULL);
 
 static opal_free_list_t operations;
-static opal_mutex_t lock;         /* guards the targets, and is never held across a callback */
-static opal_hash_table_t targets; /* by endpoint */
+/* It guards the RDMA fields of all endpoints, and is never held across a callback. */
+static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
 
 void xs_remote_open(const xs_limits *limits)
 {
     xs_ring_piece_size = limits->max_send_size;
-    OBJ_CONSTRUCT(&lock, opal_mutex_t);
-    OBJ_CONSTRUCT(&targets, opal_hash_table_t);
-    opal_hash_table_init(&targets, 16);
     OBJ_CONSTRUCT(&operations, opal_free_list_t);
     opal_free_list_init(&operations, sizeof(operation), opal_cache_line_size, OBJ_CLASS(operation), 0, 0, 0, -1, 64,
                         NULL, 0, NULL, NULL, NULL);
@@ -34,26 +36,7 @@ void xs_remote_open(const xs_limits *limits)
 
 void xs_remote_close(void)
 {
-    uint64_t key;
-    target *t;
-    OPAL_HASH_TABLE_FOREACH(key, uint64, t, &targets) {
-        free(t);
-    }
-    OBJ_DESTRUCT(&targets);
     OBJ_DESTRUCT(&operations);
-    OBJ_DESTRUCT(&lock);
-}
-
-/* The caller holds the lock. */
-static target *target_at(xs_endpoint *endpoint)
-{
-    void *found = NULL;
-    if (opal_hash_table_get_value_uint64(&targets, (uintptr_t) endpoint, &found) != OPAL_SUCCESS) {
-        found = xs_must(calloc(1, sizeof(target)));
-        xs_must(opal_hash_table_set_value_uint64(&targets, (uintptr_t) endpoint, found) == OPAL_SUCCESS ? found : NULL);
-        OBJ_CONSTRUCT(&((target *) found)->pending, opal_list_t);
-    }
-    return found;
 }
 
 static void finish(operation *op, int status)
@@ -66,7 +49,7 @@ static void finish(operation *op, int status)
     }
 }
 
-int xs_remote_start(const xs_caller *caller, xs_remote_header request)
+static int start_operation(const xs_caller *caller, xs_remote_header request)
 {
     xs_endpoint *endpoint = caller->endpoint;
     operation *op = (operation *) opal_free_list_get(&operations);
@@ -79,10 +62,9 @@ int xs_remote_start(const xs_caller *caller, xs_remote_header request)
     request.ticket = (uintptr_t) op;
 
     OPAL_THREAD_LOCK(&lock);
-    target *t = target_at(endpoint);
-    const bool ended = t->ended;
+    const bool ended = endpoint->rdma_ended;
     if (!ended) {
-        opal_list_append(&t->pending, &op->super.super);
+        opal_list_append(&endpoint->rdma_pending, &op->super.super);
     }
     OPAL_THREAD_UNLOCK(&lock);
 
@@ -97,10 +79,10 @@ int xs_remote_start(const xs_caller *caller, xs_remote_header request)
 }
 
 /* The caller holds the lock. Answers come nearly in order, so this seldom looks far. */
-static operation *pending_with(target *t, uint64_t ticket)
+static operation *find_pending(xs_endpoint *endpoint, uint64_t ticket)
 {
     opal_list_item_t *item;
-    OPAL_LIST_FOREACH(item, &t->pending, opal_list_item_t) {
+    OPAL_LIST_FOREACH(item, &endpoint->rdma_pending, opal_list_item_t) {
         if ((uintptr_t) item == ticket) {
             return (operation *) item;
         }
@@ -108,20 +90,18 @@ static operation *pending_with(target *t, uint64_t ticket)
     return NULL;
 }
 
-/* Returns false if the answer does not fit the operation. */
 bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, const void *body, size_t size)
 {
     OPAL_THREAD_LOCK(&lock);
-    target *t = target_at(endpoint);
-    operation *op = pending_with(t, answer->ticket);
-    bool ended = t->ended;
+    operation *op = find_pending(endpoint, answer->ticket);
+    bool ended = endpoint->rdma_ended;
     bool fits = !ended && op != NULL && answer->length == op->left && size <= op->left;
     if (fits && size == op->left) {
-        opal_list_remove_item(&t->pending, &op->super.super);
+        opal_list_remove_item(&endpoint->rdma_pending, &op->super.super);
     }
     OPAL_THREAD_UNLOCK(&lock);
     if (!fits) {
-        return ended;
+        return ended; /* an abandoned operation's answer may still come, and is no fault */
     }
     if (size > 0) {
         memcpy(op->next, body, size);
@@ -138,13 +118,63 @@ void xs_remote_abandon(xs_endpoint *endpoint)
 {
     for (;;) {
         OPAL_THREAD_LOCK(&lock);
-        target *t = target_at(endpoint);
-        t->ended = true;
-        operation *op = (operation *) opal_list_remove_first(&t->pending);
+        endpoint->rdma_ended = true;
+        operation *op = (operation *) opal_list_remove_first(&endpoint->rdma_pending);
         OPAL_THREAD_UNLOCK(&lock);
         if (op == NULL) {
             return;
         }
         finish(op, OPAL_ERR_UNREACH);
     }
+}
+
+typedef mca_btl_base_registration_handle_t registration;
+
+static int put(mca_btl_base_module_t *btl, xs_endpoint *endpoint, void *local, uint64_t address, registration *ours,
+               registration *theirs, size_t size, int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
+               void *context, void *data)
+{
+    return start_operation(&(xs_caller){btl, endpoint, local, ours, callback, context, data},
+                           (xs_remote_header){.kind = XS_PUT, .address = address, .length = size});
+}
+
+static int get(mca_btl_base_module_t *btl, xs_endpoint *endpoint, void *local, uint64_t address, registration *ours,
+               registration *theirs, size_t size, int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
+               void *context, void *data)
+{
+    return start_operation(&(xs_caller){btl, endpoint, local, ours, callback, context, data},
+                           (xs_remote_header){.kind = XS_GET, .address = address, .length = size});
+}
+
+static int deregister_memory(mca_btl_base_module_t *btl, registration *token)
+{
+    return OPAL_SUCCESS;
+}
+
+/* Nothing needs registering. But ob1 moves a message whole if it can register all
+ * of it for reading, and turns to the pipeline and its parameters only if it cannot. */
+static registration *register_memory(mca_btl_base_module_t *btl, xs_endpoint *endpoint, void *base, size_t size,
+                                     uint32_t access)
+{
+    static char token;
+    bool by_get = (btl->btl_flags & MCA_BTL_FLAGS_GET) && size <= btl->btl_min_rdma_pipeline_size;
+    return access == MCA_BTL_REG_FLAG_REMOTE_READ && !by_get ? NULL : (registration *) &token;
+}
+
+void xs_add_put_and_get(mca_btl_base_module_t *module, const xs_limits *limits)
+{
+    if (!limits->put && !limits->get) {
+        return;
+    }
+    module->btl_flags |= limits->put ? MCA_BTL_FLAGS_PUT : 0;
+    module->btl_flags |= limits->get ? MCA_BTL_FLAGS_GET : 0;
+    module->btl_put_limit = limits->put_limit;
+    module->btl_get_limit = limits->get_limit;
+    module->btl_rdma_pipeline_send_length = limits->rdma_pipeline_send_length;
+    module->btl_rdma_pipeline_frag_size = limits->rdma_pipeline_frag_size;
+    module->btl_min_rdma_pipeline_size = limits->put ? limits->min_rdma_pipeline_size : SIZE_MAX;
+    module->btl_put = put;
+    module->btl_get = get;
+    module->btl_register_mem = register_memory;
+    module->btl_deregister_mem = deregister_memory;
 }

@@ -28,16 +28,19 @@ static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
     memcpy(frag->buffer, &header, sizeof header);
 
     /* The module's size may be meant for TCP. */
-    size_t room = (xs_is_on_ring(endpoint->peer) ? xs_ring_piece_size : endpoint->module->btl_max_send_size) - sizeof header;
+    size_t longest = xs_is_on_ring(endpoint->peer) ? xs_ring_piece_size : endpoint->module->btl_max_send_size;
+    size_t room = longest - sizeof header;
     piece->seg_addr.lval += piece->seg_len;
-    return piece->seg_len = header.length < room ? header.length : room;
+    piece->seg_len = header.length < room ? header.length : room;
+    return piece->seg_len;
 }
 
 /* Sends pieces until one has to wait, and is called again when that one has gone. */
 static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor, int status)
 {
     while (status == OPAL_SUCCESS && advance((xs_frag *) descriptor, endpoint) > 0) {
-        if (xs_send_frag(btl, endpoint, descriptor, XS_TAG_REMOTE) == 0) {
+        const bool is_queued = xs_send_frag(btl, endpoint, descriptor, XS_TAG_REMOTE) == 0;
+        if (is_queued) {
             return;
         }
     }

@@ -1,3 +1,4 @@
+/* Messages for the user. */
 #include "job.h"
 
 #include <limits.h>
@@ -8,7 +9,18 @@
 
 #include "ompi/proc/proc.h"
 
-/* One write, so that the lines of two ranks do not mix. */
+char *xs_format(const char *format, ...)
+{
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    xs_abort_unless_allocated(length >= 0);
+    return text;
+}
+
+/* This makes one write, so that the lines of two ranks do not mix. */
 static void say(const char *format, va_list arguments)
 {
     char host[HOST_NAME_MAX + 1] = "";

@@ -8,11 +8,13 @@ static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, boo
         xs_fail(endpoint);
         /* Under ULFM, ob1 fails a dead peer's requests itself, and ends the job if one is completed after that. */
         const uint8_t tag = frag->request.message.tag;
-        call_back &= !endpoint->failed || tag < MCA_BTL_TAG_PML || tag >= MCA_BTL_TAG_OSC_RDMA;
+        const bool is_ob1s = tag >= MCA_BTL_TAG_PML && tag < MCA_BTL_TAG_OSC_RDMA;
+        call_back = call_back && !(is_ob1s && endpoint->failed);
     }
     bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
     if (call_back && frag->base.des_cbfunc != NULL && !xs_btl.closing) {
-        frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
+        const int rc = status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
+        frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, rc);
     }
     if (ours) {
         xs_free(endpoint->module, &frag->base);
@@ -25,6 +27,7 @@ static void complete_queued(xs_peer *peer, xs_request *request, xs_status status
     complete(peer->context, frag, status, true);
 }
 
+/* As Open MPI expects, this returns 1 if the fragment has gone, and 0 if it is queued. */
 int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor,
                  mca_btl_base_tag_t tag)
 {

@@ -1,4 +1,4 @@
-/* The BTL's side of common/service.h. */
+/* Fills in the table that the BTL lends to the osc component: see common/service.h. */
 #include "job.h"
 
 #include "ompi_config.h"
@@ -42,9 +42,9 @@ xs_service mca_btl_xensock_service = {
 
 void xs_check_osc_is_installed(void)
 {
-    xs_mca_value selection = xs_mca_read((xs_mca_name){"ompi", "osc", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
-    const bool is_missing = xs_selects(selection.text, "xensock") && mca_base_var_group_find("ompi", "osc", "xensock") < 0;
-    if (is_missing && mca_btl_xensock_service.is_open && xs_is_first_rank_here()) {
+    xs_mca_value selection = xs_mca_selection("ompi", "osc");
+    const bool is_wanted = mca_btl_xensock_service.is_open && xs_selects(selection.text, "xensock");
+    if (is_wanted && mca_base_var_group_find("ompi", "osc", "xensock") < 0 && xs_is_first_rank_here()) {
         xs_say("windows may fail, as Open MPI has not loaded mca_osc_xensock.so (install it beside mca_btl_xensock.so)");
     }
     free(selection.text);

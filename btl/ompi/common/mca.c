@@ -1,3 +1,4 @@
+/* Reads Open MPI's parameters, whether or not their owners have registered them. */
 #include "mca.h"
 
 #include <stdio.h>
@@ -41,6 +42,11 @@ xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type)
     xs_mca_value value = read_registered(index);
     mca_base_var_deregister(index);
     return value;
+}
+
+xs_mca_value xs_mca_selection(const char *project, const char *framework)
+{
+    return xs_mca_read((xs_mca_name){project, framework, NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
 }
 
 bool xs_mca_is_on(const char *name)

@@ -9,7 +9,7 @@
 
 #define XS_PREFIX "btl_xensock_"
 
-/* The parts of a parameter's name. The last two are NULL for a framework's selection of components. */
+/* The parts of a parameter's name. */
 typedef struct {
     const char *project, *framework, *component, *variable;
 } xs_mca_name;
@@ -22,10 +22,13 @@ typedef struct {
 /* Reads a string or an int, also if Open MPI has not loaded the component that it belongs to. */
 xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type);
 
-/* The same for one of xensock's own, which is either yes or no. */
+/* Reads a framework's selection of components, such as the value of "--mca btl". */
+xs_mca_value xs_mca_selection(const char *project, const char *framework);
+
+/* Reads one of xensock's own parameters that is either yes or no. */
 bool xs_mca_is_on(const char *name);
 
-/* Is also true where no mpirun has said which rank this is. */
+/* This is also true where no mpirun has said which rank this is. */
 bool xs_is_first_rank_here(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* What differs between Open MPI 4.1 and 5. */
+/* Hides the differences between Open MPI 4.1 and 5 that several files meet. */
 #ifndef XENSOCK_SERIES_H
 #define XENSOCK_SERIES_H
 
@@ -22,7 +22,7 @@
 typedef char *xs_info_text;
 
 #if OPAL_CUDA_SUPPORT
-/* Only an Open MPI with CUDA has this and its header. It is weak, so that it is guard.c that refuses any other. */
+/* Only an Open MPI with CUDA has this. It is weak, so that guard.c, and not the loader, refuses any other. */
 extern bool opal_cuda_check_bufs(char *to, char *from) __attribute__((weak));
 #endif
 
@@ -45,16 +45,6 @@ static inline bool xs_must_pack(const opal_convertor_t *convertor)
 static inline char *xs_host_name(const opal_proc_t *proc)
 {
     return strdup(opal_get_proc_hostname(proc));
-}
-
-static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,
-                                mca_btl_base_tag_t tag, mca_btl_base_segment_t *segments, size_t count)
-{
-    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
-    mca_btl_base_descriptor_t descriptor; /* callbacks read only these two fields */
-    descriptor.des_segments = segments;
-    descriptor.des_segment_count = count;
-    handler->cbfunc(btl, tag, &descriptor, handler->cbdata);
 }
 
 #elif BTL_VERSION == 330
@@ -83,23 +73,6 @@ static inline bool xs_must_pack(const opal_convertor_t *convertor)
 static inline char *xs_host_name(const opal_proc_t *proc)
 {
     return opal_get_proc_hostname(proc);
-}
-
-/* The BTL's hand_over.c */
-void xs_hand_over_copy(mca_btl_base_module_t *btl, const mca_btl_base_receive_descriptor_t *descriptor);
-
-static inline void xs_hand_over(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,
-                                mca_btl_base_tag_t tag, mca_btl_base_segment_t *segments, size_t count)
-{
-    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
-    const mca_btl_base_receive_descriptor_t descriptor = {
-        .endpoint = endpoint, .des_segments = segments, .des_segment_count = count, .tag = tag, .cbdata = handler->cbdata};
-    /* ob1's first nine tags, from a match to a FIN, are known only to read. */
-    if (OPAL_LIKELY(tag > MCA_BTL_TAG_PML && tag <= MCA_BTL_TAG_PML + 9)) {
-        handler->cbfunc(btl, &descriptor);
-    } else {
-        xs_hand_over_copy(btl, &descriptor);
-    }
 }
 
 #else

@@ -15,6 +15,7 @@ enum { XS_TAG_WINDOW = MCA_BTL_TAG_MAX - 1, XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
 /* It differs between two builds that must not be mixed. The Makefile derives both parts. */
 #define XS_BUILD XS_TEXT_OF(XS_CONFIGURATION) " " XS_TEXT_OF(XS_SERVICE_INTERFACE)
 
+/* The BTL writes this while Open MPI starts or finalizes, with one thread. */
 typedef struct {
     const char *build; /* XS_BUILD; it stays the first field */
 

@@ -1,5 +1,5 @@
-/* A BTL that Open MPI has not loaded cannot object to that. This component is in every
- * job, and does it for xensock's, if the job has set require_shm or report. */
+/* Reports that Open MPI has not loaded the BTL, if the job has set require_shm or report.
+ * The BTL cannot do that itself, but a hook component is in every job. */
 #include "ompi_config.h"
 
 #include <stdio.h>
@@ -15,14 +15,15 @@ static bool checked;
 
 static void check_btl(void)
 {
-    if (__atomic_exchange_n(&checked, true, __ATOMIC_RELAXED) || mca_base_var_find("opal", "btl", "xensock", "require_shm") >= 0) {
+    const bool was_checked = __atomic_exchange_n(&checked, true, __ATOMIC_RELAXED);
+    if (was_checked || mca_base_var_find("opal", "btl", "xensock", "require_shm") >= 0) {
         return;
     }
     bool required = xs_mca_is_on("require_shm");
     if (!required && !(xs_mca_is_on("report") && xs_is_first_rank_here())) {
         return;
     }
-    xs_mca_value selection = xs_mca_read((xs_mca_name){"opal", "btl", NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+    xs_mca_value selection = xs_mca_selection("opal", "btl");
     const char *outcome = required ? "ending the job, as require_shm is set" : "standing aside";
     const char *list = selection.text != NULL ? selection.text : "^";
     bool excludes = list[0] == '^';

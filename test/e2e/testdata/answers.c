@@ -20,7 +20,7 @@ void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header
 static uint64_t get(xs_endpoint *peer, char *into)
 {
     xs_caller caller = {.endpoint = peer, .local = into};
-    EXPECT(xs_remote_start(&caller, (xs_remote_header){.kind = XS_GET, .length = 4}) == OPAL_SUCCESS);
+    EXPECT(start_operation(&caller, (xs_remote_header){.kind = XS_GET, .length = 4}) == OPAL_SUCCESS);
     return last_ticket;
 }
 
@@ -36,6 +36,8 @@ int main(int argc, char **argv)
     char got[3][5] = {0};
     EXPECT(opal_init_util(&argc, &argv) == OPAL_SUCCESS);
     xs_remote_open(&(xs_limits){0});
+    OBJ_CONSTRUCT(&peer.rdma_pending, opal_list_t);
+    OBJ_CONSTRUCT(&other.rdma_pending, opal_list_t);
     uint64_t first = get(&peer, got[0]), second = get(&peer, got[1]), others = get(&other, got[2]);
 
     EXPECT(!answer(&peer, 8, "wild"));
