@@ -9,13 +9,13 @@ static int fence(int assertions, ompi_win_t *win)
         return xs_leave_sync(MPI_ERR_RMA_SYNC);
     }
     int error = xs_flush_window(window, XS_AT_TARGET);
-    window->access = assertions & MPI_MODE_NOSUCCEED ? XS_NO_EPOCH : XS_AFTER_FENCE;
+    window->access = (assertions & MPI_MODE_NOSUCCEED) ? XS_NO_EPOCH : XS_AFTER_FENCE;
     error = xs_leave_sync(error);
     /* After this, all operations of the last epoch are complete, and every rank is ready for the next. */
     return xs_first_error(error, xs_barrier(window));
 }
 
-/* Translating takes time in proportion to both groups, and programs use the same ones again and again. */
+/* Finds a group's ranks in the window. That is slow, and programs use one group again and again, so it is kept. */
 static int resolve(xs_window *window, ompi_group_t *group, xs_group *resolved)
 {
     if (resolved->group == group) {
@@ -60,7 +60,7 @@ static void await_post(xs_member *member)
     }
 }
 
-/* It does not wait. Operations are held until their target has posted. */
+/* This does not wait. Operations are held until their target has posted. */
 static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
 {
     xs_window *window = xs_window_of(win);

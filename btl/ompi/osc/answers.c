@@ -1,4 +1,4 @@
-/* What the origin does with a target's commands. */
+/* Handles, at the origin, the commands that a target sends back. */
 #include "pending.h"
 
 /* An operation with a request reports its error there, and any other at the next synchronisation. */
@@ -14,11 +14,12 @@ static void finish_first(xs_origin *origin)
     xs_pending_finish(pending);
 }
 
-/* The data is NULL if the target has refused it. */
+/* The data is NULL if it lay outside the target's window. */
 static bool take_result(xs_origin *origin, const char *data, uint64_t size)
 {
     xs_pending *pending = origin->first;
-    if (pending == NULL || size == 0 || size > pending->missing || (pending->is_echo && size > origin->requests.unechoed)) {
+    if (pending == NULL || size == 0 || size > pending->missing ||
+        (pending->is_echo && size > origin->requests.unechoed)) {
         return false;
     }
     if (data != NULL) {

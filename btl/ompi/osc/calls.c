@@ -1,4 +1,4 @@
-/* MPI's calls that move data, as Open MPI's module has them. Each tries the shortcut, and then the general way. */
+/* MPI's calls that move data, as Open MPI's module has them. Each tries the fast path, and then the slow one. */
 #include "origin.h"
 #include "shortcut.h"
 
@@ -57,7 +57,8 @@ static inline int rget_accumulate(const void *source, int source_count, ompi_dat
 static int compare_and_swap(const void *source, const void *expected, void *result, ompi_datatype_t *type, int rank,
                             ptrdiff_t displacement, ompi_win_t *win)
 {
-    if (xs_shortcut_compare_and_swap((xs_array){xs_window_of(win), rank, displacement, 1, type}, source, expected, result)) {
+    const xs_array array = {xs_window_of(win), rank, displacement, 1, type};
+    if (xs_shortcut_compare_and_swap(array, source, expected, result)) {
         return MPI_SUCCESS;
     }
     return xs_start_compare_and_swap(source, expected, result, type, rank, displacement, win);

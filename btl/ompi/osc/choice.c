@@ -1,4 +1,4 @@
-/* Whether a window is xensock's. Ranks that chose different components would wait for each other for
+/* Decides whether xensock serves a window. Ranks that chose different components would wait for each other for
  * ever. So each first reads, in what the others have published, whether all of them have this
  * component. Only then can they talk, and agree on the rest. */
 #include "window.h"
@@ -9,7 +9,7 @@
 #include "opal/mca/base/mca_base_var_group.h"
 #include "opal/mca/btl/base/base.h"
 
-/* Open MPI's own components bid from 5 to 101. */
+/* Open MPI's own components have priorities from 5 to 101. */
 enum { NO_BID = -1, LAST_RESORT = 1, PREFERRED = 110 };
 
 /* Datatypes and operations travel in Open MPI's own form. */
@@ -45,12 +45,15 @@ static opal_proc_t *proc_at(ompi_communicator_t *comm, int rank)
     return &ompi_comm_peer_lookup(comm, rank)->super;
 }
 
-/* A job hears this once, if it has asked for the report. It also does if it has asked for xensock, and cannot have it. */
+/* Says why, if the job has asked for the report, or has asked for xensock and cannot have it. It does not repeat itself. */
 static void explain(bool is_trouble, const char *why)
 {
     static const char *last_why;
-    const bool is_wanted = xs_btl->reports || (is_trouble && xs_btl->is_asked_for);
-    if (is_wanted && __atomic_exchange_n(&last_why, why, __ATOMIC_RELAXED) != why) {
+    if (!xs_btl->reports && !(is_trouble && xs_btl->is_asked_for)) {
+        return;
+    }
+    const char *before = __atomic_exchange_n(&last_why, why, __ATOMIC_RELAXED);
+    if (before != why) {
         xs_btl->say("leaving a window to Open MPI's own components: %s", why);
     }
 }
@@ -90,7 +93,7 @@ static bool has_rdma_btl(void)
     OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
         const char *name = other->btl_component->btl_version.mca_component_name;
         const bool is_local = strcmp(name, XS_SHARED_MEMORY_BTL) == 0 || strcmp(name, "self") == 0;
-        if (!is_local && other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) {
+        if (!is_local && (other->btl_module->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS)) {
             return true;
         }
     }
@@ -125,8 +128,11 @@ int xs_bid(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_commun
         return NO_BID;
     }
     const bool is_on_device = flavor == MPI_WIN_FLAVOR_CREATE && size > 0 && xs_is_on_device(*base);
-    int facts = (carries_any(comm) ? IS_CARRIED : 0) | (has_rdma_network() ? 0 : LACKS_NETWORK) | (is_on_device ? IS_ON_DEVICE : 0);
-    if (comm->c_coll->coll_allreduce(MPI_IN_PLACE, &facts, 1, MPI_INT, MPI_BOR, comm, comm->c_coll->coll_allreduce_module) != OMPI_SUCCESS) {
+    int facts = carries_any(comm) ? IS_CARRIED : 0;
+    facts |= has_rdma_network() ? 0 : LACKS_NETWORK;
+    facts |= is_on_device ? IS_ON_DEVICE : 0;
+    const int error = xs_allreduce(comm, &facts, MPI_BOR);
+    if (error != OMPI_SUCCESS) {
         /* A rank has died, and every component will fail alike. */
         return NO_BID;
     }

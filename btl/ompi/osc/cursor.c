@@ -1,3 +1,4 @@
+/* The part of cursor.h that runs Open MPI's convertor, and works round its faults. */
 #include "cursor.h"
 
 #include "ompi/proc/proc.h"
@@ -33,7 +34,8 @@ static opal_datatype_t *substitute_for(const opal_datatype_t *type)
     const size_t bytes = (type->opt_desc.used + 1) * sizeof(dt_elem_desc_t);
     opal_datatype_t *copy = xs_must(malloc(sizeof *copy + bytes));
     *copy = *type;
-    copy->opt_desc.desc = memcpy(copy + 1, type->opt_desc.desc, bytes);
+    copy->opt_desc.desc = (dt_elem_desc_t *) (copy + 1);
+    memcpy(copy->opt_desc.desc, type->opt_desc.desc, bytes);
     for (size_t i = 0; i < copy->opt_desc.used; i++) {
         ddt_elem_desc_t *entry = &copy->opt_desc.desc[i].elem;
         if (is_mishandled(entry)) {
@@ -49,11 +51,12 @@ void xs_cursor_open_converting(xs_cursor *cursor, const xs_buffer *buffer, xs_di
     opal_convertor_t *convertor = &cursor->convertor;
     cursor->substitute = needs_substitute(buffer->type) ? substitute_for(buffer->type) : NULL;
     const opal_datatype_t *type = cursor->substitute != NULL ? cursor->substitute : buffer->type;
+    const opal_convertor_t *local = ompi_mpi_local_convertor;
     OBJ_CONSTRUCT(convertor, opal_convertor_t);
     if (direction == XS_READING) {
-        opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, type, buffer->count, buffer->base, 0, convertor);
+        opal_convertor_copy_and_prepare_for_send(local, type, buffer->count, buffer->base, 0, convertor);
     } else {
-        opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, type, buffer->count, buffer->base, 0, convertor);
+        opal_convertor_copy_and_prepare_for_recv(local, type, buffer->count, buffer->base, 0, convertor);
     }
 }
 

@@ -11,10 +11,11 @@
 
 #include "ompi/datatype/ompi_datatype.h"
 
+/* A buffer is plain if its bytes are contiguous, and in the host's memory. */
 typedef struct {
     char *base;
     size_t size;                 /* without gaps */
-    const opal_datatype_t *type; /* NULL if the bytes simply lie at base */
+    const opal_datatype_t *type; /* NULL if it is plain */
     size_t count;
 } xs_buffer;
 
@@ -32,19 +33,10 @@ static inline xs_buffer xs_typed_buffer(const void *base, size_t count, const op
     return (xs_buffer){(char *) base, size, type, count};
 }
 
-/* Only the convertor can reach a buffer on a GPU. */
-static inline xs_buffer xs_users_buffer(const void *base, int count, const ompi_datatype_t *type)
-{
-    if (OPAL_UNLIKELY(xs_is_on_device(base))) {
-        return (xs_buffer){(char *) base, (size_t) count * type->super.size, &type->super, (size_t) count};
-    }
-    return xs_typed_buffer(base, (size_t) count, &type->super);
-}
-
 /* An open cursor must not be moved, and its buffer's type must outlive it. */
 typedef struct {
-    char *next; /* of a plain buffer */
-    bool converts;
+    char *next;    /* the next byte of a plain buffer */
+    bool converts; /* the buffer is not plain, and the next two are in use */
     opal_convertor_t convertor;
     opal_datatype_t *substitute; /* for the buffer's type, or NULL */
 } xs_cursor;
@@ -83,7 +75,7 @@ static inline char *xs_cursor_take(xs_cursor *cursor, size_t size)
 size_t xs_cursor_read(xs_cursor *cursor, void *to, size_t size);
 void xs_cursor_write(xs_cursor *cursor, const void *from, size_t size);
 
-/* A call of memmove costs more than one word takes to copy. */
+/* A call of memmove costs more than one word takes to copy, so the compiler is shown those sizes. */
 static inline void xs_move(void *to, const void *from, size_t size)
 {
     if (size == sizeof(uint64_t)) {
@@ -98,7 +90,7 @@ static inline void xs_move(void *to, const void *from, size_t size)
 void xs_gather_converting(void *to, const xs_buffer *from, size_t size);
 void xs_scatter_converting(const xs_buffer *to, const void *from, size_t size);
 
-/* These two move the first bytes of a buffer. */
+/* These two pack and unpack the first bytes of a buffer. */
 static inline void xs_gather(void *to, const xs_buffer *from, size_t size)
 {
     if (from->type == NULL) {

@@ -32,7 +32,8 @@ static void update_in_steps(xs_update *update, const xs_operation *operation, bo
 static void accumulate(const xs_operation *operation, const xs_buffer *memory)
 {
     const bool fetches = operation->kind == XS_FETCH;
-    const xs_buffer *source = &operation->source.buffer, *result = &operation->result.buffer;
+    const xs_buffer *source = &operation->source.buffer;
+    const xs_buffer *result = &operation->result.buffer;
     xs_update update;
     xs_update_open(&update, memory, operation->reduction, fetches);
     /* Programs do pass one variable as both the operand and the result. */
@@ -91,13 +92,13 @@ static void operate_atomically(xs_member *member, const xs_operation *operation,
 int xs_operate_directly(xs_member *member, const xs_operation *operation)
 {
     const xs_memory *own = &member->window->memory;
-    /* The rank that this one waits for may not have posted yet. */
+    /* MPI_Win_start does not wait, so the target may not have posted yet. */
     while (OPAL_UNLIKELY(member->origin.awaits_post) && xs_wait_for(member)) {
     }
     if (member->is_lost) {
         return XS_ERR_LOST;
     }
-    if (own->is_dynamic && !xs_memory_holds(own, &operation->target.buffer)) {
+    if (own->is_dynamic && !xs_is_attached(own, &operation->target.buffer)) {
         return MPI_ERR_RMA_RANGE;
     }
     const xs_buffer memory = xs_rebased(&operation->target.buffer, member->base);

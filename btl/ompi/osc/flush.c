@@ -1,4 +1,4 @@
-/* Waiting for operations to complete. A wait covers what was issued before it began, so that other threads cannot prolong it. */
+/* Waits for operations to complete. A wait covers only those issued before it, so other threads cannot prolong it. */
 #include "origin.h"
 
 void xs_flush_begin(xs_member *member, xs_completion completion)
@@ -8,13 +8,6 @@ void xs_flush_begin(xs_member *member, xs_completion completion)
     } else if (!xs_outbox_is_empty(&member->origin.requests)) {
         xs_outbox_push(&member->origin.requests);
     }
-}
-
-static int take_error(xs_member *member)
-{
-    const int error = member->origin.error;
-    member->origin.error = MPI_SUCCESS;
-    return error;
 }
 
 int xs_flush_member(xs_member *member, xs_completion completion)
@@ -30,7 +23,9 @@ int xs_flush_member(xs_member *member, xs_completion completion)
     }
     const bool is_complete = origin->confirmed >= number && origin->requests.streams_done >= streams;
     xs_review_layout(member);
-    return xs_first_error(take_error(member), is_complete ? MPI_SUCCESS : XS_ERR_LOST);
+    const int error = origin->error;
+    origin->error = MPI_SUCCESS;
+    return xs_first_error(error, is_complete ? MPI_SUCCESS : XS_ERR_LOST);
 }
 
 int xs_flush_window(xs_window *window, xs_completion completion)

@@ -40,6 +40,7 @@ void xs_review_layout(xs_member *member)
     }
 }
 
+/* Sends the target's datatype, unless it was the last to be sent. */
 static void send_layout(xs_member *member, ompi_datatype_t *type)
 {
     xs_origin *origin = &member->origin;
@@ -54,12 +55,13 @@ static void send_layout(xs_member *member, ompi_datatype_t *type)
     /* Open MPI leaves some fields unset, and never reads them. */
     xs_mark_defined(description.base, description.size);
     const size_t inline_size = description.size <= XS_MOST_INLINE ? description.size : 0;
-    char *payload = xs_outbox_add(&origin->requests, (xs_command){.kind = XS_LAYOUT, .size = sizeof header + inline_size});
+    const xs_command command = {.kind = XS_LAYOUT, .size = sizeof header + inline_size};
+    char *payload = xs_outbox_add(&origin->requests, command);
     memcpy(payload, &header, sizeof header);
     memcpy(payload + sizeof header, description.base, inline_size);
     if (inline_size == 0) {
-        const xs_stream stream = {
-            .kind = XS_LAYOUT_DATA, .data = description, .limit = SIZE_MAX, .done = finish_stream, .context = xs_pending_new(type)};
+        const xs_stream stream = {.kind = XS_LAYOUT_DATA, .data = description, .limit = SIZE_MAX,
+                                  .done = finish_stream, .context = xs_pending_new(type)};
         xs_outbox_add_stream(&origin->requests, &stream);
     }
 }
@@ -90,7 +92,8 @@ static void add_short(xs_origin *origin, const xs_operation *operation, xs_flag 
     } else if (operation->reduction.op == MPI_NO_OP) {
         add_command(origin, operation, 0, 0);
     } else {
-        xs_gather(add_command(origin, operation, length, flag), &operation->source.buffer, length);
+        char *data = add_command(origin, operation, length, flag);
+        xs_gather(data, &operation->source.buffer, length);
     }
 }
 
@@ -174,7 +177,7 @@ int xs_issue(xs_member *member, const xs_operation *operation)
     if (has_pieces) {
         add_long(member, operation);
     } else {
-        /* A flush usually follows, and then has nothing left to send. */
+        /* An update that goes now asks for its confirmation, so the flush that usually follows has nothing to send. */
         add_short(origin, operation, goes_now && operation->kind == XS_UPDATE ? XS_IS_CONFIRMED : 0);
     }
     if (goes_now) {

@@ -1,3 +1,4 @@
+/* Describes a datatype at the origin, and puts it together again at the target. */
 #include "layout.h"
 
 #include "opal/datatype/opal_datatype_internal.h"
@@ -35,7 +36,8 @@ xs_layout *xs_layout_begin(const xs_layout_header *header)
     }
     const size_t bytes = header->entries * sizeof(dt_elem_desc_t);
     xs_layout *layout = xs_must(malloc(sizeof *layout + bytes));
-    const dt_type_desc_t description = {.length = header->entries, .used = header->entries - 1, .desc = (dt_elem_desc_t *) (layout + 1)};
+    const dt_type_desc_t description = {
+        .length = header->entries, .used = header->entries - 1, .desc = (dt_elem_desc_t *) (layout + 1)};
     layout->type = (opal_datatype_t){
         .flags = (uint16_t) header->flags,
         .size = header->size,
@@ -48,7 +50,7 @@ xs_layout *xs_layout_begin(const xs_layout_header *header)
         .opt_desc = description,
     };
     layout->missing = bytes;
-    layout->users = 1;
+    layout->references = 1;
     return layout;
 }
 
@@ -65,21 +67,11 @@ bool xs_layout_add(xs_layout *layout, const char *piece, size_t size)
 
 void xs_layout_release(xs_layout *layout)
 {
-    if (layout != NULL && --layout->users == 0) {
+    if (layout == NULL) {
+        return;
+    }
+    layout->references--;
+    if (layout->references == 0) {
         free(layout);
     }
-}
-
-bool xs_bounds_of(const xs_buffer *buffer, int64_t *low, int64_t *high)
-{
-    const opal_datatype_t *type = buffer->type;
-    if (type == NULL) {
-        *low = 0;
-        *high = (int64_t) buffer->size;
-        return *high > 0;
-    }
-    /* An extent may be negative. */
-    int64_t extent, last;
-    return !__builtin_sub_overflow(type->ub, type->lb, &extent) && !__builtin_mul_overflow(buffer->count - 1, extent, &last) &&
-           !__builtin_add_overflow(type->true_lb, MIN(last, 0), low) && !__builtin_add_overflow(type->true_ub, MAX(last, 0), high);
 }

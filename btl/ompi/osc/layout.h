@@ -14,18 +14,14 @@ xs_buffer xs_description_of(const opal_datatype_t *type);
 typedef struct {
     opal_datatype_t type;
     size_t missing; /* bytes of the description that have not come yet */
-    unsigned users;
+    unsigned references;
 } xs_layout;
 
-/* Returns a layout with one user, or NULL if the header is nonsense. */
+/* Returns a layout with one reference, or NULL if the header is invalid. */
 xs_layout *xs_layout_begin(const xs_layout_header *header);
 /* Adds a piece of the description, and returns whether it fits. */
 bool xs_layout_add(xs_layout *layout, const char *piece, size_t size);
-/* It may be NULL. */
+/* Drops a reference. The layout may be NULL. */
 void xs_layout_release(xs_layout *layout);
-
-/* Sets the offsets of a buffer's lowest byte, and of the byte after its highest, from its base.
- * It returns false if they are too large to hold. The buffer is not empty. */
-bool xs_bounds_of(const xs_buffer *buffer, int64_t *low, int64_t *high);
 
 #endif

@@ -29,7 +29,8 @@ static void grant(xs_member *member)
 static void dequeue(xs_member *member)
 {
     xs_lock_queue *queue = &member->window->lock;
-    xs_member *before = NULL, **link = &queue->first_waiter;
+    xs_member *before = NULL;
+    xs_member **link = &queue->first_waiter;
     while (*link != member) {
         before = *link;
         link = &before->target.next_waiter;
@@ -54,14 +55,14 @@ static xs_member *next_to_grant(const xs_lock_queue *queue)
     return NULL;
 }
 
-/* A waiter may give the lock back at once, or turn out to be dead. That leads here again. */
+/* A waiter may give the lock back at once, or turn out to be dead. Either calls this again. */
 static void grant_to_waiters(xs_lock_queue *queue)
 {
     if (queue->is_granting) {
         return;
     }
     queue->is_granting = true;
-    for (xs_member *waiter; (waiter = next_to_grant(queue)) != NULL;) {
+    for (xs_member *waiter = next_to_grant(queue); waiter != NULL; waiter = next_to_grant(queue)) {
         dequeue(waiter);
         grant(waiter);
         xs_take_deferred(waiter);

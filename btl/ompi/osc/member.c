@@ -1,10 +1,11 @@
-/* The life of a window's members. */
+/* Makes a window's members on first use, marks them as lost, and frees them. */
 #include "origin.h"
 
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
 {
     xs_member *member = xs_must(calloc(1, sizeof *member));
-    const xs_outbox outbox = {.peer = peer, .envelope = {window->ranks[rank].number, (uint32_t) window->rank}, .member = member};
+    const xs_envelope envelope = {window->ranks[rank].number, (uint32_t) window->rank};
+    const xs_outbox outbox = {.peer = peer, .envelope = envelope, .member = member};
     member->window = window;
     member->rank = rank;
     member->peer = peer;
@@ -38,7 +39,8 @@ void xs_member_lose(xs_member *member)
 {
     member->is_lost = true;
     xs_origin_abandon(member);
-    xs_target_abandon(member);
+    xs_outbox_break(&member->target.replies);
+    xs_lock_release(member);
 }
 
 bool xs_is_rank_dead(const xs_window *window, int rank)

@@ -1,8 +1,8 @@
+/* The areas that are attached to a dynamic window, and the bounds of an access with gaps. */
 #include "memory.h"
 
 #include <search.h>
 
-#include "layout.h"
 #include "xensock/must.h"
 
 typedef struct {
@@ -58,15 +58,26 @@ static bool are_blocks_attached(const xs_memory *memory, const xs_buffer *access
     return attached;
 }
 
+/* Finds the bytes from an access's lowest to its highest. It returns false if their offsets are out of range. */
 static bool find_span(const xs_buffer *access, area *span)
 {
-    int64_t low, high;
-    const int64_t offset = (intptr_t) access->base;
-    if (!xs_bounds_of(access, &low, &high) || __builtin_add_overflow(offset, low, &low) || __builtin_add_overflow(offset, high, &high)) {
+    const opal_datatype_t *type = access->type;
+    int64_t low = 0;
+    int64_t high = (int64_t) access->size;
+    bool overflows = false;
+    if (type != NULL) {
+        int64_t extent, last; /* an extent may be negative */
+        overflows |= __builtin_sub_overflow(type->ub, type->lb, &extent);
+        overflows |= __builtin_mul_overflow(access->count - 1, extent, &last);
+        overflows |= __builtin_add_overflow(type->true_lb, MIN(last, 0), &low);
+        overflows |= __builtin_add_overflow(type->true_ub, MAX(last, 0), &high);
+    } else if (high <= 0) {
         return false;
     }
+    overflows |= __builtin_add_overflow((intptr_t) access->base, low, &low);
+    overflows |= __builtin_add_overflow((intptr_t) access->base, high, &high);
     *span = (area){(uintptr_t) low, (uintptr_t) high};
-    return low >= 0;
+    return !overflows && low >= 0;
 }
 
 bool xs_span_lies_within(const xs_buffer *access, size_t size)
@@ -81,7 +92,8 @@ bool xs_is_attached(const xs_memory *memory, const xs_buffer *access)
     if (!find_span(access, &span)) {
         return false;
     }
-    return are_bytes_attached(memory, span.start, span.end) || (access->type != NULL && are_blocks_attached(memory, access));
+    return are_bytes_attached(memory, span.start, span.end) ||
+           (access->type != NULL && are_blocks_attached(memory, access));
 }
 
 int xs_memory_attach(xs_memory *memory, const void *base, size_t size)
@@ -127,5 +139,4 @@ int xs_memory_detach(xs_memory *memory, const void *base)
 void xs_memory_detach_all(xs_memory *memory)
 {
     tdestroy(memory->areas, free);
-    memory->areas = NULL;
 }

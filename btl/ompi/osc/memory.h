@@ -10,8 +10,8 @@ typedef struct {
     size_t size;
     /* A dynamic window has a base of NULL, and these. */
     bool is_dynamic;
-    void *areas; /* a tree of tsearch */
-    size_t empty_areas;
+    void *areas;        /* a tree of tsearch */
+    size_t empty_areas; /* those of size 0, which are only counted */
 } xs_memory;
 
 bool xs_span_lies_within(const xs_buffer *access, size_t size);
@@ -21,7 +21,10 @@ bool xs_is_attached(const xs_memory *memory, const xs_buffer *access);
 static inline bool xs_lies_within(const xs_buffer *access, size_t size)
 {
     const uintptr_t offset = (uintptr_t) access->base;
-    return access->type == NULL ? offset <= size && access->size <= size - offset : xs_span_lies_within(access, size);
+    if (access->type == NULL) {
+        return offset <= size && access->size <= size - offset;
+    }
+    return xs_span_lies_within(access, size);
 }
 
 static inline bool xs_memory_holds(const xs_memory *memory, const xs_buffer *access)

@@ -1,9 +1,13 @@
-/* The general way for MPI's calls that move data. It checks their arguments and the epoch, and hands over an xs_operation. */
+/* The slow path of MPI's calls that move data. It checks their arguments and the epoch, and builds an xs_operation. */
 #include "origin.h"
 
-static inline xs_operand users(const void *base, int count, ompi_datatype_t *type)
+static inline xs_operand user_operand(const void *base, int count, ompi_datatype_t *type)
 {
-    return (xs_operand){xs_users_buffer(base, count, type), type};
+    /* Only the convertor can reach a buffer on a GPU. */
+    if (OPAL_UNLIKELY(xs_is_on_device(base))) {
+        return (xs_operand){{(char *) base, (size_t) count * type->super.size, &type->super, (size_t) count}, type};
+    }
+    return (xs_operand){xs_typed_buffer(base, (size_t) count, &type->super), type};
 }
 
 static inline int check_epoch(xs_member *member)
@@ -24,12 +28,14 @@ static inline int check_epoch(xs_member *member)
     }
 }
 
-/* Only the target knows what is attached to a dynamic window. */
+/* Adds the displacement to an access, and checks its bounds. Only the target knows those of a dynamic window. */
 static inline int locate(const xs_window *window, int rank, ptrdiff_t displacement, xs_buffer *access)
 {
     const xs_rank_info *info = &window->ranks[rank];
     intptr_t offset;
-    if (__builtin_mul_overflow(displacement, info->disp_unit, &offset) || __builtin_add_overflow(offset, (intptr_t) access->base, &offset)) {
+    const bool overflows = __builtin_mul_overflow(displacement, info->disp_unit, &offset) ||
+                           __builtin_add_overflow(offset, (intptr_t) access->base, &offset);
+    if (overflows) {
         return MPI_ERR_RMA_RANGE;
     }
     access->base = (char *) offset;
@@ -67,7 +73,8 @@ static inline int start_update(xs_operation *operation, int rank, ptrdiff_t disp
 {
     operation->kind = XS_UPDATE;
     operation->length = operation->source.buffer.size;
-    return operation->length <= operation->target.buffer.size ? start(operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
+    const bool fits = operation->length <= operation->target.buffer.size;
+    return fits ? start(operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
 }
 
 int xs_start_put(const void *source, int source_count, ompi_datatype_t *source_type, int rank, ptrdiff_t displacement, int count,
@@ -76,7 +83,7 @@ int xs_start_put(const void *source, int source_count, ompi_datatype_t *source_t
     xs_operation operation;
     operation.is_put = true;
     operation.reduction = XS_COPY;
-    operation.source = users(source, source_count, source_type);
+    operation.source = user_operand(source, source_count, source_type);
     operation.target = in_window(count, type);
     operation.request = request;
     return start_update(&operation, rank, displacement, win);
@@ -89,11 +96,12 @@ int xs_start_get(void *result, int result_count, ompi_datatype_t *result_type, i
     operation.kind = XS_GET;
     operation.is_put = false;
     operation.reduction = (xs_reduction){MPI_NO_OP, MPI_BYTE};
-    operation.result = users(result, result_count, result_type);
+    operation.result = user_operand(result, result_count, result_type);
     operation.target = in_window(count, type);
     operation.length = operation.target.buffer.size;
     operation.request = request;
-    return operation.length <= operation.result.buffer.size ? start(&operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
+    const bool fits = operation.length <= operation.result.buffer.size;
+    return fits ? start(&operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
 }
 
 /* Open MPI lets MPI_REPLACE and MPI_NO_OP have a mixture of types. Those have no atomic unit. */
@@ -109,7 +117,7 @@ int xs_start_accumulate(const void *source, int source_count, ompi_datatype_t *s
         return error;
     }
     operation.is_put = false;
-    operation.source = users(source, source_count, source_type);
+    operation.source = user_operand(source, source_count, source_type);
     operation.target = in_window(count, type);
     operation.request = request;
     return start_update(&operation, rank, displacement, win);
@@ -119,7 +127,8 @@ int xs_start_accumulate(const void *source, int source_count, ompi_datatype_t *s
 static bool has_elements_like(ompi_datatype_t *type, xs_reduction reduction)
 {
     xs_reduction own;
-    return xs_reduction_for(reduction.op, type, &own) == MPI_SUCCESS && own.element->super.size == reduction.element->super.size;
+    const int error = xs_reduction_for(reduction.op, type, &own);
+    return error == MPI_SUCCESS && own.element->super.size == reduction.element->super.size;
 }
 
 int xs_start_fetch(const void *source, int source_count, ompi_datatype_t *source_type, void *result, int result_count,
@@ -129,7 +138,7 @@ int xs_start_fetch(const void *source, int source_count, ompi_datatype_t *source
     xs_operation operation;
     operation.kind = XS_FETCH;
     operation.is_put = false;
-    operation.result = users(result, result_count, result_type);
+    operation.result = user_operand(result, result_count, result_type);
     operation.target = in_window(count, type);
     operation.length = operation.target.buffer.size;
     operation.request = request;
@@ -141,7 +150,8 @@ int xs_start_fetch(const void *source, int source_count, ompi_datatype_t *source
         return error;
     }
     /* With MPI_NO_OP, the source's arguments may be anything. */
-    operation.source = op == MPI_NO_OP ? (xs_operand){xs_plain_buffer(NULL, operation.length), NULL} : users(source, source_count, source_type);
+    const xs_operand no_source = {xs_plain_buffer(NULL, operation.length), NULL};
+    operation.source = op == MPI_NO_OP ? no_source : user_operand(source, source_count, source_type);
     if (operation.source.buffer.size > operation.length || operation.length > operation.result.buffer.size) {
         return MPI_ERR_TRUNCATE;
     }
@@ -159,9 +169,9 @@ int xs_start_compare_and_swap(const void *source, const void *expected, void *re
     operation.kind = XS_COMPARE_SWAP;
     operation.is_put = false;
     operation.reduction = XS_COPY;
-    operation.source = users(source, 1, type);
-    operation.expected = users(expected, 1, type).buffer;
-    operation.result = users(result, 1, type);
+    operation.source = user_operand(source, 1, type);
+    operation.expected = user_operand(expected, 1, type).buffer;
+    operation.result = user_operand(result, 1, type);
     operation.target = in_window(1, type);
     operation.length = operation.target.buffer.size;
     operation.request = NULL;

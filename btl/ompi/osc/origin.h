@@ -1,4 +1,5 @@
-/* What the files on the origin's side share. */
+/* What the files on the origin's side share. A call goes from calls.c to shortcut.h if it can, and
+ * otherwise to operations.c, which hands it to direct.c or, for another process's memory, to issue.c. */
 #ifndef XENSOCK_OSC_ORIGIN_H
 #define XENSOCK_OSC_ORIGIN_H
 
@@ -19,7 +20,7 @@ typedef struct {
     xs_operand source, result;
     xs_operand target; /* its base is an offset in the window */
     xs_buffer expected; /* of XS_COMPARE_SWAP */
-    ompi_request_t **request; /* or NULL; it is complete already, unless the operation replaces it */
+    ompi_request_t **request; /* or NULL; it starts as a completed request, which issue.c may replace */
 } xs_operation;
 
 /* operations.c; these take the lock themselves, and a request may be NULL */
@@ -44,9 +45,9 @@ int xs_operate_directly(xs_member *member, const xs_operation *operation);
 int xs_issue(xs_member *member, const xs_operation *operation);
 /* Sends a command that XS_CONFIRM answers. */
 void xs_issue_confirmed(xs_member *member, xs_kind kind);
-/* Lets go of the datatype that the target was last sent. */
+/* Releases the datatype that the target was last sent. */
 void xs_forget_layout(xs_member *member);
-/* Does so if the program has freed it, or could tell by its attributes that it has not ended. */
+/* Releases it if the program has freed it, or if it has attributes, whose callbacks would show the delay. */
 void xs_review_layout(xs_member *member);
 
 /* flush.c */
@@ -55,17 +56,18 @@ typedef enum { XS_AT_ORIGIN, XS_AT_TARGET } xs_completion;
 /* Whether a request has been issued that no answer on its way will confirm. */
 static inline bool xs_needs_confirmation(const xs_origin *origin)
 {
-    return origin->issued > (origin->first != NULL ? origin->last->number : origin->confirmed);
+    const uint64_t last_covered = origin->first != NULL ? origin->last->number : origin->confirmed;
+    return origin->issued > last_covered;
 }
 
 /* Sends what it takes for the operations so far to complete. */
 void xs_flush_begin(xs_member *member, xs_completion completion);
-/* Does that too, and waits. It returns the error of any operation since the last such call. */
+/* Begins a flush, and waits. It returns the error of any operation since the last such call. */
 int xs_flush_member(xs_member *member, xs_completion completion);
 /* The same for all members. */
 int xs_flush_window(xs_window *window, xs_completion completion);
 
-/* A program may poll with calls that never wait, and others' messages must move meanwhile. It needs the lock free. */
+/* A program may poll with calls that never wait, and others' messages must still move. The lock must be free. */
 static inline void xs_progress_now_and_then(void)
 {
     static unsigned calls;
@@ -76,7 +78,7 @@ static inline void xs_progress_now_and_then(void)
     }
 }
 
-/* Ends a call that synchronises: it lets go of the lock, and returns the error given. */
+/* Ends a call that synchronises: it releases the lock, and returns the error given. */
 static inline int xs_leave_sync(int error)
 {
     xs_unlock_and_reap();

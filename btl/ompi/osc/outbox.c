@@ -1,10 +1,11 @@
+/* Gathers commands into batches, cuts streams into pieces, and gives libxensock one message at a time. */
 #include "window.h"
 
 enum {
-    BATCH = 4096,
-    LEAST_ALIGNED = 2048, /* bytes of a piece */
-    MOST_UNECHOED = 512 << 10,
-    MOST_SPARE = 256 /* parcels */
+    BATCH_BYTES = 4096,
+    MIN_ALIGNED = 2048,         /* the shortest piece that is worth aligning */
+    MAX_UNANSWERED = 512 << 10, /* bytes of fetching streams */
+    MAX_SPARE = 256             /* batches that are kept for reuse */
 };
 
 /* A batch of commands, and perhaps the stream that follows them. The batch goes with the stream's first piece. */
@@ -20,19 +21,20 @@ typedef struct xs_parcel {
     _Alignas(8) char bytes[];
 } parcel;
 
+/* The component's lock guards these. */
 static parcel *spare;
 static size_t spare_count;
 
 /* Each has room for a piece's command and padding beyond its capacity. */
 static parcel *allocate(size_t capacity)
 {
-    if (capacity <= BATCH && spare != NULL) {
+    if (capacity <= BATCH_BYTES && spare != NULL) {
         parcel *reused = spare;
         spare = reused->next;
         spare_count--;
         return reused;
     }
-    capacity = MAX(capacity, BATCH);
+    capacity = MAX(capacity, BATCH_BYTES);
     parcel *made = xs_must(malloc(sizeof *made + capacity + XS_SLOT_SIZE));
     made->capacity = capacity;
     return made;
@@ -40,7 +42,7 @@ static parcel *allocate(size_t capacity)
 
 static void recycle(parcel *p)
 {
-    if (p->capacity > BATCH || spare_count == MOST_SPARE) {
+    if (p->capacity > BATCH_BYTES || spare_count == MAX_SPARE) {
         free(p);
         return;
     }
@@ -52,7 +54,8 @@ static void recycle(parcel *p)
 void xs_outboxes_trim(void)
 {
     while (spare != NULL) {
-        free(allocate(BATCH));
+        parcel *unused = allocate(BATCH_BYTES);
+        free(unused);
     }
 }
 
@@ -129,7 +132,8 @@ static size_t longest_piece(const xs_outbox *outbox, const parcel *p)
 {
     const xs_limits *limits = &xs_btl->limits;
     const bool is_copied = p->cursor.converts || p->stream.is_echoed;
-    const size_t message = is_copied || xs_btl->is_on_ring(outbox->peer) ? limits->max_send_size : limits->max_send_size_on_tcp;
+    const bool is_short = is_copied || xs_btl->is_on_ring(outbox->peer);
+    const size_t message = is_short ? limits->max_send_size : limits->max_send_size_on_tcp;
     /* With whole cache lines, every piece is as well aligned as the first. */
     const size_t piece = MIN((message / XS_SLOT_SIZE - 1) * XS_SLOT_SIZE, p->stream.limit);
     return p->stream.element_size > 1 ? xs_whole_elements(piece, p->stream.element_size) : piece;
@@ -159,7 +163,8 @@ static __attribute__((noinline)) size_t take_piece(const xs_outbox *outbox, parc
     return message->body_size;
 }
 
-/* Has the body start a cache line where it arrives. Some processors copy far more slowly between two addresses that are nearly alike. */
+/* Pads the batch so that the body starts a cache line where it arrives. Some processors
+ * copy far more slowly between two addresses that are nearly alike. */
 static void align_body(parcel *p)
 {
     const size_t room = -(XS_HEADER_SIZE + p->size + sizeof(xs_command)) % XS_SLOT_SIZE;
@@ -180,7 +185,7 @@ static void prepare_message(xs_outbox *outbox, parcel *p)
         return;
     }
     const size_t covered = take_piece(outbox, p, message);
-    if (message->body_size >= LEAST_ALIGNED) {
+    if (message->body_size >= MIN_ALIGNED) {
         align_body(p);
     }
     const xs_command command = {.kind = p->stream.kind, .size = (uint32_t) message->body_size};
@@ -218,7 +223,7 @@ static bool may_send(const xs_outbox *outbox)
     if (p == NULL || outbox->in_flight || outbox->is_held || outbox->is_broken) {
         return false;
     }
-    return !p->has_stream || !p->stream.is_echoed || outbox->unechoed < MOST_UNECHOED;
+    return !p->has_stream || !p->stream.is_echoed || outbox->unechoed < MAX_UNANSWERED;
 }
 
 void xs_outbox_push(xs_outbox *outbox)

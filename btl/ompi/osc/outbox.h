@@ -13,8 +13,8 @@ typedef struct {
     xs_buffer data;
     size_t element_size; /* no piece splits an element */
     size_t limit;        /* of a piece, besides that of the link */
-    bool is_echoed;      /* as many bytes come back, which the receiver must hold until they can */
-    /* Is called once the data is no longer needed. */
+    bool is_echoed;      /* it is an XS_FETCH: as many bytes come back, which the target holds until it can send */
+    /* This is called once the data is no longer needed. */
     void (*done)(void *context, bool was_sent);
     void *context;
 } xs_stream;
@@ -23,22 +23,22 @@ typedef struct {
 typedef struct xs_outbox {
     xs_peer *peer;
     xs_envelope envelope;
-    struct xs_member *member; /* which it tells of a failure, and of signs of life */
-    struct xs_parcel *first, *last;
+    struct xs_member *member;       /* its owner */
+    struct xs_parcel *first, *last; /* the queue of batches */
     size_t parcels;
     uint64_t streams_added, streams_done;
-    size_t unechoed; /* bytes of echoed streams that have not come back */
-    bool is_held;    /* nothing may be sent for now */
+    size_t unechoed; /* bytes that fetching streams have sent, and that have not come back */
+    bool is_held;    /* nothing may be sent until a grant or a post arrives */
     bool holds_next; /* is_held is set when the next message is sent */
     bool is_broken;  /* nothing can be sent any more */
-    bool in_flight;  /* libxensock has queued the request */
+    bool in_flight;  /* libxensock has queued the request, and owns it */
     xs_request request;
 } xs_outbox;
 
 /* Adds a command, and returns where its payload is to be written before the next call. */
 char *xs_outbox_add(xs_outbox *outbox, xs_command command);
 void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream);
-/* Sends as much as the link takes now. The rest follows by itself, unless the outbox is held or awaits an echo. */
+/* Sends as much as the link takes now. The rest follows by itself, unless it must wait for an answer. */
 void xs_outbox_push(xs_outbox *outbox);
 /* Drops all that is waiting, and all that is added later. */
 void xs_outbox_break(xs_outbox *outbox);

@@ -2,11 +2,11 @@
 #include "origin.h"
 #include "shortcut.h"
 
-/* Operations on a distant member may follow at once. The first few go with the request, and the rest are held until the grant. */
+/* Operations may follow at once. The first few go with the request, and the rest are held until the grant. */
 static void ask_for_lock(xs_member *member, xs_lock_type type)
 {
     xs_origin *origin = &member->origin;
-    /* The request must be in the next message. The last epoch's commands have arrived, but libxensock may not have said so yet. */
+    /* The request must be in the next message, so this waits until libxensock has reported the last one as sent. */
     while (!xs_outbox_is_empty(&origin->requests)) {
         xs_make_progress();
     }
@@ -14,7 +14,8 @@ static void ask_for_lock(xs_member *member, xs_lock_type type)
     if (member->peer == NULL) {
         xs_lock_request(member, type);
     } else {
-        xs_outbox_add(&origin->requests, (xs_command){.kind = type == XS_SHARED ? XS_LOCK_SHARED : XS_LOCK_EXCLUSIVE});
+        const xs_kind kind = type == XS_SHARED ? XS_LOCK_SHARED : XS_LOCK_EXCLUSIVE;
+        xs_outbox_add(&origin->requests, (xs_command){.kind = kind});
         origin->requests.holds_next = true;
     }
     if (origin->awaits_grant) {
@@ -109,7 +110,8 @@ static __attribute__((noinline)) int lock_rank(xs_window *window, int rank, xs_l
 {
     xs_osc_lock();
     xs_member *member = xs_member_at(window, rank);
-    if ((!xs_is_between_epochs(window) && window->access != XS_LOCKED) || member->origin.in_epoch || member->origin.lock != XS_UNLOCKED) {
+    const bool may_lock = xs_is_between_epochs(window) || window->access == XS_LOCKED;
+    if (!may_lock || member->origin.in_epoch || member->origin.lock != XS_UNLOCKED) {
         return xs_leave_sync(MPI_ERR_RMA_SYNC);
     }
     window->access = XS_LOCKED;
@@ -181,7 +183,7 @@ int xs_join_lock_all(xs_member *member)
     return error;
 }
 
-/* Memory that the rank can load and store is locked now, and all other on first use. */
+/* Memory that the rank can load and store is locked now, and any other on first use. */
 __attribute__((flatten))
 static int lock_all(int assertions, ompi_win_t *win)
 {
@@ -282,7 +284,7 @@ static int flush_local_all(ompi_win_t *win)
     return flush_ranks(win, XS_AT_ORIGIN);
 }
 
-/* A program that polls its own memory calls this, so it serves others at once. */
+/* A program calls this while it polls its own memory, so it runs progress to let others' operations in. */
 static int synchronise(ompi_win_t *win)
 {
     if (!xs_is_shared(xs_window_of(win))) {

@@ -1,3 +1,4 @@
+/* The life of an xs_pending, and of the MPI request that it may have. */
 #include "pending.h"
 
 xs_pending *xs_finished;
@@ -71,7 +72,7 @@ void xs_pending_finish(xs_pending *pending)
     __atomic_store_n(&xs_finished, pending, __ATOMIC_RELAXED);
 }
 
-/* The lock is not held, as a datatype's end may run the program's callbacks. */
+/* The lock is not held, as releasing a datatype may run the program's callbacks. */
 static void let_go(xs_pending *pending)
 {
     if (pending->type != NULL) {
@@ -103,6 +104,8 @@ int xs_pending_reap(void)
 void xs_pending_trim(void)
 {
     while (spare != NULL) {
-        free(xs_pending_new(NULL));
+        xs_pending *unused = spare;
+        spare = unused->next;
+        free(unused);
     }
 }

@@ -4,6 +4,7 @@
 
 #include "window.h"
 
+/* The component's lock guards it. */
 struct xs_pending {
     xs_pending *next;
     ompi_datatype_t *type;   /* retained, or NULL */
@@ -13,7 +14,7 @@ struct xs_pending {
     /* The rest is for an answer. */
     uint64_t number;  /* of the request */
     uint64_t missing; /* bytes of the result; 0 if the answer is XS_CONFIRM */
-    bool is_echo;     /* of a stream */
+    bool is_echo;     /* it is an XS_FETCH whose operands go in pieces */
     xs_cursor result;
 };
 
@@ -21,9 +22,10 @@ struct xs_pending {
 xs_pending *xs_pending_new(ompi_datatype_t *type);
 /* Returns a request that completes when the operation is finished. */
 ompi_request_t *xs_pending_request(xs_pending *pending, ompi_win_t *win);
-/* The helper may call this. What it must not do waits for xs_pending_reap. */
+/* The helper may call this, so the calls into Open MPI are left for xs_pending_reap. */
 void xs_pending_finish(xs_pending *pending);
 
+/* The list that awaits xs_pending_reap. The lock guards it, but progress tests it for NULL without. */
 extern xs_pending *xs_finished;
 /* Completes requests and releases datatypes, and returns how many. It takes the lock itself. */
 int xs_pending_reap(void);

@@ -18,7 +18,7 @@ static inline bool xs_goes_in_pieces(size_t length, size_t limit)
     return length > XS_MOST_INLINE || length > limit;
 }
 
-/* That of a message of libxensock's. */
+/* No message of libxensock's is longer. */
 enum { XS_LONGEST_PIECE = 16 << 20 };
 
 /* The longest value of XS_COMPARE_SWAP. */
@@ -63,8 +63,9 @@ typedef enum {
 typedef enum {
     XS_HAS_LAYOUT = 1, /* the range is not contiguous, but laid out as the last XS_LAYOUT says */
     XS_IN_PIECES = 2,  /* the data is not in this command, but in those that follow */
-    /* An XS_RELEASE wakes no helper, so somebody else must. Of XS_QUEUED, this says that others are ahead and do
-     * so. Of XS_GRANT, it says that others are waiting and do not, so that the lock must end with XS_UNLOCK. */
+    /* An XS_RELEASE wakes no helper, so the first rank in a lock's queue keeps urging the target. With XS_QUEUED,
+     * this flag says that another rank is first. With XS_GRANT, it says that ranks are waiting who were told
+     * that, so the lock must end with XS_UNLOCK, whose sender urges the target until it answers. */
     XS_IS_CONTENDED = 4,
     XS_IS_CONFIRMED = 8 /* XS_CONFIRM follows this XS_UPDATE, as it does one in pieces */
 } xs_flag;
@@ -72,7 +73,7 @@ typedef enum {
 typedef struct {
     uint8_t kind;    /* xs_kind */
     uint8_t op;      /* of XS_UPDATE and XS_FETCH: its number in Fortran */
-    uint8_t element; /* of the same: Open MPI's id of the predefined type */
+    uint8_t element; /* of those two: Open MPI's id of the predefined type */
     uint8_t flags;   /* xs_flag */
     uint32_t size;   /* of the payload that follows */
 } xs_command;

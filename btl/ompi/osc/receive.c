@@ -14,13 +14,16 @@ static xs_member *sender(xs_window *window, uint32_t rank, xs_peer *peer)
         return member->peer == peer ? member : NULL;
     }
     const opal_process_name_t name = ompi_group_get_proc_name(window->comm->c_local_group, (int) rank);
-    return name.jobid == peer->name.job && name.vpid == peer->name.rank ? xs_member_create(window, (int) rank, peer) : NULL;
+    const bool is_that_rank = name.jobid == peer->name.job && name.vpid == peer->name.rank;
+    return is_that_rank ? xs_member_create(window, (int) rank, peer) : NULL;
 }
 
-static void defer(xs_target *target, const char *commands, size_t size)
+static bool take_command(xs_member *member, xs_command command, const char *payload)
 {
-    target->deferred = memcpy(xs_must(malloc(size)), commands, size);
-    target->deferred_size = size;
+    if (command.kind < XS_RESULT) {
+        return xs_take_request(member, command, payload);
+    }
+    return command.kind == XS_PADDING || xs_take_answer(member, command, payload);
 }
 
 static bool take_commands(xs_member *member, const char *bytes, size_t size)
@@ -32,17 +35,17 @@ static bool take_commands(xs_member *member, const char *bytes, size_t size)
         }
         memcpy(&command, bytes + at, sizeof command);
         at += sizeof command;
-        if (command.size > size - at) {
-            return false;
-        }
-        const bool is_request = command.kind < XS_RESULT;
-        if (command.kind != XS_PADDING && !(is_request ? xs_take_request : xs_take_answer)(member, command, bytes + at)) {
+        const bool is_valid = command.size <= size - at && take_command(member, command, bytes + at);
+        if (!is_valid) {
             return false;
         }
         at += xs_padded(command.size);
         const bool is_lock = command.kind == XS_LOCK_SHARED || command.kind == XS_LOCK_EXCLUSIVE;
         if (is_lock && member->target.wanted != XS_UNLOCKED && at < size) {
-            defer(&member->target, bytes + at, size - at);
+            /* The lock is not free, so the rest of the message waits for it. */
+            member->target.deferred = xs_must(malloc(size - at));
+            member->target.deferred_size = size - at;
+            memcpy(member->target.deferred, bytes + at, size - at);
             break;
         }
     }
@@ -71,7 +74,8 @@ static bool take_message(xs_peer *peer, const char *bytes, size_t size)
 
 static void reject(xs_peer *peer, size_t size)
 {
-    xs_btl->say("rank %u sent a malformed one-sided message of %zu bytes; do all ranks run the same xensock?", peer->name.rank, size);
+    xs_btl->say("rank %u sent a malformed one-sided message of %zu bytes; do all ranks run the same xensock?",
+                peer->name.rank, size);
     xs_lose_peer(peer);
     __atomic_store_n(&xs_offender, peer, __ATOMIC_RELAXED);
 }
@@ -103,4 +107,5 @@ static void end(xs_peer *peer, xs_status status)
     xs_osc_unlock();
 }
 
-xs_client xs_window_client = {.first_tag = XS_TAG_WINDOW, .last_tag = XS_TAG_WINDOW, .receive = receive, .end = end, .uses_helper = true};
+xs_client xs_window_client = {
+    .first_tag = XS_TAG_WINDOW, .last_tag = XS_TAG_WINDOW, .receive = receive, .end = end, .uses_helper = true};

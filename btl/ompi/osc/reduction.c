@@ -1,3 +1,4 @@
+/* Checks reductions, and applies them to data that may be unaligned or lack its padding. */
 #include "reduction.h"
 
 #include <stdalign.h>
@@ -27,7 +28,8 @@ int xs_reduction_for(ompi_op_t *op, ompi_datatype_t *type, xs_reduction *reducti
     if (op == MPI_OP_NULL || !ompi_op_is_intrinsic(op)) {
         return MPI_ERR_OP;
     }
-    ompi_datatype_t *element = ompi_datatype_is_predefined(type) ? type : ompi_datatype_get_single_predefined_type_from_args(type);
+    const bool is_predefined = ompi_datatype_is_predefined(type);
+    ompi_datatype_t *element = is_predefined ? type : ompi_datatype_get_single_predefined_type_from_args(type);
     if (element == NULL) {
         return MPI_ERR_TYPE;
     }

@@ -12,10 +12,10 @@ typedef struct {
     ompi_datatype_t *element;
 } xs_reduction;
 
-/* What a put is. */
+/* A put is an accumulate with this reduction. */
 #define XS_COPY ((xs_reduction){MPI_REPLACE, MPI_BYTE})
 
-/* Returns an MPI error class, unless the operation is defined on the one predefined type that type is made of. */
+/* Finds the one predefined type that type is made of. It returns an MPI error class, such as when op is not defined on it. */
 int xs_reduction_for(ompi_op_t *op, ompi_datatype_t *type, xs_reduction *reduction);
 
 /* Does the same for the numbers in a command, and returns whether they are valid. */
@@ -24,7 +24,8 @@ bool xs_reduction_numbered(uint8_t op, uint8_t element, xs_reduction *reduction)
 /* The most that xs_reduce takes at once. */
 enum { XS_MOST_REDUCED = 8192 };
 
-/* Combines operands into values. Both hold whole elements, without gaps. The operation is neither MPI_REPLACE nor MPI_NO_OP. */
+/* Combines operands into values. Both hold whole elements, without gaps.
+ * The operation is neither MPI_REPLACE nor MPI_NO_OP. */
 void xs_reduce(xs_reduction reduction, char *values, const char *operands, size_t size);
 
 /* Open MPI's operators compare MPI_UNSIGNED_LONG with a sign, and MPI_OFFSET without. */
@@ -55,10 +56,11 @@ static inline bool xs_is_array(const void *bytes, xs_reduction reduction)
 /* Both must pass xs_is_array. */
 static inline void xs_reduce_arrays(xs_reduction reduction, void *values, const void *operands, int count)
 {
-    /* Open MPI's vector operators let a sum of short unsigned integers stick at the limit. Its plain ones wrap round, as C does. */
+    /* Open MPI's vector operators saturate a sum of short unsigned integers. Its plain ones wrap round, as C does. */
     const int type = ompi_op_ddt_map[reduction.element->id];
     if (reduction.op == MPI_SUM && (type == OMPI_OP_BASE_TYPE_UINT8_T || type == OMPI_OP_BASE_TYPE_UINT16_T)) {
-        ompi_op_base_functions[OMPI_OP_BASE_FORTRAN_SUM][type]((void *) operands, values, &count, &reduction.element, NULL);
+        const ompi_op_base_handler_fn_t plain_sum = ompi_op_base_functions[OMPI_OP_BASE_FORTRAN_SUM][type];
+        plain_sum((void *) operands, values, &count, &reduction.element, NULL);
     } else {
         ompi_op_reduce(reduction.op, (void *) operands, values, count, reduction.element);
     }

@@ -1,23 +1,25 @@
-/* This process's windows, by number. Progress and the helper attend to windows only while there are any. */
+/* This process's windows, by number. Progress and the helper run for windows only while there are any. */
 #include "pending.h"
 
 #include "opal/class/opal_hash_table.h"
-#include "opal/runtime/opal_progress.h"
 
+/* The component's lock guards these. */
 static opal_hash_table_t windows;
 static xs_window *last_used; /* or NULL */
 static uint32_t last_number;
 
-/* It orders the first window's beginning and the last one's end, which call Open MPI and so cannot hold the component's lock. */
+/* This orders the first window's beginning and the last one's end. They call Open MPI, and so
+ * cannot hold the component's lock. */
 static pthread_mutex_t turns = PTHREAD_MUTEX_INITIALIZER;
-static size_t count;
+static size_t count; /* of windows; it changes only under both locks */
 
 static void attend(void)
 {
     static bool has_warned;
     xs_reason why;
     opal_progress_register(xs_osc_progress);
-    if (!xs_btl->helper_resume(&why) && !has_warned) {
+    const bool has_helper = xs_btl->helper_resume(&why);
+    if (!has_helper && !has_warned) {
         has_warned = true;
         xs_btl->say("other ranks can use this one's windows only while it is inside MPI, as %s", why.text);
     }
@@ -32,8 +34,10 @@ void xs_register(xs_window *window)
         opal_hash_table_init(&windows, 16);
     }
     count++;
-    window->number = ++last_number;
-    xs_must(opal_hash_table_set_value_uint32(&windows, window->number, window) == OPAL_SUCCESS ? window : NULL);
+    last_number++;
+    window->number = last_number;
+    const int rc = opal_hash_table_set_value_uint32(&windows, window->number, window);
+    xs_abort_unless_allocated(rc == OPAL_SUCCESS);
     xs_osc_unlock();
     if (count == 1) {
         attend();

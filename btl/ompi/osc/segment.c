@@ -61,8 +61,9 @@ static bool map(xs_segment *segment, size_t size, int flags, int descriptor)
     return true;
 }
 
-/* Each rank has pages of its own, with its state and then its memory. So the memory does not start a page. If it did,
- * a copy into a long buffer from malloc would be one that some processors are very slow at. Returns 0 if all that is too large. */
+/* Sets each rank's offset, and returns the segment's size, or 0 if that overflows. Each rank has pages of its own,
+ * with its state and then its memory. So the memory does not start a page. If it did, a copy into a long
+ * buffer from malloc would be one that some processors are very slow at. */
 static size_t lay_out(const xs_window *window, size_t *offsets)
 {
     size_t size = 0;
@@ -70,7 +71,8 @@ static size_t lay_out(const xs_window *window, size_t *offsets)
         const xs_rank_info *info = &window->ranks[rank];
         const size_t head = round_up(sizeof(xs_shared_state), info->alignment);
         offsets[rank] = size + head;
-        if (__builtin_add_overflow(size, round_up(head + info->size, page_size()), &size)) {
+        const bool overflows = __builtin_add_overflow(size, round_up(head + info->size, page_size()), &size);
+        if (overflows) {
             return 0;
         }
     }
@@ -87,8 +89,9 @@ static bool share(xs_window *window, bool is_willing)
     file_name name = window->rank == 0 ? create_file(size) : (file_name){.descriptor = -1};
     comm->c_coll->coll_bcast(&name, sizeof name, MPI_BYTE, 0, comm, comm->c_coll->coll_bcast_module);
     const int descriptor = window->rank == 0 ? (int) name.descriptor : open_file(&name);
-    bool is_shared = is_willing && descriptor >= 0 && map(segment, size, MAP_SHARED, descriptor);
-    is_shared = xs_all_agree(comm, &is_shared) == MPI_SUCCESS && is_shared;
+    int is_mapped = is_willing && descriptor >= 0 && map(segment, size, MAP_SHARED, descriptor);
+    const int error = xs_allreduce(comm, &is_mapped, MPI_LAND);
+    const bool is_shared = error == MPI_SUCCESS && is_mapped;
     if (descriptor >= 0) {
         close(descriptor);
     }
@@ -101,10 +104,12 @@ static bool share(xs_window *window, bool is_willing)
 bool xs_segment_open(xs_window *window)
 {
     xs_segment *segment = &window->segment;
-    const size_t size = window->memory.size, alignment = window->ranks[window->rank].alignment;
-    const bool may_share = window->size > 1 && window->size <= XS_MOST_SHARING_RANKS && !ompi_group_have_remote_peers(window->comm->c_local_group);
-    /* The kernel refuses private memory that it could never supply, but not a memfd's. */
+    const size_t size = window->memory.size;
+    const size_t alignment = window->ranks[window->rank].alignment;
+    const bool may_share = window->size > 1 && window->size <= XS_MOST_SHARING_RANKS &&
+                           !ompi_group_have_remote_peers(window->comm->c_local_group);
     const size_t slack = alignment > page_size() ? alignment : 0;
+    /* Private memory is mapped first, as the kernel refuses a size that it could never supply, but not for a memfd. */
     const bool has_memory = size == 0 || map(segment, size + slack, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     xs_segment private = *segment;
     *segment = (xs_segment){0};

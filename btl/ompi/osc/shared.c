@@ -1,3 +1,4 @@
+/* Waits for the locks of shared.h. */
 #include "shared.h"
 
 static void evict_dead_ranks(const xs_member *member)
@@ -13,7 +14,7 @@ static void evict_dead_ranks(const xs_member *member)
     }
 }
 
-/* Spends one turn of a wait. */
+/* A wait spins, and now and then runs progress and looks for dead owners. */
 static void wait_a_turn(const xs_member *member, unsigned turn)
 {
     enum { SPINS = 64 };
@@ -25,24 +26,20 @@ static void wait_a_turn(const xs_member *member, unsigned turn)
 
 void xs_shared_begin_update(xs_member *member)
 {
-    for (unsigned turn = 1; !xs_replace_owner(&member->shared->updater, XS_NOBODY, xs_owner_number(member->window->rank)); turn++) {
-        wait_a_turn(member, turn);
-    }
-}
-
-/* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
-static void give_way(const xs_member *member)
-{
-    const uint64_t end = xs_microseconds() + XS_COURTESY_MICROSECONDS;
-    for (unsigned turn = 1; !xs_set_is_empty(&member->shared->waiters, member->window) && xs_microseconds() < end; turn++) {
+    const uint32_t self = xs_owner_number(member->window->rank);
+    for (unsigned turn = 1; !xs_replace_owner(&member->shared->updater, XS_NOBODY, self); turn++) {
         wait_a_turn(member, turn);
     }
 }
 
 void xs_shared_await_lock(xs_member *member, xs_lock_type type)
 {
+    /* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
     xs_rank_set *waiters = &member->shared->waiters;
-    give_way(member);
+    const uint64_t end = xs_microseconds() + XS_COURTESY_MICROSECONDS;
+    for (unsigned turn = 1; !xs_set_is_empty(waiters, member->window) && xs_microseconds() < end; turn++) {
+        wait_a_turn(member, turn);
+    }
     xs_set_add(waiters, member->window->rank);
     for (unsigned turn = 1; !xs_try_to_lock(member, type); turn++) {
         wait_a_turn(member, turn);

@@ -25,12 +25,12 @@ static inline uint32_t xs_owner_number(int rank)
     return (uint32_t) rank + 1;
 }
 
-/* An accumulate starts with either of the first two. Only the second needs the component's lock. */
+/* An accumulate starts with this, or with xs_shared_begin_update, which waits and so needs the component's lock. */
 static inline bool xs_shared_try_update(xs_member *member)
 {
     uint32_t owner = XS_NOBODY;
-    return __atomic_compare_exchange_n(&member->shared->updater, &owner, xs_owner_number(member->window->rank), false,
-                                       __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+    const uint32_t self = xs_owner_number(member->window->rank);
+    return __atomic_compare_exchange_n(&member->shared->updater, &owner, self, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
 void xs_shared_begin_update(xs_member *member);
@@ -79,7 +79,7 @@ static inline bool xs_has_writer(const xs_shared_state *state)
     return __atomic_load_n(&state->writer, __ATOMIC_SEQ_CST) != XS_NOBODY;
 }
 
-/* A rank enters itself and then looks for the other kind, so of a reader and a writer at least one sees the other. */
+/* A rank records itself and then looks for the other kind, so of a reader and a writer at least one sees the other. */
 static inline bool xs_try_to_lock(xs_member *member, xs_lock_type type)
 {
     xs_shared_state *state = member->shared;
@@ -89,7 +89,9 @@ static inline bool xs_try_to_lock(xs_member *member, xs_lock_type type)
     }
     if (type == XS_SHARED) {
         xs_set_add(&state->readers, window->rank);
-    } else if (!xs_set_is_empty(&state->readers, window) || !xs_replace_owner(&state->writer, XS_NOBODY, xs_owner_number(window->rank))) {
+    } else if (!xs_set_is_empty(&state->readers, window)) {
+        return false;
+    } else if (!xs_replace_owner(&state->writer, XS_NOBODY, xs_owner_number(window->rank))) {
         return false;
     }
     const bool has_rival = type == XS_SHARED ? xs_has_writer(state) : !xs_set_is_empty(&state->readers, window);

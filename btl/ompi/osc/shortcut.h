@@ -1,5 +1,5 @@
-/* The commonest calls on memory that this process can address, in a few nanoseconds. Each returns false,
- * having done nothing, if anything is unusual or wrong. The general way then deals with the call.
+/* The fast path for the commonest calls on memory that this process can address. Each returns false,
+ * having done nothing, if anything is unusual or wrong. The slow path then deals with the call.
  *
  * They do not take the component's lock. In a correct program, no thread ends an epoch while another uses it. */
 #ifndef XENSOCK_OSC_SHORTCUT_H
@@ -18,21 +18,6 @@ static inline xs_member *xs_open_member(const xs_window *window, int rank)
     return is_in_epoch && !__atomic_load_n(&member->origin.awaits_post, __ATOMIC_ACQUIRE) ? member : NULL;
 }
 
-/* Returns NULL unless the elements simply lie one after another, and within the member's memory. A dynamic window has a size of 0. */
-static inline char *xs_array_in(const xs_member *member, ptrdiff_t displacement, int count, const ompi_datatype_t *type)
-{
-    enum { PLAIN = OPAL_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
-    if (member == NULL || (type->super.flags & PLAIN) != PLAIN || count <= 0) {
-        return NULL;
-    }
-    const xs_rank_info *info = &member->window->ranks[member->rank];
-    uint64_t offset;
-    if (__builtin_mul_overflow(displacement, info->disp_unit, &offset) || offset > info->size) {
-        return NULL;
-    }
-    return (size_t) count * type->super.size <= info->size - offset ? member->base + offset : NULL;
-}
-
 /* A range of a window, and a buffer of the program's with the same count and type. */
 typedef struct {
     xs_window *window;
@@ -42,9 +27,21 @@ typedef struct {
     ompi_datatype_t *type;
 } xs_array;
 
+/* Returns NULL unless the elements are contiguous, and within the member's memory. A dynamic window has a size of 0. */
 static inline char *xs_address_of(xs_array array)
 {
-    return xs_array_in(xs_open_member(array.window, array.rank), array.displacement, array.count, array.type);
+    enum { PLAIN = OPAL_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
+    const xs_member *member = xs_open_member(array.window, array.rank);
+    if (member == NULL || (array.type->super.flags & PLAIN) != PLAIN || array.count <= 0) {
+        return NULL;
+    }
+    const xs_rank_info *info = &array.window->ranks[array.rank];
+    uint64_t offset;
+    const bool overflows = __builtin_mul_overflow(array.displacement, info->disp_unit, &offset);
+    if (overflows || offset > info->size) {
+        return NULL;
+    }
+    return (size_t) array.count * array.type->super.size <= info->size - offset ? member->base + offset : NULL;
 }
 
 static inline bool xs_shortcut_put(xs_array array, const void *source)
@@ -71,13 +68,15 @@ static inline bool xs_shortcut_get(xs_array array, void *result)
 static inline bool xs_shortcut_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
 {
     char *memory = xs_address_of(array);
-    if (memory == NULL || !xs_is_shared(array.window) || source == result || xs_is_on_device(source) || xs_is_on_device(result)) {
+    if (memory == NULL || !xs_is_shared(array.window) || source == result ||
+        xs_is_on_device(source) || xs_is_on_device(result)) {
         return false;
     }
     const size_t size = (size_t) array.count * array.type->super.size;
     const bool combines = op != MPI_REPLACE && op != MPI_NO_OP;
     const xs_reduction reduction = {op, xs_with_right_sign(array.type)};
-    if (combines && !(xs_is_operator_defined(reduction) && xs_is_array(memory, reduction) && xs_is_array(source, reduction))) {
+    if (combines && !(xs_is_operator_defined(reduction) && xs_is_array(memory, reduction) &&
+                      xs_is_array(source, reduction))) {
         return false;
     }
     xs_member *member = array.window->members[array.rank];
@@ -123,7 +122,10 @@ static inline bool xs_shortcut_compare_and_swap(xs_array array, const void *sour
 static inline bool xs_shortcut_lock(xs_window *window, int rank, xs_lock_type type)
 {
     xs_member *member = opal_using_threads() ? NULL : window->members[rank];
-    if (member == NULL || member->shared == NULL || member->is_lost || !xs_is_between_epochs(window) || !xs_shared_lock_at_once(member, type)) {
+    if (member == NULL || member->shared == NULL || member->is_lost || !xs_is_between_epochs(window)) {
+        return false;
+    }
+    if (!xs_shared_lock_at_once(member, type)) {
         return false;
     }
     member->origin.lock = type;
@@ -136,7 +138,8 @@ static inline bool xs_shortcut_lock(xs_window *window, int rank, xs_lock_type ty
 static inline bool xs_shortcut_unlock(xs_window *window, int rank)
 {
     xs_member *member = opal_using_threads() ? NULL : window->members[rank];
-    if (member == NULL || member->shared == NULL || member->origin.lock == XS_UNLOCKED || window->access != XS_LOCKED || window->locks != 1) {
+    if (member == NULL || member->shared == NULL || member->origin.lock == XS_UNLOCKED ||
+        window->access != XS_LOCKED || window->locks != 1) {
         return false;
     }
     xs_shared_unlock(member, member->origin.lock);

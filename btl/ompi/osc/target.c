@@ -17,10 +17,11 @@ static char *add_answer(xs_target *target, xs_kind kind, size_t size)
 
 static void refuse(xs_target *target, uint64_t length)
 {
-    memcpy(add_answer(target, XS_REFUSED, sizeof length), &length, sizeof length);
+    char *payload = add_answer(target, XS_REFUSED, sizeof length);
+    memcpy(payload, &length, sizeof length);
 }
 
-/* The end of an epoch lets others change what the member's long gets are still reading. */
+/* Ends the member's epoch if it has asked for that, and none of its long gets is still reading the window. */
 static void pay_debts(xs_member *member)
 {
     xs_target *target = &member->target;
@@ -56,17 +57,18 @@ static void get(xs_member *member, const xs_buffer *memory)
     xs_target *target = &member->target;
     const size_t limit = xs_btl->limits.get_limit;
     if (!xs_goes_in_pieces(memory->size, limit)) {
-        xs_gather(add_answer(target, XS_RESULT, memory->size), memory, memory->size);
+        char *result = add_answer(target, XS_RESULT, memory->size);
+        xs_gather(result, memory, memory->size);
         return;
     }
     reading *context = xs_must(malloc(sizeof *context));
     *context = (reading){member, memory->type != NULL ? target->layout : NULL};
     if (context->layout != NULL) {
-        context->layout->users++;
+        context->layout->references++;
     }
     report_misses(target);
-    xs_outbox_add_stream(&target->replies,
-                         &(xs_stream){.kind = XS_RESULT, .data = *memory, .limit = limit, .done = finish_reading, .context = context});
+    const xs_stream stream = {.kind = XS_RESULT, .data = *memory, .limit = limit, .done = finish_reading, .context = context};
+    xs_outbox_add_stream(&target->replies, &stream);
 }
 
 static void end_update(xs_target *target)
@@ -85,11 +87,13 @@ static bool take_piece(xs_target *target, const char *operands, uint64_t size)
     }
     const xs_reduction reduction = target->update.reduction;
     const bool only_replaces = reduction.op == MPI_REPLACE && !target->fetches;
-    if ((operands == NULL) != (reduction.op == MPI_NO_OP) || (!only_replaces && (uint32_t) size % (uint32_t) reduction.element->super.size != 0)) {
+    const bool splits_element = !only_replaces && (uint32_t) size % (uint32_t) reduction.element->super.size != 0;
+    if ((operands == NULL) != (reduction.op == MPI_NO_OP) || splits_element) {
         return false;
     }
     if (!target->is_refused) {
-        xs_update_apply(&target->update, operands, size, target->fetches ? add_answer(target, XS_RESULT, size) : NULL);
+        char *old = target->fetches ? add_answer(target, XS_RESULT, size) : NULL;
+        xs_update_apply(&target->update, operands, size, old);
     } else if (target->fetches) {
         refuse(target, size);
     }
@@ -122,7 +126,7 @@ static bool take_later_piece(xs_target *target, xs_command command, const char *
 typedef struct {
     xs_command command;
     xs_buffer memory;
-    bool is_within; /* the window */
+    bool is_within; /* the range lies within the window */
     const char *data;
     size_t data_size;
 } request;
@@ -136,7 +140,8 @@ static bool begin_update(xs_target *target, const request *r)
         xs_scatter(&r->memory, r->data, r->data_size);
         return true;
     }
-    if (!xs_reduction_numbered(r->command.op, r->command.element, &reduction) || (reduction.op == MPI_NO_OP && !fetches)) {
+    const bool is_known = xs_reduction_numbered(r->command.op, r->command.element, &reduction);
+    if (!is_known || (reduction.op == MPI_NO_OP && !fetches)) {
         return false;
     }
     target->fetches = fetches;
@@ -160,13 +165,15 @@ static bool fetch(xs_member *member, const request *r)
 {
     const size_t size = r->memory.size;
     const bool swaps = r->command.kind == XS_COMPARE_SWAP;
-    if (r->data_size != (swaps ? 2 * size : 0) || (swaps && (r->memory.type != NULL || size > XS_MOST_COMPARED))) {
+    const bool is_valid_swap = r->data_size == 2 * size && r->memory.type == NULL && size <= XS_MOST_COMPARED;
+    if (swaps ? !is_valid_swap : r->data_size != 0) {
         return false;
     }
     if (!r->is_within) {
         refuse(&member->target, size);
     } else if (swaps) {
-        xs_compare_and_swap(r->memory.base, r->data, r->data + size, size, add_answer(&member->target, XS_RESULT, size));
+        char *old = add_answer(&member->target, XS_RESULT, size);
+        xs_compare_and_swap(r->memory.base, r->data, r->data + size, size, old);
     } else {
         get(member, &r->memory);
     }
@@ -176,7 +183,7 @@ static bool fetch(xs_member *member, const request *r)
 static bool take_operation(xs_member *member, xs_command command, const char *payload)
 {
     xs_target *target = &member->target;
-    const xs_memory *window = &member->window->memory;
+    const xs_memory *exposed = &member->window->memory;
     xs_range range;
     if (command.size < sizeof range) {
         return false;
@@ -193,13 +200,13 @@ static bool take_operation(xs_member *member, xs_command command, const char *pa
         access.type = &target->layout->type;
         access.count = (range.length - 1) / access.type->size + 1;
     }
-    const request r = {command, xs_rebased(&access, window->base), xs_memory_holds(window, &access), payload + sizeof range,
-                       command.size - sizeof range};
+    const request r = {command, xs_rebased(&access, exposed->base), xs_memory_holds(exposed, &access),
+                       payload + sizeof range, command.size - sizeof range};
     if (command.kind == XS_GET || command.kind == XS_COMPARE_SWAP) {
         return fetch(member, &r);
     }
     const bool is_valid = begin_update(target, &r);
-    if (is_valid && command.flags & XS_IS_CONFIRMED) {
+    if (is_valid && (command.flags & XS_IS_CONFIRMED)) {
         add_answer(target, XS_CONFIRM, 0);
     }
     return is_valid;
@@ -215,15 +222,6 @@ static bool take_layout(xs_target *target, const char *payload, size_t size)
     xs_layout_release(target->layout);
     target->layout = xs_layout_begin(&header);
     return target->layout != NULL && xs_layout_add(target->layout, payload + sizeof header, size - sizeof header);
-}
-
-static bool take_lock(xs_member *member, xs_lock_type type)
-{
-    if (member->target.held != XS_UNLOCKED) {
-        return false;
-    }
-    xs_lock_request(member, type);
-    return true;
 }
 
 bool xs_take_request(xs_member *member, xs_command command, const char *payload)
@@ -251,9 +249,12 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
     case XS_LAYOUT_DATA:
         return target->layout != NULL && xs_layout_add(target->layout, payload, command.size);
     case XS_LOCK_SHARED:
-        return take_lock(member, XS_SHARED);
     case XS_LOCK_EXCLUSIVE:
-        return take_lock(member, XS_EXCLUSIVE);
+        if (target->held != XS_UNLOCKED) {
+            return false;
+        }
+        xs_lock_request(member, command.kind == XS_LOCK_SHARED ? XS_SHARED : XS_EXCLUSIVE);
+        return true;
     case XS_UNLOCK:
         target->owes_unlock = true;
         add_answer(target, XS_CONFIRM, 0);
@@ -272,13 +273,6 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
     default:
         return false;
     }
-}
-
-void xs_target_abandon(xs_member *member)
-{
-    xs_target *target = &member->target;
-    xs_outbox_break(&target->replies);
-    xs_lock_release(member);
 }
 
 void xs_target_close(xs_target *target)

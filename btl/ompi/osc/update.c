@@ -1,3 +1,4 @@
+/* Applies operands to a window's memory, and reads back the values from before. */
 #include "update.h"
 
 #include <stdalign.h>

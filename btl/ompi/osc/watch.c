@@ -4,14 +4,15 @@
 
 /* The microseconds of silence after which a target is urged. */
 enum {
-    PROMPT = 100,     /* a short request through a ring */
-    PATIENT = 500,    /* long data keeps a target busy, and on TCP a request wakes the helper by itself */
-    LEISURELY = 4000, /* the target of an active epoch is coming anyway */
-    LONGEST = 1000000
+    RING_DELAY = 100,    /* for a short request through a ring */
+    BUSY_DELAY = 500,    /* long data keeps a target busy, and on TCP a request wakes the helper by itself */
+    ACTIVE_DELAY = 4000, /* the target of an active epoch will call MPI anyway */
+    MAX_DELAY = 1000000
 };
 
+/* The members with unsent commands or awaited answers. The lock guards the list, but progress tests it for NULL without. */
 static xs_member *watched;
-/* Set for most turns of a wait, whose answer a look at the watched would delay. */
+/* This is set for most turns of a wait, since walking that list would delay the answer. */
 static bool is_spinning;
 
 uint64_t xs_microseconds(void)
@@ -60,19 +61,19 @@ static uint64_t first_delay(const xs_member *member)
         if (origin->lock == XS_SHARED) {
             return XS_COURTESY_MICROSECONDS;
         }
-        return origin->is_contended ? LONGEST : PATIENT;
+        return origin->is_contended ? MAX_DELAY : BUSY_DELAY;
     }
     if (!xs_is_passive(member->window)) {
-        return LEISURELY;
+        return ACTIVE_DELAY;
     }
-    return origin->confirmed >= origin->last_long && xs_btl->is_on_ring(member->peer) ? PROMPT : PATIENT;
+    return origin->confirmed >= origin->last_long && xs_btl->is_on_ring(member->peer) ? RING_DELAY : BUSY_DELAY;
 }
 
 /* The first in a lock's queue is the only one who can make an absent target notice that the lock is free. */
 static uint64_t next_delay(const xs_member *member, uint64_t waited)
 {
     const bool is_first_in_queue = member->origin.is_queued && !member->origin.is_contended;
-    return is_first_in_queue ? MAX(waited / 16, PATIENT) : 2 * waited;
+    return is_first_in_queue ? MAX(waited / 16, BUSY_DELAY) : 2 * waited;
 }
 
 static void insist(xs_member *member)
@@ -102,16 +103,19 @@ static void act_on_silence(xs_member *member, uint64_t now)
     if (member->peer != NULL) {
         xs_btl->urge(member->peer);
     }
-    watch->due = now + MIN(next_delay(member, now - watch->since), LONGEST);
+    watch->due = now + MIN(next_delay(member, now - watch->since), MAX_DELAY);
 }
 
 static void visit_watched(void)
 {
     /* Reading the clock in every call would delay the answer to a request that the program waits for. */
     static unsigned visits;
-    const bool is_timed = ++visits % 4 == 0;
+    visits++;
+    const bool is_timed = visits % 4 == 0;
     uint64_t now = 0;
-    for (xs_member **link = &watched, *member; (member = *link) != NULL;) {
+    xs_member **link = &watched;
+    while (*link != NULL) {
+        xs_member *member = *link;
         if (!xs_outbox_is_empty(&member->origin.requests)) {
             xs_outbox_push(&member->origin.requests);
         }
@@ -153,13 +157,10 @@ void xs_make_progress(void)
 bool xs_wait_for(xs_member *member)
 {
     static unsigned turns;
-    if (++turns % 16 == 0) {
-        __atomic_store_n(&is_spinning, false, __ATOMIC_RELAXED);
-        xs_make_progress();
-        return xs_member_is_alive(member);
-    }
-    __atomic_store_n(&is_spinning, true, __ATOMIC_RELAXED);
+    turns++;
+    const bool is_thorough = turns % 16 == 0;
+    __atomic_store_n(&is_spinning, !is_thorough, __ATOMIC_RELAXED);
     xs_make_progress();
     __atomic_store_n(&is_spinning, false, __ATOMIC_RELAXED);
-    return !member->is_lost;
+    return is_thorough ? xs_member_is_alive(member) : !member->is_lost;
 }

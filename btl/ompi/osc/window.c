@@ -9,12 +9,9 @@ int xs_barrier(const xs_window *window)
     return comm->c_coll->coll_barrier(comm, comm->c_coll->coll_barrier_module);
 }
 
-int xs_all_agree(ompi_communicator_t *comm, bool *claim)
+int xs_allreduce(ompi_communicator_t *comm, int *value, ompi_op_t *op)
 {
-    int is_true = *claim;
-    const int error = comm->c_coll->coll_allreduce(MPI_IN_PLACE, &is_true, 1, MPI_INT, MPI_LAND, comm, comm->c_coll->coll_allreduce_module);
-    *claim = error == MPI_SUCCESS && is_true;
-    return error;
+    return comm->c_coll->coll_allreduce(MPI_IN_PLACE, value, 1, MPI_INT, op, comm, comm->c_coll->coll_allreduce_module);
 }
 
 static int attach(ompi_win_t *win, void *base, size_t size)
@@ -85,6 +82,7 @@ static int free_window(ompi_win_t *win)
     return OMPI_SUCCESS;
 }
 
+/* Returns the alignment that the info asks for, rounded up to a power of two. */
 static size_t alignment_in(opal_info_t *info)
 {
     size_t wanted = 1, alignment = 1;
@@ -97,7 +95,7 @@ static size_t alignment_in(opal_info_t *info)
     return alignment;
 }
 
-/* When this returns, every rank is ready for the others' commands. */
+/* Exchanges the ranks' details, and allocates memory. When this returns, every rank is ready for commands. */
 static int introduce(xs_window *window, int disp_unit, opal_info_t *info, int flavor)
 {
     ompi_communicator_t *comm = window->comm;
@@ -107,11 +105,11 @@ static int introduce(xs_window *window, int disp_unit, opal_info_t *info, int fl
     if (error != OMPI_SUCCESS) {
         return error;
     }
-    bool has_memory = flavor != MPI_WIN_FLAVOR_ALLOCATE || xs_segment_open(window);
+    int has_memory = flavor != MPI_WIN_FLAVOR_ALLOCATE || xs_segment_open(window);
     if (!has_memory) {
         xs_btl->say("there is no memory for a window of %zu bytes", window->memory.size);
     }
-    error = xs_all_agree(comm, &has_memory);
+    error = xs_allreduce(comm, &has_memory, MPI_LAND);
     return xs_first_error(error, has_memory ? OMPI_SUCCESS : MPI_ERR_NO_MEM);
 }
 
@@ -126,14 +124,16 @@ int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, o
     const size_t ranks = (size_t) ompi_comm_size(comm);
     xs_window *window = xs_must(malloc(sizeof *window));
     *window = (xs_window){
-        .module = {.osc_win_shared_query = query_shared, .osc_win_attach = attach, .osc_win_detach = detach, .osc_free = free_window},
+        .module = {.osc_win_shared_query = query_shared, .osc_win_attach = attach, .osc_win_detach = detach,
+                   .osc_free = free_window},
         .win = win,
         .comm = own_comm,
         .rank = ompi_comm_rank(comm),
         .size = ompi_comm_size(comm),
         .ranks = xs_must(calloc(ranks, sizeof *window->ranks)),
         .members = xs_must(calloc(ranks, sizeof *window->members)),
-        .memory = {.base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL, .size = size, .is_dynamic = flavor == MPI_WIN_FLAVOR_DYNAMIC},
+        .memory = {.base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL, .size = size,
+                   .is_dynamic = flavor == MPI_WIN_FLAVOR_DYNAMIC},
     };
     xs_set_operations(&window->module);
     xs_set_active_sync(&window->module);

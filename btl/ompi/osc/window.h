@@ -4,9 +4,10 @@
  * thread while it computes. Only memory that this process can address is used directly: its own, and
  * that of an allocated window whose ranks are all in one guest.
  *
- * One lock guards all windows, and so makes accumulates atomic. Unless a comment says otherwise, the
- * functions below need it held. Code that the helper can reach uses nothing of Open MPI's but the
- * convertor and the operators, since Open MPI locks nothing in a program with one thread.
+ * One lock, the component's, guards all windows and their members, and so makes accumulates atomic. It comes after
+ * registry.c's lock and before libxensock's. Unless a comment says otherwise, the functions below need it held.
+ * Code that the helper can reach uses nothing of Open MPI's but the convertor and the operators,
+ * since Open MPI locks nothing in a program with one thread.
  *
  * A peer is trusted to describe a datatype truthfully. All else that it sends is checked. */
 #ifndef XENSOCK_OSC_WINDOW_H
@@ -46,35 +47,35 @@ typedef enum { XS_UNLOCKED, XS_SHARED, XS_EXCLUSIVE } xs_lock_type;
 typedef struct {
     xs_outbox requests;
     xs_pending *first, *last; /* the requests that await an answer */
-    size_t pending;
-    uint64_t issued, confirmed;
+    size_t pending;                 /* how many those are */
+    uint64_t issued, confirmed;     /* the last request that was issued, and the last that is known to be complete */
     uint64_t last_fetch, last_long; /* the last that has a result, and the last that went in pieces */
     int error;                      /* for the next call that synchronises */
     xs_pending *last_layout;        /* retains the datatype that the target still has, or is NULL */
 
     bool in_epoch;     /* of MPI_Win_lock or MPI_Win_start */
     xs_lock_type lock; /* that it has asked for */
-    bool awaits_grant, is_queued, has_insisted;
-    bool owes_release; /* once its operations are complete */
+    bool awaits_grant, is_queued, has_insisted; /* the stages of waiting for it: see lock_queue.c */
+    bool owes_release; /* XS_RELEASE is to be sent once its operations are complete */
     bool is_contended; /* as the last XS_QUEUED or XS_GRANT said */
     bool awaits_post;
-    unsigned early_posts;
+    unsigned early_posts; /* those that came before MPI_Win_start */
 } xs_origin;
 
 /* This rank as the target of a member's operations. */
 typedef struct {
     xs_outbox replies;
-    xs_layout *layout;
+    xs_layout *layout; /* from the last XS_LAYOUT, or NULL */
 
     /* The operation whose pieces are arriving. */
     uint64_t missing; /* bytes; 0 if there is none */
-    bool fetches, is_refused;
+    bool fetches, is_refused; /* the second if it lies outside the window */
     xs_update update;
 
     bool has_missed;                   /* XS_MISSED is due */
-    bool owes_unlock, owes_completion; /* which wait until the member's gets have been read */
+    bool owes_unlock, owes_completion; /* both wait until the data of the member's gets has been sent */
     unsigned completions;              /* that MPI_Win_wait has not counted yet */
-    xs_lock_type held, wanted;
+    xs_lock_type held, wanted;         /* this and the next two are lock_queue.c's */
     bool insists;
     xs_member *next_waiter;
     char *deferred; /* the commands that came with the request for the lock, or NULL */
@@ -93,7 +94,7 @@ struct xs_member {
     xs_window *window;
     xs_member *next;
     int rank;
-    bool is_lost;
+    bool is_lost;            /* it has died, or broken the protocol */
     xs_peer *peer;           /* NULL for this rank */
     bool is_direct;          /* its memory is at base */
     char *base;
@@ -130,7 +131,7 @@ typedef struct {
     unsigned holders;
     bool is_exclusive;
     xs_member *first_waiter, *last_waiter;
-    bool is_granting;
+    bool is_granting; /* it keeps grant_to_waiters from calling itself */
 } xs_lock_queue;
 
 /* One of the program's groups, which is retained, and its ranks in the window. */
@@ -148,13 +149,13 @@ struct xs_window {
     int rank, size;
     xs_rank_info *ranks;
     xs_member **members; /* by rank */
-    xs_member *in_use;   /* those that are not NULL */
+    xs_member *in_use;   /* a list of those that are not NULL */
     xs_memory memory;
     xs_segment segment;
     xs_lock_queue lock;
 
-    xs_epoch access;
-    unsigned locks;   /* of XS_LOCKED */
+    xs_epoch access;  /* this rank's access epoch */
+    unsigned locks;   /* how many it holds under XS_LOCKED */
     bool skips_locks; /* XS_LOCKED_ALL with MPI_MODE_NOCHECK */
     xs_group targets; /* of XS_STARTED */
 
@@ -191,13 +192,12 @@ __attribute__((visibility("default"))) extern ompi_osc_base_component_t mca_osc_
 /* The lock is not recursive. */
 extern struct xs_osc_lock {
     pthread_mutex_t mutex;
-    xs_hold hold; /* its holder's */
+    xs_hold hold; /* written by whoever has just taken the lock */
 } xs_osc;
 
 static inline void xs_osc_lock(void)
 {
-    const xs_hold hold = xs_enter(xs_btl->guard, &xs_osc.mutex);
-    xs_osc.hold = hold;
+    xs_osc.hold = xs_enter(xs_btl->guard, &xs_osc.mutex);
 }
 
 static inline void xs_osc_unlock(void)
@@ -214,7 +214,7 @@ int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, o
                      int flavor, int *model);
 /* These two are collective, and return an MPI error code. */
 int xs_barrier(const xs_window *window);
-int xs_all_agree(ompi_communicator_t *comm, bool *claim);
+int xs_allreduce(ompi_communicator_t *comm, int *value, ompi_op_t *op);
 
 /* registry.c */
 /* These two take the lock themselves. The first gives the window its number. */
@@ -222,7 +222,7 @@ void xs_register(xs_window *window);
 void xs_unregister(xs_window *window);
 /* Returns NULL if there is no such window. */
 xs_window *xs_window_numbered(uint32_t number);
-/* Loses the peer's member in every window. */
+/* Calls xs_member_lose for the peer's member in every window. */
 void xs_lose_peer(const xs_peer *peer);
 
 /* info.c; without the lock */
@@ -238,14 +238,14 @@ void xs_segment_locate(const xs_segment *segment, xs_member *member);
 /* member.c */
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer);
 xs_member *xs_member_look_up(xs_window *window, int rank);
-/* Ends all that waits for the member, and all that it holds. */
+/* Marks the member as lost, fails all that waits for it, and releases its lock. */
 void xs_member_lose(xs_member *member);
 /* These two also ask Open MPI, and so are not for the helper. The second loses a member that it finds dead. */
 bool xs_is_rank_dead(const xs_window *window, int rank);
 bool xs_member_is_alive(xs_member *member);
 void xs_member_free(xs_member *member);
 
-/* This is not for the helper. It may let go of the lock meanwhile. */
+/* This is not for the helper. It may release the lock meanwhile. */
 static inline xs_member *xs_member_at(xs_window *window, int rank)
 {
     xs_member *member = window->members[rank];
@@ -258,7 +258,7 @@ void xs_watch_member(xs_member *member);
 void xs_watch_forget(xs_member *member);
 /* Open MPI calls this while there are windows, without the lock. */
 int xs_osc_progress(void);
-/* Runs Open MPI's progress once, and lets go of the lock meanwhile. */
+/* Runs Open MPI's progress once, and releases the lock meanwhile. */
 void xs_make_progress(void);
 /* The same, but then returns whether the member is still there. */
 bool xs_wait_for(xs_member *member);
@@ -266,6 +266,7 @@ uint64_t xs_microseconds(void);
 /* For so long, a shared lock lets exclusive ones that are already waiting go first. */
 enum { XS_COURTESY_MICROSECONDS = 1000 };
 
+/* Notes that the member has responded, so that its silence is timed afresh. */
 static inline void xs_watch_note_life(xs_member *member)
 {
     member->watch.since = 0;
@@ -275,13 +276,14 @@ static inline void xs_watch_note_life(xs_member *member)
 extern xs_client xs_window_client;
 /* Carries out the commands that have waited for the member's lock, and sends the answers. */
 void xs_take_deferred(xs_member *member);
-/* A peer that has sent nonsense, for which progress has yet to end the job. */
+/* A peer that has broken the protocol. The helper must not end the job, so the next progress does. */
 extern xs_peer *xs_offender;
 
 /* target.c and answers.c; these two return false for a command that no xensock sends */
 bool xs_take_request(xs_member *member, xs_command command, const char *payload);
 bool xs_take_answer(xs_member *member, xs_command command, const char *payload);
-void xs_target_abandon(xs_member *member);
+void xs_take_grant(xs_member *member, bool is_contended);
+void xs_take_post(xs_member *member);
 void xs_origin_abandon(xs_member *member);
 void xs_target_close(xs_target *target);
 
@@ -290,9 +292,5 @@ void xs_lock_request(xs_member *member, xs_lock_type type);
 void xs_lock_insist(xs_member *member);
 /* Gives up what the member holds, or waits for. */
 void xs_lock_release(xs_member *member);
-
-/* answers.c */
-void xs_take_grant(xs_member *member, bool is_contended);
-void xs_take_post(xs_member *member);
 
 #endif

@@ -41,7 +41,6 @@ void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream)
 }
 
 void xs_outbox_push(xs_outbox *outbox) {}
-void xs_outbox_break(xs_outbox *outbox) { abort(); }
 void xs_take_grant(xs_member *member, bool is_contended) { abort(); }
 void xs_lose_peer(const xs_peer *peer) { abort(); }
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer) { abort(); }
