@@ -88,11 +88,6 @@ static void read_sockets(void)
     }
 }
 
-static bool must_stop(void)
-{
-    return is_set(&xs_engine.caller_polled) || is_set(&helper.closing);
-}
-
 static void serve_until_silence(void)
 {
     read_sockets();
@@ -100,7 +95,7 @@ static void serve_until_silence(void)
         return;
     }
     uint64_t last_traffic = xs_nanoseconds();
-    while (!must_stop() && xs_nanoseconds() - last_traffic < LINGER_NS) {
+    while (!is_set(&xs_engine.caller_polled) && !is_set(&helper.closing) && xs_nanoseconds() - last_traffic < LINGER_NS) {
         if (visit_all() > 0) {
             last_traffic = xs_nanoseconds();
         } else {

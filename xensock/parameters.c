@@ -33,30 +33,20 @@ static size_t edit_distance(const char *typed, const char *real)
     return row[length];
 }
 
-static bool is_real(const char *name)
+const char *xs_nearest_parameter(const char *name)
 {
     static const char *const for_go_programs[] = {XS_GO_ONLY_PARAMETERS};
     for (size_t i = 0; i < sizeof for_go_programs / sizeof *for_go_programs; i++) {
         if (strcmp(name, for_go_programs[i]) == 0) {
-            return true;
+            return NULL;
         }
-    }
-    for (const xs_parameter *p = xs_parameters; p->name != NULL; p++) {
-        if (strcmp(name, p->name) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-const char *xs_nearest_parameter(const char *name)
-{
-    if (is_real(name)) {
-        return NULL;
     }
     const char *nearest = NULL;
     double shortest = 2;
     for (const xs_parameter *p = xs_parameters; p->name != NULL; p++) {
+        if (strcmp(name, p->name) == 0) {
+            return NULL;
+        }
         /* The distance is relative to the two lengths, or every short word would be nearest to a short name. */
         double distance = (double) edit_distance(name, p->name) / (double) (strlen(name) + strlen(p->name));
         if (p->help != NULL && distance < shortest) {

@@ -47,45 +47,43 @@ void xs_leave_go(const sigset_t *mask)
 
 #define REINSTALL "install xensock again, with all of its files"
 
-typedef struct {
-    char text[PATH_MAX + sizeof "/" XS_GO_FILE];
-} go_path;
+enum { PATH_SIZE = PATH_MAX + sizeof "/" XS_GO_FILE };
 
 /* Go is in a file of its own, because merely loading it costs a process a megabyte. */
-static bool find_go(go_path *path, xs_reason *why)
+static bool find_go(char path[PATH_SIZE], xs_reason *why)
 {
     Dl_info own = {0};
-    if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, path->text) == NULL) {
+    if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, path) == NULL) {
         return xs_refuse(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
     }
-    strcpy(strrchr(path->text, '/') + 1, XS_GO_FILE);
+    strcpy(strrchr(path, '/') + 1, XS_GO_FILE);
     struct stat status;
-    if (stat(path->text, &status) != 0) {
-        return xs_refuse(why, "%s: %s; " REINSTALL, path->text, strerror(errno));
+    if (stat(path, &status) != 0) {
+        return xs_refuse(why, "%s: %s; " REINSTALL, path, strerror(errno));
     }
     return true;
 }
 
 bool xs_is_installed(xs_reason *why)
 {
-    go_path path;
-    return find_go(&path, why);
+    char path[PATH_SIZE];
+    return find_go(path, why);
 }
 
 static const xs_go_table *load(xs_reason *why)
 {
-    go_path path;
-    if (!find_go(&path, why)) {
+    char path[PATH_SIZE];
+    if (!find_go(path, why)) {
         return NULL;
     }
-    void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
         xs_refuse(why, "it cannot load %s", dlerror());
         return NULL;
     }
     const xs_go_table *table = dlsym(library, "xs_go_exports");
     if (table == NULL || table->interface != XS_GO_INTERFACE) {
-        xs_refuse(why, "%s is from another release; " REINSTALL, path.text);
+        xs_refuse(why, "%s is from another release; " REINSTALL, path);
         return NULL;
     }
     return table;

@@ -1,8 +1,6 @@
 /* The table of endpoints. One is made by add_procs, or when a peer connects first. */
 #include "job.h"
 
-#include "ompi_config.h"
-
 #include "ompi/mca/bml/bml.h"
 #include "ompi/proc/proc.h"
 #include "opal/class/opal_hash_table.h"

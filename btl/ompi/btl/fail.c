@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-#include "ompi_config.h"
-
 #include "ompi/communicator/communicator.h"
 #include "ompi/runtime/params.h"
 

@@ -1,8 +1,6 @@
 /* Checks that xensock is in the Open MPI that it was built for. */
 #include "job.h"
 
-#include "ompi_config.h"
-
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/bml/bml.h"
 #include "opal/runtime/opal.h"

@@ -1,32 +1,9 @@
 /* Works out whether the job has asked for xensock, and which other BTLs it has. */
 #include "job.h"
 
-#include "ompi_config.h"
-
 #include "ompi/proc/proc.h"
-#include "opal/util/argv.h"
 
 struct xs_job xs_job;
-
-bool xs_is_list(const char *selection)
-{
-    return selection != NULL && selection[0] != '\0' && selection[0] != '^';
-}
-
-bool xs_selects(const char *selection, const char *component)
-{
-    if (selection == NULL || selection[0] == '\0') {
-        return true;
-    }
-    bool excludes = selection[0] == '^';
-    bool listed = false;
-    char **names = opal_argv_split(selection + strspn(selection, "^"), ',');
-    for (char **name = names; name != NULL && *name != NULL; name++) {
-        listed = listed || strcmp(*name, component) == 0;
-    }
-    opal_argv_free(names);
-    return listed != excludes;
-}
 
 static bool is_other_btl(const char *name)
 {

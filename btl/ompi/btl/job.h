@@ -20,10 +20,6 @@ extern struct xs_job {
 
 /* job.c */
 void xs_job_open(void);
-/* Whether a framework's selection names the components to use, and not those to leave out. */
-bool xs_is_list(const char *selection);
-/* Whether a framework's selection, such as "a,b" or "^c", lets a component in. */
-bool xs_selects(const char *selection, const char *component);
 /* Whether the job's ranks are all on this machine, and nothing else calls for xensock. */
 bool xs_is_needless(void);
 /* Whether the job could do without xensock, and has not asked for it. */

@@ -62,7 +62,7 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
     xs_attach(&xs_remote_client);
     xs_endpoints_open();
     xs_frags_open(limits);
-    xs_remote_open(limits);
+    xs_remote_open();
     xs_service_open(limits);
 
     mca_btl_base_module_t **modules = xs_must(calloc(XS_MODULES, sizeof *modules));

@@ -2,8 +2,6 @@
  * the BTLs before it chooses a PML, which leaves time for that. */
 #include "job.h"
 
-#include "ompi_config.h"
-
 #include "ompi/mca/osc/base/base.h"
 #include "ompi/mca/pml/base/base.h"
 #include "opal/runtime/opal_progress.h"

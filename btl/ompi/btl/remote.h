@@ -19,7 +19,6 @@ typedef struct {
 } xs_remote_header;
 
 /* remote_send.c */
-extern size_t xs_ring_piece_size;
 void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header);
 /* Sends header->length bytes, which must stay in place until the last has gone. */
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from);
@@ -28,7 +27,7 @@ void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, voi
 extern xs_client xs_remote_client;
 
 /* remote_origin.c */
-void xs_remote_open(const xs_limits *limits);
+void xs_remote_open(void);
 void xs_remote_close(void);
 void xs_add_put_and_get(mca_btl_base_module_t *module, const xs_limits *limits);
 /* Takes a piece of an answer, and returns false if it does not fit the operation. */

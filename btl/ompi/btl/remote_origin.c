@@ -26,9 +26,8 @@ static opal_free_list_t operations;
 /* It guards the RDMA fields of all endpoints, and is never held across a callback. */
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
 
-void xs_remote_open(const xs_limits *limits)
+void xs_remote_open(void)
 {
-    xs_ring_piece_size = limits->max_send_size;
     OBJ_CONSTRUCT(&operations, opal_free_list_t);
     opal_free_list_init(&operations, sizeof(operation), opal_cache_line_size, OBJ_CLASS(operation), 0, 0, 0, -1, 64,
                         NULL, 0, NULL, NULL, NULL);

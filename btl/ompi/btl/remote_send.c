@@ -2,8 +2,6 @@
  * points at the next piece in place, so nothing is copied but into the link. */
 #include "remote.h"
 
-size_t xs_ring_piece_size;
-
 static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, uint32_t flags)
 {
     xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header, flags));
@@ -27,9 +25,9 @@ static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
     header.length -= piece->seg_len;
     memcpy(frag->buffer, &header, sizeof header);
 
-    /* The module's size may be meant for TCP. */
-    size_t longest = xs_is_on_ring(endpoint->peer) ? xs_ring_piece_size : endpoint->module->btl_max_send_size;
-    size_t room = longest - sizeof header;
+    /* The far module's size is meant for TCP, but a far peer may turn out to share memory. */
+    const mca_btl_base_module_t *module = xs_is_on_ring(endpoint->peer) ? &xs_btl.modules[XS_NEAR] : endpoint->module;
+    size_t room = module->btl_max_send_size - sizeof header;
     piece->seg_addr.lval += piece->seg_len;
     piece->seg_len = header.length < room ? header.length : room;
     return piece->seg_len;

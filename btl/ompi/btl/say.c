@@ -5,8 +5,6 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "ompi_config.h"
-
 #include "ompi/proc/proc.h"
 
 char *xs_format(const char *format, ...)
@@ -54,12 +52,11 @@ xs_description xs_describe(const opal_proc_t *proc)
     xs_description description;
     const opal_process_name_t name = proc->proc_name;
     char *host = xs_host_name(proc);
-    if (name.jobid == OPAL_PROC_MY_NAME.jobid) {
-        snprintf(description.text, sizeof description.text, "rank %u on %s", name.vpid, host);
-    } else {
-        snprintf(description.text, sizeof description.text, "rank %u of job [%u,%u] on %s", name.vpid, name.jobid >> 16,
-                 name.jobid & 0xffff, host);
+    char job[32] = "";
+    if (name.jobid != OPAL_PROC_MY_NAME.jobid) {
+        snprintf(job, sizeof job, " of job [%u,%u]", name.jobid >> 16, name.jobid & 0xffff);
     }
+    snprintf(description.text, sizeof description.text, "rank %u%s on %s", name.vpid, job, host);
     free(host);
     return description;
 }

@@ -1,8 +1,6 @@
 /* Fills in the table that the BTL lends to the osc component: see common/service.h. */
 #include "job.h"
 
-#include "ompi_config.h"
-
 #include "ompi/mca/bml/base/base.h"
 #include "opal/mca/base/mca_base_var_group.h"
 

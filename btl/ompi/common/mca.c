@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "opal/constants.h"
+#include "opal/util/argv.h"
 
 #include "xensock/xensock.h"
 
@@ -47,6 +48,26 @@ xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type)
 xs_mca_value xs_mca_selection(const char *project, const char *framework)
 {
     return xs_mca_read((xs_mca_name){project, framework, NULL, NULL}, MCA_BASE_VAR_TYPE_STRING);
+}
+
+bool xs_is_list(const char *selection)
+{
+    return selection != NULL && selection[0] != '\0' && selection[0] != '^';
+}
+
+bool xs_selects(const char *selection, const char *component)
+{
+    if (selection == NULL || selection[0] == '\0') {
+        return true;
+    }
+    bool excludes = selection[0] == '^';
+    bool listed = false;
+    char **names = opal_argv_split(selection + strspn(selection, "^"), ',');
+    for (char **name = names; name != NULL && *name != NULL; name++) {
+        listed = listed || strcmp(*name, component) == 0;
+    }
+    opal_argv_free(names);
+    return listed != excludes;
 }
 
 bool xs_mca_is_on(const char *name)

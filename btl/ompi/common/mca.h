@@ -24,6 +24,10 @@ xs_mca_value xs_mca_read(xs_mca_name name, mca_base_var_type_t type);
 
 /* Reads a framework's selection of components, such as the value of "--mca btl". */
 xs_mca_value xs_mca_selection(const char *project, const char *framework);
+/* Whether a framework's selection names the components to use, and not those to leave out. */
+bool xs_is_list(const char *selection);
+/* Whether a framework's selection, such as "a,b" or "^c", lets a component in. */
+bool xs_selects(const char *selection, const char *component);
 
 /* Reads one of xensock's own parameters that is either yes or no. */
 bool xs_mca_is_on(const char *name);

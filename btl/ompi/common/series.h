@@ -2,7 +2,7 @@
 #ifndef XENSOCK_SERIES_H
 #define XENSOCK_SERIES_H
 
-#include "opal_config.h"
+#include "ompi_config.h"
 
 #include <stdlib.h>
 #include <string.h>

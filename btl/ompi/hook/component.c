@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ompi/mca/hook/hook.h"
 #include "opal/runtime/opal_progress.h"
@@ -25,11 +24,9 @@ static void check_btl(void)
     }
     xs_mca_value selection = xs_mca_selection("opal", "btl");
     const char *outcome = required ? "ending the job, as require_shm is set" : "standing aside";
-    const char *list = selection.text != NULL ? selection.text : "^";
-    bool excludes = list[0] == '^';
-    bool lists_xensock = strstr(list, "xensock") != NULL;
-    if (excludes == lists_xensock) {
-        fprintf(stderr, "xensock: %s: btl is set to \"%s\", which leaves xensock out (use --mca btl xensock,self)\n", outcome, list);
+    if (!xs_selects(selection.text, "xensock")) {
+        fprintf(stderr, "xensock: %s: btl is set to \"%s\", which leaves xensock out (use --mca btl xensock,self)\n",
+                outcome, selection.text);
     } else {
         fprintf(stderr, "xensock: %s: Open MPI has not loaded mca_btl_xensock.so (\"xsctl doctor\" says why)\n", outcome);
     }

@@ -5,8 +5,6 @@
 
 #include "btl/ompi/common/series.h"
 
-#include "ompi_config.h"
-
 #include <sys/param.h>
 
 #include "ompi/datatype/ompi_datatype.h"

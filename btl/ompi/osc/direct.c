@@ -1,14 +1,12 @@
 /* Operations on memory that this process can address. They are complete when they return. */
 #include "origin.h"
 
-#include <stdalign.h>
-
 #include "shared.h"
 
 /* Where a buffer has gaps, its data passes through the stack in steps. */
 static void update_in_steps(xs_update *update, const xs_operation *operation, bool fetches)
 {
-    alignas(max_align_t) char operands[XS_MOST_REDUCED], old[XS_MOST_REDUCED];
+    _Alignas(max_align_t) char operands[XS_MOST_REDUCED], old[XS_MOST_REDUCED];
     const size_t step = xs_whole_elements(XS_MOST_REDUCED, operation->reduction.element->super.size);
     const xs_buffer nothing = {0};
     xs_cursor source, result;

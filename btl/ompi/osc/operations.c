@@ -64,14 +64,18 @@ static inline __attribute__((always_inline)) int start(xs_operation *operation, 
     return error;
 }
 
-static inline xs_operand in_window(int count, ompi_datatype_t *type)
+/* Sets the fields that every kind needs. The rest are left unset, as clearing them all would slow each call. */
+static inline void prepare(xs_operation *operation, xs_kind kind, int count, ompi_datatype_t *type, ompi_request_t **request)
 {
-    return (xs_operand){xs_typed_buffer(NULL, (size_t) count, &type->super), type};
+    operation->kind = kind;
+    operation->is_put = false;
+    operation->target = (xs_operand){xs_typed_buffer(NULL, (size_t) count, &type->super), type};
+    operation->length = operation->target.buffer.size;
+    operation->request = request;
 }
 
 static inline int start_update(xs_operation *operation, int rank, ptrdiff_t displacement, ompi_win_t *win)
 {
-    operation->kind = XS_UPDATE;
     operation->length = operation->source.buffer.size;
     const bool fits = operation->length <= operation->target.buffer.size;
     return fits ? start(operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
@@ -81,11 +85,10 @@ int xs_start_put(const void *source, int source_count, ompi_datatype_t *source_t
                  ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
 {
     xs_operation operation;
+    prepare(&operation, XS_UPDATE, count, type, request);
     operation.is_put = true;
     operation.reduction = XS_COPY;
     operation.source = user_operand(source, source_count, source_type);
-    operation.target = in_window(count, type);
-    operation.request = request;
     return start_update(&operation, rank, displacement, win);
 }
 
@@ -93,13 +96,9 @@ int xs_start_get(void *result, int result_count, ompi_datatype_t *result_type, i
                  ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
 {
     xs_operation operation;
-    operation.kind = XS_GET;
-    operation.is_put = false;
+    prepare(&operation, XS_GET, count, type, request);
     operation.reduction = (xs_reduction){MPI_NO_OP, MPI_BYTE};
     operation.result = user_operand(result, result_count, result_type);
-    operation.target = in_window(count, type);
-    operation.length = operation.target.buffer.size;
-    operation.request = request;
     const bool fits = operation.length <= operation.result.buffer.size;
     return fits ? start(&operation, rank, displacement, win) : MPI_ERR_TRUNCATE;
 }
@@ -116,10 +115,8 @@ int xs_start_accumulate(const void *source, int source_count, ompi_datatype_t *s
     if (error != MPI_SUCCESS) {
         return error;
     }
-    operation.is_put = false;
+    prepare(&operation, XS_UPDATE, count, type, request);
     operation.source = user_operand(source, source_count, source_type);
-    operation.target = in_window(count, type);
-    operation.request = request;
     return start_update(&operation, rank, displacement, win);
 }
 
@@ -136,12 +133,8 @@ int xs_start_fetch(const void *source, int source_count, ompi_datatype_t *source
                    ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
 {
     xs_operation operation;
-    operation.kind = XS_FETCH;
-    operation.is_put = false;
+    prepare(&operation, XS_FETCH, count, type, request);
     operation.result = user_operand(result, result_count, result_type);
-    operation.target = in_window(count, type);
-    operation.length = operation.target.buffer.size;
-    operation.request = request;
     const int error = operation.length > 0 ? xs_reduction_for(op, type, &operation.reduction) : MPI_SUCCESS;
     if (operation.length == 0 || (error == MPI_ERR_TYPE && op == MPI_NO_OP)) {
         return xs_start_get(result, result_count, result_type, rank, displacement, count, type, win, request);
@@ -166,15 +159,11 @@ int xs_start_compare_and_swap(const void *source, const void *expected, void *re
                               ptrdiff_t displacement, ompi_win_t *win)
 {
     xs_operation operation;
-    operation.kind = XS_COMPARE_SWAP;
-    operation.is_put = false;
+    prepare(&operation, XS_COMPARE_SWAP, 1, type, NULL);
     operation.reduction = XS_COPY;
     operation.source = user_operand(source, 1, type);
     operation.expected = user_operand(expected, 1, type).buffer;
     operation.result = user_operand(result, 1, type);
-    operation.target = in_window(1, type);
-    operation.length = operation.target.buffer.size;
-    operation.request = NULL;
     if (operation.target.buffer.type != NULL || operation.length > XS_MOST_COMPARED) {
         return MPI_ERR_TYPE;
     }

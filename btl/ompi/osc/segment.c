@@ -14,16 +14,6 @@ typedef struct {
     uint64_t device, inode;
 } file_name;
 
-static size_t page_size(void)
-{
-    return (size_t) sysconf(_SC_PAGESIZE);
-}
-
-static size_t round_up(size_t size, size_t unit)
-{
-    return (size + unit - 1) / unit * unit;
-}
-
 static file_name create_file(size_t size)
 {
     struct stat status = {0};
@@ -69,9 +59,9 @@ static size_t lay_out(const xs_window *window, size_t *offsets)
     size_t size = 0;
     for (int rank = 0; rank < window->size; rank++) {
         const xs_rank_info *info = &window->ranks[rank];
-        const size_t head = round_up(sizeof(xs_shared_state), info->alignment);
+        const size_t head = roundup(sizeof(xs_shared_state), info->alignment);
         offsets[rank] = size + head;
-        const bool overflows = __builtin_add_overflow(size, round_up(head + info->size, page_size()), &size);
+        const bool overflows = __builtin_add_overflow(size, roundup(head + info->size, getpagesize()), &size);
         if (overflows) {
             return 0;
         }
@@ -108,7 +98,7 @@ bool xs_segment_open(xs_window *window)
     const size_t alignment = window->ranks[window->rank].alignment;
     const bool may_share = window->size > 1 && window->size <= XS_MOST_SHARING_RANKS &&
                            !ompi_group_have_remote_peers(window->comm->c_local_group);
-    const size_t slack = alignment > page_size() ? alignment : 0;
+    const size_t slack = alignment > (size_t) getpagesize() ? alignment : 0;
     /* Private memory is mapped first, as the kernel refuses a size that it could never supply, but not for a memfd. */
     const bool has_memory = size == 0 || map(segment, size + slack, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     xs_segment private = *segment;
@@ -119,7 +109,7 @@ bool xs_segment_open(xs_window *window)
         return true;
     }
     *segment = private;
-    window->memory.base = (char *) round_up((uintptr_t) segment->start, alignment);
+    window->memory.base = (char *) roundup((uintptr_t) segment->start, alignment);
     return has_memory;
 }
 

@@ -1,8 +1,6 @@
 /* Applies operands to a window's memory, and reads back the values from before. */
 #include "update.h"
 
-#include <stdalign.h>
-
 void xs_update_open(xs_update *update, const xs_buffer *memory, xs_reduction reduction, bool fetches)
 {
     update->reduction = reduction;
@@ -28,7 +26,7 @@ void xs_update_close(xs_update *update)
 
 static void combine(xs_update *update, const char *operands, size_t size, char *old)
 {
-    alignas(max_align_t) char gathered[XS_MOST_REDUCED];
+    _Alignas(max_align_t) char gathered[XS_MOST_REDUCED];
     const bool has_gaps = update->reader.converts;
     char *values = has_gaps ? gathered : xs_cursor_take(&update->reader, size);
     if (has_gaps) {

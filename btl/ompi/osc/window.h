@@ -15,8 +15,6 @@
 
 #include "btl/ompi/common/service.h"
 
-#include "ompi_config.h"
-
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/osc/osc.h"
 #include "ompi/request/request.h"

@@ -6,8 +6,6 @@
 
 #define EXPECT(holds) ((holds) ? (void) 0 : (printf("line %d: not so: %s\n", __LINE__, #holds), exit(1)))
 
-size_t xs_ring_piece_size;
-
 static uint64_t last_ticket;
 
 void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from) { abort(); }
@@ -35,7 +33,7 @@ int main(int argc, char **argv)
     static xs_endpoint peer, other;
     char got[3][5] = {0};
     EXPECT(opal_init_util(&argc, &argv) == OPAL_SUCCESS);
-    xs_remote_open(&(xs_limits){0});
+    xs_remote_open();
     OBJ_CONSTRUCT(&peer.rdma_pending, opal_list_t);
     OBJ_CONSTRUCT(&other.rdma_pending, opal_list_t);
     uint64_t first = get(&peer, got[0]), second = get(&peer, got[1]), others = get(&other, got[2]);
