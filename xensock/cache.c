@@ -19,10 +19,10 @@
 enum {
     TIMED_EVERY = 3,
     /* The first lap of the ring finds the caches as the other way left them. */
-    LEAST_LAPS = 2,
+    MIN_LAPS = 2,
     /* After so many, the other way is tried again. Bypassing always costs much the same. */
-    MOST_LAPS_BYPASSING = 64,
-    MOST_LAPS_CACHED = 1024
+    MAX_LAPS_BYPASSING = 64,
+    MAX_LAPS_CACHED = 1024
 };
 
 static void bypass(char *to, const char *from, size_t size)
@@ -53,15 +53,15 @@ static void learn(uint32_t *cost, uint64_t sample)
     }
 }
 
-static void end_lap(xs_cache *cache)
+static void end_lap(xs_cache_state *cache)
 {
     uint64_t own = cache->cost[cache->bypassing];
     uint64_t other = cache->cost[!cache->bypassing];
     bool other_is_cheaper = 5 * other < 4 * own; /* by a fifth or more */
-    uint32_t most = cache->bypassing ? MOST_LAPS_BYPASSING : MOST_LAPS_CACHED;
+    uint32_t most = cache->bypassing ? MAX_LAPS_BYPASSING : MAX_LAPS_CACHED;
     cache->in_lap = 0;
     cache->laps++;
-    if (cache->laps >= LEAST_LAPS && (other_is_cheaper || cache->laps >= most)) {
+    if (cache->laps >= MIN_LAPS && (other_is_cheaper || cache->laps >= most)) {
         cache->bypassing = !cache->bypassing;
         cache->laps = 0;
     }
@@ -93,9 +93,9 @@ static uint64_t timed_copy(bool bypassing, char *to, const char *from, size_t si
     return xs_ticks() - start;
 }
 
-void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size)
+void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size)
 {
-    bool learning = cache->bypassing ? cache->laps == LEAST_LAPS - 1 : cache->laps >= LEAST_LAPS - 1;
+    bool learning = cache->bypassing ? cache->laps == MIN_LAPS - 1 : cache->laps >= MIN_LAPS - 1;
     if (learning) {
         cache->copies++;
     }
@@ -113,7 +113,7 @@ void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *fro
 
 #else
 
-void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size)
+void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size)
 {
     memcpy(to, from, size);
 }

@@ -31,26 +31,26 @@ static inline uint64_t xs_ticks(void)
 /* What a writer has learnt about one ring. It starts as zeros. Senders change it under the library's lock.
  * Progress uses the first three fields without the lock, which is safe because they are only hints. */
 typedef struct {
-    char *claim_from, *claim_to; /* the lines that the next message is likely to need */
-    uint32_t burst;              /* one-line messages sent since progress last polled the link */
+    char *prefetch_from, *prefetch_to; /* the lines that the next message is likely to need */
+    uint32_t burst;                    /* one-line messages sent since progress last polled the link */
 
     /* The rest is for xs_copy_long. A lap is as many bytes as the ring holds. */
     bool bypassing;        /* long copies now use non-temporal stores */
     uint32_t cost[2];      /* ticks for 4 KiB, by the value of bypassing */
     uint32_t copies, laps; /* copies that could have been timed, and laps since bypassing changed */
     uint64_t in_lap;       /* bytes copied in this lap */
-} xs_cache;
+} xs_cache_state;
 
 enum {
-    XS_LONG_COPY = 4096,  /* below this, bypassing the caches never pays */
-    XS_BURST = 2,         /* after so many one-line messages, more are expected */
-    XS_BURST_LINES = 8,   /* how far ahead a burst prefetches */
-    XS_FIRST_BYTES = 1024 /* how much of a received record is prefetched */
+    XS_LONG_COPY = 4096,     /* below this, bypassing the caches never pays */
+    XS_BURST = 2,            /* after so many one-line messages, more are expected */
+    XS_BURST_LINES = 8,      /* how far ahead a burst prefetches */
+    XS_PREFETCH_BYTES = 1024 /* how much of a received record is prefetched */
 };
 
-void xs_copy_long(xs_cache *cache, uint64_t ring_size, char *to, const char *from, size_t size);
+void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size);
 
-static inline void xs_copy(xs_cache *cache, const struct xs_writer *w, char *to, const char *from, size_t size)
+static inline void xs_copy(xs_cache_state *cache, const struct xs_writer *w, char *to, const char *from, size_t size)
 {
     if (__builtin_expect(size >= XS_LONG_COPY, 0)) {
         xs_copy_long(cache, w->slots.size, to, from, size);
@@ -60,7 +60,7 @@ static inline void xs_copy(xs_cache *cache, const struct xs_writer *w, char *to,
 }
 
 /* Takes a line away from the reader, so that a store to it need not wait. */
-static inline void xs_claim(const void *line)
+static inline void xs_prefetch_for_write(const void *line)
 {
 #ifdef __x86_64__
     __asm__("prefetchw %0" : : "m"(*(const char *) line));
@@ -71,40 +71,40 @@ static inline void xs_claim(const void *line)
 
 /* Expects the next message to be like the one being written. The line that it
  * will start in is left alone: the reader is about to poll it. */
-static inline void xs_expect(xs_cache *cache, const struct xs_writer *w, size_t size)
+static inline void xs_predict_next(xs_cache_state *cache, const struct xs_writer *w, size_t size)
 {
     uint64_t span = xs_span(size);
     uint64_t next = w->pos + span;
     if (span == XS_SLOT_SIZE) {
         cache->burst++;
         if (cache->burst > XS_BURST && w->limit - next > XS_BURST_LINES * XS_SLOT_SIZE) {
-            xs_claim(xs_header(&w->slots, next + XS_BURST_LINES * XS_SLOT_SIZE));
+            xs_prefetch_for_write(xs_header(&w->slots, next + XS_BURST_LINES * XS_SLOT_SIZE));
         }
     } else if (size < XS_LONG_COPY && span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
         char *start = (char *) xs_header(&w->slots, next);
-        __atomic_store_n(&cache->claim_from, start + XS_SLOT_SIZE, __ATOMIC_RELAXED);
-        __atomic_store_n(&cache->claim_to, start + span, __ATOMIC_RELAXED);
+        __atomic_store_n(&cache->prefetch_from, start + XS_SLOT_SIZE, __ATOMIC_RELAXED);
+        __atomic_store_n(&cache->prefetch_to, start + span, __ATOMIC_RELAXED);
     }
 }
 
 /* Progress calls this when a link has no traffic. It takes few lines at a time, so as not to delay an answer. */
-static inline void xs_prepare(xs_cache *cache)
+static inline void xs_prefetch_predicted(xs_cache_state *cache)
 {
-    char *line = __atomic_load_n(&cache->claim_from, __ATOMIC_RELAXED);
-    char *end = __atomic_load_n(&cache->claim_to, __ATOMIC_RELAXED);
+    char *line = __atomic_load_n(&cache->prefetch_from, __ATOMIC_RELAXED);
+    char *end = __atomic_load_n(&cache->prefetch_to, __ATOMIC_RELAXED);
     if (line < end) {
         for (int i = 0; i < 16 && line < end; i++) {
-            xs_claim(line);
+            xs_prefetch_for_write(line);
             line += XS_SLOT_SIZE;
         }
-        __atomic_store_n(&cache->claim_from, line, __ATOMIC_RELAXED);
+        __atomic_store_n(&cache->prefetch_from, line, __ATOMIC_RELAXED);
     }
 }
 
 /* Loads a record's first lines while the client matches it. The CPU's own prefetcher follows with the rest. */
-static inline void xs_fetch(const xs_record *record)
+static inline void xs_prefetch_record(const xs_record *record)
 {
-    for (size_t i = XS_SLOT_SIZE - XS_HEADER_SIZE; i < record->length && i < XS_FIRST_BYTES; i += XS_SLOT_SIZE) {
+    for (size_t i = XS_SLOT_SIZE - XS_HEADER_SIZE; i < record->length && i < XS_PREFETCH_BYTES; i += XS_SLOT_SIZE) {
         __builtin_prefetch((const char *) record->payload + i);
     }
 }

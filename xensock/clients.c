@@ -13,7 +13,7 @@ static void reject_unknown_tag(xs_peer *peer, uint8_t tag, const void *payload, 
         fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
                 "do all ranks run the same xensock?\n", peer->name.rank, tag);
     }
-    xs_tell_end(xs_link_of(peer), XS_FAILED);
+    xs_notify_end(xs_link_of(peer), XS_FAILED);
 }
 
 static void route(const xs_client *client)
@@ -59,7 +59,7 @@ static void notify_all(xs_event *event)
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
         const bool has_callback = event->kind == XS_EVENT_BEGIN ? client->begin != NULL : client->end != NULL;
         event->client = client;
-        if (has_callback && xs_must_set_aside(client->first_tag)) {
+        if (has_callback && xs_must_defer(client->first_tag)) {
             xs_defer(event, NULL);
         } else if (has_callback) {
             xs_call_back(event);
@@ -67,12 +67,12 @@ static void notify_all(xs_event *event)
     }
 }
 
-void xs_tell_begin(xs_link *link)
+void xs_notify_begin(xs_link *link)
 {
     notify_all(&(xs_event){.kind = XS_EVENT_BEGIN, .link = link});
 }
 
-void xs_tell_end(xs_link *link, xs_status status)
+void xs_notify_end(xs_link *link, xs_status status)
 {
     if (!link->ended) {
         link->ended = true;

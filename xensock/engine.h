@@ -8,24 +8,24 @@
 #include "runtime.h"
 
 /* The most messages taken from one peer, or sent to it, before it is the next one's turn. */
-enum { XS_BATCH = 32 };
+enum { XS_MAX_PER_TURN = 32 };
 
-static inline void xs_wake(xs_link *link)
+static inline void xs_mark_active(xs_link *link)
 {
-    const xs_hold hold = xs_lock();
-    xs_wake_locked(link);
-    xs_unlock(hold);
+    const xs_lock_token token = xs_lock();
+    xs_mark_active_locked(link);
+    xs_unlock(token);
 }
 
 /* clients.c */
 void xs_clients_open(void);
 /* Detaches all clients, and drops whatever arrives from then on. */
 void xs_clients_close(void);
-void xs_tell_begin(xs_link *link);
+void xs_notify_begin(xs_link *link);
 /* Only the first call for a link does anything. */
-void xs_tell_end(xs_link *link, xs_status status);
+void xs_notify_end(xs_link *link, xs_status status);
 
-/* aside.c */
+/* deferred.c */
 /* A callback to a client. */
 typedef struct xs_event {
     struct xs_event *next;
@@ -40,17 +40,17 @@ typedef struct xs_event {
 } xs_event;
 
 /* The callbacks that the helper has deferred. The thread that runs progress owns the queue. */
-extern struct xs_aside {
+extern struct xs_deferred {
     xs_event *first, *last;
     size_t bytes;
-} xs_aside;
+} xs_deferred;
 void xs_call_back(const xs_event *event);
 /* Queues a copy of the event, and of a message's payload. */
 void xs_defer(const xs_event *event, const void *payload);
 /* Makes the deferred callbacks, and returns their number. */
-int xs_catch_up(void);
+int xs_run_deferred(void);
 
-static inline bool xs_must_set_aside(uint8_t tag)
+static inline bool xs_must_defer(uint8_t tag)
 {
     return xs_engine.helping && !xs_engine.uses_helper[tag];
 }
@@ -59,7 +59,7 @@ static inline bool xs_must_set_aside(uint8_t tag)
 void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size);
 void xs_helper_close(void);
 
-/* peer.c */
+/* links.c */
 /* Links by a small number. An entry that was never set is NULL. */
 typedef struct {
     xs_link **links;
@@ -68,16 +68,16 @@ typedef struct {
 xs_link *xs_table_get(const xs_link_table *table, size_t index);
 void xs_table_set(xs_link_table *table, size_t index, xs_link *link);
 /* Starts polling the links that Go has connected since the last call, and tells the clients. */
-void xs_admit_arrivals(void);
+void xs_accept_new_links(void);
 void xs_links_close(void);
 
 /* send.c */
 /* Sends from the queue, and returns the number of messages. */
-int xs_flush(xs_link *link);
+int xs_send_queued(xs_link *link);
 
 /* socket.c */
 /* Only the thread that runs progress calls these. An int result is the number of messages. */
-void xs_socket_note(xs_link *link);
+void xs_socket_register(xs_link *link);
 int xs_socket_receive(xs_link *link);
 int xs_sockets_poll(void);
 void xs_sockets_close(void);
@@ -88,18 +88,18 @@ static inline bool xs_socket_is_lent(const xs_link *link)
 }
 
 /* progress.c */
-void xs_watch(xs_link *link);
-void xs_watch_none(void);
+void xs_start_polling(xs_link *link);
+void xs_stop_polling(void);
 void xs_finish_sends(void);
 /* The helper runs a loop of its own between these two. The first fails if another thread runs progress. */
 bool xs_claim_progress(void);
 void xs_release_progress(void);
-/* Returns the first of the links that have begun. The others follow through next_watched. */
-xs_link *xs_watched(void);
+/* Returns the first of the links that have begun. The others follow through next_polled. */
+xs_link *xs_polled_links(void);
 
 /* receive.c */
 /* Receives what C cannot: anything but a whole message in an undamaged ring. */
-int xs_receive_through_go(xs_link *link);
+int xs_receive_via_go(xs_link *link);
 
 static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, size_t size)
 {
@@ -113,17 +113,17 @@ static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, s
 /* Returns the number of messages. */
 static inline int xs_receive(xs_link *link)
 {
-    for (int count = 0; count < XS_BATCH; count++) {
+    for (int count = 0; count < XS_MAX_PER_TURN; count++) {
         xs_record record;
         xs_port_result result = xs_port_peek(link->port, &record);
         if (result != XS_PORT_OK) {
-            return result == XS_PORT_WAIT ? count : count + xs_receive_through_go(link);
+            return result == XS_PORT_WAIT ? count : count + xs_receive_via_go(link);
         }
-        xs_fetch(&record);
+        xs_prefetch_record(&record);
         xs_deliver(link, record.tag, record.payload, record.length);
         xs_port_advance(link->port, &record);
     }
-    return XS_BATCH;
+    return XS_MAX_PER_TURN;
 }
 
 #endif

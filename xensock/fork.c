@@ -53,7 +53,7 @@ static void in_child(void)
     errno = before;
 }
 
-void xs_watch_forks(int signal_number)
+void xs_close_marked_on_fork(int signal_number)
 {
     mark = signal_number;
     pthread_atfork(NULL, NULL, in_child);

@@ -46,10 +46,10 @@ static bool is_set(const bool *flag)
 void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size)
 {
     if (xs_engine.uses_helper[tag]) {
-        link->allowance = 0;
+        link->defer_budget = 0;
         xs_engine.receivers[tag](&link->peer, tag, payload, size);
     } else {
-        link->allowance -= (ptrdiff_t) size + XS_SLOT_SIZE;
+        link->defer_budget -= (ptrdiff_t) size + XS_SLOT_SIZE;
         xs_defer(&(xs_event){.kind = XS_EVENT_MESSAGE, .link = link, .tag = tag, .size = size}, payload);
     }
 }
@@ -58,12 +58,12 @@ static int visit(xs_link *link)
 {
     const bool was_urged = __atomic_exchange_n(&link->port->urged, 0, __ATOMIC_RELAXED);
     if (was_urged) {
-        link->allowance = DEFER_BUDGET;
+        link->defer_budget = DEFER_BUDGET;
     }
-    const bool may_receive = !link->ended && link->allowance >= 0 && xs_aside.bytes < MAX_DEFERRED;
+    const bool may_receive = !link->ended && link->defer_budget >= 0 && xs_deferred.bytes < MAX_DEFERRED;
     int count = may_receive ? xs_receive(link) : 0;
     if (__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL) {
-        count += xs_flush(link);
+        count += xs_send_queued(link);
     }
     return count;
 }
@@ -71,10 +71,10 @@ static int visit(xs_link *link)
 static int visit_all(void)
 {
     if (__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED)) {
-        xs_admit_arrivals();
+        xs_accept_new_links();
     }
     int count = 0;
-    for (xs_link *link = xs_watched(); link != NULL; link = link->next_watched) {
+    for (xs_link *link = xs_polled_links(); link != NULL; link = link->next_polled) {
         count += visit(link);
     }
     return count;
@@ -88,7 +88,7 @@ static void read_sockets(void)
     }
 }
 
-static void serve_until_silence(void)
+static void serve_until_idle(void)
 {
     read_sockets();
     if (visit_all() == 0) {
@@ -107,7 +107,7 @@ static void serve_until_silence(void)
 static void set_gate_closed(bool closed)
 {
     /* Orders the helper's use of the library before the caller's next one without a mutex. */
-    __atomic_store_n(&xs_engine.guard.gate_closed, closed, __ATOMIC_RELEASE);
+    __atomic_store_n(&xs_engine.gate.closed, closed, __ATOMIC_RELEASE);
 }
 
 /* Returns false if the caller has turned out to be in the library. */
@@ -118,14 +118,14 @@ static bool serve(void)
         /* Either the caller sees the gate closed, or the next line sees its mark. */
         syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0);
     }
-    const bool is_free = !__atomic_load_n(&xs_engine.guard.caller_inside, __ATOMIC_ACQUIRE) && xs_claim_progress();
+    const bool is_free = !__atomic_load_n(&xs_engine.gate.caller_inside, __ATOMIC_ACQUIRE) && xs_claim_progress();
     if (is_free) {
         __atomic_store_n(&xs_engine.helping, true, __ATOMIC_RELAXED);
-        serve_until_silence();
+        serve_until_idle();
         __atomic_store_n(&xs_engine.helping, false, __ATOMIC_RELAXED);
         xs_release_progress();
     } else {
-        __atomic_store_n(&xs_engine.guard.helper_was_refused, true, __ATOMIC_RELAXED);
+        __atomic_store_n(&xs_engine.gate.helper_was_blocked, true, __ATOMIC_RELAXED);
     }
     if (helper.has_gate) {
         set_gate_closed(false);
@@ -194,7 +194,7 @@ static void *run(void *unused)
         if (rounds > 0) {
             rounds = caller_polls_within(STANDBY_NS) ? rounds - 1 : 0;
         }
-        const bool is_caller_at_work = rounds > 0 && is_set(&xs_engine.guard.caller_inside);
+        const bool is_caller_at_work = rounds > 0 && is_set(&xs_engine.gate.caller_inside);
         if (is_caller_at_work || !has_input(rounds > 0 ? 0 : -1)) {
             continue;
         }
@@ -229,7 +229,7 @@ static bool start(xs_reason *why)
     const int error = xs_go->create_thread(&helper.thread, run, NULL);
     xs_leave_go(&mask);
     if (error != 0) {
-        return xs_refuse(why, "it cannot start a thread: %s (" XS_RAISE_THREAD_LIMIT ")", strerror(error));
+        return xs_set_reason(why, "it cannot start a thread: %s (" XS_RAISE_THREAD_LIMIT ")", strerror(error));
     }
     return true;
 }

@@ -26,25 +26,25 @@ typedef struct xs_link {
     bool active, had_traffic;
     /* The thread that runs progress owns these, except that the lock guards next_active of a newly active link. */
     bool ended;
-    struct xs_link *next_active, *next_watched;
-    xs_cache cache;      /* has its own rules */
-    ptrdiff_t allowance; /* helper.c explains it */
-    uintptr_t handle;    /* Go's name for the link, which never changes */
+    struct xs_link *next_active, *next_polled;
+    xs_cache_state cache;   /* has its own rules */
+    ptrdiff_t defer_budget; /* helper.c explains it */
+    uintptr_t handle;       /* Go's name for the link, which never changes */
 } xs_link;
 
 typedef void xs_receiver(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
 
-struct xs_guard {
+struct xs_caller_gate {
     const bool *threaded;    /* if this is true, everyone uses the mutexes */
-    bool gate_closed;             /* written by the helper */
+    bool closed;             /* written by the helper */
     bool caller_inside;      /* written by the caller */
-    bool helper_was_refused; /* set by the helper when it cannot get in, and cleared by the caller */
+    bool helper_was_blocked; /* set by the helper when it cannot get in, and cleared by the caller */
 };
 
 extern struct xs_engine {
     xs_link *newly_active;      /* links that progress has yet to put on its list; the lock guards it */
     struct xs_signals *signals; /* flags that Go shares with C */
-    xs_guard guard;
+    xs_caller_gate gate;
     bool caller_polled; /* set by xs_progress, and cleared by the helper */
     bool helping;       /* set by the helper while it runs progress */
     bool under_valgrind;
@@ -60,74 +60,74 @@ static inline xs_link *xs_link_of(const xs_peer *peer)
     return (xs_link *) peer;
 }
 
-static inline xs_guard *xs_library_guard(void)
+static inline xs_caller_gate *xs_library_gate(void)
 {
-    return &xs_engine.guard;
+    return &xs_engine.gate;
 }
 
 /* Returns XS_HOLDS_MUTEX, and holds nothing yet, if the mutex must be taken. */
-static inline xs_hold xs_pass_gate(xs_guard *guard)
+static inline xs_lock_token xs_pass_gate(xs_caller_gate *gate)
 {
-    if (XS_UNLIKELY(*guard->threaded || __atomic_load_n(&guard->gate_closed, __ATOMIC_RELAXED))) {
+    if (XS_UNLIKELY(*gate->threaded || __atomic_load_n(&gate->closed, __ATOMIC_RELAXED))) {
         return XS_HOLDS_MUTEX;
     }
-    const bool was_inside = __atomic_load_n(&guard->caller_inside, __ATOMIC_RELAXED);
-    __atomic_store_n(&guard->caller_inside, true, __ATOMIC_RELAXED);
+    const bool was_inside = __atomic_load_n(&gate->caller_inside, __ATOMIC_RELAXED);
+    __atomic_store_n(&gate->caller_inside, true, __ATOMIC_RELAXED);
     /* Orders the mark before the second look; the helper's membarrier does the CPU's part. */
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (XS_UNLIKELY(__atomic_load_n(&guard->gate_closed, __ATOMIC_ACQUIRE))) {
-        __atomic_store_n(&guard->caller_inside, was_inside, __ATOMIC_RELEASE);
+    if (XS_UNLIKELY(__atomic_load_n(&gate->closed, __ATOMIC_ACQUIRE))) {
+        __atomic_store_n(&gate->caller_inside, was_inside, __ATOMIC_RELEASE);
         return XS_HOLDS_MUTEX;
     }
     return was_inside ? XS_HOLDS_GATE_AGAIN : XS_HOLDS_GATE;
 }
 
-static inline void xs_leave_gate(xs_guard *guard, xs_hold hold)
+static inline void xs_leave_gate(xs_caller_gate *gate, xs_lock_token token)
 {
-    if (hold == XS_HOLDS_GATE) {
+    if (token == XS_HOLDS_GATE) {
         /* Orders the caller's use of the library before the helper's. */
-        __atomic_store_n(&guard->caller_inside, false, __ATOMIC_RELEASE);
+        __atomic_store_n(&gate->caller_inside, false, __ATOMIC_RELEASE);
     }
 }
 
-static inline xs_hold xs_enter(xs_guard *guard, pthread_mutex_t *mutex)
+static inline xs_lock_token xs_enter(xs_caller_gate *gate, pthread_mutex_t *mutex)
 {
-    const xs_hold hold = xs_pass_gate(guard);
-    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX)) {
+    const xs_lock_token token = xs_pass_gate(gate);
+    if (XS_UNLIKELY(token == XS_HOLDS_MUTEX)) {
         pthread_mutex_lock(mutex);
     }
-    return hold;
+    return token;
 }
 
-static inline void xs_leave(xs_guard *guard, pthread_mutex_t *mutex, xs_hold hold)
+static inline void xs_leave(xs_caller_gate *gate, pthread_mutex_t *mutex, xs_lock_token token)
 {
-    if (XS_UNLIKELY(hold == XS_HOLDS_MUTEX)) {
+    if (XS_UNLIKELY(token == XS_HOLDS_MUTEX)) {
         pthread_mutex_unlock(mutex);
     }
-    xs_leave_gate(guard, hold);
+    xs_leave_gate(gate, token);
 }
 
-static inline bool xs_is_progress_due(xs_guard *guard)
+static inline bool xs_is_progress_due(xs_caller_gate *gate)
 {
-    const bool is_due = __atomic_load_n(&guard->helper_was_refused, __ATOMIC_RELAXED);
+    const bool is_due = __atomic_load_n(&gate->helper_was_blocked, __ATOMIC_RELAXED);
     if (XS_UNLIKELY(is_due)) {
-        __atomic_store_n(&guard->helper_was_refused, false, __ATOMIC_RELAXED);
+        __atomic_store_n(&gate->helper_was_blocked, false, __ATOMIC_RELAXED);
     }
     return is_due;
 }
 
-static inline xs_hold xs_lock(void)
+static inline xs_lock_token xs_lock(void)
 {
-    return xs_enter(&xs_engine.guard, &xs_engine.lock);
+    return xs_enter(&xs_engine.gate, &xs_engine.lock);
 }
 
-static inline void xs_unlock(xs_hold hold)
+static inline void xs_unlock(xs_lock_token token)
 {
-    xs_leave(&xs_engine.guard, &xs_engine.lock, hold);
+    xs_leave(&xs_engine.gate, &xs_engine.lock, token);
 }
 
 /* Has progress poll a link in every call. The caller holds the lock. */
-static inline void xs_wake_locked(xs_link *link)
+static inline void xs_mark_active_locked(xs_link *link)
 {
     __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
     if (XS_UNLIKELY(!link->active)) {
@@ -164,7 +164,7 @@ static inline void xs_commit(xs_link *link, void *room, const xs_message *messag
     if (XS_UNLIKELY(xs_engine.under_valgrind)) {
         xs_mark_defined(room, xs_size_of(message));
     }
-    xs_expect(&link->cache, &link->port->writer, xs_size_of(message));
+    xs_predict_next(&link->cache, &link->port->writer, xs_size_of(message));
     xs_port_commit(link->port, message->tag, xs_size_of(message));
 }
 
@@ -197,7 +197,7 @@ static inline xs_port_result xs_write_directly(xs_link *link, const xs_message *
 }
 
 /* Whether no earlier message is waiting. The caller holds the lock. */
-static inline bool xs_is_clear(const xs_link *link)
+static inline bool xs_may_send_now(const xs_link *link)
 {
     return link->first == NULL && !link->via_go;
 }
@@ -205,9 +205,9 @@ static inline bool xs_is_clear(const xs_link *link)
 static inline bool xs_try_send(xs_peer *peer, const xs_message *message)
 {
     xs_link *link = xs_link_of(peer);
-    const xs_hold hold = xs_lock();
-    bool sent = XS_LIKELY(xs_is_clear(link)) && xs_write_directly(link, message) == XS_PORT_OK;
-    xs_wake_locked(link);
-    xs_unlock(hold);
+    const xs_lock_token token = xs_lock();
+    bool sent = XS_LIKELY(xs_may_send_now(link)) && xs_write_directly(link, message) == XS_PORT_OK;
+    xs_mark_active_locked(link);
+    xs_unlock(token);
     return sent;
 }

@@ -22,7 +22,7 @@ xs_open_result xs_open(const xs_config *config, xs_self *self, xs_reason *why)
     xs_engine.under_valgrind = xs_under_valgrind();
     xs_mark_defined(self->record, self->record_size);
     xs_mark_defined(xs_engine.signals, sizeof *xs_engine.signals);
-    xs_engine.guard.threaded = config->threaded != NULL ? config->threaded : &never;
+    xs_engine.gate.threaded = config->threaded != NULL ? config->threaded : &never;
     xs_clients_open();
     return XS_OPENED;
 }
@@ -34,7 +34,7 @@ void xs_close(void)
     xs_clients_close();
     xs_finish_sends();
     GO(close);
-    xs_watch_none();
+    xs_stop_polling();
     xs_sockets_close();
     xs_links_close();
 }

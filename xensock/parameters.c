@@ -10,13 +10,13 @@
 
 const xs_parameter xs_parameters[] = {XS_PARAMETERS, {0}};
 
-enum { LONGEST_NAME = 64 };
+enum { MAX_NAME = 64 };
 
 /* The number of letters to add, drop or change in typed to get real. */
 static size_t edit_distance(const char *typed, const char *real)
 {
-    const size_t length = strnlen(real, LONGEST_NAME);
-    size_t row[LONGEST_NAME + 1];
+    const size_t length = strnlen(real, MAX_NAME);
+    size_t row[MAX_NAME + 1];
     for (size_t j = 0; j <= length; j++) {
         row[j] = j;
     }

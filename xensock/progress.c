@@ -19,51 +19,51 @@ enum {
 /* The thread that runs progress owns this. */
 static struct {
     xs_link *active;
-    xs_link *watched; /* all polled links, active or idle */
-    xs_link **turn;   /* the place in that list where polling of idle links goes on */
-    size_t watching;  /* the length of that list */
-    bool some_idle;   /* it may be true though none is */
+    xs_link *polled;     /* all polled links, active or idle */
+    xs_link **turn;      /* the place in that list where polling of idle links goes on */
+    size_t polled_count; /* the length of that list */
+    bool some_idle;      /* it may be true though none is */
     uint32_t calls;
     uint64_t idle_seen, sockets_seen; /* when each kind was last polled, in ticks */
-} peers;
+} polling;
 
-void xs_watch(xs_link *link)
+void xs_start_polling(xs_link *link)
 {
-    peers.turn = &peers.watched;
-    link->next_watched = peers.watched;
-    peers.watched = link;
-    peers.watching++;
-    xs_wake(link);
+    polling.turn = &polling.polled;
+    link->next_polled = polling.polled;
+    polling.polled = link;
+    polling.polled_count++;
+    xs_mark_active(link);
 }
 
-xs_link *xs_watched(void)
+xs_link *xs_polled_links(void)
 {
-    return peers.watched;
+    return polling.polled;
 }
 
-void xs_watch_none(void)
+void xs_stop_polling(void)
 {
-    memset(&peers, 0, sizeof peers);
+    memset(&polling, 0, sizeof polling);
     xs_engine.newly_active = NULL;
 }
 
 static __attribute__((noinline)) void admit_newly_active(void)
 {
-    const xs_hold hold = xs_lock();
+    const xs_lock_token token = xs_lock();
     while (xs_engine.newly_active != NULL) {
         xs_link *link = xs_engine.newly_active;
         __atomic_store_n(&xs_engine.newly_active, link->next_active, __ATOMIC_RELAXED);
-        link->next_active = peers.active;
-        peers.active = link;
+        link->next_active = polling.active;
+        polling.active = link;
     }
-    xs_unlock(hold);
+    xs_unlock(token);
 }
 
 /* Turns idle each link that has had no traffic since the last call. */
 static __attribute__((noinline)) void end_period(void)
 {
-    const xs_hold hold = xs_lock();
-    xs_link **at = &peers.active;
+    const xs_lock_token token = xs_lock();
+    xs_link **at = &polling.active;
     while (*at != NULL) {
         xs_link *link = *at;
         if (link->had_traffic || link->first != NULL) {
@@ -74,30 +74,30 @@ static __attribute__((noinline)) void end_period(void)
             *at = link->next_active;
         }
     }
-    peers.some_idle = false;
-    for (xs_link *link = peers.watched; link != NULL && !peers.some_idle; link = link->next_watched) {
-        peers.some_idle = !link->active;
+    polling.some_idle = false;
+    for (xs_link *link = polling.polled; link != NULL && !polling.some_idle; link = link->next_polled) {
+        polling.some_idle = !link->active;
     }
-    xs_unlock(hold);
+    xs_unlock(token);
 }
 
-static __attribute__((noinline)) int look_at_idle(size_t looks)
+static __attribute__((noinline)) int poll_idle_links(size_t count_to_poll)
 {
     int count = 0;
-    for (; looks > 0 && peers.watched != NULL; looks--) {
-        if (*peers.turn == NULL) {
-            peers.turn = &peers.watched;
+    for (; count_to_poll > 0 && polling.polled != NULL; count_to_poll--) {
+        if (*polling.turn == NULL) {
+            polling.turn = &polling.polled;
         }
-        xs_link *link = *peers.turn;
+        xs_link *link = *polling.turn;
         if (link->ended) {
-            *peers.turn = link->next_watched;
-            peers.watching--;
+            *polling.turn = link->next_polled;
+            polling.polled_count--;
             continue;
         }
-        peers.turn = &link->next_watched;
+        polling.turn = &link->next_polled;
         int received = __atomic_load_n(&link->active, __ATOMIC_RELAXED) ? 0 : xs_receive(link);
         if (received > 0) {
-            xs_wake(link);
+            xs_mark_active(link);
             count += received;
         }
     }
@@ -109,15 +109,15 @@ static __attribute__((noinline)) int visit_sockets(uint64_t now)
 {
     xs_link *only = NULL;
     int on_tcp = 0;
-    for (xs_link *link = peers.active; link != NULL && on_tcp < 2; link = link->next_active) {
+    for (xs_link *link = polling.active; link != NULL && on_tcp < 2; link = link->next_active) {
         if (!__atomic_load_n(&link->port->in.open, __ATOMIC_RELAXED)) {
             only = link;
             on_tcp++;
         }
     }
-    const bool needs_epoll = peers.active == NULL || on_tcp > 1 || (only != NULL && !xs_socket_is_lent(only));
-    if (needs_epoll || now - peers.sockets_seen > TICKS_FOR_SOCKETS) {
-        peers.sockets_seen = now;
+    const bool needs_epoll = polling.active == NULL || on_tcp > 1 || (only != NULL && !xs_socket_is_lent(only));
+    if (needs_epoll || now - polling.sockets_seen > TICKS_FOR_SOCKETS) {
+        polling.sockets_seen = now;
         return xs_sockets_poll();
     }
     int count = only != NULL ? xs_socket_receive(only) : 0;
@@ -129,26 +129,27 @@ static __attribute__((noinline)) int visit_sockets(uint64_t now)
 
 static inline int visit_idle(uint64_t now)
 {
-    uint64_t looks = peers.active == NULL ? peers.watching : 1 + (now - peers.idle_seen) / TICKS_PER_IDLE_LINK;
-    peers.idle_seen = now;
-    return look_at_idle(looks < peers.watching ? looks : peers.watching);
+    uint64_t due = 1 + (now - polling.idle_seen) / TICKS_PER_IDLE_LINK;
+    bool polls_all = polling.active == NULL || due >= polling.polled_count;
+    polling.idle_seen = now;
+    return poll_idle_links(polls_all ? polling.polled_count : due);
 }
 
 static inline int visit_active(void)
 {
     int count = 0;
     uint32_t switching = 0;
-    for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
+    for (xs_link *link = polling.active; link != NULL; link = link->next_active) {
         __atomic_store_n(&link->cache.burst, 0, __ATOMIC_RELAXED);
         int done = xs_receive(link);
         if (XS_UNLIKELY(__atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL)) {
-            done += xs_flush(link);
+            done += xs_send_queued(link);
         }
         if (done > 0) {
             __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
             count += done;
         } else {
-            xs_prepare(&link->cache);
+            xs_prefetch_predicted(&link->cache);
             switching |= __atomic_load_n(&link->port->switching, __ATOMIC_RELAXED);
         }
     }
@@ -182,28 +183,28 @@ static inline bool claim_inside_gate(void)
 
 static inline int run(void)
 {
-    int count = XS_UNLIKELY(xs_aside.first != NULL) ? xs_catch_up() : 0;
+    int count = XS_UNLIKELY(xs_deferred.first != NULL) ? xs_run_deferred() : 0;
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
-        xs_admit_arrivals();
+        xs_accept_new_links();
     }
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
         admit_newly_active();
     }
     count += visit_active();
     /* So as not to delay a message that has just come, sockets and idle links then wait, but for every fourth call. */
-    peers.calls++;
-    bool thorough = peers.calls % 4 == 0;
+    polling.calls++;
+    bool thorough = polling.calls % 4 == 0;
     bool on_tcp = __atomic_load_n(&xs_engine.signals->sockets, __ATOMIC_RELAXED) != 0;
-    if ((on_tcp || peers.some_idle) && (thorough || count == 0)) {
+    if ((on_tcp || polling.some_idle) && (thorough || count == 0)) {
         uint64_t now = xs_ticks();
         if (on_tcp) {
             count += visit_sockets(now);
         }
-        if (peers.some_idle && (thorough || count == 0)) {
+        if (polling.some_idle && (thorough || count == 0)) {
             count += visit_idle(now);
         }
     }
-    if (XS_UNLIKELY(peers.calls % PERIOD == 0)) {
+    if (XS_UNLIKELY(polling.calls % PERIOD == 0)) {
         end_period();
     }
     return count;
@@ -214,8 +215,8 @@ int xs_progress(void)
 {
     int count = 0;
     __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
-    const xs_hold hold = xs_pass_gate(&xs_engine.guard);
-    const bool is_claimed = XS_UNLIKELY(hold == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
+    const xs_lock_token token = xs_pass_gate(&xs_engine.gate);
+    const bool is_claimed = XS_UNLIKELY(token == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
     if (is_claimed) {
         count = run();
         xs_release_progress();
@@ -223,7 +224,7 @@ int xs_progress(void)
         /* The helper is about to stop, but may need this core to get there. */
         sched_yield();
     }
-    xs_leave_gate(&xs_engine.guard, hold);
+    xs_leave_gate(&xs_engine.gate, token);
     return count;
 }
 
@@ -233,7 +234,7 @@ void xs_finish_sends(void)
     while (queued) {
         xs_progress();
         queued = xs_engine.newly_active != NULL;
-        for (xs_link *link = peers.active; link != NULL; link = link->next_active) {
+        for (xs_link *link = polling.active; link != NULL; link = link->next_active) {
             queued = queued || link->first != NULL;
         }
         sched_yield();

@@ -16,7 +16,7 @@ static sigset_t asynchronous;
 
 /* A thread's first call into Go gives it a small signal stack, on which the program's handlers
  * with SA_ONSTACK would then run. So this makes that call, and takes the stack away again. */
-static void introduce_thread(void)
+static void attach_thread(void)
 {
     stack_t stack;
     sigaltstack(NULL, &stack);
@@ -28,13 +28,13 @@ static void introduce_thread(void)
 
 sigset_t xs_enter_go(void)
 {
-    static __thread bool introduced;
+    static __thread bool is_attached;
     sigset_t before;
     pthread_sigmask(SIG_BLOCK, &asynchronous, &before);
     xs_silence_valgrind();
-    if (!introduced) {
-        introduced = true;
-        introduce_thread();
+    if (!is_attached) {
+        is_attached = true;
+        attach_thread();
     }
     return before;
 }
@@ -54,12 +54,12 @@ static bool find_go(char path[PATH_SIZE], xs_reason *why)
 {
     Dl_info own = {0};
     if (dladdr(&asynchronous, &own) == 0 || realpath(own.dli_fname, path) == NULL) {
-        return xs_refuse(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
+        return xs_set_reason(why, "it cannot find its own file, beside which %s lies: %s", XS_GO_FILE, strerror(errno));
     }
     strcpy(strrchr(path, '/') + 1, XS_GO_FILE);
     struct stat status;
     if (stat(path, &status) != 0) {
-        return xs_refuse(why, "%s: %s; " REINSTALL, path, strerror(errno));
+        return xs_set_reason(why, "%s: %s; " REINSTALL, path, strerror(errno));
     }
     return true;
 }
@@ -78,12 +78,12 @@ static const xs_go_table *load(xs_reason *why)
     }
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
-        xs_refuse(why, "it cannot load %s", dlerror());
+        xs_set_reason(why, "it cannot load %s", dlerror());
         return NULL;
     }
     const xs_go_table *table = dlsym(library, "xs_go_exports");
     if (table == NULL || table->interface != XS_GO_INTERFACE) {
-        xs_refuse(why, "%s is from another release; " REINSTALL, path);
+        xs_set_reason(why, "%s is from another release; " REINSTALL, path);
         return NULL;
     }
     return table;
@@ -114,7 +114,7 @@ static void start(void)
     pthread_sigmask(SIG_BLOCK, &asynchronous, &mask);
     xs_go->start(&asynchronous);
     const int fork_mark = GO(fork_mark); /* the first call waits until Go is up */
-    xs_watch_forks(fork_mark);
+    xs_close_marked_on_fork(fork_mark);
     /* Under Go's handlers, the program's own crashes would be blamed on xensock. */
     for (int number = 1; number < NSIG; number++) {
         sigaction(number, &actions[number], NULL);
@@ -139,7 +139,7 @@ bool xs_start_go(const xs_config *config, xs_reason *why)
     int error = table->reserve_threads(threads);
     if (error != 0) {
         const char *cure = error == EAGAIN ? " (" XS_RAISE_THREAD_LIMIT ")" : "";
-        return xs_refuse(why, "it cannot start %u threads: %s%s", threads, strerror(error), cure);
+        return xs_set_reason(why, "it cannot start %u threads: %s%s", threads, strerror(error), cure);
     }
     xs_go = table;
     start();

@@ -27,13 +27,13 @@ void xs_leave_go(const sigset_t *mask);
         xs_go->function(__VA_ARGS__);                                                                                 \
     })
 
-/* needs.c */
+/* preflight.c */
 /* Whether the process has what Go cannot do without, apart from threads. */
 bool xs_can_run_go(const xs_config *config, xs_reason *why);
 unsigned xs_threads_to_reserve(const xs_config *config);
 
 /* fork.c */
 /* Has a forked child close each descriptor whose F_GETSIG is that number, which is how Go marks its own. */
-void xs_watch_forks(int signal_number);
+void xs_close_marked_on_fork(int signal_number);
 
 #endif

@@ -29,7 +29,7 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
     request->sent = 0;
     request->kept = false;
 
-    const xs_hold hold = xs_lock();
+    const xs_lock_token token = xs_lock();
     /* It is also this request's turn if Go has taken all that are queued before it. */
     bool its_turn = link->first == NULL || link->last->kept;
     xs_status status = its_turn ? advance(link, request) : XS_WAIT;
@@ -37,8 +37,8 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
         enqueue(link, request);
         status = XS_WAIT;
     }
-    xs_wake_locked(link);
-    xs_unlock(hold);
+    xs_mark_active_locked(link);
+    xs_unlock(token);
     return status;
 }
 
@@ -46,37 +46,37 @@ bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to
 {
     xs_link *link = xs_link_of(peer);
     void *room = NULL;
-    const xs_hold hold = xs_lock();
-    bool sent = xs_is_clear(link) && xs_port_reserve(link->port, xs_size_of(message), &room) == XS_PORT_OK;
+    const xs_lock_token token = xs_lock();
+    bool sent = xs_may_send_now(link) && xs_port_reserve(link->port, xs_size_of(message), &room) == XS_PORT_OK;
     if (sent) {
         xs_copy_head(link, room, message);
         pack((char *) room + message->head_size, message->body, message->body_size);
         xs_commit(link, room, message);
     }
-    xs_wake_locked(link);
-    xs_unlock(hold);
+    xs_mark_active_locked(link);
+    xs_unlock(token);
     return sent;
 }
 
 /* A completion may queue more, so there is a limit, for the sake of the other peers. */
-int xs_flush(xs_link *link)
+int xs_send_queued(xs_link *link)
 {
-    for (int count = 0; count < XS_BATCH; count++) {
-        const xs_hold hold = xs_lock();
+    for (int count = 0; count < XS_MAX_PER_TURN; count++) {
+        const xs_lock_token token = xs_lock();
         xs_request *request = link->first;
         xs_status status = request != NULL ? advance(link, request) : XS_WAIT;
         if (status != XS_WAIT) {
             __atomic_store_n(&link->first, request->next, __ATOMIC_RELAXED);
         }
-        xs_unlock(hold);
+        xs_unlock(token);
         if (status == XS_WAIT) {
             return count;
         }
-        if (XS_UNLIKELY(xs_must_set_aside(request->message.tag))) {
+        if (XS_UNLIKELY(xs_must_defer(request->message.tag))) {
             xs_defer(&(xs_event){.kind = XS_EVENT_DONE, .link = link, .request = request, .status = status}, NULL);
         } else {
             request->done(&link->peer, request, status);
         }
     }
-    return XS_BATCH;
+    return XS_MAX_PER_TURN;
 }

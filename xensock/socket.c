@@ -29,7 +29,7 @@ xs_port_result xs_socket_send(xs_link *link, const xs_message *message)
     return xs_lease_send(&link->port->lease, message->tag, head, body, &lessee, link);
 }
 
-void xs_socket_note(xs_link *link)
+void xs_socket_register(xs_link *link)
 {
     if (xs_socket_is_lent(link)) {
         xs_mark_defined(link->port->lease.input, link->port->lease.room);
@@ -42,7 +42,7 @@ int xs_socket_receive(xs_link *link)
     int count = 0;
     if (xs_lease_receive(&link->port->lease, &lessee, link, &count) == XS_PORT_CALL_GO) {
         GO(serve, link->handle);
-        count += xs_receive_through_go(link);
+        count += xs_receive_via_go(link);
     }
     return count;
 }
@@ -54,15 +54,15 @@ int xs_sockets_poll(void)
         xs_mark_defined(sockets, sizeof *sockets);
     }
     __atomic_store_n(&sockets->polled, 1, __ATOMIC_RELAXED);
-    struct epoll_event events[XS_BATCH];
-    int ready = epoll_wait((int) sockets->epoll, events, XS_BATCH, 0);
+    struct epoll_event events[XS_MAX_PER_TURN];
+    int ready = epoll_wait((int) sockets->epoll, events, XS_MAX_PER_TURN, 0);
     int count = 0;
     bool for_go = false;
     for (int i = 0; i < ready; i++) {
         xs_link *link = xs_table_get(&by_socket, (size_t) events[i].data.fd);
         if (link != NULL && events[i].events == EPOLLIN && xs_socket_is_lent(link)) {
             count += xs_socket_receive(link);
-            xs_wake(link);
+            xs_mark_active(link);
         } else {
             for_go = true;
         }

@@ -36,7 +36,7 @@ typedef struct {
 } xs_reason;
 
 /* Fills in a reason. It returns false, so that a check can end with it. */
-bool xs_refuse(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool xs_set_reason(xs_reason *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* ---- Parameters. These work before xs_open, and do not start Go. ---- */
 
@@ -222,14 +222,14 @@ void xs_urge(xs_peer *peer);
 
 /* Locks a client's mutex against the helper and other threads. While neither can be in the library, this
  * takes two plain stores. The holder may send, but must not call xs_progress. xs_leave gets the result. */
-typedef enum { XS_HOLDS_GATE, XS_HOLDS_GATE_AGAIN, XS_HOLDS_MUTEX } xs_hold;
-typedef struct xs_guard xs_guard; /* the library has one */
+typedef enum { XS_HOLDS_GATE, XS_HOLDS_GATE_AGAIN, XS_HOLDS_MUTEX } xs_lock_token;
+typedef struct xs_caller_gate xs_caller_gate; /* the library has one */
 #ifndef XS_TYPES_ONLY
-static inline xs_guard *xs_library_guard(void);
-static inline xs_hold xs_enter(xs_guard *guard, pthread_mutex_t *mutex);
-static inline void xs_leave(xs_guard *guard, pthread_mutex_t *mutex, xs_hold hold);
+static inline xs_caller_gate *xs_library_gate(void);
+static inline xs_lock_token xs_enter(xs_caller_gate *gate, pthread_mutex_t *mutex);
+static inline void xs_leave(xs_caller_gate *gate, pthread_mutex_t *mutex, xs_lock_token token);
 /* Whether a held lock has kept the helper out since the last call. If so, the caller should run progress itself. */
-static inline bool xs_is_progress_due(xs_guard *guard);
+static inline bool xs_is_progress_due(xs_caller_gate *gate);
 
 #include "inline.h"
 #endif

@@ -8,9 +8,10 @@
 
 #include "opal/class/opal_free_list.h"
 
-#include "xensock/must.h"
+#include "xensock/alloc.h"
 
-/* One module bids high for peers that are near, and one low for all others. */
+/* Open MPI gives a peer to the module with the highest exclusivity, which messages call its bid. One module
+ * bids high for near peers, which can share memory with this rank, and one low for all others. */
 enum { XS_NEAR, XS_FAR, XS_MODULES };
 
 /* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
@@ -31,17 +32,17 @@ typedef struct mca_btl_base_endpoint_t {
     mca_btl_base_module_t *module;
     opal_process_name_t name;
     bool failed; /* set once, atomically, by xs_fail */
-    /* The lock of remote_origin.c guards these. */
+    /* The lock of rdma_origin.c guards these. */
     opal_list_t rdma_pending; /* the puts and gets that await an answer */
     bool rdma_ended;          /* no more answers will come */
 } xs_endpoint;
 
 /* This changes only while Open MPI starts or finalizes, with one thread. */
-extern struct xs_btl {
+extern struct xs_component {
     mca_btl_base_module_t modules[XS_MODULES];
     mca_btl_base_module_error_cb_fn_t on_error;
     bool closing; /* the PML is gone, and takes no more callbacks */
-} xs_btl;
+} xs_component;
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_xensock_component;
 __attribute__((visibility("default"))) extern xs_service mca_btl_xensock_service;
@@ -55,7 +56,7 @@ void xs_endpoints_open(void);
 void xs_endpoints_close(void);
 /* These two make the endpoint on first use. */
 xs_endpoint *xs_endpoint_of_peer(xs_peer *peer);
-xs_endpoint *xs_look_up(opal_proc_t *proc);
+xs_endpoint *xs_endpoint_of_proc(opal_proc_t *proc);
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
                  opal_bitmap_t *reachable);
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
@@ -67,7 +68,7 @@ void xs_service_open(const xs_limits *limits);
 /* Warns if the osc component is missing. Open MPI must have opened all its components. */
 void xs_check_osc_is_installed(void);
 
-/* record.c */
+/* modex.c */
 /* These two return an Open MPI status. */
 int xs_publish(const void *record, size_t size);
 int xs_publish_absence(const char *why);
@@ -80,7 +81,7 @@ uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *
 /* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */
 void xs_fail(xs_endpoint *endpoint) __attribute__((cold));
 /* Ends the job, for a peer that require_shm rules out before it has a link. */
-void xs_refuse_peer(opal_proc_t *proc, const char *why) __attribute__((noreturn));
+void xs_fail_unshared(opal_proc_t *proc, const char *why) __attribute__((noreturn));
 
 /* frag.c */
 void xs_frags_open(const xs_limits *limits);

@@ -28,7 +28,7 @@ static int open_component(void)
         exit(EXIT_FAILURE);
     }
     xs_job_open();
-    xs_name_misspelt_parameters();
+    xs_warn_of_misspelt_parameters();
     xs_read_tcp_parameters();
     xs_pml_open();
     mca_btl_xensock_service.is_loaded = true;
@@ -46,16 +46,16 @@ static int close_component(void)
 static mca_btl_base_module_t **stand_aside(const char *why)
 {
     if (xs_job.required) {
-        xs_end_job(XS_ENDING_FOR_SHM "%s", why);
+        xs_abort_init(XS_ENDING_FOR_SHM "%s", why);
     }
     if (!xs_job.has_others) {
-        xs_end_job("ending the job, as it has no other BTL: %s", why);
+        xs_abort_init("ending the job, as it has no other BTL: %s", why);
     }
     if (xs_job.reports || !xs_is_optional()) {
-        xs_say("standing aside: %s", why);
+        xs_log("standing aside: %s", why);
     }
     xs_publish_absence(why);
-    return xs_must(calloc(1, sizeof(mca_btl_base_module_t *)));
+    return xs_check_alloc(calloc(1, sizeof(mca_btl_base_module_t *)));
 }
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
@@ -69,7 +69,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     xs_open_result result = xs_open_library(&self, &why);
     if (result == XS_BAD_SETTING) {
         /* Going on without xensock would hide a mistyped limit behind another BTL. */
-        xs_end_job("%s", why.text);
+        xs_abort_init("%s", why.text);
     }
     if (result == XS_OPENED) {
         int rc = xs_publish(self.record, self.record_size);
@@ -77,7 +77,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
             return xs_modules_open(&self.limits, count);
         }
         xs_close();
-        xs_refuse(&why, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
+        xs_set_reason(&why, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));
     }
     return stand_aside(why.text);
 }

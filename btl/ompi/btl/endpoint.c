@@ -36,13 +36,13 @@ static xs_endpoint *find_or_add(opal_process_name_t name, xs_peer *peer)
     OPAL_THREAD_LOCK(&lock);
     opal_hash_table_get_value_uint64(&table, key(name), &found);
     if (found == NULL) {
-        found = xs_must(calloc(1, sizeof(xs_endpoint)));
+        found = xs_check_alloc(calloc(1, sizeof(xs_endpoint)));
         const int rc = opal_hash_table_set_value_uint64(&table, key(name), found);
         xs_abort_unless_allocated(rc == OPAL_SUCCESS);
     }
     xs_endpoint *endpoint = found;
     if (peer != NULL && endpoint->peer == NULL) {
-        mca_btl_base_module_t *module = &xs_btl.modules[peer->near ? XS_NEAR : XS_FAR];
+        mca_btl_base_module_t *module = &xs_component.modules[peer->near ? XS_NEAR : XS_FAR];
         *endpoint = (xs_endpoint){.peer = peer, .module = module, .name = name};
         OBJ_CONSTRUCT(&endpoint->rdma_pending, opal_list_t);
         peer->context = endpoint;
@@ -56,7 +56,7 @@ xs_endpoint *xs_endpoint_of_peer(xs_peer *peer)
     return find_or_add((opal_process_name_t){.jobid = peer->name.job, .vpid = peer->name.rank}, peer);
 }
 
-xs_endpoint *xs_look_up(opal_proc_t *proc)
+xs_endpoint *xs_endpoint_of_proc(opal_proc_t *proc)
 {
     void *found = NULL;
     OPAL_THREAD_LOCK(&lock);
@@ -77,13 +77,13 @@ xs_endpoint *xs_look_up(opal_proc_t *proc)
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
                  opal_bitmap_t *reachable)
 {
-    xs_check_other_bids();
+    xs_check_exclusivity();
     for (size_t i = 0; i < count; i++) {
         endpoints[i] = NULL;
         if (key(procs[i]->proc_name) == key(OPAL_PROC_MY_NAME)) {
             continue;
         }
-        xs_endpoint *endpoint = xs_look_up(procs[i]);
+        xs_endpoint *endpoint = xs_endpoint_of_proc(procs[i]);
         if (endpoint->module == btl) {
             endpoints[i] = endpoint;
             if (reachable != NULL) {

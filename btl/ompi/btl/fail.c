@@ -7,7 +7,7 @@
 #include "ompi/runtime/params.h"
 
 #if OPAL_ENABLE_FT_MPI
-/* So that it is guard.c, and not the loader, that refuses another Open MPI. */
+/* So that it is abi_check.c, and not the loader, that refuses another Open MPI. */
 #pragma weak ompi_ftmpi_enabled
 #define FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
 #else
@@ -75,14 +75,14 @@ static bool is_connected(opal_jobid_t job)
 /* If the peer crashed or called MPI_Abort, mpirun is about to end the job with
  * that as the cause, which says more than ours. Under ULFM, the mpirun of 5.0.7
  * can hang or report success if two ranks abort at once, so they take turns. */
-static __attribute__((noreturn)) void end_job(mca_btl_base_module_t *module, opal_proc_t *proc)
+static __attribute__((noreturn)) void abort_job(mca_btl_base_module_t *module, opal_proc_t *proc)
 {
     enum { TURN_SECONDS = 2, LAST_TURN = 8 };
     const opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
     sleep(1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN));
-    if (xs_btl.on_error != NULL) {
+    if (xs_component.on_error != NULL) {
         /* Given a process, ULFM would go on without it. */
-        xs_btl.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
+        xs_component.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
                         "xensock: ending the job, as a link has failed");
     }
     _exit(EXIT_FAILURE);
@@ -99,20 +99,20 @@ void xs_fail(xs_endpoint *endpoint)
     }
     opal_proc_t *proc = opal_proc_for_name(endpoint->name);
     xs_failure failure = xs_tell_failure(endpoint->peer);
-    bool survives = FAULT_TOLERANT && xs_btl.on_error != NULL && failure != XS_NOT_SHARED;
+    bool survives = FAULT_TOLERANT && xs_component.on_error != NULL && failure != XS_NOT_SHARED;
     if (failure == XS_GUEST_SILENT) {
         /* Open MPI has no timeout of its own for this, and no call that forces an exit. */
-        xs_say("%s, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set "
+        xs_log("%s, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set "
                "net.ipv4.tcp_retries2=4 where it runs)", survives ? "the other ranks go on" : "the ranks end now");
     }
     if (!survives) {
-        end_job(endpoint->module, proc);
+        abort_job(endpoint->module, proc);
     }
-    xs_btl.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, "xensock: a link has failed");
+    xs_component.on_error(endpoint->module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, "xensock: a link has failed");
 }
 
-void xs_refuse_peer(opal_proc_t *proc, const char *why)
+void xs_fail_unshared(opal_proc_t *proc, const char *why)
 {
-    xs_say(XS_ENDING_FOR_SHM "no shared memory with %s: %s", xs_describe(proc).text, why);
-    end_job(&xs_btl.modules[XS_FAR], proc);
+    xs_log(XS_ENDING_FOR_SHM "no shared memory with %s: %s", xs_describe(proc).text, why);
+    abort_job(&xs_component.modules[XS_FAR], proc);
 }

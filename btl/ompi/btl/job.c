@@ -41,7 +41,7 @@ void xs_job_open(void)
     };
     xs_mca_value selection = xs_mca_selection("opal", "btl");
     xs_job.named = xs_is_list(selection.text) && xs_selects(selection.text, "xensock");
-    xs_job.named_by_user = xs_job.named && !xs_is_sites_setting("btl", selection);
+    xs_job.named_by_user = xs_job.named && !xs_is_site_default("btl", selection);
     free(selection.text);
     find_other_btls();
 }
@@ -58,7 +58,7 @@ bool xs_is_needless(void)
     return xs_is_optional() && xs_job.local_ranks >= xs_job.ranks && (xs_job.has_shared_memory || !xs_job.named);
 }
 
-mca_btl_base_selected_module_t *xs_highest_bidder(xs_reach reach)
+mca_btl_base_selected_module_t *xs_best_other_btl(xs_reach reach)
 {
     mca_btl_base_selected_module_t *other, *highest = NULL;
     OPAL_LIST_FOREACH(other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {

@@ -1,29 +1,29 @@
 /* The modules that the component gives Open MPI once libxensock is open. */
 #include "job.h"
-#include "remote.h"
+#include "rdma.h"
 
 #include "opal/runtime/opal_progress.h"
 
-struct xs_btl xs_btl;
+struct xs_component xs_component;
 
 static int register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback)
 {
-    xs_btl.on_error = callback;
+    xs_component.on_error = callback;
     return OPAL_SUCCESS;
 }
 
 /* The modules share everything, so the first to be finalized ends it for all. */
 static int finalize(mca_btl_base_module_t *btl)
 {
-    if (xs_btl.closing) {
+    if (xs_component.closing) {
         return OPAL_SUCCESS;
     }
-    xs_btl.closing = true;
+    xs_component.closing = true;
     mca_btl_xensock_service.is_open = false;
     opal_progress_unregister(xs_progress);
     xs_close();
-    xs_report_bypassed();
-    xs_remote_close();
+    xs_report_fallbacks();
+    xs_rdma_close();
     xs_endpoints_close();
     xs_frags_close();
     return OPAL_SUCCESS;
@@ -57,19 +57,19 @@ static mca_btl_base_module_t sending_module(const xs_limits *limits, bool near)
 /* With MPI sessions, Open MPI may open the component again after closing it. */
 mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
 {
-    xs_btl.closing = false;
+    xs_component.closing = false;
     xs_attach(&xs_btl_client);
-    xs_attach(&xs_remote_client);
+    xs_attach(&xs_rdma_client);
     xs_endpoints_open();
     xs_frags_open(limits);
-    xs_remote_open();
+    xs_rdma_open();
     xs_service_open(limits);
 
-    mca_btl_base_module_t **modules = xs_must(calloc(XS_MODULES, sizeof *modules));
+    mca_btl_base_module_t **modules = xs_check_alloc(calloc(XS_MODULES, sizeof *modules));
     for (int i = 0; i < XS_MODULES; i++) {
-        xs_btl.modules[i] = sending_module(limits, i == XS_NEAR);
-        xs_add_put_and_get(&xs_btl.modules[i], limits);
-        modules[i] = &xs_btl.modules[i];
+        xs_component.modules[i] = sending_module(limits, i == XS_NEAR);
+        xs_add_put_and_get(&xs_component.modules[i], limits);
+        modules[i] = &xs_component.modules[i];
     }
     *count = XS_MODULES;
     return modules;

@@ -67,8 +67,8 @@ static bool leaves_ports_for_tcp(xs_reason *why)
     if (!shares_ports || xs_job.required || atol(range) >= ports_needed()) {
         return true;
     }
-    return xs_refuse(why, "btl_tcp_port_range_v4 is %s, and the tcp BTL and xensock need %ld ports on this "
-                     "machine (raise it, or set " XS_PREFIX "port_min)", range, ports_needed());
+    return xs_set_reason(why, "btl_tcp_port_range_v4 is %s, and the tcp BTL and xensock need %ld ports on this "
+                         "machine (raise it, or set " XS_PREFIX "port_min)", range, ports_needed());
 }
 
 xs_open_result xs_open_library(xs_self *self, xs_reason *why)

@@ -16,7 +16,7 @@ static void select_components(mca_base_framework_t *framework, const char *selec
     char variable[64];
     snprintf(variable, sizeof variable, "OMPI_MCA_%s", framework->framework_name);
     const char *inherited = getenv(variable);
-    char *before = inherited != NULL ? xs_must(strdup(inherited)) : NULL;
+    char *before = inherited != NULL ? xs_check_alloc(strdup(inherited)) : NULL;
     setenv(variable, selection, true);
     mca_base_framework_register(framework, MCA_BASE_REGISTER_DEFAULT);
     framework->framework_refcnt--; /* the reference is for whoever opens it */
@@ -52,12 +52,12 @@ static void prefer_ob1(void)
     bool is_fixed = pml.source == MCA_BASE_VAR_SOURCE_OVERRIDE;
     /* A list that starts with ob1 needs no change. A setting that rules ob1 out is changed only if it is the site's. */
     bool is_allowed = allows_ob1(pml.text);
-    bool must_change = is_allowed ? !xs_is_list(pml.text) : xs_is_sites_setting("pml", pml);
+    bool must_change = is_allowed ? !xs_is_list(pml.text) : xs_is_site_default("pml", pml);
     if (must_change && !is_fixed) {
         exclude(&ompi_pml_base_framework, pml.text, OTHER_PMLS);
     } else if (!is_allowed && xs_job.required) {
-        xs_end_job(XS_ENDING_FOR_SHM "pml is set to \"%s\", which bypasses every BTL (%s)", pml.text,
-                   is_fixed ? "that is fixed in openmpi-mca-params-override.conf" : "use --mca pml ob1");
+        xs_abort_init(XS_ENDING_FOR_SHM "pml is set to \"%s\", which bypasses every BTL (%s)", pml.text,
+                      is_fixed ? "that is fixed in openmpi-mca-params-override.conf" : "use --mca pml ob1");
     }
     free(pml.text);
 }
@@ -96,9 +96,9 @@ static int check_choice(void)
     if (xs_pml_uses_btls()) {
         xs_check_osc_is_installed();
     } else if (xs_job.required) {
-        xs_end_job(XS_ENDING_FOR_SHM "Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
+        xs_abort_init(XS_ENDING_FOR_SHM "Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
     } else if (OPAL_PROC_MY_NAME.vpid == 0) {
-        xs_say("not in use: Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
+        xs_log("not in use: Open MPI chose the %s PML, which bypasses every BTL; add --mca pml ob1", pml);
     }
     return 0;
 }

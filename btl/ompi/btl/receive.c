@@ -27,7 +27,7 @@ static inline void dispatch(xs_endpoint *endpoint, uint8_t tag, mca_btl_base_seg
         handler->cbfunc(endpoint->module, &descriptor);
         return;
     }
-    char *copy = xs_must(malloc(segment->seg_len + 1));
+    char *copy = xs_check_alloc(malloc(segment->seg_len + 1));
     memcpy(copy, segment->seg_addr.pval, segment->seg_len);
     segment->seg_addr.pval = copy;
     handler->cbfunc(endpoint->module, &descriptor);

@@ -4,7 +4,7 @@
 /* A peer that has finalized will receive nothing more, so a send to it is over too. */
 static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, bool call_back)
 {
-    if (status == XS_FAILED && !xs_btl.closing) {
+    if (status == XS_FAILED && !xs_component.closing) {
         xs_fail(endpoint);
         /* Under ULFM, ob1 fails a dead peer's requests itself, and ends the job if one is completed after that. */
         const uint8_t tag = frag->request.message.tag;
@@ -12,7 +12,7 @@ static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, boo
         call_back = call_back && !(is_ob1s && endpoint->failed);
     }
     bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
-    if (call_back && frag->base.des_cbfunc != NULL && !xs_btl.closing) {
+    if (call_back && frag->base.des_cbfunc != NULL && !xs_component.closing) {
         const int rc = status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
         frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, rc);
     }

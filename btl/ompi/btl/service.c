@@ -6,14 +6,14 @@
 
 static xs_peer *peer_of(opal_proc_t *proc)
 {
-    return xs_look_up(proc)->peer;
+    return xs_endpoint_of_proc(proc)->peer;
 }
 
 static bool carries(opal_proc_t *proc)
 {
     /* Open MPI may not have chosen the peer's BTL yet. */
     mca_bml_base_get_endpoint((ompi_proc_t *) proc);
-    mca_btl_base_module_t *module = xs_look_up(proc)->module;
+    mca_btl_base_module_t *module = xs_endpoint_of_proc(proc)->module;
     return module != NULL && xs_sends_to(module, proc);
 }
 
@@ -29,7 +29,7 @@ xs_service mca_btl_xensock_service = {
     .fetch_published = xs_fetch_published,
     .carries = carries,
     .fail = fail,
-    .say = xs_say,
+    .log = xs_log,
     .attach = xs_attach,
     .send = xs_send,
     .is_on_ring = xs_is_on_ring,
@@ -43,7 +43,7 @@ void xs_check_osc_is_installed(void)
     xs_mca_value selection = xs_mca_selection("ompi", "osc");
     const bool is_wanted = mca_btl_xensock_service.is_open && xs_selects(selection.text, "xensock");
     if (is_wanted && mca_base_var_group_find("ompi", "osc", "xensock") < 0 && xs_is_first_rank_here()) {
-        xs_say("windows may fail, as Open MPI has not loaded mca_osc_xensock.so (install it beside mca_btl_xensock.so)");
+        xs_log("windows may fail, as Open MPI has not loaded mca_osc_xensock.so (install it beside mca_btl_xensock.so)");
     }
     free(selection.text);
 }
@@ -53,7 +53,7 @@ void xs_service_open(const xs_limits *limits)
     xs_service *service = &mca_btl_xensock_service;
     service->is_open = true;
     service->limits = *limits;
-    service->guard = xs_library_guard();
+    service->gate = xs_library_gate();
     service->is_asked_for = xs_job.named_by_user || xs_job.required;
     service->has_other_btls = xs_job.has_others;
     service->reports = xs_job.reports;

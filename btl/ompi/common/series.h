@@ -22,7 +22,7 @@
 typedef char *xs_info_text;
 
 #if OPAL_CUDA_SUPPORT
-/* Only an Open MPI with CUDA has this. It is weak, so that guard.c, and not the loader, refuses any other. */
+/* Only an Open MPI with CUDA has this. It is weak, so that abi_check.c, and not the loader, refuses any other. */
 extern bool opal_cuda_check_bufs(char *to, char *from) __attribute__((weak));
 #endif
 

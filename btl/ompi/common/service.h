@@ -8,7 +8,7 @@
 #include "xensock/xensock.h"
 
 /* The tags at the end of the range are xensock's. Open MPI's own end far below them. */
-enum { XS_TAG_WINDOW = MCA_BTL_TAG_MAX - 1, XS_TAG_REMOTE = MCA_BTL_TAG_MAX };
+enum { XS_TAG_WINDOW = MCA_BTL_TAG_MAX - 1, XS_TAG_RDMA = MCA_BTL_TAG_MAX };
 
 #define XS_QUOTE(text) #text
 #define XS_TEXT_OF(macro) XS_QUOTE(macro)
@@ -22,7 +22,7 @@ typedef struct {
     bool is_loaded; /* Open MPI has opened the BTL */
     bool is_open;   /* and the BTL has opened libxensock, which all that follows needs */
     xs_limits limits;
-    xs_guard *guard;
+    xs_caller_gate *gate;
     bool is_asked_for; /* by the user, and not merely by the site */
     bool has_other_btls, reports;
 
@@ -36,7 +36,7 @@ typedef struct {
     bool (*carries)(opal_proc_t *proc);
     /* Ends the job, unless that can go on without the peer. */
     void (*fail)(xs_peer *peer);
-    void (*say)(const char *format, ...) __attribute__((format(printf, 1, 2)));
+    void (*log)(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
     /* These are the functions of xensock.h. */
     __typeof__(xs_attach) *attach;

@@ -6,11 +6,11 @@ static int fence(int assertions, ompi_win_t *win)
     xs_window *window = xs_window_of(win);
     xs_osc_lock();
     if (window->access == XS_STARTED || xs_is_passive(window) || window->is_exposed) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     int error = xs_flush_window(window, XS_AT_TARGET);
     window->access = (assertions & MPI_MODE_NOSUCCEED) ? XS_NO_EPOCH : XS_AFTER_FENCE;
-    error = xs_leave_sync(error);
+    error = xs_end_sync(error);
     /* After this, all operations of the last epoch are complete, and every rank is ready for the next. */
     return xs_first_error(error, xs_barrier(window));
 }
@@ -22,7 +22,7 @@ static int resolve(xs_window *window, ompi_group_t *group, xs_group *resolved)
         return MPI_SUCCESS;
     }
     const int size = ompi_group_size(group);
-    int *ranks = xs_must(calloc(2 * (size_t) size + 1, sizeof *ranks));
+    int *ranks = xs_check_alloc(calloc(2 * (size_t) size + 1, sizeof *ranks));
     int *own_ranks = ranks + size;
     for (int i = 0; i < size; i++) {
         own_ranks[i] = i;
@@ -67,7 +67,7 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
     xs_osc_lock();
     const int error = xs_is_between_epochs(window) ? resolve(window, group, &window->targets) : MPI_ERR_RMA_SYNC;
     if (error != MPI_SUCCESS) {
-        return xs_leave_sync(error);
+        return xs_end_sync(error);
     }
     window->access = XS_STARTED;
     for (int i = 0; i < window->targets.size; i++) {
@@ -77,7 +77,7 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
             await_post(member);
         }
     }
-    return xs_leave_sync(MPI_SUCCESS);
+    return xs_end_sync(MPI_SUCCESS);
 }
 
 /* Only the target of a dynamic window can find an operation wrong, so only its answer is worth waiting for. */
@@ -114,7 +114,7 @@ static int complete(ompi_win_t *win)
     xs_window *window = xs_window_of(win);
     xs_osc_lock();
     if (window->access != XS_STARTED) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     const xs_group *targets = &window->targets;
     for (int i = 0; i < targets->size; i++) {
@@ -125,7 +125,7 @@ static int complete(ompi_win_t *win)
         error = xs_first_error(error, finish_complete(window->members[targets->ranks[i]]));
     }
     window->access = XS_NO_EPOCH;
-    return xs_leave_sync(error);
+    return xs_end_sync(error);
 }
 
 static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
@@ -134,7 +134,7 @@ static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
     xs_osc_lock();
     const int error = window->is_exposed ? MPI_ERR_RMA_SYNC : resolve(window, group, &window->origins);
     if (error != MPI_SUCCESS) {
-        return xs_leave_sync(error);
+        return xs_end_sync(error);
     }
     window->is_exposed = true;
     window->origins_done = 0;
@@ -144,12 +144,12 @@ static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
             continue;
         }
         if (member->peer == NULL) {
-            xs_take_post(member);
+            xs_handle_post(member);
         } else {
-            xs_outbox_tell(&member->target.replies, XS_POST, 0);
+            xs_outbox_send(&member->target.answers, XS_POST, 0);
         }
     }
-    return xs_leave_sync(MPI_SUCCESS);
+    return xs_end_sync(MPI_SUCCESS);
 }
 
 /* Returns whether every origin has completed or died, and then ends the epoch and sets error. */
@@ -180,12 +180,12 @@ static int wait(ompi_win_t *win)
     int error = MPI_SUCCESS;
     xs_osc_lock();
     if (!window->is_exposed) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     while (!try_to_end_exposure(window, &error)) {
         xs_make_progress();
     }
-    return xs_leave_sync(error);
+    return xs_end_sync(error);
 }
 
 static int test(ompi_win_t *win, int *is_over)
@@ -195,10 +195,10 @@ static int test(ompi_win_t *win, int *is_over)
     opal_progress();
     xs_osc_lock();
     if (!window->is_exposed) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     *is_over = try_to_end_exposure(window, &error);
-    return xs_leave_sync(error);
+    return xs_end_sync(error);
 }
 
 void xs_set_active_sync(ompi_osc_base_module_t *module)

@@ -15,11 +15,11 @@ static void finish_first(xs_origin *origin)
 }
 
 /* The data is NULL if it lay outside the target's window. */
-static bool take_result(xs_origin *origin, const char *data, uint64_t size)
+static bool handle_result(xs_origin *origin, const char *data, uint64_t size)
 {
     xs_pending *pending = origin->first;
-    if (pending == NULL || size == 0 || size > pending->missing ||
-        (pending->is_echo && size > origin->requests.unechoed)) {
+    if (pending == NULL || size == 0 || size > pending->remaining ||
+        (pending->is_streamed && size > origin->requests.unanswered)) {
         return false;
     }
     if (data != NULL) {
@@ -27,31 +27,31 @@ static bool take_result(xs_origin *origin, const char *data, uint64_t size)
     } else {
         pending->error = MPI_ERR_RMA_RANGE;
     }
-    const bool is_echo = pending->is_echo;
-    pending->missing -= size;
-    if (pending->missing == 0) {
+    const bool is_streamed = pending->is_streamed;
+    pending->remaining -= size;
+    if (pending->remaining == 0) {
         finish_first(origin);
     }
-    if (is_echo) {
-        origin->requests.unechoed -= size;
+    if (is_streamed) {
+        origin->requests.unanswered -= size;
         xs_outbox_push(&origin->requests);
     }
     return true;
 }
 
-static bool take_refusal(xs_origin *origin, const char *payload, size_t size)
+static bool handle_refusal(xs_origin *origin, const char *payload, size_t size)
 {
     uint64_t length;
     if (size != sizeof length) {
         return false;
     }
     memcpy(&length, payload, sizeof length);
-    return take_result(origin, NULL, length);
+    return handle_result(origin, NULL, length);
 }
 
-static bool take_confirmation(xs_origin *origin)
+static bool handle_confirmation(xs_origin *origin)
 {
-    if (origin->first == NULL || origin->first->missing > 0) {
+    if (origin->first == NULL || origin->first->remaining > 0) {
         return false;
     }
     finish_first(origin);
@@ -64,7 +64,7 @@ static void release_requests(xs_origin *origin)
     xs_outbox_push(&origin->requests);
 }
 
-void xs_take_grant(xs_member *member, bool is_contended)
+void xs_handle_grant(xs_member *member, bool is_contended)
 {
     member->origin.is_contended = is_contended;
     member->origin.has_insisted = false;
@@ -73,10 +73,10 @@ void xs_take_grant(xs_member *member, bool is_contended)
     release_requests(&member->origin);
 }
 
-void xs_take_post(xs_member *member)
+void xs_handle_post(xs_member *member)
 {
     if (member->origin.awaits_post) {
-        /* Orders the target's stores before those of shortcut.h, if this is the helper. */
+        /* Orders the target's stores before those of fast_path.h, if this is the helper. */
         __atomic_store_n(&member->origin.awaits_post, false, __ATOMIC_RELEASE);
         release_requests(&member->origin);
     } else {
@@ -84,18 +84,18 @@ void xs_take_post(xs_member *member)
     }
 }
 
-bool xs_take_answer(xs_member *member, xs_command command, const char *payload)
+bool xs_handle_answer(xs_member *member, xs_command command, const char *payload)
 {
     xs_origin *origin = &member->origin;
     const bool is_contended = (command.flags & XS_IS_CONTENDED) != 0;
-    xs_watch_note_life(member);
+    xs_watch_reset(member);
     switch ((xs_kind) command.kind) {
     case XS_RESULT:
-        return take_result(origin, payload, command.size);
+        return handle_result(origin, payload, command.size);
     case XS_REFUSED:
-        return take_refusal(origin, payload, command.size);
+        return handle_refusal(origin, payload, command.size);
     case XS_CONFIRM:
-        return take_confirmation(origin);
+        return handle_confirmation(origin);
     case XS_MISSED:
         origin->error = MPI_ERR_RMA_RANGE;
         return true;
@@ -107,10 +107,10 @@ bool xs_take_answer(xs_member *member, xs_command command, const char *payload)
         if (!origin->awaits_grant) {
             return false;
         }
-        xs_take_grant(member, is_contended);
+        xs_handle_grant(member, is_contended);
         return true;
     case XS_POST:
-        xs_take_post(member);
+        xs_handle_post(member);
         return true;
     default:
         return false;

@@ -47,7 +47,7 @@ static int finalize(void)
 ompi_osc_base_component_t mca_osc_xensock_component = {
     .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, .mca_component_name = "xensock", .mca_open_component = open_component},
     .osc_init = init,
-    .osc_query = xs_bid,
+    .osc_query = xs_query,
     .osc_select = xs_window_create,
     .osc_finalize = finalize,
 };

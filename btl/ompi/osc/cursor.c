@@ -4,7 +4,7 @@
 #include "ompi/proc/proc.h"
 #include "opal/datatype/opal_datatype_internal.h"
 
-#include "xensock/must.h"
+#include "xensock/alloc.h"
 
 /* The convertor has two faults with complex numbers. It overruns a buffer of 16 bytes if a piece ends
  * within a longer element. And in Open MPI 5 it rounds a stride down to whole elements, if that suits their alignment. */
@@ -32,7 +32,7 @@ static bool needs_substitute(const opal_datatype_t *type)
 static opal_datatype_t *substitute_for(const opal_datatype_t *type)
 {
     const size_t bytes = (type->opt_desc.used + 1) * sizeof(dt_elem_desc_t);
-    opal_datatype_t *copy = xs_must(malloc(sizeof *copy + bytes));
+    opal_datatype_t *copy = xs_check_alloc(malloc(sizeof *copy + bytes));
     *copy = *type;
     copy->opt_desc.desc = (dt_elem_desc_t *) (copy + 1);
     memcpy(copy->opt_desc.desc, type->opt_desc.desc, bytes);

@@ -6,8 +6,8 @@
 /* Where a buffer has gaps, its data passes through the stack in steps. */
 static void update_in_steps(xs_update *update, const xs_operation *operation, bool fetches)
 {
-    _Alignas(max_align_t) char operands[XS_MOST_REDUCED], old[XS_MOST_REDUCED];
-    const size_t step = xs_whole_elements(XS_MOST_REDUCED, operation->reduction.element->super.size);
+    _Alignas(max_align_t) char operands[XS_MAX_REDUCED], old[XS_MAX_REDUCED];
+    const size_t step = xs_whole_elements(XS_MAX_REDUCED, operation->reduction.element->super.size);
     const xs_buffer nothing = {0};
     xs_cursor source, result;
     xs_cursor_open(&source, update->writes ? &operation->source.buffer : &nothing, XS_READING);
@@ -65,7 +65,7 @@ static inline void copy(const xs_buffer *to, const xs_buffer *from, size_t lengt
 
 static void compare_and_swap(const xs_operation *operation, char *memory)
 {
-    char value[XS_MOST_COMPARED], expected[XS_MOST_COMPARED], old[XS_MOST_COMPARED];
+    char value[XS_MAX_COMPARED], expected[XS_MAX_COMPARED], old[XS_MAX_COMPARED];
     xs_gather(value, &operation->source.buffer, operation->length);
     xs_gather(expected, &operation->expected, operation->length);
     xs_compare_and_swap(memory, value, expected, operation->length, old);

@@ -22,7 +22,7 @@ int xs_flush_member(xs_member *member, xs_completion completion)
     while ((origin->confirmed < number || origin->requests.streams_done < streams) && xs_wait_for(member)) {
     }
     const bool is_complete = origin->confirmed >= number && origin->requests.streams_done >= streams;
-    xs_review_layout(member);
+    xs_forget_unused_layout(member);
     const int error = origin->error;
     origin->error = MPI_SUCCESS;
     return xs_first_error(error, is_complete ? MPI_SUCCESS : XS_ERR_LOST);

@@ -2,7 +2,7 @@
 #include "origin.h"
 
 /* These bound the memory of both ends, however much a program issues before it flushes. */
-enum { MOST_PARCELS = 64, MOST_PENDING = 512 };
+enum { MAX_BATCHES = 64, MAX_PENDING = 512 };
 
 static void finish_stream(void *context, bool was_sent)
 {
@@ -31,7 +31,7 @@ void xs_forget_layout(xs_member *member)
     }
 }
 
-void xs_review_layout(xs_member *member)
+void xs_forget_unused_layout(xs_member *member)
 {
     const xs_pending *kept = member->origin.last_layout;
     const ompi_datatype_t *type = kept != NULL ? kept->type : NULL;
@@ -54,7 +54,7 @@ static void send_layout(xs_member *member, ompi_datatype_t *type)
     const xs_buffer description = xs_description_of(&type->super);
     /* Open MPI leaves some fields unset, and never reads them. */
     xs_mark_defined(description.base, description.size);
-    const size_t inline_size = description.size <= XS_MOST_INLINE ? description.size : 0;
+    const size_t inline_size = description.size <= XS_MAX_INLINE ? description.size : 0;
     const xs_command command = {.kind = XS_LAYOUT, .size = sizeof header + inline_size};
     char *payload = xs_outbox_add(&origin->requests, command);
     memcpy(payload, &header, sizeof header);
@@ -110,7 +110,7 @@ static void add_long(xs_member *member, const xs_operation *operation)
         .data = operation->source.buffer,
         .element_size = operation->reduction.element->super.size,
         .limit = fetches ? MIN(xs_btl->limits.put_limit, xs_btl->limits.get_limit) : xs_btl->limits.put_limit,
-        .is_echoed = fetches,
+        .is_fetch = fetches,
         .done = finish_stream,
         .context = sending,
     };
@@ -119,12 +119,12 @@ static void add_long(xs_member *member, const xs_operation *operation)
     xs_outbox_add_stream(&origin->requests, &stream);
 }
 
-static void await_result(xs_member *member, const xs_operation *operation, bool is_echo)
+static void await_result(xs_member *member, const xs_operation *operation, bool is_streamed)
 {
     const xs_operand *result = &operation->result;
     xs_pending *pending = xs_pending_new(result->buffer.type != NULL ? result->type : NULL);
-    pending->missing = operation->length;
-    pending->is_echo = is_echo;
+    pending->remaining = operation->length;
+    pending->is_streamed = is_streamed;
     xs_cursor_open(&pending->result, &result->buffer, XS_WRITING);
     if (operation->request != NULL) {
         *operation->request = xs_pending_request(pending, member->window->win);
@@ -145,7 +145,7 @@ static void watch_or_abandon(xs_member *member)
 
 static bool has_room(const xs_origin *origin)
 {
-    return origin->requests.parcels < MOST_PARCELS && origin->pending < MOST_PENDING;
+    return origin->requests.batches < MAX_BATCHES && origin->pending < MAX_PENDING;
 }
 
 /* A short operation goes at once if none is under way. Later ones are gathered, as are updates that can
@@ -196,7 +196,7 @@ void xs_issue_confirmed(xs_member *member, xs_kind kind)
 {
     xs_origin *origin = &member->origin;
     origin->issued++;
-    xs_outbox_tell(&origin->requests, kind, 0);
+    xs_outbox_send(&origin->requests, kind, 0);
     await_answer(origin, xs_pending_new(NULL));
     watch_or_abandon(member);
 }

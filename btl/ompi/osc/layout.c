@@ -3,7 +3,7 @@
 
 #include "opal/datatype/opal_datatype_internal.h"
 
-#include "xensock/must.h"
+#include "xensock/alloc.h"
 
 static size_t entries_of(const opal_datatype_t *type)
 {
@@ -35,7 +35,7 @@ xs_layout *xs_layout_begin(const xs_layout_header *header)
         return NULL;
     }
     const size_t bytes = header->entries * sizeof(dt_elem_desc_t);
-    xs_layout *layout = xs_must(malloc(sizeof *layout + bytes));
+    xs_layout *layout = xs_check_alloc(malloc(sizeof *layout + bytes));
     const dt_type_desc_t description = {
         .length = header->entries, .used = header->entries - 1, .desc = (dt_elem_desc_t *) (layout + 1)};
     layout->type = (opal_datatype_t){
@@ -49,19 +49,19 @@ xs_layout *xs_layout_begin(const xs_layout_header *header)
         .desc = description,
         .opt_desc = description,
     };
-    layout->missing = bytes;
+    layout->remaining = bytes;
     layout->references = 1;
     return layout;
 }
 
 bool xs_layout_add(xs_layout *layout, const char *piece, size_t size)
 {
-    if (size > layout->missing) {
+    if (size > layout->remaining) {
         return false;
     }
     const xs_buffer description = xs_description_of(&layout->type);
-    memcpy(description.base + description.size - layout->missing, piece, size);
-    layout->missing -= size;
+    memcpy(description.base + description.size - layout->remaining, piece, size);
+    layout->remaining -= size;
     return true;
 }
 

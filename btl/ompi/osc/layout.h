@@ -13,7 +13,7 @@ xs_buffer xs_description_of(const opal_datatype_t *type);
 /* A layout at the target. The component's lock guards it. */
 typedef struct {
     opal_datatype_t type;
-    size_t missing; /* bytes of the description that have not come yet */
+    size_t remaining; /* bytes of the description that have not come yet */
     unsigned references;
 } xs_layout;
 

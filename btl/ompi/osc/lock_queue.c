@@ -20,9 +20,9 @@ static void grant(xs_member *member)
     queue->is_exclusive = target->held == XS_EXCLUSIVE;
     const bool is_contended = queue->first_waiter != NULL;
     if (member->peer == NULL) {
-        xs_take_grant(member, is_contended);
+        xs_handle_grant(member, is_contended);
     } else {
-        xs_outbox_add(&target->replies, (xs_command){.kind = XS_GRANT, .flags = is_contended ? XS_IS_CONTENDED : 0});
+        xs_outbox_add(&target->answers, (xs_command){.kind = XS_GRANT, .flags = is_contended ? XS_IS_CONTENDED : 0});
     }
 }
 
@@ -30,12 +30,12 @@ static void dequeue(xs_member *member)
 {
     xs_lock_queue *queue = &member->window->lock;
     xs_member *before = NULL;
-    xs_member **link = &queue->first_waiter;
-    while (*link != member) {
-        before = *link;
-        link = &before->target.next_waiter;
+    xs_member **slot = &queue->first_waiter;
+    while (*slot != member) {
+        before = *slot;
+        slot = &before->target.next_waiter;
     }
-    *link = member->target.next_waiter;
+    *slot = member->target.next_waiter;
     if (queue->last_waiter == member) {
         queue->last_waiter = before;
     }
@@ -65,7 +65,7 @@ static void grant_to_waiters(xs_lock_queue *queue)
     for (xs_member *waiter = next_to_grant(queue); waiter != NULL; waiter = next_to_grant(queue)) {
         dequeue(waiter);
         grant(waiter);
-        xs_take_deferred(waiter);
+        xs_handle_deferred(waiter);
     }
     queue->is_granting = false;
 }
@@ -91,7 +91,7 @@ void xs_lock_request(xs_member *member, xs_lock_type type)
         member->origin.is_queued = true;
         member->origin.is_contended = true;
     } else {
-        xs_outbox_add(&member->target.replies, (xs_command){.kind = XS_QUEUED, .flags = is_first ? 0 : XS_IS_CONTENDED});
+        xs_outbox_add(&member->target.answers, (xs_command){.kind = XS_QUEUED, .flags = is_first ? 0 : XS_IS_CONTENDED});
     }
 }
 

@@ -3,14 +3,14 @@
 
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
 {
-    xs_member *member = xs_must(calloc(1, sizeof *member));
+    xs_member *member = xs_check_alloc(calloc(1, sizeof *member));
     const xs_envelope envelope = {window->ranks[rank].number, (uint32_t) window->rank};
     const xs_outbox outbox = {.peer = peer, .envelope = envelope, .member = member};
     member->window = window;
     member->rank = rank;
     member->peer = peer;
     member->origin.requests = outbox;
-    member->target.replies = outbox;
+    member->target.answers = outbox;
     if (xs_is_shared(window)) {
         xs_segment_locate(&window->segment, member);
     } else if (rank == window->rank) {
@@ -35,11 +35,11 @@ xs_member *xs_member_look_up(xs_window *window, int rank)
     return window->members[rank] != NULL ? window->members[rank] : xs_member_create(window, rank, peer);
 }
 
-void xs_member_lose(xs_member *member)
+void xs_member_fail(xs_member *member)
 {
     member->is_lost = true;
     xs_origin_abandon(member);
-    xs_outbox_break(&member->target.replies);
+    xs_outbox_break(&member->target.answers);
     xs_lock_release(member);
 }
 
@@ -56,7 +56,7 @@ bool xs_is_rank_dead(const xs_window *window, int rank)
 bool xs_member_is_alive(xs_member *member)
 {
     if (!member->is_lost && xs_is_rank_dead(member->window, member->rank)) {
-        xs_member_lose(member);
+        xs_member_fail(member);
     }
     return !member->is_lost;
 }

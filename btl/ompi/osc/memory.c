@@ -3,7 +3,7 @@
 
 #include <search.h>
 
-#include "xensock/must.h"
+#include "xensock/alloc.h"
 
 typedef struct {
     uintptr_t start, end;
@@ -112,9 +112,9 @@ int xs_memory_attach(xs_memory *memory, const void *base, size_t size)
     if (tfind(&wanted, &memory->areas, compare) != NULL) {
         return MPI_ERR_RMA_ATTACH;
     }
-    area *added = xs_must(malloc(sizeof *added));
+    area *added = xs_check_alloc(malloc(sizeof *added));
     *added = wanted;
-    xs_must(tsearch(added, &memory->areas, compare));
+    xs_check_alloc(tsearch(added, &memory->areas, compare));
     return MPI_SUCCESS;
 }
 

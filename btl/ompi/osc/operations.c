@@ -59,7 +59,7 @@ static inline __attribute__((always_inline)) int start(xs_operation *operation, 
     }
     xs_unlock_and_reap();
     if (member->is_direct) {
-        xs_progress_now_and_then();
+        xs_progress_occasionally();
     }
     return error;
 }
@@ -164,7 +164,7 @@ int xs_start_compare_and_swap(const void *source, const void *expected, void *re
     operation.source = user_operand(source, 1, type);
     operation.expected = user_operand(expected, 1, type).buffer;
     operation.result = user_operand(result, 1, type);
-    if (operation.target.buffer.type != NULL || operation.length > XS_MOST_COMPARED) {
+    if (operation.target.buffer.type != NULL || operation.length > XS_MAX_COMPARED) {
         return MPI_ERR_TYPE;
     }
     return start(&operation, rank, displacement, win);

@@ -1,4 +1,4 @@
-/* What the files on the origin's side share. A call goes from calls.c to shortcut.h if it can, and
+/* What the files on the origin's side share. A call goes from calls.c to fast_path.h if it can, and
  * otherwise to operations.c, which hands it to direct.c or, for another process's memory, to issue.c. */
 #ifndef XENSOCK_OSC_ORIGIN_H
 #define XENSOCK_OSC_ORIGIN_H
@@ -18,8 +18,8 @@ typedef struct {
     xs_reduction reduction;
     size_t length;
     xs_operand source, result;
-    xs_operand target; /* its base is an offset in the window */
-    xs_buffer expected; /* of XS_COMPARE_SWAP */
+    xs_operand target;        /* its base is an offset in the window */
+    xs_buffer expected;       /* of XS_COMPARE_SWAP */
     ompi_request_t **request; /* or NULL; it starts as a completed request, which issue.c may replace */
 } xs_operation;
 
@@ -48,7 +48,7 @@ void xs_issue_confirmed(xs_member *member, xs_kind kind);
 /* Releases the datatype that the target was last sent. */
 void xs_forget_layout(xs_member *member);
 /* Releases it if the program has freed it, or if it has attributes, whose callbacks would show the delay. */
-void xs_review_layout(xs_member *member);
+void xs_forget_unused_layout(xs_member *member);
 
 /* flush.c */
 typedef enum { XS_AT_ORIGIN, XS_AT_TARGET } xs_completion;
@@ -68,21 +68,21 @@ int xs_flush_member(xs_member *member, xs_completion completion);
 int xs_flush_window(xs_window *window, xs_completion completion);
 
 /* A program may poll with calls that never wait, and others' messages must still move. The lock must be free. */
-static inline void xs_progress_now_and_then(void)
+static inline void xs_progress_occasionally(void)
 {
     static unsigned calls;
     const unsigned count = __atomic_load_n(&calls, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&calls, count, __ATOMIC_RELAXED);
-    if (OPAL_UNLIKELY(count % 64 == 0 || xs_is_progress_due(xs_btl->guard))) {
+    if (OPAL_UNLIKELY(count % 64 == 0 || xs_is_progress_due(xs_btl->gate))) {
         opal_progress();
     }
 }
 
 /* Ends a call that synchronises: it releases the lock, and returns the error given. */
-static inline int xs_leave_sync(int error)
+static inline int xs_end_sync(int error)
 {
     xs_unlock_and_reap();
-    xs_progress_now_and_then();
+    xs_progress_occasionally();
     return error;
 }
 

@@ -9,8 +9,8 @@ enum {
 };
 
 /* A batch of commands, and perhaps the stream that follows them. The batch goes with the stream's first piece. */
-typedef struct xs_parcel {
-    struct xs_parcel *next;
+typedef struct xs_batch {
+    struct xs_batch *next;
     size_t capacity, size; /* of bytes */
     bool is_sealed;        /* it takes no more commands */
     bool has_stream;
@@ -19,28 +19,28 @@ typedef struct xs_parcel {
     char *packed;          /* the current piece, if the data has gaps */
     uint64_t blank_length; /* the current piece, if it is XS_BLANK */
     _Alignas(8) char bytes[];
-} parcel;
+} batch;
 
 /* The component's lock guards these. */
-static parcel *spare;
+static batch *spare;
 static size_t spare_count;
 
 /* Each has room for a piece's command and padding beyond its capacity. */
-static parcel *allocate(size_t capacity)
+static batch *allocate(size_t capacity)
 {
     if (capacity <= BATCH_BYTES && spare != NULL) {
-        parcel *reused = spare;
+        batch *reused = spare;
         spare = reused->next;
         spare_count--;
         return reused;
     }
     capacity = MAX(capacity, BATCH_BYTES);
-    parcel *made = xs_must(malloc(sizeof *made + capacity + XS_SLOT_SIZE));
+    batch *made = xs_check_alloc(malloc(sizeof *made + capacity + XS_SLOT_SIZE));
     made->capacity = capacity;
     return made;
 }
 
-static void recycle(parcel *p)
+static void recycle(batch *p)
 {
     if (p->capacity > BATCH_BYTES || spare_count == MAX_SPARE) {
         free(p);
@@ -54,14 +54,14 @@ static void recycle(parcel *p)
 void xs_outboxes_trim(void)
 {
     while (spare != NULL) {
-        parcel *unused = allocate(BATCH_BYTES);
+        batch *unused = allocate(BATCH_BYTES);
         free(unused);
     }
 }
 
-static parcel *append_parcel(xs_outbox *outbox, size_t room)
+static batch *append_batch(xs_outbox *outbox, size_t room)
 {
-    parcel *p = allocate(sizeof(xs_envelope) + room);
+    batch *p = allocate(sizeof(xs_envelope) + room);
     memcpy(p->bytes, &outbox->envelope, sizeof(xs_envelope));
     p->next = NULL;
     p->size = sizeof(xs_envelope);
@@ -73,15 +73,15 @@ static parcel *append_parcel(xs_outbox *outbox, size_t room)
         outbox->last->next = p;
     }
     outbox->last = p;
-    outbox->parcels++;
+    outbox->batches++;
     return p;
 }
 
 static void remove_first(xs_outbox *outbox, bool was_sent)
 {
-    parcel *p = outbox->first;
+    batch *p = outbox->first;
     outbox->first = p->next;
-    outbox->parcels--;
+    outbox->batches--;
     if (p->has_stream) {
         xs_cursor_close(&p->cursor);
         free(p->packed);
@@ -91,23 +91,23 @@ static void remove_first(xs_outbox *outbox, bool was_sent)
     recycle(p);
 }
 
-static parcel *parcel_with_room(xs_outbox *outbox, size_t room)
+static batch *batch_with_room(xs_outbox *outbox, size_t room)
 {
-    parcel *last = outbox->last;
+    batch *last = outbox->last;
     if (xs_outbox_is_empty(outbox) || last->is_sealed) {
-        return append_parcel(outbox, room);
+        return append_batch(outbox, room);
     }
     if (last->capacity - last->size >= room) {
         return last;
     }
     xs_outbox_push(outbox);
-    return append_parcel(outbox, room);
+    return append_batch(outbox, room);
 }
 
 char *xs_outbox_add(xs_outbox *outbox, xs_command command)
 {
     const size_t room = sizeof command + xs_padded(command.size);
-    parcel *p = parcel_with_room(outbox, room);
+    batch *p = batch_with_room(outbox, room);
     char *at = p->bytes + p->size;
     p->size += room;
     /* The padding lies in the last word. */
@@ -118,7 +118,7 @@ char *xs_outbox_add(xs_outbox *outbox, xs_command command)
 
 void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream)
 {
-    parcel *p = parcel_with_room(outbox, 0);
+    batch *p = batch_with_room(outbox, 0);
     p->is_sealed = true;
     p->has_stream = true;
     p->stream = *stream;
@@ -128,10 +128,10 @@ void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream)
 }
 
 /* Pieces that somebody must copy are short on every path. */
-static size_t longest_piece(const xs_outbox *outbox, const parcel *p)
+static size_t longest_piece(const xs_outbox *outbox, const batch *p)
 {
     const xs_limits *limits = &xs_btl->limits;
-    const bool is_copied = p->cursor.converts || p->stream.is_echoed;
+    const bool is_copied = p->cursor.converts || p->stream.is_fetch;
     const bool is_short = is_copied || xs_btl->is_on_ring(outbox->peer);
     const size_t message = is_short ? limits->max_send_size : limits->max_send_size_on_tcp;
     /* With whole cache lines, every piece is as well aligned as the first. */
@@ -140,7 +140,7 @@ static size_t longest_piece(const xs_outbox *outbox, const parcel *p)
 }
 
 /* Makes the stream's next piece the body of the message, and returns how much of the data that covers. */
-static __attribute__((noinline)) size_t take_piece(const xs_outbox *outbox, parcel *p, xs_message *message)
+static __attribute__((noinline)) size_t take_piece(const xs_outbox *outbox, batch *p, xs_message *message)
 {
     const size_t size = MIN(longest_piece(outbox, p), p->stream.data.size);
     if (p->stream.kind == XS_BLANK) {
@@ -156,7 +156,7 @@ static __attribute__((noinline)) size_t take_piece(const xs_outbox *outbox, parc
     }
     /* No later piece is longer than the first. */
     if (p->packed == NULL) {
-        p->packed = xs_must(malloc(size));
+        p->packed = xs_check_alloc(malloc(size));
     }
     message->body = p->packed;
     message->body_size = xs_cursor_read(&p->cursor, p->packed, size);
@@ -165,7 +165,7 @@ static __attribute__((noinline)) size_t take_piece(const xs_outbox *outbox, parc
 
 /* Pads the batch so that the body starts a cache line where it arrives. Some processors
  * copy far more slowly between two addresses that are nearly alike. */
-static void align_body(parcel *p)
+static void align_body(batch *p)
 {
     const size_t room = -(XS_HEADER_SIZE + p->size + sizeof(xs_command)) % XS_SLOT_SIZE;
     if (room > 0) {
@@ -176,7 +176,7 @@ static void align_body(parcel *p)
     }
 }
 
-static void prepare_message(xs_outbox *outbox, parcel *p)
+static void prepare_message(xs_outbox *outbox, batch *p)
 {
     xs_message *message = &outbox->request.message;
     *message = (xs_message){.head = p->bytes, .head_size = p->size, .tag = XS_TAG_WINDOW};
@@ -193,14 +193,14 @@ static void prepare_message(xs_outbox *outbox, parcel *p)
     message->head_size = p->size + sizeof command;
     p->size = sizeof(xs_envelope);
     p->stream.data.size -= covered;
-    outbox->unechoed += p->stream.is_echoed ? covered : 0;
+    outbox->unanswered += p->stream.is_fetch ? covered : 0;
 }
 
 static void finish_message(xs_outbox *outbox, xs_status status)
 {
-    const parcel *p = outbox->first;
+    const batch *p = outbox->first;
     if (status != XS_DONE) {
-        xs_member_lose(outbox->member);
+        xs_member_fail(outbox->member);
     } else if (!p->has_stream || p->stream.data.size == 0) {
         remove_first(outbox, true);
     }
@@ -211,7 +211,7 @@ static void resume(xs_peer *peer, xs_request *request, xs_status status)
     xs_outbox *outbox = (xs_outbox *) ((char *) request - offsetof(xs_outbox, request));
     xs_osc_lock();
     outbox->in_flight = false;
-    xs_watch_note_life(outbox->member);
+    xs_watch_reset(outbox->member);
     finish_message(outbox, status);
     xs_outbox_push(outbox);
     xs_osc_unlock();
@@ -219,11 +219,11 @@ static void resume(xs_peer *peer, xs_request *request, xs_status status)
 
 static bool may_send(const xs_outbox *outbox)
 {
-    const parcel *p = outbox->first;
+    const batch *p = outbox->first;
     if (p == NULL || outbox->in_flight || outbox->is_held || outbox->is_broken) {
         return false;
     }
-    return !p->has_stream || !p->stream.is_echoed || outbox->unechoed < MAX_UNANSWERED;
+    return !p->has_stream || !p->stream.is_fetch || outbox->unanswered < MAX_UNANSWERED;
 }
 
 void xs_outbox_push(xs_outbox *outbox)

@@ -13,7 +13,7 @@ typedef struct {
     xs_buffer data;
     size_t element_size; /* no piece splits an element */
     size_t limit;        /* of a piece, besides that of the link */
-    bool is_echoed;      /* it is an XS_FETCH: as many bytes come back, which the target holds until it can send */
+    bool is_fetch;       /* it is an XS_FETCH: as many bytes come back, which the target holds until it can send */
     /* This is called once the data is no longer needed. */
     void (*done)(void *context, bool was_sent);
     void *context;
@@ -23,15 +23,15 @@ typedef struct {
 typedef struct xs_outbox {
     xs_peer *peer;
     xs_envelope envelope;
-    struct xs_member *member;       /* its owner */
-    struct xs_parcel *first, *last; /* the queue of batches */
-    size_t parcels;
+    struct xs_member *member;      /* its owner */
+    struct xs_batch *first, *last; /* the queue of batches */
+    size_t batches;
     uint64_t streams_added, streams_done;
-    size_t unechoed; /* bytes that fetching streams have sent, and that have not come back */
-    bool is_held;    /* nothing may be sent until a grant or a post arrives */
-    bool holds_next; /* is_held is set when the next message is sent */
-    bool is_broken;  /* nothing can be sent any more */
-    bool in_flight;  /* libxensock has queued the request, and owns it */
+    size_t unanswered; /* bytes that fetching streams have sent, and that have not come back */
+    bool is_held;      /* nothing may be sent until a grant or a post arrives */
+    bool holds_next;   /* is_held is set when the next message is sent */
+    bool is_broken;    /* nothing can be sent any more */
+    bool in_flight;    /* libxensock has queued the request, and owns it */
     xs_request request;
 } xs_outbox;
 
@@ -51,7 +51,7 @@ static inline bool xs_outbox_is_empty(const xs_outbox *outbox)
 }
 
 /* Adds a command that has no payload, and pushes. */
-static inline void xs_outbox_tell(xs_outbox *outbox, xs_kind kind, xs_flag flags)
+static inline void xs_outbox_send(xs_outbox *outbox, xs_kind kind, xs_flag flags)
 {
     xs_outbox_add(outbox, (xs_command){.kind = kind, .flags = flags});
     xs_outbox_push(outbox);

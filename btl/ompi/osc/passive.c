@@ -1,6 +1,6 @@
 /* Passive-target synchronisation: locks, and the flushes that go with them. */
 #include "origin.h"
-#include "shortcut.h"
+#include "fast_path.h"
 
 /* Operations may follow at once. The first few go with the request, and the rest are held until the grant. */
 static void ask_for_lock(xs_member *member, xs_lock_type type)
@@ -66,7 +66,7 @@ static void begin_unlock(xs_member *member)
     } else if (xs_needs_confirmation(origin) || origin->is_contended) {
         xs_issue_confirmed(member, XS_UNLOCK);
     } else {
-        origin->owes_release = true;
+        origin->release_is_due = true;
     }
 }
 
@@ -74,13 +74,13 @@ static void begin_unlock(xs_member *member)
 static int release(xs_member *member)
 {
     xs_origin *origin = &member->origin;
-    origin->owes_release = false;
+    origin->release_is_due = false;
     const int error = await_grant(member);
     if (origin->is_contended) {
         xs_issue_confirmed(member, XS_UNLOCK);
         return xs_flush_member(member, XS_AT_TARGET);
     }
-    xs_outbox_tell(&origin->requests, XS_RELEASE, 0);
+    xs_outbox_send(&origin->requests, XS_RELEASE, 0);
     while (!xs_outbox_is_empty(&origin->requests) && xs_wait_for(member)) {
         xs_watch_member(member);
     }
@@ -90,14 +90,14 @@ static int release(xs_member *member)
 static int finish_unlock(xs_member *member)
 {
     int error = member->is_direct ? MPI_SUCCESS : xs_flush_member(member, XS_AT_TARGET);
-    if (member->origin.owes_release) {
+    if (member->origin.release_is_due) {
         error = xs_first_error(error, release(member));
     }
     member->origin.lock = XS_UNLOCKED;
     return error;
 }
 
-static void count_off_lock(xs_window *window)
+static void drop_lock_count(xs_window *window)
 {
     window->locks--;
     if (window->locks == 0) {
@@ -112,7 +112,7 @@ static __attribute__((noinline)) int lock_rank(xs_window *window, int rank, xs_l
     xs_member *member = xs_member_at(window, rank);
     const bool may_lock = xs_is_between_epochs(window) || window->access == XS_LOCKED;
     if (!may_lock || member->origin.in_epoch || member->origin.lock != XS_UNLOCKED) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     window->access = XS_LOCKED;
     window->locks++;
@@ -124,9 +124,9 @@ static __attribute__((noinline)) int lock_rank(xs_window *window, int rank, xs_l
     member->origin.in_epoch = error == MPI_SUCCESS;
     if (error != MPI_SUCCESS) {
         member->origin.lock = XS_UNLOCKED;
-        count_off_lock(window);
+        drop_lock_count(window);
     }
-    return xs_leave_sync(error);
+    return xs_end_sync(error);
 }
 
 static int lock(int lock_type, int rank, int assertions, ompi_win_t *win)
@@ -140,7 +140,7 @@ static int lock(int lock_type, int rank, int assertions, ompi_win_t *win)
     if (assertions & MPI_MODE_NOCHECK) {
         return lock_rank(window, rank, XS_UNLOCKED);
     }
-    return xs_shortcut_lock(window, rank, type) ? MPI_SUCCESS : lock_rank(window, rank, type);
+    return xs_fast_lock(window, rank, type) ? MPI_SUCCESS : lock_rank(window, rank, type);
 }
 
 static __attribute__((noinline)) int unlock_rank(xs_window *window, int rank)
@@ -148,12 +148,12 @@ static __attribute__((noinline)) int unlock_rank(xs_window *window, int rank)
     xs_osc_lock();
     xs_member *member = xs_member_at(window, rank);
     if (window->access != XS_LOCKED || !member->origin.in_epoch) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     begin_unlock(member);
     const int error = finish_unlock(member);
-    count_off_lock(window);
-    return xs_leave_sync(error);
+    drop_lock_count(window);
+    return xs_end_sync(error);
 }
 
 static int unlock(int rank, ompi_win_t *win)
@@ -162,10 +162,10 @@ static int unlock(int rank, ompi_win_t *win)
     if (rank == MPI_PROC_NULL) {
         return MPI_SUCCESS;
     }
-    if (!xs_shortcut_unlock(window, rank)) {
+    if (!xs_fast_unlock(window, rank)) {
         return unlock_rank(window, rank);
     }
-    xs_progress_now_and_then();
+    xs_progress_occasionally();
     return MPI_SUCCESS;
 }
 
@@ -190,7 +190,7 @@ static int lock_all(int assertions, ompi_win_t *win)
     xs_window *window = xs_window_of(win);
     xs_osc_lock();
     if (!xs_is_between_epochs(window)) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
     window->access = XS_LOCKED_ALL;
     window->skips_locks = (assertions & MPI_MODE_NOCHECK) != 0;
@@ -200,7 +200,7 @@ static int lock_all(int assertions, ompi_win_t *win)
         /* This fails only for a dead rank, and an operation on that will say so. */
         xs_join_lock_all(xs_member_at(window, rank));
     }
-    return xs_leave_sync(MPI_SUCCESS);
+    return xs_end_sync(MPI_SUCCESS);
 }
 
 int xs_unlock_members(xs_window *window)
@@ -224,7 +224,7 @@ static int unlock_all(ompi_win_t *win)
 {
     xs_window *window = xs_window_of(win);
     xs_osc_lock();
-    return xs_leave_sync(window->access == XS_LOCKED_ALL ? xs_unlock_members(window) : MPI_ERR_RMA_SYNC);
+    return xs_end_sync(window->access == XS_LOCKED_ALL ? xs_unlock_members(window) : MPI_ERR_RMA_SYNC);
 }
 
 static inline int flush_stores(xs_completion completion)
@@ -232,7 +232,7 @@ static inline int flush_stores(xs_completion completion)
     if (completion == XS_AT_TARGET) {
         opal_atomic_mb();
     }
-    xs_progress_now_and_then();
+    xs_progress_occasionally();
     return MPI_SUCCESS;
 }
 
@@ -245,15 +245,15 @@ static inline int flush_rank(ompi_win_t *win, int rank, xs_completion completion
     if (ompi_win_peer_invalid(win, rank)) {
         return MPI_ERR_RANK;
     }
-    if (xs_is_passive(window) && xs_open_member(window, rank) != NULL) {
+    if (xs_is_passive(window) && xs_accessible_member(window, rank) != NULL) {
         return flush_stores(completion);
     }
     xs_osc_lock();
     xs_member *member = xs_member_at(window, rank);
     if (window->access != XS_LOCKED_ALL && (window->access != XS_LOCKED || !member->origin.in_epoch)) {
-        return xs_leave_sync(MPI_ERR_RMA_SYNC);
+        return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
-    return xs_leave_sync(xs_flush_member(member, completion));
+    return xs_end_sync(xs_flush_member(member, completion));
 }
 
 static int flush_ranks(ompi_win_t *win, xs_completion completion)
@@ -261,7 +261,7 @@ static int flush_ranks(ompi_win_t *win, xs_completion completion)
     xs_window *window = xs_window_of(win);
     opal_atomic_mb();
     xs_osc_lock();
-    return xs_leave_sync(xs_is_passive(window) ? xs_flush_window(window, completion) : MPI_ERR_RMA_SYNC);
+    return xs_end_sync(xs_is_passive(window) ? xs_flush_window(window, completion) : MPI_ERR_RMA_SYNC);
 }
 
 static int flush(int rank, ompi_win_t *win)

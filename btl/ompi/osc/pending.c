@@ -10,14 +10,14 @@ xs_pending *xs_pending_new(ompi_datatype_t *type)
     if (pending != NULL) {
         spare = pending->next;
     } else {
-        pending = xs_must(malloc(sizeof *pending));
+        pending = xs_check_alloc(malloc(sizeof *pending));
     }
     pending->next = NULL;
     pending->type = NULL;
     pending->request = NULL;
     pending->error = MPI_SUCCESS;
-    pending->missing = 0;
-    pending->is_echo = false;
+    pending->remaining = 0;
+    pending->is_streamed = false;
     pending->result.converts = false;
     if (type != NULL && !ompi_datatype_is_predefined(type)) {
         OBJ_RETAIN(type);
@@ -42,7 +42,7 @@ static int cancel_request(ompi_request_t *request, int complete)
 
 ompi_request_t *xs_pending_request(xs_pending *pending, ompi_win_t *win)
 {
-    ompi_request_t *request = xs_must(OBJ_NEW(ompi_request_t));
+    ompi_request_t *request = xs_check_alloc(OBJ_NEW(ompi_request_t));
     OMPI_REQUEST_INIT(request, false);
     request->req_type = OMPI_REQUEST_WIN;
     request->req_state = OMPI_REQUEST_ACTIVE;
@@ -73,7 +73,7 @@ void xs_pending_finish(xs_pending *pending)
 }
 
 /* The lock is not held, as releasing a datatype may run the program's callbacks. */
-static void let_go(xs_pending *pending)
+static void release_references(xs_pending *pending)
 {
     if (pending->type != NULL) {
         OBJ_RELEASE(pending->type);
@@ -93,7 +93,7 @@ int xs_pending_reap(void)
         xs_pending *pending = xs_finished;
         __atomic_store_n(&xs_finished, pending->next, __ATOMIC_RELAXED);
         xs_osc_unlock();
-        let_go(pending);
+        release_references(pending);
         xs_osc_lock();
         recycle(pending);
     }

@@ -12,9 +12,9 @@ struct xs_pending {
     int error;
 
     /* The rest is for an answer. */
-    uint64_t number;  /* of the request */
-    uint64_t missing; /* bytes of the result; 0 if the answer is XS_CONFIRM */
-    bool is_echo;     /* it is an XS_FETCH whose operands go in pieces */
+    uint64_t number;    /* of the request */
+    uint64_t remaining; /* bytes of the result; 0 if the answer is XS_CONFIRM */
+    bool is_streamed;   /* it is an XS_FETCH whose operands go in pieces */
     xs_cursor result;
 };
 

@@ -11,18 +11,18 @@
 enum { XS_PROTOCOL_VERSION = 1 };
 
 /* Up to this many bytes of data travel inside the command that they belong to. More follow it in pieces. */
-enum { XS_MOST_INLINE = 1024 };
+enum { XS_MAX_INLINE = 1024 };
 
 static inline bool xs_goes_in_pieces(size_t length, size_t limit)
 {
-    return length > XS_MOST_INLINE || length > limit;
+    return length > XS_MAX_INLINE || length > limit;
 }
 
 /* No message of libxensock's is longer. */
-enum { XS_LONGEST_PIECE = 16 << 20 };
+enum { XS_MAX_PIECE = 16 << 20 };
 
 /* The longest value of XS_COMPARE_SWAP. */
-enum { XS_MOST_COMPARED = 32 };
+enum { XS_MAX_COMPARED = 32 };
 
 /* A message is an envelope and then commands, each of which starts at a multiple of 8 bytes. */
 typedef struct {

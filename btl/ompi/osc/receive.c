@@ -1,7 +1,7 @@
 /* Splits libxensock's messages into commands. The helper may be the caller. */
 #include "window.h"
 
-xs_peer *xs_offender;
+xs_peer *xs_faulty_peer;
 
 /* Returns NULL unless the peer has that rank in the window. */
 static xs_member *sender(xs_window *window, uint32_t rank, xs_peer *peer)
@@ -18,15 +18,15 @@ static xs_member *sender(xs_window *window, uint32_t rank, xs_peer *peer)
     return is_that_rank ? xs_member_create(window, (int) rank, peer) : NULL;
 }
 
-static bool take_command(xs_member *member, xs_command command, const char *payload)
+static bool handle_command(xs_member *member, xs_command command, const char *payload)
 {
     if (command.kind < XS_RESULT) {
-        return xs_take_request(member, command, payload);
+        return xs_handle_request(member, command, payload);
     }
-    return command.kind == XS_PADDING || xs_take_answer(member, command, payload);
+    return command.kind == XS_PADDING || xs_handle_answer(member, command, payload);
 }
 
-static bool take_commands(xs_member *member, const char *bytes, size_t size)
+static bool handle_commands(xs_member *member, const char *bytes, size_t size)
 {
     for (size_t at = 0; at < size && !member->is_lost;) {
         xs_command command;
@@ -35,7 +35,7 @@ static bool take_commands(xs_member *member, const char *bytes, size_t size)
         }
         memcpy(&command, bytes + at, sizeof command);
         at += sizeof command;
-        const bool is_valid = command.size <= size - at && take_command(member, command, bytes + at);
+        const bool is_valid = command.size <= size - at && handle_command(member, command, bytes + at);
         if (!is_valid) {
             return false;
         }
@@ -43,20 +43,20 @@ static bool take_commands(xs_member *member, const char *bytes, size_t size)
         const bool is_lock = command.kind == XS_LOCK_SHARED || command.kind == XS_LOCK_EXCLUSIVE;
         if (is_lock && member->target.wanted != XS_UNLOCKED && at < size) {
             /* The lock is not free, so the rest of the message waits for it. */
-            member->target.deferred = xs_must(malloc(size - at));
+            member->target.deferred = xs_check_alloc(malloc(size - at));
             member->target.deferred_size = size - at;
             memcpy(member->target.deferred, bytes + at, size - at);
             break;
         }
     }
-    if (!xs_outbox_is_empty(&member->target.replies)) {
-        xs_outbox_push(&member->target.replies);
+    if (!xs_outbox_is_empty(&member->target.answers)) {
+        xs_outbox_push(&member->target.answers);
     }
     return true;
 }
 
 /* Returns false for a message that no xensock sends. */
-static bool take_message(xs_peer *peer, const char *bytes, size_t size)
+static bool handle_message(xs_peer *peer, const char *bytes, size_t size)
 {
     xs_envelope envelope;
     if (size < sizeof envelope) {
@@ -69,23 +69,23 @@ static bool take_message(xs_peer *peer, const char *bytes, size_t size)
         return true;
     }
     xs_member *member = sender(window, envelope.rank, peer);
-    return member != NULL && take_commands(member, bytes + sizeof envelope, size - sizeof envelope);
+    return member != NULL && handle_commands(member, bytes + sizeof envelope, size - sizeof envelope);
 }
 
 static void reject(xs_peer *peer, size_t size)
 {
-    xs_btl->say("rank %u sent a malformed one-sided message of %zu bytes; do all ranks run the same xensock?",
+    xs_btl->log("rank %u sent a malformed one-sided message of %zu bytes; do all ranks run the same xensock?",
                 peer->name.rank, size);
-    xs_lose_peer(peer);
-    __atomic_store_n(&xs_offender, peer, __ATOMIC_RELAXED);
+    xs_fail_members_of(peer);
+    __atomic_store_n(&xs_faulty_peer, peer, __ATOMIC_RELAXED);
 }
 
-void xs_take_deferred(xs_member *member)
+void xs_handle_deferred(xs_member *member)
 {
     char *commands = member->target.deferred;
     const size_t size = commands != NULL ? member->target.deferred_size : 0;
     member->target.deferred = NULL;
-    if (!take_commands(member, commands, size)) {
+    if (!handle_commands(member, commands, size)) {
         reject(member->peer, size);
     }
     free(commands);
@@ -94,7 +94,7 @@ void xs_take_deferred(xs_member *member)
 static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 {
     xs_osc_lock();
-    if (!take_message(peer, payload, size)) {
+    if (!handle_message(peer, payload, size)) {
         reject(peer, size);
     }
     xs_osc_unlock();
@@ -103,7 +103,7 @@ static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size
 static void end(xs_peer *peer, xs_status status)
 {
     xs_osc_lock();
-    xs_lose_peer(peer);
+    xs_fail_members_of(peer);
     xs_osc_unlock();
 }
 

@@ -47,7 +47,7 @@ bool xs_reduction_numbered(uint8_t op, uint8_t element, xs_reduction *reduction)
 /* Pairs have padding, and a message need not be aligned. Padding never doubles an element's size. */
 static __attribute__((noinline)) void reduce_copies(xs_reduction reduction, char *values, const char *operands, size_t size)
 {
-    _Alignas(max_align_t) char value_array[2 * XS_MOST_REDUCED], operand_array[2 * XS_MOST_REDUCED];
+    _Alignas(max_align_t) char value_array[2 * XS_MAX_REDUCED], operand_array[2 * XS_MAX_REDUCED];
     const opal_datatype_t *element = &reduction.element->super;
     const size_t count = size / element->size;
     const xs_buffer value_buffer = xs_typed_buffer(value_array, count, element);

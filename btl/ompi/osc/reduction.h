@@ -22,7 +22,7 @@ int xs_reduction_for(ompi_op_t *op, ompi_datatype_t *type, xs_reduction *reducti
 bool xs_reduction_numbered(uint8_t op, uint8_t element, xs_reduction *reduction);
 
 /* The most that xs_reduce takes at once. */
-enum { XS_MOST_REDUCED = 8192 };
+enum { XS_MAX_REDUCED = 8192 };
 
 /* Combines operands into values. Both hold whole elements, without gaps.
  * The operation is neither MPI_REPLACE nor MPI_NO_OP. */

@@ -10,10 +10,10 @@ static uint32_t last_number;
 
 /* This orders the first window's beginning and the last one's end. They call Open MPI, and so
  * cannot hold the component's lock. */
-static pthread_mutex_t turns = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t count; /* of windows; it changes only under both locks */
 
-static void attend(void)
+static void start_progress(void)
 {
     static bool has_warned;
     xs_reason why;
@@ -21,13 +21,13 @@ static void attend(void)
     const bool has_helper = xs_btl->helper_resume(&why);
     if (!has_helper && !has_warned) {
         has_warned = true;
-        xs_btl->say("other ranks can use this one's windows only while it is inside MPI, as %s", why.text);
+        xs_btl->log("other ranks can use this one's windows only while it is inside MPI, as %s", why.text);
     }
 }
 
 void xs_register(xs_window *window)
 {
-    pthread_mutex_lock(&turns);
+    pthread_mutex_lock(&lifecycle_lock);
     xs_osc_lock();
     if (count == 0) {
         OBJ_CONSTRUCT(&windows, opal_hash_table_t);
@@ -40,15 +40,15 @@ void xs_register(xs_window *window)
     xs_abort_unless_allocated(rc == OPAL_SUCCESS);
     xs_osc_unlock();
     if (count == 1) {
-        attend();
+        start_progress();
     }
-    pthread_mutex_unlock(&turns);
+    pthread_mutex_unlock(&lifecycle_lock);
 }
 
 static bool is_sending(const xs_window *window)
 {
     for (const xs_member *member = window->in_use; member != NULL; member = member->next) {
-        if (member->origin.requests.in_flight || member->target.replies.in_flight) {
+        if (member->origin.requests.in_flight || member->target.answers.in_flight) {
             return true;
         }
     }
@@ -60,10 +60,10 @@ static void free_members(xs_window *window)
     /* With all outboxes broken, no member's end can send anything to another. */
     for (xs_member *member = window->in_use; member != NULL; member = member->next) {
         member->origin.requests.is_broken = true;
-        member->target.replies.is_broken = true;
+        member->target.answers.is_broken = true;
     }
     for (xs_member *member = window->in_use; member != NULL; member = member->next) {
-        xs_member_lose(member);
+        xs_member_fail(member);
     }
     while (is_sending(window)) {
         xs_make_progress();
@@ -83,7 +83,7 @@ void xs_unregister(xs_window *window)
     free_members(window);
     xs_unlock_and_reap();
 
-    pthread_mutex_lock(&turns);
+    pthread_mutex_lock(&lifecycle_lock);
     xs_osc_lock();
     count--;
     if (count == 0) {
@@ -96,7 +96,7 @@ void xs_unregister(xs_window *window)
         xs_btl->helper_pause();
         opal_progress_unregister(xs_osc_progress);
     }
-    pthread_mutex_unlock(&turns);
+    pthread_mutex_unlock(&lifecycle_lock);
 }
 
 xs_window *xs_window_numbered(uint32_t number)
@@ -111,7 +111,7 @@ xs_window *xs_window_numbered(uint32_t number)
     return last_used;
 }
 
-void xs_lose_peer(const xs_peer *peer)
+void xs_fail_members_of(const xs_peer *peer)
 {
     uint32_t number;
     xs_window *window;
@@ -121,7 +121,7 @@ void xs_lose_peer(const xs_peer *peer)
     OPAL_HASH_TABLE_FOREACH(number, uint32, window, &windows) {
         for (xs_member *member = window->in_use; member != NULL; member = member->next) {
             if (member->peer == peer) {
-                xs_member_lose(member);
+                xs_member_fail(member);
             }
         }
     }

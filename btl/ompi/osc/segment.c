@@ -74,7 +74,7 @@ static bool share(xs_window *window, bool is_willing)
 {
     ompi_communicator_t *comm = window->comm;
     xs_segment *segment = &window->segment;
-    segment->offsets = xs_must(calloc((size_t) window->size, sizeof *segment->offsets));
+    segment->offsets = xs_check_alloc(calloc((size_t) window->size, sizeof *segment->offsets));
     const size_t size = lay_out(window, segment->offsets);
     file_name name = window->rank == 0 ? create_file(size) : (file_name){.descriptor = -1};
     comm->c_coll->coll_bcast(&name, sizeof name, MPI_BYTE, 0, comm, comm->c_coll->coll_bcast_module);
@@ -96,7 +96,7 @@ bool xs_segment_open(xs_window *window)
     xs_segment *segment = &window->segment;
     const size_t size = window->memory.size;
     const size_t alignment = window->ranks[window->rank].alignment;
-    const bool may_share = window->size > 1 && window->size <= XS_MOST_SHARING_RANKS &&
+    const bool may_share = window->size > 1 && window->size <= XS_MAX_SHARING_RANKS &&
                            !ompi_group_have_remote_peers(window->comm->c_local_group);
     const size_t slack = alignment > (size_t) getpagesize() ? alignment : 0;
     /* Private memory is mapped first, as the kernel refuses a size that it could never supply, but not for a memfd. */

@@ -8,8 +8,8 @@ static void evict_dead_ranks(const xs_member *member)
         if (xs_is_rank_dead(member->window, rank)) {
             xs_replace_owner(&state->updater, xs_owner_number(rank), XS_NOBODY);
             xs_replace_owner(&state->writer, xs_owner_number(rank), XS_NOBODY);
-            xs_set_remove(&state->readers, rank);
-            xs_set_remove(&state->waiters, rank);
+            xs_rank_set_remove(&state->readers, rank);
+            xs_rank_set_remove(&state->waiters, rank);
         }
     }
 }
@@ -36,13 +36,13 @@ void xs_shared_await_lock(xs_member *member, xs_lock_type type)
 {
     /* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
     xs_rank_set *waiters = &member->shared->waiters;
-    const uint64_t end = xs_microseconds() + XS_COURTESY_MICROSECONDS;
-    for (unsigned turn = 1; !xs_set_is_empty(waiters, member->window) && xs_microseconds() < end; turn++) {
+    const uint64_t end = xs_microseconds() + XS_YIELD_TO_WRITERS_US;
+    for (unsigned turn = 1; !xs_rank_set_is_empty(waiters, member->window) && xs_microseconds() < end; turn++) {
         wait_a_turn(member, turn);
     }
-    xs_set_add(waiters, member->window->rank);
+    xs_rank_set_add(waiters, member->window->rank);
     for (unsigned turn = 1; !xs_try_to_lock(member, type); turn++) {
         wait_a_turn(member, turn);
     }
-    xs_set_remove(waiters, member->window->rank);
+    xs_rank_set_remove(waiters, member->window->rank);
 }

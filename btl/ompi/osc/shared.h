@@ -6,9 +6,9 @@
 #include "window.h"
 
 /* A window with more ranks uses messages, even within one guest. */
-enum { XS_MOST_SHARING_RANKS = 1024 };
+enum { XS_MAX_SHARING_RANKS = 1024 };
 typedef struct {
-    uint64_t words[XS_MOST_SHARING_RANKS / 64];
+    uint64_t words[XS_MAX_SHARING_RANKS / 64];
 } xs_rank_set;
 
 /* The locks of one rank's memory. An owner is XS_NOBODY, or the xs_owner_number of a rank. */
@@ -40,17 +40,17 @@ static inline void xs_shared_end_update(xs_member *member)
     __atomic_store_n(&member->shared->updater, XS_NOBODY, __ATOMIC_RELEASE);
 }
 
-static inline void xs_set_add(xs_rank_set *set, unsigned rank)
+static inline void xs_rank_set_add(xs_rank_set *set, unsigned rank)
 {
     __atomic_fetch_or(&set->words[rank / 64], UINT64_C(1) << rank % 64, __ATOMIC_SEQ_CST);
 }
 
-static inline void xs_set_remove(xs_rank_set *set, unsigned rank)
+static inline void xs_rank_set_remove(xs_rank_set *set, unsigned rank)
 {
     __atomic_fetch_and(&set->words[rank / 64], ~(UINT64_C(1) << rank % 64), __ATOMIC_SEQ_CST);
 }
 
-static inline bool xs_set_is_empty(const xs_rank_set *set, const xs_window *window)
+static inline bool xs_rank_set_is_empty(const xs_rank_set *set, const xs_window *window)
 {
     uint64_t members = __atomic_load_n(&set->words[0], __ATOMIC_SEQ_CST);
     for (int word = 1; word * 64 < window->size; word++) {
@@ -68,7 +68,7 @@ static inline bool xs_replace_owner(uint32_t *owner, uint32_t from, uint32_t to)
 static inline void xs_shared_unlock(xs_member *member, xs_lock_type type)
 {
     if (type == XS_SHARED) {
-        xs_set_remove(&member->shared->readers, member->window->rank);
+        xs_rank_set_remove(&member->shared->readers, member->window->rank);
     } else {
         __atomic_store_n(&member->shared->writer, XS_NOBODY, __ATOMIC_RELEASE);
     }
@@ -88,13 +88,13 @@ static inline bool xs_try_to_lock(xs_member *member, xs_lock_type type)
         return false;
     }
     if (type == XS_SHARED) {
-        xs_set_add(&state->readers, window->rank);
-    } else if (!xs_set_is_empty(&state->readers, window)) {
+        xs_rank_set_add(&state->readers, window->rank);
+    } else if (!xs_rank_set_is_empty(&state->readers, window)) {
         return false;
     } else if (!xs_replace_owner(&state->writer, XS_NOBODY, xs_owner_number(window->rank))) {
         return false;
     }
-    const bool has_rival = type == XS_SHARED ? xs_has_writer(state) : !xs_set_is_empty(&state->readers, window);
+    const bool has_rival = type == XS_SHARED ? xs_has_writer(state) : !xs_rank_set_is_empty(&state->readers, window);
     if (has_rival) {
         xs_shared_unlock(member, type);
     }
@@ -104,7 +104,7 @@ static inline bool xs_try_to_lock(xs_member *member, xs_lock_type type)
 /* Takes the window's lock if it is free, and nobody waits for it. This does not need the component's lock. */
 static inline bool xs_shared_lock_at_once(xs_member *member, xs_lock_type type)
 {
-    return xs_set_is_empty(&member->shared->waiters, member->window) && xs_try_to_lock(member, type);
+    return xs_rank_set_is_empty(&member->shared->waiters, member->window) && xs_try_to_lock(member, type);
 }
 
 void xs_shared_await_lock(xs_member *member, xs_lock_type type);

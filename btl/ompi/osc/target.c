@@ -5,14 +5,14 @@ static void report_misses(xs_target *target)
 {
     if (target->has_missed) {
         target->has_missed = false;
-        xs_outbox_add(&target->replies, (xs_command){.kind = XS_MISSED});
+        xs_outbox_add(&target->answers, (xs_command){.kind = XS_MISSED});
     }
 }
 
 static char *add_answer(xs_target *target, xs_kind kind, size_t size)
 {
     report_misses(target);
-    return xs_outbox_add(&target->replies, (xs_command){.kind = kind, .size = (uint32_t) size});
+    return xs_outbox_add(&target->answers, (xs_command){.kind = kind, .size = (uint32_t) size});
 }
 
 static void refuse(xs_target *target, uint64_t length)
@@ -22,18 +22,18 @@ static void refuse(xs_target *target, uint64_t length)
 }
 
 /* Ends the member's epoch if it has asked for that, and none of its long gets is still reading the window. */
-static void pay_debts(xs_member *member)
+static void finish_epoch_if_due(xs_member *member)
 {
     xs_target *target = &member->target;
-    if (target->replies.streams_done < target->replies.streams_added) {
+    if (target->answers.streams_done < target->answers.streams_added) {
         return;
     }
-    if (target->owes_completion) {
-        target->owes_completion = false;
+    if (target->completion_is_due) {
+        target->completion_is_due = false;
         target->completions++;
     }
-    if (target->owes_unlock) {
-        target->owes_unlock = false;
+    if (target->unlock_is_due) {
+        target->unlock_is_due = false;
         xs_lock_release(member);
     }
 }
@@ -49,7 +49,7 @@ static void finish_reading(void *context, bool was_sent)
     const reading finished = *(reading *) context;
     free(context);
     xs_layout_release(finished.layout);
-    pay_debts(finished.member);
+    finish_epoch_if_due(finished.member);
 }
 
 static void get(xs_member *member, const xs_buffer *memory)
@@ -61,14 +61,14 @@ static void get(xs_member *member, const xs_buffer *memory)
         xs_gather(result, memory, memory->size);
         return;
     }
-    reading *context = xs_must(malloc(sizeof *context));
+    reading *context = xs_check_alloc(malloc(sizeof *context));
     *context = (reading){member, memory->type != NULL ? target->layout : NULL};
     if (context->layout != NULL) {
         context->layout->references++;
     }
     report_misses(target);
     const xs_stream stream = {.kind = XS_RESULT, .data = *memory, .limit = limit, .done = finish_reading, .context = context};
-    xs_outbox_add_stream(&target->replies, &stream);
+    xs_outbox_add_stream(&target->answers, &stream);
 }
 
 static void end_update(xs_target *target)
@@ -76,13 +76,13 @@ static void end_update(xs_target *target)
     if (!target->is_refused) {
         xs_update_close(&target->update);
     }
-    target->missing = 0;
+    target->remaining = 0;
 }
 
 /* The operands are NULL for MPI_NO_OP. */
-static bool take_piece(xs_target *target, const char *operands, uint64_t size)
+static bool handle_piece(xs_target *target, const char *operands, uint64_t size)
 {
-    if (size == 0 || size > target->missing || size > XS_LONGEST_PIECE) {
+    if (size == 0 || size > target->remaining || size > XS_MAX_PIECE) {
         return false;
     }
     const xs_reduction reduction = target->update.reduction;
@@ -97,14 +97,14 @@ static bool take_piece(xs_target *target, const char *operands, uint64_t size)
     } else if (target->fetches) {
         refuse(target, size);
     }
-    target->missing -= size;
-    if (target->missing == 0) {
+    target->remaining -= size;
+    if (target->remaining == 0) {
         end_update(target);
     }
     return true;
 }
 
-static bool take_later_piece(xs_target *target, xs_command command, const char *payload)
+static bool handle_later_piece(xs_target *target, xs_command command, const char *payload)
 {
     uint64_t size = command.size;
     if (command.kind == XS_BLANK) {
@@ -113,10 +113,10 @@ static bool take_later_piece(xs_target *target, xs_command command, const char *
         }
         memcpy(&size, payload, sizeof size);
     }
-    if (!take_piece(target, command.kind == XS_DATA ? payload : NULL, size)) {
+    if (!handle_piece(target, command.kind == XS_DATA ? payload : NULL, size)) {
         return false;
     }
-    if (target->missing == 0 && !target->fetches) {
+    if (target->remaining == 0 && !target->fetches) {
         add_answer(target, XS_CONFIRM, 0);
     }
     return true;
@@ -145,7 +145,7 @@ static bool begin_update(xs_target *target, const request *r)
         return false;
     }
     target->fetches = fetches;
-    target->missing = r->memory.size;
+    target->remaining = r->memory.size;
     target->is_refused = !r->is_within;
     target->has_missed |= !r->is_within && !fetches;
     target->update.reduction = reduction;
@@ -156,16 +156,16 @@ static bool begin_update(xs_target *target, const request *r)
         return r->data_size == 0;
     }
     if (reduction.op == MPI_NO_OP) {
-        return r->data_size == 0 && take_piece(target, NULL, r->memory.size);
+        return r->data_size == 0 && handle_piece(target, NULL, r->memory.size);
     }
-    return r->data_size == r->memory.size && take_piece(target, r->data, r->data_size);
+    return r->data_size == r->memory.size && handle_piece(target, r->data, r->data_size);
 }
 
 static bool fetch(xs_member *member, const request *r)
 {
     const size_t size = r->memory.size;
     const bool swaps = r->command.kind == XS_COMPARE_SWAP;
-    const bool is_valid_swap = r->data_size == 2 * size && r->memory.type == NULL && size <= XS_MOST_COMPARED;
+    const bool is_valid_swap = r->data_size == 2 * size && r->memory.type == NULL && size <= XS_MAX_COMPARED;
     if (swaps ? !is_valid_swap : r->data_size != 0) {
         return false;
     }
@@ -180,7 +180,7 @@ static bool fetch(xs_member *member, const request *r)
     return true;
 }
 
-static bool take_operation(xs_member *member, xs_command command, const char *payload)
+static bool handle_operation(xs_member *member, xs_command command, const char *payload)
 {
     xs_target *target = &member->target;
     const xs_memory *exposed = &member->window->memory;
@@ -194,7 +194,7 @@ static bool take_operation(xs_member *member, xs_command command, const char *pa
     }
     xs_buffer access = xs_plain_buffer((char *) (intptr_t) range.offset, range.length);
     if (command.flags & XS_HAS_LAYOUT) {
-        if (target->layout == NULL || target->layout->missing > 0) {
+        if (target->layout == NULL || target->layout->remaining > 0) {
             return false;
         }
         access.type = &target->layout->type;
@@ -212,7 +212,7 @@ static bool take_operation(xs_member *member, xs_command command, const char *pa
     return is_valid;
 }
 
-static bool take_layout(xs_target *target, const char *payload, size_t size)
+static bool handle_layout(xs_target *target, const char *payload, size_t size)
 {
     xs_layout_header header;
     if (size < sizeof header) {
@@ -224,7 +224,7 @@ static bool take_layout(xs_target *target, const char *payload, size_t size)
     return target->layout != NULL && xs_layout_add(target->layout, payload + sizeof header, size - sizeof header);
 }
 
-bool xs_take_request(xs_member *member, xs_command command, const char *payload)
+bool xs_handle_request(xs_member *member, xs_command command, const char *payload)
 {
     xs_target *target = &member->target;
     /* Only this one does not keep its place among the others. */
@@ -233,9 +233,9 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
         return true;
     }
     if (command.kind == XS_DATA || command.kind == XS_BLANK) {
-        return take_later_piece(target, command, payload);
+        return handle_later_piece(target, command, payload);
     }
-    if (target->missing > 0 || target->wanted != XS_UNLOCKED) {
+    if (target->remaining > 0 || target->wanted != XS_UNLOCKED) {
         return false;
     }
     switch ((xs_kind) command.kind) {
@@ -243,9 +243,9 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
     case XS_FETCH:
     case XS_GET:
     case XS_COMPARE_SWAP:
-        return take_operation(member, command, payload);
+        return handle_operation(member, command, payload);
     case XS_LAYOUT:
-        return take_layout(target, payload, command.size);
+        return handle_layout(target, payload, command.size);
     case XS_LAYOUT_DATA:
         return target->layout != NULL && xs_layout_add(target->layout, payload, command.size);
     case XS_LOCK_SHARED:
@@ -256,9 +256,9 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
         xs_lock_request(member, command.kind == XS_LOCK_SHARED ? XS_SHARED : XS_EXCLUSIVE);
         return true;
     case XS_UNLOCK:
-        target->owes_unlock = true;
+        target->unlock_is_due = true;
         add_answer(target, XS_CONFIRM, 0);
-        pay_debts(member);
+        finish_epoch_if_due(member);
         return true;
     case XS_RELEASE:
         xs_lock_release(member);
@@ -267,8 +267,8 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
         add_answer(target, XS_CONFIRM, 0);
         return true;
     case XS_COMPLETE:
-        target->owes_completion = true;
-        pay_debts(member);
+        target->completion_is_due = true;
+        finish_epoch_if_due(member);
         return true;
     default:
         return false;
@@ -277,7 +277,7 @@ bool xs_take_request(xs_member *member, xs_command command, const char *payload)
 
 void xs_target_close(xs_target *target)
 {
-    if (target->missing > 0) {
+    if (target->remaining > 0) {
         end_update(target);
     }
     xs_layout_release(target->layout);

@@ -26,7 +26,7 @@ void xs_update_close(xs_update *update)
 
 static void combine(xs_update *update, const char *operands, size_t size, char *old)
 {
-    _Alignas(max_align_t) char gathered[XS_MOST_REDUCED];
+    _Alignas(max_align_t) char gathered[XS_MAX_REDUCED];
     const bool has_gaps = update->reader.converts;
     char *values = has_gaps ? gathered : xs_cursor_take(&update->reader, size);
     if (has_gaps) {
@@ -44,7 +44,7 @@ static void combine(xs_update *update, const char *operands, size_t size, char *
 static void combine_in_steps(xs_update *update, const char *operands, size_t size, char *old)
 {
     const size_t element_size = update->reduction.element->super.size;
-    const size_t step = size <= XS_MOST_REDUCED ? size : xs_whole_elements(XS_MOST_REDUCED, element_size);
+    const size_t step = size <= XS_MAX_REDUCED ? size : xs_whole_elements(XS_MAX_REDUCED, element_size);
     for (size_t done = 0; done < size; done += step) {
         combine(update, operands + done, MIN(step, size - done), old != NULL ? old + done : NULL);
     }

@@ -29,11 +29,11 @@ void xs_watch_member(xs_member *member)
     }
 }
 
-static void unlink_member(xs_member **link)
+static void unlink_member(xs_member **slot)
 {
-    xs_watch *watch = &(*link)->watch;
+    xs_watch *watch = &(*slot)->watch;
     watch->is_listed = false;
-    __atomic_store_n(link, watch->next, __ATOMIC_RELAXED);
+    __atomic_store_n(slot, watch->next, __ATOMIC_RELAXED);
 }
 
 void xs_watch_forget(xs_member *member)
@@ -41,11 +41,11 @@ void xs_watch_forget(xs_member *member)
     if (!member->watch.is_listed) {
         return;
     }
-    xs_member **link = &watched;
-    while (*link != member) {
-        link = &(*link)->watch.next;
+    xs_member **slot = &watched;
+    while (*slot != member) {
+        slot = &(*slot)->watch.next;
     }
-    unlink_member(link);
+    unlink_member(slot);
 }
 
 static bool is_awaited(const xs_member *member)
@@ -59,7 +59,7 @@ static uint64_t first_delay(const xs_member *member)
     const xs_origin *origin = &member->origin;
     if (origin->is_queued) {
         if (origin->lock == XS_SHARED) {
-            return XS_COURTESY_MICROSECONDS;
+            return XS_YIELD_TO_WRITERS_US;
         }
         return origin->is_contended ? MAX_DELAY : BUSY_DELAY;
     }
@@ -83,11 +83,11 @@ static void insist(xs_member *member)
         xs_lock_insist(member);
     } else {
         /* The requests are held until the grant. */
-        xs_outbox_tell(&member->target.replies, XS_INSIST, 0);
+        xs_outbox_send(&member->target.answers, XS_INSIST, 0);
     }
 }
 
-static void act_on_silence(xs_member *member, uint64_t now)
+static void urge_if_late(xs_member *member, uint64_t now)
 {
     xs_watch *watch = &member->watch;
     if (watch->since == 0) {
@@ -113,21 +113,21 @@ static void visit_watched(void)
     visits++;
     const bool is_timed = visits % 4 == 0;
     uint64_t now = 0;
-    xs_member **link = &watched;
-    while (*link != NULL) {
-        xs_member *member = *link;
+    xs_member **slot = &watched;
+    while (*slot != NULL) {
+        xs_member *member = *slot;
         if (!xs_outbox_is_empty(&member->origin.requests)) {
             xs_outbox_push(&member->origin.requests);
         }
         if (!is_awaited(member)) {
-            unlink_member(link);
+            unlink_member(slot);
             continue;
         }
         if (is_timed && !member->origin.awaits_post) {
             now = now != 0 ? now : xs_microseconds();
-            act_on_silence(member, now);
+            urge_if_late(member, now);
         }
-        link = &member->watch.next;
+        slot = &member->watch.next;
     }
 }
 
@@ -138,10 +138,10 @@ int xs_osc_progress(void)
         visit_watched();
         xs_osc_unlock();
     }
-    if (OPAL_UNLIKELY(__atomic_load_n(&xs_offender, __ATOMIC_RELAXED) != NULL)) {
-        xs_peer *offender = __atomic_exchange_n(&xs_offender, NULL, __ATOMIC_RELAXED);
-        if (offender != NULL) {
-            xs_btl->fail(offender);
+    if (OPAL_UNLIKELY(__atomic_load_n(&xs_faulty_peer, __ATOMIC_RELAXED) != NULL)) {
+        xs_peer *faulty = __atomic_exchange_n(&xs_faulty_peer, NULL, __ATOMIC_RELAXED);
+        if (faulty != NULL) {
+            xs_btl->fail(faulty);
         }
     }
     return __atomic_load_n(&xs_finished, __ATOMIC_RELAXED) != NULL ? xs_pending_reap() : 0;

@@ -96,7 +96,7 @@ static size_t alignment_in(opal_info_t *info)
 }
 
 /* Exchanges the ranks' details, and allocates memory. When this returns, every rank is ready for commands. */
-static int introduce(xs_window *window, int disp_unit, opal_info_t *info, int flavor)
+static int exchange_info(xs_window *window, int disp_unit, opal_info_t *info, int flavor)
 {
     ompi_communicator_t *comm = window->comm;
     const xs_rank_info own = {window->memory.size, alignment_in(info), (uint32_t) disp_unit, window->number};
@@ -107,7 +107,7 @@ static int introduce(xs_window *window, int disp_unit, opal_info_t *info, int fl
     }
     int has_memory = flavor != MPI_WIN_FLAVOR_ALLOCATE || xs_segment_open(window);
     if (!has_memory) {
-        xs_btl->say("there is no memory for a window of %zu bytes", window->memory.size);
+        xs_btl->log("there is no memory for a window of %zu bytes", window->memory.size);
     }
     error = xs_allreduce(comm, &has_memory, MPI_LAND);
     return xs_first_error(error, has_memory ? OMPI_SUCCESS : MPI_ERR_NO_MEM);
@@ -122,7 +122,7 @@ int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, o
         return error;
     }
     const size_t ranks = (size_t) ompi_comm_size(comm);
-    xs_window *window = xs_must(malloc(sizeof *window));
+    xs_window *window = xs_check_alloc(malloc(sizeof *window));
     *window = (xs_window){
         .module = {.osc_win_shared_query = query_shared, .osc_win_attach = attach, .osc_win_detach = detach,
                    .osc_free = free_window},
@@ -130,8 +130,8 @@ int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, o
         .comm = own_comm,
         .rank = ompi_comm_rank(comm),
         .size = ompi_comm_size(comm),
-        .ranks = xs_must(calloc(ranks, sizeof *window->ranks)),
-        .members = xs_must(calloc(ranks, sizeof *window->members)),
+        .ranks = xs_check_alloc(calloc(ranks, sizeof *window->ranks)),
+        .members = xs_check_alloc(calloc(ranks, sizeof *window->members)),
         .memory = {.base = flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL, .size = size,
                    .is_dynamic = flavor == MPI_WIN_FLAVOR_DYNAMIC},
     };
@@ -139,7 +139,7 @@ int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, o
     xs_set_active_sync(&window->module);
     xs_set_passive_sync(&window->module);
     xs_register(window);
-    error = introduce(window, disp_unit, info, flavor);
+    error = exchange_info(window, disp_unit, info, flavor);
     if (error != OMPI_SUCCESS) {
         destroy(window);
         return error;

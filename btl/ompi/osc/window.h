@@ -25,7 +25,7 @@
 #include "memory.h"
 #include "outbox.h"
 #include "update.h"
-#include "xensock/must.h"
+#include "xensock/alloc.h"
 
 /* The error class of a call that has waited for a dead rank. */
 #if OPAL_ENABLE_FT_MPI
@@ -44,36 +44,36 @@ typedef enum { XS_UNLOCKED, XS_SHARED, XS_EXCLUSIVE } xs_lock_type;
 /* This rank as the origin of operations on a member. Requests are numbered from 1. */
 typedef struct {
     xs_outbox requests;
-    xs_pending *first, *last; /* the requests that await an answer */
+    xs_pending *first, *last;       /* the requests that await an answer */
     size_t pending;                 /* how many those are */
     uint64_t issued, confirmed;     /* the last request that was issued, and the last that is known to be complete */
     uint64_t last_fetch, last_long; /* the last that has a result, and the last that went in pieces */
     int error;                      /* for the next call that synchronises */
     xs_pending *last_layout;        /* retains the datatype that the target still has, or is NULL */
 
-    bool in_epoch;     /* of MPI_Win_lock or MPI_Win_start */
-    xs_lock_type lock; /* that it has asked for */
+    bool in_epoch;                              /* of MPI_Win_lock or MPI_Win_start */
+    xs_lock_type lock;                          /* that it has asked for */
     bool awaits_grant, is_queued, has_insisted; /* the stages of waiting for it: see lock_queue.c */
-    bool owes_release; /* XS_RELEASE is to be sent once its operations are complete */
-    bool is_contended; /* as the last XS_QUEUED or XS_GRANT said */
+    bool release_is_due;                        /* XS_RELEASE is to be sent once its operations are complete */
+    bool is_contended;                          /* as the last XS_QUEUED or XS_GRANT said */
     bool awaits_post;
     unsigned early_posts; /* those that came before MPI_Win_start */
 } xs_origin;
 
 /* This rank as the target of a member's operations. */
 typedef struct {
-    xs_outbox replies;
+    xs_outbox answers;
     xs_layout *layout; /* from the last XS_LAYOUT, or NULL */
 
     /* The operation whose pieces are arriving. */
-    uint64_t missing; /* bytes; 0 if there is none */
+    uint64_t remaining;       /* bytes; 0 if there is none */
     bool fetches, is_refused; /* the second if it lies outside the window */
     xs_update update;
 
-    bool has_missed;                   /* XS_MISSED is due */
-    bool owes_unlock, owes_completion; /* both wait until the data of the member's gets has been sent */
-    unsigned completions;              /* that MPI_Win_wait has not counted yet */
-    xs_lock_type held, wanted;         /* this and the next two are lock_queue.c's */
+    bool has_missed;                       /* XS_MISSED is due */
+    bool unlock_is_due, completion_is_due; /* both wait until the data of the member's gets has been sent */
+    unsigned completions;                  /* that MPI_Win_wait has not counted yet */
+    xs_lock_type held, wanted;             /* this and the next two are lock_queue.c's */
     bool insists;
     xs_member *next_waiter;
     char *deferred; /* the commands that came with the request for the lock, or NULL */
@@ -92,9 +92,9 @@ struct xs_member {
     xs_window *window;
     xs_member *next;
     int rank;
-    bool is_lost;            /* it has died, or broken the protocol */
-    xs_peer *peer;           /* NULL for this rank */
-    bool is_direct;          /* its memory is at base */
+    bool is_lost;   /* it has died, or broken the protocol */
+    xs_peer *peer;  /* NULL for this rank */
+    bool is_direct; /* its memory is at base */
     char *base;
     xs_shared_state *shared; /* NULL unless the window lies in a segment */
     xs_origin origin;
@@ -190,22 +190,22 @@ __attribute__((visibility("default"))) extern ompi_osc_base_component_t mca_osc_
 /* The lock is not recursive. */
 extern struct xs_osc_lock {
     pthread_mutex_t mutex;
-    xs_hold hold; /* written by whoever has just taken the lock */
+    xs_lock_token token; /* written by whoever has just taken the lock */
 } xs_osc;
 
 static inline void xs_osc_lock(void)
 {
-    xs_osc.hold = xs_enter(xs_btl->guard, &xs_osc.mutex);
+    xs_osc.token = xs_enter(xs_btl->gate, &xs_osc.mutex);
 }
 
 static inline void xs_osc_unlock(void)
 {
-    xs_leave(xs_btl->guard, &xs_osc.mutex, xs_osc.hold);
+    xs_leave(xs_btl->gate, &xs_osc.mutex, xs_osc.token);
 }
 
-/* choice.c; without the lock */
+/* query.c; without the lock */
 int xs_publish_protocol(void);
-int xs_bid(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info, int flavor);
+int xs_query(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info, int flavor);
 
 /* window.c; without the lock */
 int xs_window_create(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info,
@@ -220,8 +220,8 @@ void xs_register(xs_window *window);
 void xs_unregister(xs_window *window);
 /* Returns NULL if there is no such window. */
 xs_window *xs_window_numbered(uint32_t number);
-/* Calls xs_member_lose for the peer's member in every window. */
-void xs_lose_peer(const xs_peer *peer);
+/* Calls xs_member_fail for the peer's member in every window. */
+void xs_fail_members_of(const xs_peer *peer);
 
 /* info.c; without the lock */
 void xs_subscribe_to_info(ompi_win_t *win);
@@ -237,7 +237,7 @@ void xs_segment_locate(const xs_segment *segment, xs_member *member);
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer);
 xs_member *xs_member_look_up(xs_window *window, int rank);
 /* Marks the member as lost, fails all that waits for it, and releases its lock. */
-void xs_member_lose(xs_member *member);
+void xs_member_fail(xs_member *member);
 /* These two also ask Open MPI, and so are not for the helper. The second loses a member that it finds dead. */
 bool xs_is_rank_dead(const xs_window *window, int rank);
 bool xs_member_is_alive(xs_member *member);
@@ -262,10 +262,10 @@ void xs_make_progress(void);
 bool xs_wait_for(xs_member *member);
 uint64_t xs_microseconds(void);
 /* For so long, a shared lock lets exclusive ones that are already waiting go first. */
-enum { XS_COURTESY_MICROSECONDS = 1000 };
+enum { XS_YIELD_TO_WRITERS_US = 1000 };
 
 /* Notes that the member has responded, so that its silence is timed afresh. */
-static inline void xs_watch_note_life(xs_member *member)
+static inline void xs_watch_reset(xs_member *member)
 {
     member->watch.since = 0;
 }
@@ -273,15 +273,15 @@ static inline void xs_watch_note_life(xs_member *member)
 /* receive.c */
 extern xs_client xs_window_client;
 /* Carries out the commands that have waited for the member's lock, and sends the answers. */
-void xs_take_deferred(xs_member *member);
+void xs_handle_deferred(xs_member *member);
 /* A peer that has broken the protocol. The helper must not end the job, so the next progress does. */
-extern xs_peer *xs_offender;
+extern xs_peer *xs_faulty_peer;
 
 /* target.c and answers.c; these two return false for a command that no xensock sends */
-bool xs_take_request(xs_member *member, xs_command command, const char *payload);
-bool xs_take_answer(xs_member *member, xs_command command, const char *payload);
-void xs_take_grant(xs_member *member, bool is_contended);
-void xs_take_post(xs_member *member);
+bool xs_handle_request(xs_member *member, xs_command command, const char *payload);
+bool xs_handle_answer(xs_member *member, xs_command command, const char *payload);
+void xs_handle_grant(xs_member *member, bool is_contended);
+void xs_handle_post(xs_member *member);
 void xs_origin_abandon(xs_member *member);
 void xs_target_close(xs_target *target);
 

@@ -7,7 +7,7 @@
 #include "xensock/xensock.h"
 
 #define BTL_XENSOCK_H
-enum { XS_TAG_REMOTE };
+enum { XS_TAG_RDMA };
 typedef struct {
     struct {
         unsigned vpid;
@@ -17,36 +17,36 @@ typedef struct unused mca_btl_base_module_t, mca_btl_base_registration_handle_t;
 typedef void *mca_btl_base_rdma_completion_fn_t;
 static void xs_fail(xs_endpoint *endpoint) {}
 
-#include "btl/ompi/btl/remote_target.c"
+#include "btl/ompi/btl/rdma_target.c"
 
 enum { MOST = 4096, NO_REPLY = MOST + 1 };
 
 static uint64_t replied;
 
-void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header)
+void xs_rdma_send_header(xs_endpoint *endpoint, const xs_rdma_header *header)
 {
     replied = 0;
 }
 
-void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from)
+void xs_rdma_stream(xs_endpoint *endpoint, const xs_rdma_header *header, void *from)
 {
     for (replied = 0; replied < header->length && replied < MOST; replied++) {
         (void) ((const volatile char *) from)[replied];
     }
 }
 
-bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *header, const void *body, size_t size)
+bool xs_rdma_handle_answer(xs_endpoint *endpoint, const xs_rdma_header *header, const void *body, size_t size)
 {
     return false; /* nothing was asked */
 }
 
-void xs_remote_abandon(xs_endpoint *endpoint) {}
+void xs_rdma_abandon(xs_endpoint *endpoint) {}
 
 static void answer(const uint8_t *input, size_t size, FILE *out)
 {
     char *message = memcpy(malloc(size), input, size), *window = NULL;
-    if (size >= sizeof(xs_remote_header)) {
-        xs_remote_header *header = (xs_remote_header *) message;
+    if (size >= sizeof(xs_rdma_header)) {
+        xs_rdma_header *header = (xs_rdma_header *) message;
         window = calloc(1, header->address % 8 + (header->length < MOST ? header->length : MOST));
         header->address = (uintptr_t) window + header->address % 8;
     }

@@ -41,12 +41,12 @@ void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream)
 }
 
 void xs_outbox_push(xs_outbox *outbox) {}
-void xs_take_grant(xs_member *member, bool is_contended) { abort(); }
-void xs_lose_peer(const xs_peer *peer) { abort(); }
+void xs_handle_grant(xs_member *member, bool is_contended) { abort(); }
+void xs_fail_members_of(const xs_peer *peer) { abort(); }
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer) { abort(); }
 xs_window *xs_window_numbered(uint32_t number) { return &the_window; }
 
-bool xs_take_answer(xs_member *member, xs_command command, const char *payload)
+bool xs_handle_answer(xs_member *member, xs_command command, const char *payload)
 {
     return false; /* nothing was asked */
 }
@@ -70,7 +70,7 @@ static void answer(const uint8_t *input, size_t size, FILE *out)
     xs_member member = {.window = &the_window, .peer = &peer}, *members[] = {&member};
     the_window = (xs_window){.comm = MPI_COMM_SELF, .size = 1, .members = members, .memory = {calloc(1, WINDOW_SIZE), WINDOW_SIZE}};
     returned = 0;
-    put_word(out, take_message(&peer, (const char *) input, size));
+    put_word(out, handle_message(&peer, (const char *) input, size));
     put_word(out, returned);
     xs_target_close(&member.target);
     free(the_window.memory.base);

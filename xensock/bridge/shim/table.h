@@ -10,7 +10,7 @@
 #define XS_GO_FILE "libxensock-go.so"
 
 /* How many threads are made before Go starts. It needs more than the minimum only while many links are busy. */
-enum { XS_LEAST_THREADS = 8, XS_MOST_THREADS = 32 };
+enum { XS_MIN_THREADS = 8, XS_MAX_THREADS = 32 };
 
 #define XS_GO_FUNCTIONS(F)                                                                                            \
     F(started) F(fork_mark) F(open) F(close) F(add_peer) F(arrival) F(why_far) F(tell_failure) F(send) F(recv)        \
@@ -33,7 +33,7 @@ typedef struct {
 int xs_reserve_threads(unsigned count);
 int xs_create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
-/* silence.c */
+/* valgrind.c */
 void xs_silence_go_thread(void);
 
 #endif

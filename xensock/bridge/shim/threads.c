@@ -31,7 +31,7 @@ typedef struct {
 } spare_thread;
 
 /* These are set before Go starts. After that, whoever advances spares_taken owns that spare. */
-static spare_thread spares[XS_MOST_THREADS];
+static spare_thread spares[XS_MAX_THREADS];
 static unsigned spare_count, spares_taken;
 static size_t stack_size;
 

@@ -1,7 +1,7 @@
 /* Open MPI 5 does not install this header, though its installed ones include
  * it. This stands in with what those need. The path names the thread package,
  * so an Open MPI that is configured for another never gets here; the BTL's
- * guard.c checks the size of a mutex at load. */
+ * abi_check.c checks the size of a mutex at load. */
 #ifndef XENSOCK_STANDIN_MUTEX_H
 #define XENSOCK_STANDIN_MUTEX_H
 

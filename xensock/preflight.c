@@ -28,7 +28,7 @@ enum {
     PART_OF_COUNT = 4
 };
 
-bool xs_refuse(xs_reason *why, const char *format, ...)
+bool xs_set_reason(xs_reason *why, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -55,9 +55,9 @@ static bool has_memory(const memory_need *need, bool optional, xs_reason *why)
     const size_t size = (size_t) need->mib << 20;
     const unsigned long long limit = limit_of(need->resource);
     if (optional && limit / PART_OF_MEMORY < size) {
-        return xs_refuse(why, "it would take %u MiB of %s, of the %llu MiB that the program may have "
-                         "(raise \"ulimit %s\" to %u MiB, or ask for xensock by name)",
-                         need->mib, need->what, limit >> 20, need->option, need->mib * PART_OF_MEMORY);
+        return xs_set_reason(why, "it would take %u MiB of %s, of the %llu MiB that the program may have "
+                             "(raise \"ulimit %s\" to %u MiB, or ask for xensock by name)",
+                             need->mib, need->what, limit >> 20, need->option, need->mib * PART_OF_MEMORY);
     }
     void *trial = mmap(NULL, size, need->protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (trial != MAP_FAILED) {
@@ -65,14 +65,14 @@ static bool has_memory(const memory_need *need, bool optional, xs_reason *why)
         return true;
     }
     if (errno == EAGAIN) {
-        return xs_refuse(why, "it needs %u MiB of %s, and the program has locked all of its memory (raise \"ulimit -l\")",
-                         need->mib, need->what);
+        return xs_set_reason(why, "it needs %u MiB of %s, and the program has locked all of its memory (raise \"ulimit -l\")",
+                             need->mib, need->what);
     }
     if (limit == RLIM_INFINITY) {
-        return xs_refuse(why, "it needs %u MiB of %s: %s", need->mib, need->what, strerror(errno));
+        return xs_set_reason(why, "it needs %u MiB of %s: %s", need->mib, need->what, strerror(errno));
     }
-    return xs_refuse(why, "it needs %u MiB of %s, and that much is not left of the limit of %llu MiB (raise \"ulimit %s\")",
-                     need->mib, need->what, limit >> 20, need->option);
+    return xs_set_reason(why, "it needs %u MiB of %s, and that much is not left of the limit of %llu MiB (raise \"ulimit %s\")",
+                         need->mib, need->what, limit >> 20, need->option);
 }
 
 /* Returns false if the file is missing, or says "max". */
@@ -134,16 +134,16 @@ static bool has_threads_to_spare(uint32_t local_ranks, xs_reason *why)
     struct sysinfo machine = {0};
     sysinfo(&machine);
     const unsigned long long limit = limit_of(RLIMIT_NPROC);
-    const unsigned long long taken = (unsigned long long) XS_LEAST_THREADS * local_ranks;
+    const unsigned long long taken = (unsigned long long) XS_MIN_THREADS * local_ranks;
     const unsigned long long enough = machine.procs + taken * PART_OF_COUNT;
     if (limit < enough) {
-        return xs_refuse(why, "it would take %llu threads on this machine, of the %llu that the user may have "
-                         "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
+        return xs_set_reason(why, "it would take %llu threads on this machine, of the %llu that the user may have "
+                             "(raise \"ulimit -u\" to %llu, or ask for xensock by name)", taken, limit, enough);
     }
     const long long left = threads_left_in_cgroup();
     if (left < (long long) taken * PART_OF_COUNT) {
-        return xs_refuse(why, "it would take %llu threads on this machine, of the %lld that the job's cgroup has left "
-                         "(raise its pids.max, or ask for xensock by name)", taken, left);
+        return xs_set_reason(why, "it would take %llu threads on this machine, of the %lld that the job's cgroup has left "
+                             "(raise its pids.max, or ask for xensock by name)", taken, left);
     }
     return true;
 }
@@ -153,12 +153,12 @@ unsigned xs_threads_to_reserve(const xs_config *config)
 {
     xs_reason unused;
     if (config->optional || has_threads_to_spare(config->local_ranks, &unused)) {
-        return XS_LEAST_THREADS;
+        return XS_MIN_THREADS;
     }
     /* Each link has two goroutines that may be in system calls at once. */
     const unsigned long long further_peers = config->ranks > 2 ? config->ranks - 2 : 0;
-    const unsigned long long wanted = XS_LEAST_THREADS + 2 * further_peers;
-    return wanted < XS_MOST_THREADS ? (unsigned) wanted : XS_MOST_THREADS;
+    const unsigned long long wanted = XS_MIN_THREADS + 2 * further_peers;
+    return wanted < XS_MAX_THREADS ? (unsigned) wanted : XS_MAX_THREADS;
 }
 
 static bool is_denial(int error)
@@ -169,19 +169,20 @@ static bool is_denial(int error)
 static bool refuse_call(xs_reason *why, const char *call, int error)
 {
     if (error == EMFILE) {
-        return xs_refuse(why, "it needs %d file descriptors, and so many are not left of the limit of %llu (raise \"ulimit -n\")",
-                         DESCRIPTORS, limit_of(RLIMIT_NOFILE));
+        return xs_set_reason(why, "it needs %d file descriptors, and so many are not left of the limit of %llu (raise \"ulimit -n\")",
+                             DESCRIPTORS, limit_of(RLIMIT_NOFILE));
     }
-    return xs_refuse(why, "the %s system call fails: %s%s", call, strerror(error),
-                     is_denial(error) ? " (allow it in the job's seccomp filter)" : "");
+    return xs_set_reason(why, "the %s system call fails: %s%s", call, strerror(error),
+                         is_denial(error) ? " (allow it in the job's seccomp filter)" : "");
 }
 
 static bool has_descriptors(bool optional, xs_reason *why)
 {
     const unsigned long long limit = limit_of(RLIMIT_NOFILE);
     if (optional && limit / PART_OF_COUNT < DESCRIPTORS) {
-        return xs_refuse(why, "it would take %d file descriptors, of the %llu that the program may have "
-                         "(raise \"ulimit -n\" to %d, or ask for xensock by name)", DESCRIPTORS, limit, DESCRIPTORS * PART_OF_COUNT);
+        return xs_set_reason(why, "it would take %d file descriptors, of the %llu that the program may have "
+                             "(raise \"ulimit -n\" to %d, or ask for xensock by name)",
+                             DESCRIPTORS, limit, DESCRIPTORS * PART_OF_COUNT);
     }
     int trials[DESCRIPTORS];
     int count = 0;
@@ -249,7 +250,8 @@ static bool may_make_files(xs_reason *why)
     if (limit >= FILE_MIB << 20) {
         return true;
     }
-    return xs_refuse(why, "it needs files of %d MiB in memory, and the limit is %llu bytes (raise \"ulimit -f\")", FILE_MIB, limit);
+    return xs_set_reason(why, "it needs files of %d MiB in memory, and the limit is %llu bytes (raise \"ulimit -f\")",
+                         FILE_MIB, limit);
 }
 
 bool xs_can_run_go(const xs_config *config, xs_reason *why)
@@ -257,7 +259,7 @@ bool xs_can_run_go(const xs_config *config, xs_reason *why)
     static const memory_need addresses = {RLIMIT_AS, PROT_NONE, ADDRESS_MIB, "address space", "-v"};
     static const memory_need data = {RLIMIT_DATA, PROT_READ | PROT_WRITE, DATA_MIB, "data segment", "-d"};
     if (config->optional && xs_under_valgrind()) {
-        return xs_refuse(why, "the program runs under Valgrind (ask for xensock by name to use it all the same)");
+        return xs_set_reason(why, "the program runs under Valgrind (ask for xensock by name to use it all the same)");
     }
     if (config->optional && !has_threads_to_spare(config->local_ranks, why)) {
         return false;

@@ -1,6 +1,6 @@
 /* Ends the process when an allocation fails that is small, and that no caller could do without. */
-#ifndef XENSOCK_MUST_H
-#define XENSOCK_MUST_H
+#ifndef XENSOCK_ALLOC_H
+#define XENSOCK_ALLOC_H
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@ static inline void xs_abort_unless_allocated(bool is_allocated)
     }
 }
 
-static inline void *xs_must(void *allocated)
+static inline void *xs_check_alloc(void *allocated)
 {
     xs_abort_unless_allocated(allocated != NULL);
     return allocated;

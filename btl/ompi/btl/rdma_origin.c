@@ -1,6 +1,6 @@
 /* The puts and gets that this rank starts. Each completes when the target has
  * answered, or with an error when it no longer can. */
-#include "remote.h"
+#include "rdma.h"
 
 /* The arguments of a put or a get that its callback needs. */
 typedef struct {
@@ -10,12 +10,12 @@ typedef struct {
     mca_btl_base_registration_handle_t *registration;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
-} xs_caller;
+} rdma_call;
 
 /* Once it is on its endpoint's list, only the thread that runs progress changes it. */
 typedef struct {
     opal_free_list_item_t super;
-    xs_caller caller;
+    rdma_call caller;
     char *next;  /* where the answer's next byte goes */
     size_t left; /* of the answer */
 } operation;
@@ -26,21 +26,21 @@ static opal_free_list_t operations;
 /* It guards the RDMA fields of all endpoints, and is never held across a callback. */
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
 
-void xs_remote_open(void)
+void xs_rdma_open(void)
 {
     OBJ_CONSTRUCT(&operations, opal_free_list_t);
     opal_free_list_init(&operations, sizeof(operation), opal_cache_line_size, OBJ_CLASS(operation), 0, 0, 0, -1, 64,
                         NULL, 0, NULL, NULL, NULL);
 }
 
-void xs_remote_close(void)
+void xs_rdma_close(void)
 {
     OBJ_DESTRUCT(&operations);
 }
 
 static void finish(operation *op, int status)
 {
-    const xs_caller c = op->caller;
+    const rdma_call c = op->caller;
     opal_free_list_return(&operations, &op->super);
     /* Under ULFM, ob1 fails a dead peer's requests itself, and may have freed them. */
     if (c.callback != NULL && (status == OPAL_SUCCESS || !c.endpoint->failed)) {
@@ -48,7 +48,7 @@ static void finish(operation *op, int status)
     }
 }
 
-static int start_operation(const xs_caller *caller, xs_remote_header request)
+static int start_operation(const rdma_call *caller, xs_rdma_header request)
 {
     xs_endpoint *endpoint = caller->endpoint;
     operation *op = (operation *) opal_free_list_get(&operations);
@@ -58,7 +58,7 @@ static int start_operation(const xs_caller *caller, xs_remote_header request)
     op->caller = *caller;
     op->next = caller->local;
     op->left = request.kind == XS_GET ? request.length : 0;
-    request.ticket = (uintptr_t) op;
+    request.id = (uintptr_t) op;
 
     OPAL_THREAD_LOCK(&lock);
     const bool ended = endpoint->rdma_ended;
@@ -70,29 +70,29 @@ static int start_operation(const xs_caller *caller, xs_remote_header request)
     if (ended) {
         finish(op, OPAL_ERR_UNREACH);
     } else if (request.kind == XS_PUT) {
-        xs_remote_stream(endpoint, &request, caller->local);
+        xs_rdma_stream(endpoint, &request, caller->local);
     } else {
-        xs_remote_send_header(endpoint, &request);
+        xs_rdma_send_header(endpoint, &request);
     }
     return OPAL_SUCCESS;
 }
 
 /* The caller holds the lock. Answers come nearly in order, so this seldom looks far. */
-static operation *find_pending(xs_endpoint *endpoint, uint64_t ticket)
+static operation *find_pending(xs_endpoint *endpoint, uint64_t id)
 {
     opal_list_item_t *item;
     OPAL_LIST_FOREACH(item, &endpoint->rdma_pending, opal_list_item_t) {
-        if ((uintptr_t) item == ticket) {
+        if ((uintptr_t) item == id) {
             return (operation *) item;
         }
     }
     return NULL;
 }
 
-bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, const void *body, size_t size)
+bool xs_rdma_handle_answer(xs_endpoint *endpoint, const xs_rdma_header *answer, const void *body, size_t size)
 {
     OPAL_THREAD_LOCK(&lock);
-    operation *op = find_pending(endpoint, answer->ticket);
+    operation *op = find_pending(endpoint, answer->id);
     bool ended = endpoint->rdma_ended;
     bool fits = !ended && op != NULL && answer->length == op->left && size <= op->left;
     if (fits && size == op->left) {
@@ -113,7 +113,7 @@ bool xs_remote_answered(xs_endpoint *endpoint, const xs_remote_header *answer, c
     return true;
 }
 
-void xs_remote_abandon(xs_endpoint *endpoint)
+void xs_rdma_abandon(xs_endpoint *endpoint)
 {
     for (;;) {
         OPAL_THREAD_LOCK(&lock);
@@ -133,16 +133,16 @@ static int put(mca_btl_base_module_t *btl, xs_endpoint *endpoint, void *local, u
                registration *theirs, size_t size, int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
                void *context, void *data)
 {
-    return start_operation(&(xs_caller){btl, endpoint, local, ours, callback, context, data},
-                           (xs_remote_header){.kind = XS_PUT, .address = address, .length = size});
+    return start_operation(&(rdma_call){btl, endpoint, local, ours, callback, context, data},
+                           (xs_rdma_header){.kind = XS_PUT, .address = address, .length = size});
 }
 
 static int get(mca_btl_base_module_t *btl, xs_endpoint *endpoint, void *local, uint64_t address, registration *ours,
                registration *theirs, size_t size, int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
                void *context, void *data)
 {
-    return start_operation(&(xs_caller){btl, endpoint, local, ours, callback, context, data},
-                           (xs_remote_header){.kind = XS_GET, .address = address, .length = size});
+    return start_operation(&(rdma_call){btl, endpoint, local, ours, callback, context, data},
+                           (xs_rdma_header){.kind = XS_GET, .address = address, .length = size});
 }
 
 static int deregister_memory(mca_btl_base_module_t *btl, registration *token)

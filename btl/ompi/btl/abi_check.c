@@ -48,7 +48,7 @@ bool xs_built_for_this_open_mpi(xs_reason *why)
     if (series && same_configuration()) {
         return true;
     }
-    return xs_refuse(why, "it was built for Open MPI %s, and this is Open MPI %s%s; "
-                     "build it again with this installation's mpicc (make component MPICC=...)",
-                     OPAL_IDENT_STRING, opal_version_string, series ? ", configured differently" : "");
+    return xs_set_reason(why, "it was built for Open MPI %s, and this is Open MPI %s%s; "
+                         "build it again with this installation's mpicc (make component MPICC=...)",
+                         OPAL_IDENT_STRING, opal_version_string, series ? ", configured differently" : "");
 }

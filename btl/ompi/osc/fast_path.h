@@ -2,13 +2,13 @@
  * having done nothing, if anything is unusual or wrong. The slow path then deals with the call.
  *
  * They do not take the component's lock. In a correct program, no thread ends an epoch while another uses it. */
-#ifndef XENSOCK_OSC_SHORTCUT_H
-#define XENSOCK_OSC_SHORTCUT_H
+#ifndef XENSOCK_OSC_FAST_PATH_H
+#define XENSOCK_OSC_FAST_PATH_H
 
 #include "shared.h"
 
 /* Returns the member if it is direct, and this rank is in an epoch that lets it use its memory now. */
-static inline xs_member *xs_open_member(const xs_window *window, int rank)
+static inline xs_member *xs_accessible_member(const xs_window *window, int rank)
 {
     xs_member *member = __atomic_load_n(&window->members[rank], __ATOMIC_ACQUIRE);
     if (member == NULL || !member->is_direct || member->is_lost) {
@@ -31,7 +31,7 @@ typedef struct {
 static inline char *xs_address_of(xs_array array)
 {
     enum { PLAIN = OPAL_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
-    const xs_member *member = xs_open_member(array.window, array.rank);
+    const xs_member *member = xs_accessible_member(array.window, array.rank);
     if (member == NULL || (array.type->super.flags & PLAIN) != PLAIN || array.count <= 0) {
         return NULL;
     }
@@ -44,7 +44,7 @@ static inline char *xs_address_of(xs_array array)
     return (size_t) array.count * array.type->super.size <= info->size - offset ? member->base + offset : NULL;
 }
 
-static inline bool xs_shortcut_put(xs_array array, const void *source)
+static inline bool xs_fast_put(xs_array array, const void *source)
 {
     char *memory = xs_address_of(array);
     if (memory == NULL || xs_is_on_device(source)) {
@@ -54,7 +54,7 @@ static inline bool xs_shortcut_put(xs_array array, const void *source)
     return true;
 }
 
-static inline bool xs_shortcut_get(xs_array array, void *result)
+static inline bool xs_fast_get(xs_array array, void *result)
 {
     const char *memory = xs_address_of(array);
     if (memory == NULL || xs_is_on_device(result)) {
@@ -65,7 +65,7 @@ static inline bool xs_shortcut_get(xs_array array, void *result)
 }
 
 /* The result may be NULL. */
-static inline bool xs_shortcut_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
+static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
 {
     char *memory = xs_address_of(array);
     if (memory == NULL || !xs_is_shared(array.window) || source == result ||
@@ -95,7 +95,7 @@ static inline bool xs_shortcut_accumulate(xs_array array, ompi_op_t *op, const v
     return true;
 }
 
-static inline bool xs_shortcut_compare_and_swap(xs_array array, const void *source, const void *expected, void *result)
+static inline bool xs_fast_compare_and_swap(xs_array array, const void *source, const void *expected, void *result)
 {
     char *memory = xs_address_of(array);
     const size_t size = array.type->super.size;
@@ -119,7 +119,7 @@ static inline bool xs_shortcut_compare_and_swap(xs_array array, const void *sour
 }
 
 /* These two change the window's state, so they are for a program with one thread. The helper looks at none of it. */
-static inline bool xs_shortcut_lock(xs_window *window, int rank, xs_lock_type type)
+static inline bool xs_fast_lock(xs_window *window, int rank, xs_lock_type type)
 {
     xs_member *member = opal_using_threads() ? NULL : window->members[rank];
     if (member == NULL || member->shared == NULL || member->is_lost || !xs_is_between_epochs(window)) {
@@ -135,7 +135,7 @@ static inline bool xs_shortcut_lock(xs_window *window, int rank, xs_lock_type ty
     return true;
 }
 
-static inline bool xs_shortcut_unlock(xs_window *window, int rank)
+static inline bool xs_fast_unlock(xs_window *window, int rank)
 {
     xs_member *member = opal_using_threads() ? NULL : window->members[rank];
     if (member == NULL || member->shared == NULL || member->origin.lock == XS_UNLOCKED ||

@@ -19,7 +19,7 @@ char *xs_format(const char *format, ...)
 }
 
 /* This makes one write, so that the lines of two ranks do not mix. */
-static void say(const char *format, va_list arguments)
+static void print_line(const char *format, va_list arguments)
 {
     char host[HOST_NAME_MAX + 1] = "";
     char text[2 * sizeof(xs_reason)];
@@ -28,19 +28,19 @@ static void say(const char *format, va_list arguments)
     fprintf(stderr, "xensock: rank %u on %s: %s\n", OPAL_PROC_MY_NAME.vpid, host, text);
 }
 
-void xs_say(const char *format, ...)
+void xs_log(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    print_line(format, arguments);
     va_end(arguments);
 }
 
-void xs_end_job(const char *format, ...)
+void xs_abort_init(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    print_line(format, arguments);
     va_end(arguments);
     /* Under ULFM, the other ranks would wait in MPI_Init for one that merely exits. */
     ompi_rte_abort(EXIT_FAILURE, NULL);

@@ -10,7 +10,7 @@
 #include "opal/mca/btl/base/base.h"
 
 /* Open MPI's own components have priorities from 5 to 101. */
-enum { NO_BID = -1, LAST_RESORT = 1, PREFERRED = 110 };
+enum { UNAVAILABLE = -1, LAST_RESORT = 1, PREFERRED = 110 };
 
 /* Datatypes and operations travel in Open MPI's own form. */
 typedef struct {
@@ -54,7 +54,7 @@ static void explain(bool is_trouble, const char *why)
     }
     const char *before = __atomic_exchange_n(&last_why, why, __ATOMIC_RELAXED);
     if (before != why) {
-        xs_btl->say("leaving a window to Open MPI's own components: %s", why);
+        xs_btl->log("leaving a window to Open MPI's own components: %s", why);
     }
 }
 
@@ -122,10 +122,10 @@ static bool has_rdma_network(void)
 /* Each rank sets the ones that it knows to be true. */
 enum { IS_CARRIED = 1, LACKS_NETWORK = 2, IS_ON_DEVICE = 4 };
 
-int xs_bid(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info, int flavor)
+int xs_query(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info, int flavor)
 {
     if (flavor == MPI_WIN_FLAVOR_SHARED || !xs_btl->is_under_pml() || !can_all_take_part(comm)) {
-        return NO_BID;
+        return UNAVAILABLE;
     }
     const bool is_on_device = flavor == MPI_WIN_FLAVOR_CREATE && size > 0 && xs_is_on_device(*base);
     int facts = carries_any(comm) ? IS_CARRIED : 0;
@@ -134,11 +134,11 @@ int xs_bid(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_commun
     const int error = xs_allreduce(comm, &facts, MPI_BOR);
     if (error != OMPI_SUCCESS) {
         /* A rank has died, and every component will fail alike. */
-        return NO_BID;
+        return UNAVAILABLE;
     }
     if (facts & IS_ON_DEVICE) {
         explain(false, "its memory is on a GPU");
-        return NO_BID;
+        return UNAVAILABLE;
     }
     if (!(facts & IS_CARRIED)) {
         explain(false, "xensock carries none of its ranks, and serves it only if they cannot");

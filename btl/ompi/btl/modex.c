@@ -48,7 +48,7 @@ static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_ba
 static uint8_t *fetch_record(opal_proc_t *proc, size_t *size)
 {
     const mca_base_component_t *own = &mca_btl_xensock_component.btl_version;
-    const mca_btl_base_selected_module_t *network = xs_highest_bidder(XS_BETWEEN_MACHINES);
+    const mca_btl_base_selected_module_t *network = xs_best_other_btl(XS_BETWEEN_MACHINES);
     if (network == NULL) {
         return fetch(own, proc, size);
     }
@@ -66,9 +66,9 @@ xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why)
     xs_peer *peer = NULL;
     uint8_t *record = fetch_record(proc, &size);
     if (record == NULL) {
-        xs_refuse(why, "it has not loaded xensock (install it there, and give all ranks the same --mca btl)");
+        xs_set_reason(why, "it has not loaded xensock (install it there, and give all ranks the same --mca btl)");
     } else if (size >= strlen(ABSENT) && memcmp(record, ABSENT, strlen(ABSENT)) == 0) {
-        xs_refuse(why, "%.*s", (int) size, (const char *) record);
+        xs_set_reason(why, "%.*s", (int) size, (const char *) record);
     } else {
         peer = xs_add_peer(record, size, xs_describe(proc).text, why);
     }

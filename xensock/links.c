@@ -1,7 +1,7 @@
 /* Makes and frees links. One is made by xs_add_peer, or when a peer connects first. */
 #include "engine.h"
 
-#include "must.h"
+#include "alloc.h"
 
 /* All links, by Go's number for each. The lock guards the table. */
 static xs_link_table by_number;
@@ -15,7 +15,7 @@ void xs_table_set(xs_link_table *table, size_t index, xs_link *link)
 {
     if (index >= table->capacity) {
         size_t capacity = 2 * (index + 1);
-        table->links = xs_must(realloc(table->links, capacity * sizeof *table->links));
+        table->links = xs_check_alloc(realloc(table->links, capacity * sizeof *table->links));
         memset(table->links + table->capacity, 0, (capacity - table->capacity) * sizeof *table->links);
         table->capacity = capacity;
     }
@@ -25,15 +25,15 @@ void xs_table_set(xs_link_table *table, size_t index, xs_link *link)
 /* Returns the one link for what Go has described, and makes it if need be. */
 static xs_link *find_or_make(const xs_described *described)
 {
-    const xs_hold hold = xs_lock();
+    const xs_lock_token token = xs_lock();
     xs_link *link = xs_table_get(&by_number, described->number);
     if (link == NULL) {
-        link = xs_must(malloc(sizeof *link));
+        link = xs_check_alloc(malloc(sizeof *link));
         *link = (xs_link){.peer = described->peer, .port = described->port, .handle = described->handle};
         xs_mark_defined(link->port, sizeof *link->port);
         xs_table_set(&by_number, described->number, link);
     }
-    xs_unlock(hold);
+    xs_unlock(token);
     return link;
 }
 
@@ -46,13 +46,13 @@ xs_peer *xs_add_peer(const void *record, size_t size, const char *description, x
     return &find_or_make(&described)->peer;
 }
 
-void xs_admit_arrivals(void)
+void xs_accept_new_links(void)
 {
     xs_described described = {0};
     while (GO(arrival, &described)) {
         xs_link *link = find_or_make(&described);
-        xs_tell_begin(link);
-        xs_watch(link);
+        xs_notify_begin(link);
+        xs_start_polling(link);
     }
 }
 

@@ -1,24 +1,24 @@
 /* Sends requests and answers. A transfer of any length has one descriptor, which
  * points at the next piece in place, so nothing is copied but into the link. */
-#include "remote.h"
+#include "rdma.h"
 
-static xs_frag *prepare(xs_endpoint *endpoint, const xs_remote_header *header, uint32_t flags)
+static xs_frag *prepare(xs_endpoint *endpoint, const xs_rdma_header *header, uint32_t flags)
 {
-    xs_frag *frag = xs_must(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header, flags));
+    xs_frag *frag = xs_check_alloc(xs_alloc(endpoint->module, endpoint, MCA_BTL_NO_ORDER, sizeof *header, flags));
     memcpy(frag->buffer, header, sizeof *header);
     return frag;
 }
 
-void xs_remote_send_header(xs_endpoint *endpoint, const xs_remote_header *header)
+void xs_rdma_send_header(xs_endpoint *endpoint, const xs_rdma_header *header)
 {
     xs_frag *frag = prepare(endpoint, header, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
-    xs_send_frag(endpoint->module, endpoint, &frag->base, XS_TAG_REMOTE);
+    xs_send_frag(endpoint->module, endpoint, &frag->base, XS_TAG_RDMA);
 }
 
 /* Moves past the piece that has gone, and returns the length of the next. */
 static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
 {
-    xs_remote_header header;
+    xs_rdma_header header;
     mca_btl_base_segment_t *piece = &frag->segments[1];
     memcpy(&header, frag->buffer, sizeof header);
     header.address += piece->seg_len;
@@ -26,7 +26,7 @@ static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
     memcpy(frag->buffer, &header, sizeof header);
 
     /* The far module's size is meant for TCP, but a far peer may turn out to share memory. */
-    const mca_btl_base_module_t *module = xs_is_on_ring(endpoint->peer) ? &xs_btl.modules[XS_NEAR] : endpoint->module;
+    const mca_btl_base_module_t *module = xs_is_on_ring(endpoint->peer) ? &xs_component.modules[XS_NEAR] : endpoint->module;
     size_t room = module->btl_max_send_size - sizeof header;
     piece->seg_addr.lval += piece->seg_len;
     piece->seg_len = header.length < room ? header.length : room;
@@ -37,7 +37,7 @@ static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
 static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base_descriptor_t *descriptor, int status)
 {
     while (status == OPAL_SUCCESS && advance((xs_frag *) descriptor, endpoint) > 0) {
-        const bool is_queued = xs_send_frag(btl, endpoint, descriptor, XS_TAG_REMOTE) == 0;
+        const bool is_queued = xs_send_frag(btl, endpoint, descriptor, XS_TAG_RDMA) == 0;
         if (is_queued) {
             return;
         }
@@ -45,10 +45,10 @@ static void resume(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_ba
     xs_free(btl, descriptor);
 }
 
-void xs_remote_stream(xs_endpoint *endpoint, const xs_remote_header *header, void *from)
+void xs_rdma_stream(xs_endpoint *endpoint, const xs_rdma_header *header, void *from)
 {
     if (header->length == 0) {
-        xs_remote_send_header(endpoint, header);
+        xs_rdma_send_header(endpoint, header);
         return;
     }
     xs_frag *frag = prepare(endpoint, header, 0);

@@ -1,28 +1,28 @@
 /* Callbacks that the helper may not make. They wait here, in order, for the caller's next progress. */
 #include "engine.h"
 
-#include "must.h"
+#include "alloc.h"
 
 /* Open MPI reads as much as its longest header from the start of every message. */
 enum { SLACK = 128 };
 
-struct xs_aside xs_aside;
+struct xs_deferred xs_deferred;
 
 void xs_defer(const xs_event *event, const void *payload)
 {
     const size_t bytes = sizeof *event + event->size + SLACK;
-    xs_event *copy = xs_must(malloc(bytes));
+    xs_event *copy = xs_check_alloc(malloc(bytes));
     *copy = *event;
     if (event->size > 0) {
         memcpy(copy->payload, payload, event->size);
     }
-    if (xs_aside.first == NULL) {
-        xs_aside.first = copy;
+    if (xs_deferred.first == NULL) {
+        xs_deferred.first = copy;
     } else {
-        xs_aside.last->next = copy;
+        xs_deferred.last->next = copy;
     }
-    xs_aside.last = copy;
-    xs_aside.bytes += bytes;
+    xs_deferred.last = copy;
+    xs_deferred.bytes += bytes;
 }
 
 void xs_call_back(const xs_event *event)
@@ -30,7 +30,7 @@ void xs_call_back(const xs_event *event)
     xs_peer *peer = &event->link->peer;
     const bool is_closing = xs_engine.clients == NULL;
     if (event->kind == XS_EVENT_MESSAGE) {
-        event->link->allowance = 0;
+        event->link->defer_budget = 0;
         xs_engine.receivers[event->tag](peer, event->tag, event->payload, event->size);
     } else if (event->kind == XS_EVENT_DONE) {
         event->request->done(peer, event->request, event->status);
@@ -41,11 +41,11 @@ void xs_call_back(const xs_event *event)
     }
 }
 
-int xs_catch_up(void)
+int xs_run_deferred(void)
 {
     int count = 0;
-    xs_event *next = xs_aside.first;
-    xs_aside = (struct xs_aside){0};
+    xs_event *next = xs_deferred.first;
+    xs_deferred = (struct xs_deferred){0};
     while (next != NULL) {
         xs_event *event = next;
         next = event->next;

@@ -20,7 +20,7 @@ static void check_name(const char *full_name, const char *path)
     }
     const char *nearest = xs_nearest_parameter(full_name + strlen(XS_PREFIX));
     if (nearest != NULL) {
-        xs_say("ignoring %s%s%s: there is no such parameter; the nearest is " XS_PREFIX "%s", full_name,
+        xs_log("ignoring %s%s%s: there is no such parameter; the nearest is " XS_PREFIX "%s", full_name,
                path[0] != '\0' ? " in " : "", path, nearest);
     }
 }
@@ -31,7 +31,7 @@ static void check_environment(void)
     for (char **setting = environ; *setting != NULL; setting++) {
         if (strncmp(*setting, prefix, strlen(prefix)) == 0) {
             const char *start = *setting + strlen(prefix);
-            char *name = xs_must(strndup(start, strcspn(start, "=")));
+            char *name = xs_check_alloc(strndup(start, strcspn(start, "=")));
             check_name(name, "");
             free(name);
         }
@@ -63,7 +63,7 @@ static void check_files(const char *variable)
     if (mca_base_var_get_value(index, &list, NULL, NULL) != OPAL_SUCCESS || *list == NULL) {
         return;
     }
-    char *copy = xs_must(strdup(*list));
+    char *copy = xs_check_alloc(strdup(*list));
     char *rest = copy;
     while (rest != NULL) {
         const char *path = strsep(&rest, ",:");
@@ -75,7 +75,7 @@ static void check_files(const char *variable)
 }
 
 /* One rank on each machine is enough, as machines have files of their own. */
-void xs_name_misspelt_parameters(void)
+void xs_warn_of_misspelt_parameters(void)
 {
     if (opal_process_info.my_local_rank != 0) {
         return;
@@ -86,7 +86,7 @@ void xs_name_misspelt_parameters(void)
     check_files("override_param_file");
 }
 
-static bool is_in_sites_file(const char *name, const char *value)
+static bool is_in_site_file(const char *name, const char *value)
 {
     char *path = xs_format("%s/openmpi-mca-params.conf", opal_install_dirs.sysconfdir);
     opal_list_t settings;
@@ -103,9 +103,9 @@ static bool is_in_sites_file(const char *name, const char *value)
     return found;
 }
 
-bool xs_is_sites_setting(const char *name, xs_mca_value value)
+bool xs_is_site_default(const char *name, xs_mca_value value)
 {
     /* The mpirun of version 5 sets this if it has copied that file into the environment. */
     bool may_be_from_file = value.source != MCA_BASE_VAR_SOURCE_ENV || getenv("OPAL_SYS_PARAMS_GIVEN") != NULL;
-    return value.text != NULL && may_be_from_file && is_in_sites_file(name, value.text);
+    return value.text != NULL && may_be_from_file && is_in_site_file(name, value.text);
 }
