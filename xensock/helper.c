@@ -83,7 +83,8 @@ static int visit_all(void)
 /* Go does the reading, as it can keep what a link's budget does not cover. */
 static void read_sockets(void)
 {
-    if (poll(&(struct pollfd){.fd = helper.sockets, .events = POLLIN}, 1, 0) > 0) {
+    struct pollfd sockets = {.fd = helper.sockets, .events = POLLIN};
+    if (poll(&sockets, 1, 0) > 0) {
         GO(poll);
     }
 }

@@ -27,7 +27,7 @@ typedef struct xs_link {
     /* The thread that runs progress owns these, except that the lock guards next_active of a newly active link. */
     bool ended;
     struct xs_link *next_active, *next_polled;
-    xs_cache_state cache;   /* has its own rules */
+    xs_cache_state cache;   /* cache.h says who may use it */
     ptrdiff_t defer_budget; /* helper.c explains it */
     uintptr_t handle;       /* Go's name for the link, which never changes */
 } xs_link;

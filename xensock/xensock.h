@@ -221,7 +221,7 @@ void xs_helper_pause(void);
 void xs_urge(xs_peer *peer);
 
 /* Locks a client's mutex against the helper and other threads. While neither can be in the library, this
- * takes two plain stores. The holder may send, but must not call xs_progress. xs_leave gets the result. */
+ * takes two plain stores. The holder may send, but must not call xs_progress. Pass the token to xs_leave. */
 typedef enum { XS_HOLDS_GATE, XS_HOLDS_GATE_AGAIN, XS_HOLDS_MUTEX } xs_lock_token;
 typedef struct xs_caller_gate xs_caller_gate; /* the library has one */
 #ifndef XS_TYPES_ONLY

@@ -45,7 +45,7 @@ static opal_proc_t *proc_at(ompi_communicator_t *comm, int rank)
     return &ompi_comm_peer_lookup(comm, rank)->super;
 }
 
-/* Says why, if the job has asked for the report, or has asked for xensock and cannot have it. It does not repeat itself. */
+/* Says why, once, if the job has asked for the report, or has asked for xensock and cannot have it. */
 static void explain(bool is_trouble, const char *why)
 {
     static const char *last_why;

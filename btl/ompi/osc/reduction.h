@@ -15,7 +15,7 @@ typedef struct {
 /* A put is an accumulate with this reduction. */
 #define XS_COPY ((xs_reduction){MPI_REPLACE, MPI_BYTE})
 
-/* Finds the one predefined type that type is made of. It returns an MPI error class, such as when op is not defined on it. */
+/* Finds the one predefined type that type is made of. It returns an MPI error class unless op is defined on it. */
 int xs_reduction_for(ompi_op_t *op, ompi_datatype_t *type, xs_reduction *reduction);
 
 /* Does the same for the numbers in a command, and returns whether they are valid. */

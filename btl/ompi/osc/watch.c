@@ -10,7 +10,7 @@ enum {
     MAX_DELAY = 1000000
 };
 
-/* The members with unsent commands or awaited answers. The lock guards the list, but progress tests it for NULL without. */
+/* Members with unsent commands or awaited answers. The lock guards this, but progress tests it for NULL without. */
 static xs_member *watched;
 /* This is set for most turns of a wait, since walking that list would delay the answer. */
 static bool is_spinning;
