@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/vmnet"
 )
@@ -99,7 +98,7 @@ func listenVM(t *terms, address string) (switchboard, error) {
 func (s vmSwitchboard) Addr() net.Addr { return s.addr }
 
 // capacity leaves a slot free, so that the next caller can be seen to wait.
-func (vmSwitchboard) capacity() int { return granthook.Slots - 1 }
+func (vmSwitchboard) capacity() int { return vmnet.Backlog - 1 }
 
 func (s vmSwitchboard) next() (call, error) {
 	c, err := s.Accept()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/slowregion"
 )
 
 // logged runs a job of two ranks that exchange a little, and returns what they said.
@@ -22,7 +23,7 @@ func logged(t *testing.T, settings string, path Path) string {
 }
 
 func TestSlowRegion(t *testing.T) {
-	settings := "btl=xensock,self;backends=region;region=" + SlowRegionFile(t)
+	settings := "btl=xensock,self;backends=region;region=" + slowregion.File(t)
 	if log := logged(t, settings, PathTCP); strings.Count(log, "\n") != 1 || !strings.Contains(log, "using TCP") || !strings.Contains(log, "too slow to beat TCP") {
 		t.Errorf("said %q", log)
 	}

@@ -1,47 +1,12 @@
 package grant
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"sync"
+	"io/fs"
 
-	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/region"
+	"github.com/xensock/xensock/internal/shm/region/device"
 )
-
-// A region's ticket is the first page (4 bytes), the generation (4) and the
-// region's ID (16).
-const regionTicketSize = 24
-
-// region is one process's seat in a region.
-type region struct {
-	tables *tables
-	guest  *guest
-	home   guestSlot
-	self   processSlot
-	memory Memory
-	share  int64 // the most that offered may reach, or 0
-
-	// The three locks are taken in this order.
-	closing   sync.Mutex   // is held throughout Close
-	releasing sync.RWMutex // keeps the mapping while pages are cleared without mu
-
-	mu      sync.Mutex // also keeps the mapping from going away
-	open    map[*regionPages]struct{}
-	offered int64 // bytes of the open pages that this process owns
-	closed  bool
-	broken  error        // why there will be no more offers
-	endLife func()       // nil until Enrol
-	card    *regionPages // nil until Show
-}
-
-type regionPages struct {
-	backend *region
-	extent  extent
-	role    role
-	mem     []byte
-}
 
 // OpenRegion returns the back end for peers that map the same memory: a plain
 // file, a PCI resource in sysfs, or a DAX device. An empty path stands for this
@@ -59,204 +24,168 @@ type regionPages struct {
 // an error that wraps [ErrDamaged]. While it is drained, the region does not open:
 // see [DrainRegion].
 func OpenRegion(path string) (Backend, error) {
-	g, err := thisGuest()
+	b, err := region.This().Open(path)
 	if err != nil {
 		return nil, err
 	}
-	r, err := g.open(path)
-	if err != nil {
-		return nil, err
-	}
-	return r, nil
+	return b, nil
 }
 
-func (g *guest) open(path string) (*region, error) {
-	f, _, err := g.findRegion(path, true)
-	if err != nil {
-		return nil, err
+// OpenRegions is [OpenRegion], but an empty path stands for every region of this
+// guest that the process may open, up to 16. The first is the one that
+// OpenRegion gives. There may be both back ends and an error about others.
+//
+// Unless share is zero, it is the most bytes that the process may have on offer
+// in each region.
+func OpenRegions(path string, share int64) ([]Backend, error) {
+	drivers, err := region.This().OpenAll(path, region.Share{Bytes: share, Cure: "give OpenRegions a larger share"})
+	var all []Backend
+	for _, d := range drivers {
+		all = append(all, d)
 	}
-	r, err := g.attach(f)
-	if err != nil {
-		return nil, errors.Join(err, f.close())
-	}
-	return r, nil
+	return all, err
 }
 
-func (g *guest) attach(f *regionFile) (*region, error) {
-	r := &region{guest: g, open: make(map[*regionPages]struct{})}
-	return r, f.guard(func() (err error) {
-		// Marks are read first. A drained guest may be migrated at any moment, and so
-		// must find no mark only in the region whose header it then reads.
-		marks := f.marks()
-		if r.tables, err = f.format(); err != nil {
-			return err
-		}
-		if err = r.tables.checkMarks(g, marks); err != nil {
-			return err
-		}
-		r.memory = f.measure()
-		if r.home, err = r.tables.joinGuest(g); err != nil {
-			return err
-		}
-		if err = r.tables.sweep(g, 0, false); err != nil {
-			return err
-		}
-		if r.self, err = r.tables.joinProcess(r.home, g.view(f)); err != nil {
-			return err
-		}
-		// A drain that began meanwhile may not have seen this process.
-		if err = r.tables.checkMarks(g, f.marks()); err != nil {
-			r.tables.setState(r.self, slotFree)
-		}
-		return err
-	})
+// RegionDevices lists this guest's devices that may hold a region, in the order
+// in which they are tried. It opens none of them.
+func RegionDevices() []string {
+	devices, _ := device.System.List() // OpenRegion says why there are none.
+	return devices
 }
 
-func (r *region) Identity() Identity {
-	return Identity{Kind: Region, Scope: r.tables.id, Domain: r.home.domain}
+// A Mapping is a string that names the way by which a process reaches a region's memory.
+type Mapping = shm.Mapping
+
+// The mappings. Whether the hypervisor caches the last two shows only in their speed.
+const (
+	MappedFile   = shm.MappedFile   // "file": a plain file, which is cached
+	MappedDAX    = shm.MappedDAX    // "dax": device DAX, which is cached
+	MappedDevMem = shm.MappedDevMem // "devmem": ivshmem through /dev/mem, asked for as write-back
+	MappedSysfs  = shm.MappedSysfs  // "sysfs": ivshmem through resource2, asked for as uncached
+)
+
+// Memory describes one process's mapping of a region.
+//
+//	Path            string
+//	Mapping         Mapping
+//	Speed, Ordinary int64
+//	Check() error // says, with the cure, if the memory is too slow to beat TCP
+//
+// Speed is the bytes a second at which it was read, a word at a time, and Ordinary the
+// same for the process's own memory. They show whether it is cached, and are no
+// benchmark. Both are zero if it was not timed.
+type Memory = shm.Memory
+
+// MemoryOf describes the memory of a region back end, as it was when opened. For
+// any other back end it returns the zero Memory, which passes Check.
+func MemoryOf(b Backend) Memory {
+	if d, ok := b.(shm.Driver); ok {
+		return d.Memory()
+	}
+	return Memory{}
 }
 
-// use runs do, provided that this process still has its seat in a sound region.
-func (r *region) use(do func() error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return errClosed
-	}
-	if r.broken != nil {
-		return r.broken
-	}
-	return r.guard(func() error {
-		if err := r.checkSeat(); err != nil {
-			return err
-		}
-		return do()
-	})
+// A Device is a string that names the kind of virtual hardware that gives a guest a region.
+type Device = device.Type
+
+// The devices. A region file is made for one of them, and does not fit the other.
+const (
+	Ivshmem = device.Ivshmem // "ivshmem": QEMU's ivshmem-plain
+	Pmem    = device.Pmem    // "pmem": QEMU's virtio-pmem-pci, as device DAX
+)
+
+// ParseDevice returns the device of that name.
+func ParseDevice(name string) (Device, error) { return device.ParseType(name) }
+
+// CreateRegion makes path a region of size bytes, and reports false if it was
+// one already. A new file gets exactly the given mode. An existing file keeps
+// its own, and is written only if it is empty, or all zeros and of that size.
+//
+// All of the file's memory is allocated, since a guest cannot do that for
+// itself, and QEMU dies if it touches a page that the host cannot supply.
+func CreateRegion(path string, size int64, mode fs.FileMode) (created bool, err error) {
+	return region.Create(Ivshmem, path, size, mode)
 }
 
-// guard is the file's guard, and remembers damage. It needs r.mu.
-func (r *region) guard(do func() error) error {
-	err := r.tables.guard(do)
-	r.noteDamage(err)
-	return err
+// CreateRegionFor is [CreateRegion] for either device. The size is the file's,
+// and so the one to give QEMU. For [Pmem] it is at least 4 MiB, of which the
+// first 2 MiB make a stock guest kernel present the rest as /dev/daxN.M.
+func CreateRegionFor(device Device, path string, size int64, mode fs.FileMode) (created bool, err error) {
+	return region.Create(device, path, size, mode)
 }
 
-// noteDamage needs r.mu.
-func (r *region) noteDamage(err error) {
-	if r.broken == nil && errors.Is(err, ErrDamaged) {
-		r.broken = err
-	}
+// RegionStatus describes a region. While the region is in use, its figures come
+// from slightly different moments.
+//
+//	Path      string
+//	Formatted bool            // false until a blank region is first used
+//	ID        [16]byte        // the Scope of those who use it
+//	Device    Device          // that it was made for
+//	Size      int64           // in bytes, as it was created: with the allocator's tables
+//	Space     Space
+//	Memory    Memory          // as the caller has mapped it
+//	Guests    []GuestStatus   // by domain ID
+//	Processes []ProcessStatus // that have it open and are not known to be dead
+//	Drained   bool            // is about the caller's guest, which need not be among Guests
+//	Drains(vm [16]byte) bool  // whether a UUID is drained, even if it never used the region
+type RegionStatus = region.Status
+
+// ProcessStatus describes one user of a region.
+//
+//	Slot   int      // tells it from the others
+//	Domain DomainID
+//	Held   int64    // bytes that it has offered or mapped
+//	Card   []byte   // what it says of itself and its links, for xsctl, or nil
+type ProcessStatus = region.ProcessStatus
+
+// GuestStatus describes one kernel that has used a region.
+//
+//	Domain    DomainID
+//	Name      string   // its host name, as the guest wrote it: not fit to print unquoted
+//	UUID      [16]byte // zero if unknown
+//	BootID    [16]byte // zero if unknown
+//	Self      bool     // it is the caller's own kernel
+//	Processes int      // that have the region open and are not known to be dead
+//	Held      int64    // bytes that it has offered or mapped
+//	Drained   bool     // see DrainRegion
+type GuestStatus = region.GuestStatus
+
+// InspectRegion describes the region at path, which is as for [OpenRegion]. If
+// it may write, it first clears and frees the pages of processes that this kernel
+// can prove dead. It keeps no slot, and leaves a blank region blank.
+func InspectRegion(path string) (RegionStatus, error) { return region.This().Inspect(path) }
+
+// ObserveRegion is [InspectRegion] without any write, so it is safe in a guest
+// that is being migrated. The pages of dead processes still count as held. For
+// memory that holds something else, the error wraps [ErrAbsent].
+func ObserveRegion(path string) (RegionStatus, error) { return region.This().Observe(path) }
+
+// ReclaimGuest frees the slot and the pages of a guest that [InspectRegion] has
+// listed, and returns the bytes that became free: those that no other guest
+// holds too. It clears those first, and ends the guest's drain. The caller vouches
+// that the guest is dead or has left this host, and is not just paused.
+func ReclaimGuest(path string, dead GuestStatus) (freed int64, err error) {
+	return region.This().Reclaim(path, dead)
 }
 
-func (r *region) checkSeat() error { return r.tables.checkSeat(r.home, r.self) }
+// ScrubRegion clears the free pages of the region at path, which is as for
+// [OpenRegion], and returns the size of those that held data. Earlier releases freed
+// pages without clearing them, and still do so in a region that they share with this one.
+//
+// It is safe while the region is in use. It leaves alone every page that a process
+// holds, unless this kernel can prove that process dead. While the caller's guest is
+// drained, the error wraps [ErrDrained].
+func ScrubRegion(path string) (cleared int64, err error) { return region.This().Scrub(path) }
 
-func (r *region) Space() Space {
-	s := Space{Total: r.tables.capacity()}
-	// With an error nothing is free, and the next Offer says why.
-	_ = r.use(func() (err error) {
-		s.Free, err = r.tables.freeBytes()
-		s = r.withinShare(s)
-		return err
-	})
-	return s
-}
+// DrainRegion asks the guest with the given UUID, or the caller's own if that is
+// zero, to stop using the region at path. From then on [OpenRegion] and
+// [Standing] give [ErrDrained] there. [InspectRegion] shows when all its
+// processes have let go.
+//
+// A guest in which no process of the region could read the UUID cannot tell who
+// is meant, and obeys the drain of any UUID. Up to 64 guests can be drained at once.
+func DrainRegion(path string, vm [16]byte) error { return region.This().Drain(path, vm) }
 
-func (r *region) Offer(peer Identity, size int) (Pages, Ticket, error) {
-	if err := checkRequest(r.Identity(), peer, size); err != nil {
-		return nil, nil, err
-	}
-	var p *regionPages
-	err := r.use(func() (err error) {
-		p, err = r.offer(size / PageSize)
-		return err
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	ticket := binary.LittleEndian.AppendUint32(nil, uint32(p.extent.first))
-	ticket = binary.LittleEndian.AppendUint32(ticket, p.extent.generation)
-	return p, append(ticket, r.tables.id[:]...), nil
-}
-
-// offer needs r.mu.
-func (r *region) offer(pages int) (*regionPages, error) {
-	if err := r.checkShare(pages); err != nil {
-		return nil, err
-	}
-	e, err := r.claim(pages)
-	if err != nil {
-		return nil, err
-	}
-	return r.hold(e, owner)
-}
-
-func (r *region) claim(pages int) (extent, error) {
-	t := r.tables
-	e, ok, err := t.claim(pages, r.self.id)
-	if ok || err != nil {
-		return e, err
-	}
-	if err := t.sweep(r.guest, r.self.id, false); err != nil {
-		return e, err
-	}
-	if e, ok, err = t.claim(pages, r.self.id); ok || err != nil {
-		return e, err
-	}
-	free, err := t.freeBytes()
-	if err != nil {
-		return e, err
-	}
-	return e, fmt.Errorf("%w: region %s has no room for %s in one piece, with %s of %s free (use a larger region or smaller rings, or free dead guests' pages with xsctl region reclaim)",
-		ErrNoSpace, t.path, bytesize.Format(int64(pages)*PageSize), bytesize.Format(free), bytesize.Format(t.capacity()))
-}
-
-func (r *region) Map(peer Identity, ticket Ticket, size int) (Pages, error) {
-	if err := checkRequest(r.Identity(), peer, size); err != nil {
-		return nil, err
-	}
-	if len(ticket) != regionTicketSize {
-		return nil, fmt.Errorf("a region's ticket has %d bytes, not %d", regionTicketSize, len(ticket))
-	}
-	e := extent{int(binary.LittleEndian.Uint32(ticket)), size / PageSize, binary.LittleEndian.Uint32(ticket[4:])}
-	var p *regionPages
-	err := r.use(func() (err error) {
-		if !bytes.Equal(ticket[8:], r.tables.id[:]) || e.first+e.pages > r.tables.pages {
-			return errStale
-		}
-		if err := r.tables.join(e, r.self.id); err != nil {
-			return err
-		}
-		p, err = r.hold(e, reader)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return p, nil
-}
-
-// hold turns an extent that was just claimed or joined into Pages, or gives it back.
-func (r *region) hold(e extent, as role) (*regionPages, error) {
-	t := r.tables
-	start, size := t.offsetOf(e.first), int64(e.pages)*PageSize
-	// The guest may have been paused and reclaimed since the last check.
-	err := r.checkSeat()
-	if err == nil && as == owner {
-		err = t.reserve(start, size)
-	}
-	if err != nil {
-		// Damage that this meets, the next call meets too.
-		_ = t.giveBack(e, as, r.self.id)
-		return nil, err
-	}
-	p := &regionPages{r, e, as, t.mem[start : start+size : start+size]}
-	if as == owner {
-		// An earlier release frees pages without clearing them.
-		clear(p.mem)
-		r.offered += size
-	}
-	r.open[p] = struct{}{}
-	return p, nil
-}
-
-func (p *regionPages) Bytes() []byte { return p.mem }
+// ResumeRegion undoes [DrainRegion], whether the guest was drained from within or
+// by its UUID. It is no error if it was not.
+func ResumeRegion(path string, vm [16]byte) error { return region.This().Resume(path, vm) }

@@ -46,9 +46,6 @@ func TestDoctorOfARegion(t *testing.T) {
 	defer b.Close()
 	examine(t, path).Healthy().Finds("local memory", doctor.OK).Finds("memory", doctor.OK, "write-back", "MB/s").Finds("space", doctor.OK, "904 KiB of 904 KiB")
 
-	slow := SlowRegionFile(t)
-	Check(t, Must(grant.OpenRegion(slow)).Close())
-	examine(t, slow).Finds("memory", doctor.Broken, "links use TCP", "/dev/shm")
 	Check(t, os.Chmod(path, 0o666))
 	examine(t, path).Healthy().Finds("permissions", doctor.Warning, "every user", "chmod o-rw")
 

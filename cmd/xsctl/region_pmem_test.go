@@ -1,10 +1,13 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/slowregion"
 )
 
 func TestRegionForPmem(t *testing.T) {
@@ -20,8 +23,13 @@ func TestRegionForPmem(t *testing.T) {
 }
 
 func TestStatusOfASlowRegion(t *testing.T) {
-	path := testkit.SlowRegionFile(t)
+	path := testkit.RegionFile(t, 4<<20)
 	region(t, "create --size 4M "+path, 0)
-	region(t, "status "+path, 0, "too slow to beat TCP")
-	region(t, "status --json "+path, 0, `"slow": true`)
+	s := testkit.Must(grant.InspectRegion(path))
+	s.Memory = slowregion.Slowed(s.Memory)
+	var text, json strings.Builder
+	testkit.Check(t, render.Region(&text, s), render.JSON(&json, render.RegionToJSON(s)))
+	if !strings.Contains(text.String(), "too slow to beat TCP") || !strings.Contains(json.String(), `"slow": true`) {
+		t.Errorf("%s%s", &text, &json)
+	}
 }

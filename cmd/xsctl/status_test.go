@@ -24,7 +24,7 @@ import (
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/render"
-	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -209,13 +209,13 @@ func TestStatusOfBadCards(t *testing.T) {
 	path := abandoned(t)
 	// Encode would not let these through.
 	rows := []procstatus.Row{{Peer: bad, TCP: 1, Why: bad, TCPSent: 5}, {Peer: bad, Shared: -1, Backend: bad, TCPSent: 6}, {Peer: procstatus.Others, TCPSent: 1 << 40}}
-	body := Must(json.Marshal(procstatus.Card{PID: 7, Command: bad, Label: bad, Holds: []string{bad}, Obstacle: bad, Links: rows}))
+	body := Must(json.Marshal(procstatus.Status{PID: 7, Command: bad, Label: bad, Holds: []string{bad}, Obstacle: bad, Links: rows}))
 	sheet := binary.LittleEndian.AppendUint32([]byte(procstatus.Magic), uint32(len(body)))
 	sheet = append(binary.LittleEndian.AppendUint32(sheet, crc32.ChecksumIEEE(body)), body...)
 	for _, sheet := range [][]byte{sheet, sheet[:len(sheet)/2]} {
 		b := Must(grant.OpenRegion(path))
 		defer b.Close()
-		Check(t, b.(granthook.Bulletin).Show(sheet))
+		Check(t, b.(shm.Publisher).Publish(sheet))
 	}
 	for _, format := range []string{"", "--json", "--prometheus"} {
 		out := succeeds(t, "status "+path+" "+format)

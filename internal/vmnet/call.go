@@ -2,20 +2,26 @@ package vmnet
 
 import (
 	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/linkhook"
+	"github.com/xensock/xensock/internal/shm"
 )
 
 // maxUnread bounds what a peer can make a Call keep.
 const maxUnread = 16 << 10
 
-// A wire carries a Call. Its methods are those of a Channel.
-type wire interface {
+// A carrier is the byte stream beneath a Call. Its methods are those of a Channel.
+type carrier interface {
 	Read(p []byte) (int, error)
 	Write(parts [][]byte) (int, error)
 	Watch(ready func(), writable bool) error
@@ -24,17 +30,17 @@ type wire interface {
 
 // A Call is a slow byte stream, for a handshake. It is safe for concurrent use.
 //
-// It takes in what the peer writes unasked, so that it can give up its wire as
+// It takes in what the peer writes unasked, so that it can give up its carrier as
 // soon as the peer hangs up, even if its user has stalled.
 type Call struct {
-	backend grant.Backend
-	peer    grant.DomainID
+	backend shm.Backend
+	peer    shm.DomainID
 	attach  attacher
 
 	writing sync.Mutex // keeps each Write in one piece
 
-	mu       sync.Mutex
-	wire     wire // nil once ended is set
+	mu       sync.Mutex // guards the fields below
+	carrier  carrier    // nil once ended is set
 	unread   bytes.Buffer
 	ended    error // what Read returns after unread
 	closed   bool
@@ -42,11 +48,11 @@ type Call struct {
 	changed  chan struct{} // closed and replaced when any of the above changes
 }
 
-// An attacher gives a new Channel the signals of the call's medium.
-type attacher func(c *Channel, own, peer grant.Pages) error
+// An attacher gives a new Channel the signals of the call's transport.
+type attacher func(c *Channel, own, peer shm.Pages) error
 
-func newCall(backend grant.Backend, peer grant.DomainID, w wire, attach attacher) *Call {
-	c := &Call{backend: backend, peer: peer, attach: attach, wire: w, changed: make(chan struct{})}
+func newCall(backend shm.Backend, peer shm.DomainID, w carrier, attach attacher) *Call {
+	c := &Call{backend: backend, peer: peer, attach: attach, carrier: w, changed: make(chan struct{})}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.watch(false)
@@ -54,10 +60,11 @@ func newCall(backend grant.Backend, peer grant.DomainID, w wire, attach attacher
 }
 
 // Peer returns the other end's domain.
-func (c *Call) Peer() grant.DomainID { return c.peer }
+func (c *Call) Peer() shm.DomainID { return c.peer }
 
+// watch has serve called when the carrier is ready. The caller holds c.mu, as for end and broadcast.
 func (c *Call) watch(writable bool) {
-	if err := c.wire.Watch(c.serve, writable); err != nil {
+	if err := c.carrier.Watch(c.serve, writable); err != nil {
 		c.end(err)
 	}
 }
@@ -65,10 +72,10 @@ func (c *Call) watch(writable bool) {
 func (c *Call) serve() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	defer c.announce()
+	defer c.broadcast()
 	var buf [1024]byte
-	for c.wire != nil {
-		n, err := c.wire.Read(buf[:])
+	for c.carrier != nil {
+		n, err := c.carrier.Read(buf[:])
 		c.unread.Write(buf[:n])
 		switch {
 		case err != nil:
@@ -83,13 +90,14 @@ func (c *Call) serve() {
 }
 
 func (c *Call) end(why error) {
-	if c.wire != nil {
-		c.wire.Close()
-		c.wire, c.ended = nil, why
+	if c.carrier != nil {
+		c.carrier.Close()
+		c.carrier = nil
+		c.ended = why
 	}
 }
 
-func (c *Call) announce() {
+func (c *Call) broadcast() {
 	close(c.changed)
 	c.changed = make(chan struct{})
 }
@@ -109,7 +117,8 @@ func (c *Call) await(try func() (done bool, err error)) error {
 			}
 			expired = time.After(left)
 		}
-		if done, err := try(); done || err != nil {
+		done, err := try()
+		if done || err != nil {
 			return err
 		}
 		changed := c.changed
@@ -140,11 +149,11 @@ func (c *Call) Write(p []byte) (n int, err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	err = c.await(func() (bool, error) {
-		if c.wire == nil {
+		if c.carrier == nil {
 			n = len(p)
 			return true, nil
 		}
-		taken, err := c.wire.Write([][]byte{p[n:]})
+		taken, err := c.carrier.Write([][]byte{p[n:]})
 		n += taken
 		if n < len(p) && err == nil {
 			c.watch(true)
@@ -162,7 +171,7 @@ func (c *Call) SetDeadline(t time.Time) error {
 		return net.ErrClosed
 	}
 	c.deadline = t
-	c.announce()
+	c.broadcast()
 	return nil
 }
 
@@ -175,6 +184,128 @@ func (c *Call) Close() error {
 	}
 	c.closed = true
 	c.end(net.ErrClosed)
-	c.announce()
+	c.broadcast()
 	return nil
+}
+
+// Each end of Connect sends two messages: its offer, and its verdict on the
+// other's. A message is an outcome, a big-endian 2-byte length, and a body.
+type outcome byte
+
+const (
+	succeeded outcome = 'k' // an offer's body is the random value and the ticket
+	noSpace   outcome = 's' // the body says why, as it does for failed
+	failed    outcome = 'f'
+
+	maxBody = 512
+	// channelSize leaves the end of the page to the Xen back end's Join.
+	channelSize = shm.PageSize - 64
+)
+
+// Connect turns the call into a Channel, at the cost of a page from each end.
+// Both ends call it once, when each has read all of the other's handshake. The
+// caller still closes the Call.
+func (c *Call) Connect(ctx context.Context) (*Channel, error) {
+	stop := context.AfterFunc(ctx, func() { _ = c.SetDeadline(longAgo) }) // It fails if closed, which does as well.
+	defer stop()
+	channel, err := c.connect()
+	if err != nil && ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot share a page with domain %d: %w", c.peer, err)
+	}
+	return channel, nil
+}
+
+func (c *Call) connect() (_ *Channel, err error) {
+	peer := c.backend.Identity()
+	peer.Domain = c.peer
+	channel := new(Channel)
+	defer func() {
+		if err != nil {
+			channel.Close()
+		}
+	}()
+
+	var offer []byte
+	own, ticket, err := c.backend.Offer(peer, shm.PageSize)
+	if err == nil {
+		channel.pages = append(channel.pages, own)
+		channel.own = pipeOf(own.Bytes()[:channelSize])
+		offer = make([]byte, proofSize)
+		rand.Read(offer)
+		copy(channel.own.proof[:], offer)
+	}
+	theirOffer, err := c.exchange(append(offer, ticket...), err)
+	if err != nil {
+		return nil, err
+	}
+	_, err = c.exchange(nil, c.mapOffer(channel, own, peer, theirOffer))
+	return channel, err
+}
+
+func (c *Call) mapOffer(channel *Channel, own shm.Pages, peer shm.Identity, offer []byte) error {
+	if len(offer) < proofSize {
+		return fmt.Errorf("an offer of %d bytes is too short", len(offer))
+	}
+	theirs, err := c.backend.Map(peer, offer[proofSize:], shm.PageSize)
+	if err != nil {
+		return err
+	}
+	channel.pages = append(channel.pages, theirs)
+	channel.peer = pipeOf(theirs.Bytes()[:channelSize])
+	if !bytes.Equal(channel.peer.proof[:], offer[:proofSize]) {
+		return errors.New("the offered page does not hold the random value that came with its ticket")
+	}
+	return c.attach(channel, own, theirs)
+}
+
+// exchange sends body, or else failure, and returns the body that the peer sent.
+// It waits for that even after a failure, so that the peer does not find this
+// end's page gone and report that instead.
+func (c *Call) exchange(body []byte, failure error) ([]byte, error) {
+	result := succeeded
+	if failure != nil {
+		result = failed
+		if errors.Is(failure, shm.ErrNoSpace) {
+			result = noSpace
+		}
+		body = []byte(failure.Error())
+		body = body[:min(len(body), maxBody)]
+	}
+	sent := linkhook.Sending("channel")
+	_, err := c.Write(append(binary.BigEndian.AppendUint16([]byte{byte(result)}, uint16(len(body))), body...))
+	sent()
+	if err == nil {
+		body, err = c.receive()
+	}
+	if failure != nil {
+		return nil, failure
+	} else if errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("it hung up: %w", io.ErrUnexpectedEOF)
+	}
+	return body, err
+}
+
+func (c *Call) receive() ([]byte, error) {
+	var header [3]byte
+	if _, err := io.ReadFull(c, header[:]); err != nil {
+		return nil, err
+	}
+	result, length := outcome(header[0]), binary.BigEndian.Uint16(header[1:])
+	if length > maxBody || (result != succeeded && result != noSpace && result != failed) {
+		return nil, fmt.Errorf("it sent %q, which begins no offer or verdict (install the same xensock release on both)", header)
+	}
+	body := make([]byte, length)
+	if _, err := io.ReadFull(c, body); err != nil {
+		return nil, err
+	}
+	switch result {
+	case noSpace:
+		return nil, fmt.Errorf("it is %w, and says %q", shm.ErrNoSpace, body)
+	case failed:
+		return nil, fmt.Errorf("it says %q", body)
+	}
+	return body, nil
 }

@@ -11,14 +11,14 @@ import (
 // signals are how the two ends of a Channel get each other to look at it. All
 // methods are called with the Channel's lock held.
 type signals interface {
-	// ring has the peer's serve called.
-	ring()
-	// expect has this end's serve called, and says that a signal is awaited.
-	expect()
+	// notifyPeer has the peer's serve called.
+	notifyPeer()
+	// schedule has this end's serve called, and says that a signal is awaited.
+	schedule()
 	// moved says that bytes have gone in one direction.
 	moved(direction)
-	// gone returns why the peer will write no more, if it has died.
-	gone() error
+	// peerDeath returns why the peer will write no more, if it has died.
+	peerDeath() error
 	lag() time.Duration
 	close()
 }
@@ -31,16 +31,16 @@ const (
 )
 
 // A Channel is a reliable byte stream in shared pages, of which each end writes
-// only its own lane. No method waits, and all are safe for concurrent use.
+// only its own pipe. No method waits, and all are safe for concurrent use.
 type Channel struct {
-	mu        sync.Mutex
-	own, peer lane
+	mu        sync.Mutex // guards all fields
+	own, peer pipe
 	pages     []io.Closer
 	signals   signals // nil only while the channel is being made
 	closed    bool
 	damage    error
 
-	// The positions that count are these private ones.
+	// These private positions are the ones that count, since the peer can change the shared ones.
 	written, read uint64
 	taken         uint64    // of written, by the peer
 	stuckSince    time.Time // when taken last moved, or last fell behind written
@@ -69,7 +69,7 @@ func (c *Channel) Read(p []byte) (int, error) {
 	// blocked: either the peer sees the room, or this sees its request.
 	c.own.read.Store(c.read)
 	if c.peer.blocked.Load() != 0 {
-		c.signals.ring()
+		c.signals.notifyPeer()
 	}
 	c.signals.moved(inbound)
 	return len(p), nil
@@ -78,7 +78,7 @@ func (c *Channel) Read(p []byte) (int, error) {
 // unread returns how much there is to read, or why there will be no more.
 func (c *Channel) unread() (int, error) {
 	// A peer writes, closes and dies in that order, so look in the reverse.
-	end := c.signals.gone()
+	end := c.signals.peerDeath()
 	if c.peer.closed.Load() != 0 {
 		end = io.EOF
 	}
@@ -96,7 +96,8 @@ func (c *Channel) unread() (int, error) {
 
 // room returns how much Write can take.
 func (c *Channel) room() int {
-	if taken := c.peer.read.Load(); taken-c.taken > c.written-c.taken {
+	taken := c.peer.read.Load()
+	if taken-c.taken > c.written-c.taken {
 		c.damaged("read", taken, c.written)
 	} else if taken != c.taken {
 		c.taken = taken
@@ -110,7 +111,7 @@ func (c *Channel) room() int {
 func (c *Channel) damaged(verb string, claimed, own uint64) {
 	if c.damage == nil {
 		c.damage = fmt.Errorf("the control channel is corrupt: the peer claims to have %s %d bytes, and this end is at %d", verb, claimed, own)
-		c.signals.expect()
+		c.signals.schedule()
 	}
 }
 
@@ -121,13 +122,14 @@ func (c *Channel) Write(parts [][]byte) (int, error) {
 	if c.closed {
 		return 0, net.ErrClosed
 	}
-	room, total := c.room(), 0
+	room := c.room()
 	if c.damage != nil {
 		return 0, c.damage
 	}
 	if c.taken == c.written {
 		c.stuckSince = time.Now()
 	}
+	total := 0
 	for _, part := range parts {
 		part = part[:min(len(part), room-total)]
 		n := copy(c.own.data[c.written%uint64(len(c.own.data)):], part)
@@ -138,7 +140,7 @@ func (c *Channel) Write(parts [][]byte) (int, error) {
 	if total > 0 {
 		// Orders the bytes before the news of them.
 		c.own.written.Store(c.written)
-		c.signals.ring()
+		c.signals.notifyPeer()
 		c.signals.moved(outbound)
 	}
 	return total, nil
@@ -163,9 +165,10 @@ func (c *Channel) Watch(ready func(), writable bool) error {
 	} else if c.writable {
 		c.own.blocked.Store(0)
 	}
-	c.ready, c.writable = ready, writable
+	c.ready = ready
+	c.writable = writable
 	if ready != nil {
-		c.signals.expect()
+		c.signals.schedule()
 	}
 	return nil
 }
@@ -206,7 +209,7 @@ func (c *Channel) Silence() time.Duration {
 }
 
 // Lag returns how long a write may take to be noticed by a peer that was busy a
-// moment ago. It is 0 where the peer gets an interrupt.
+// timestamp ago. It is 0 where the peer gets an interrupt.
 func (c *Channel) Lag() time.Duration { return c.signals.lag() }
 
 // Close does not wait for a ready that is running or about to. The peer can
@@ -217,10 +220,11 @@ func (c *Channel) Close() {
 	if c.closed {
 		return
 	}
-	c.closed, c.ready = true, nil
+	c.closed = true
+	c.ready = nil
 	if c.signals != nil {
 		c.own.closed.Store(1)
-		c.signals.ring()
+		c.signals.notifyPeer()
 		c.signals.close()
 	}
 	for _, p := range c.pages {

@@ -18,10 +18,10 @@ import (
 // noSignals are those of a channel that the test looks at by itself.
 type noSignals struct{}
 
-func (noSignals) ring()              {}
-func (noSignals) expect()            {}
+func (noSignals) notifyPeer()        {}
+func (noSignals) schedule()          {}
 func (noSignals) moved(direction)    {}
-func (noSignals) gone() error        { return nil }
+func (noSignals) peerDeath() error   { return nil }
 func (noSignals) lag() time.Duration { return 0 }
 func (noSignals) close()             {}
 
@@ -33,7 +33,7 @@ func FuzzChannel(f *testing.F) {
 		Length        uint8
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
-		c := &Channel{own: laneOf(make([]byte, 160)), peer: laneOf(make([]byte, 160)), signals: noSignals{}}
+		c := &Channel{own: pipeOf(make([]byte, 160)), peer: pipeOf(make([]byte, 160)), signals: noSignals{}}
 		size := uint64(len(c.own.data))
 		for i := range c.peer.data {
 			c.peer.data[i] = byte(i)
@@ -72,13 +72,13 @@ func FuzzOffersAndVerdicts(f *testing.F) {
 
 func FuzzXenNotes(f *testing.F) {
 	const received, sent = 1<<32 - 2, 7
-	note := func(head noteHead, data string) []byte {
+	segment := func(head segmentHeader, data string) []byte {
 		return append(Must(binary.Append(nil, binary.BigEndian, head)), data...)
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
-		input = input[:min(len(input), noteWindow)] // a full one would be answered, through xenstore
+		input = input[:min(len(input), windowSize)] // a full one would be answered, through xenstore
 		for _, value := range []string{string(input), base64.StdEncoding.EncodeToString(input)} {
-			w := &xenWire{head: noteHead{Received: received, Offset: sent}, out: []byte("unacknowledged")}
+			w := &storeStream{head: segmentHeader{Received: received, Offset: sent}, out: []byte("unacknowledged")}
 			err := w.take(value)
 			if err != nil && !errors.Is(err, io.EOF) {
 				if !strings.Contains(err.Error(), "corrupt") || len(w.in) > 0 {
@@ -94,5 +94,5 @@ func FuzzXenNotes(f *testing.F) {
 				t.Errorf("read again, it leaves %q in and %q out: %v", w.in, w.out, again)
 			}
 		}
-	}, note(noteHead{sent, received, false}, "hello"), note(noteHead{sent + 5, received - 2, true}, "..bye"))
+	}, segment(segmentHeader{sent, received, false}, "hello"), segment(segmentHeader{sent + 5, received - 2, true}, "..bye"))
 }

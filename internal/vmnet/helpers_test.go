@@ -14,11 +14,12 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/shm/region"
 )
 
 const (
 	// mediumVariable names what the tests run over, as open takes it. The default
-	// is a new region file for each. Package grant's tests set it in their Xen guests.
+	// is a new region file for each. The Xen back end's tests set it in their Xen guests.
 	mediumVariable = "VMNET_TEST_MEDIUM"
 	// childVariable has the test binary play another process: see play.
 	childVariable = "VMNET_TEST_CHILD"
@@ -40,7 +41,7 @@ func TestMain(m *testing.M) {
 	os.Exit(1)
 }
 
-// play takes "echo PORT", "knock DOMAIN PORT" or "connect DOMAIN PORT". It prints
+// play takes "echo PORT", "dial DOMAIN PORT" or "connect DOMAIN PORT". It prints
 // a line when it is ready, and carries on until it is killed.
 func play(part string) error {
 	b, err := open(os.Getenv(mediumVariable))
@@ -138,6 +139,12 @@ func (s site) another() site {
 	return site{b, s.t, s.medium}
 }
 
+func (s site) directory() region.Directory {
+	d, err := s.Backend.(regionBackend).Directory()
+	check(s.t, err)
+	return d
+}
+
 func (s site) domain() grant.DomainID { return s.Identity().Domain }
 
 func (s site) listen() *Listener {
@@ -220,9 +227,9 @@ func (s site) start(format string, args ...any) child {
 // ready waits for the child's line, and returns the port in it.
 func (c child) ready(t *testing.T) (port uint16) {
 	t.Helper()
-	line, _ := c.out.ReadString('\n')
-	if _, err := fmt.Sscanf(line, "ready %d %d", new(int), &port); err != nil {
-		t.Fatalf("the child said %q", line)
+	dialQueue, _ := c.out.ReadString('\n')
+	if _, err := fmt.Sscanf(dialQueue, "ready %d %d", new(int), &port); err != nil {
+		t.Fatalf("the child said %q", dialQueue)
 	}
 	return port
 }

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
 )
 
 // Offsets in a region of 1 MiB.
@@ -57,20 +56,20 @@ func TestBytesInTheRegion(t *testing.T) {
 func TestKilledCallerShowsInItsCall(t *testing.T) {
 	s := newRegion(t, 1<<20)
 	l := s.listen()
-	other := s.start("knock %d %d", s.domain(), l.Port())
+	other := s.start("dial %d %d", s.domain(), l.Port())
 	call := s.keep(l.Accept())
 	other.ready(t)
 	other.kill()
 	expectEnd(t, call, syscall.ECONNRESET, "has died")
 }
 
-func TestCallersThatNeverKnockLoseTheirSlots(t *testing.T) {
+func TestCallersThatSendNoRequestLoseTheirSlots(t *testing.T) {
 	t.Parallel()
 	s := newRegion(t, 1<<20)
 	l := s.listen()
-	var stalled []granthook.Page
-	for range granthook.Slots {
-		page, _, err := s.Backend.(granthook.Region).Take(uint32(s.domain()), l.Port())
+	var stalled []grant.Pages
+	for range Backlog {
+		page, _, err := s.directory().Take(s.domain(), l.Port())
 		check(t, err)
 		stalled = append(stalled, page)
 	}
@@ -88,12 +87,12 @@ func TestCallersThatNeverKnockLoseTheirSlots(t *testing.T) {
 func TestGarbageInTheSlots(t *testing.T) {
 	s := newRegion(t, 1<<20)
 	l := s.listen()
-	region := s.Backend.(granthook.Region)
-	for range granthook.Slots {
-		page, listener, err := region.Take(uint32(s.domain()), l.Port())
+	directory := s.directory()
+	for range Backlog {
+		page, listener, err := directory.Take(s.domain(), l.Port())
 		check(t, err)
 		rand.Read(page.Bytes())
-		region.Bell(listener).Store(allBits)
+		directory.Doorbell(listener).Store(allBits)
 		call := s.keep(l.Accept())
 		expectEnd(t, call, nil, "corrupt")
 		check(t, errors.Join(call.Close(), page.Close()))

@@ -1,9 +1,12 @@
-// Package vmnet lets two guests with no network meet, through a region or
+// Package vmnet connects two guests that have no network, through a region or
 // through xenstore. A [Call] carries their handshake, and costs no offer. It
 // then becomes a [Channel] in shared pages.
 //
 // Nothing that a peer writes is trusted. Its domain ID is proved under Xen, and
 // only claimed in a region.
+//
+// Locks are taken in this order: an acceptor's, a Call's, a Channel's or a storeStream's,
+// that of pollers, and the back end's.
 //
 // Close every Listener, Call and Channel before their back end.
 package vmnet
@@ -17,44 +20,54 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
+	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/region"
+	"github.com/xensock/xensock/internal/shm/region/layout"
+	shmxen "github.com/xensock/xensock/internal/shm/xen"
 	"github.com/xensock/xensock/internal/sys/xen"
 )
 
-// A medium is what guests meet through.
-type medium interface {
-	// listen puts each call in the queue, if it has room, until the door is closed.
-	listen(port uint16, queue chan<- *Call) (door, error)
-	dial(ctx context.Context, domain grant.DomainID, port uint16) (*Call, error)
+// A transport carries calls through one kind of back end.
+type transport interface {
+	// listen puts each call in the queue, if it has room, until the acceptor is closed.
+	listen(port uint16, queue chan<- *Call) (acceptor, error)
+	dial(ctx context.Context, domain shm.DomainID, port uint16) (*Call, error)
 }
 
-// A door is a medium's end of a Listener.
-type door interface {
-	// recheck says that the queue has room again.
-	recheck()
+// An acceptor is a transport's end of a Listener.
+type acceptor interface {
+	// resume says that the queue has room again.
+	resume()
 	close() error
 }
 
-func mediumOf(backend grant.Backend) (medium, error) {
+// A regionBackend is what this package needs of a [region.Backend].
+type regionBackend interface {
+	Directory() (region.Directory, error)
+}
+
+func transportOf(backend shm.Backend) (transport, error) {
 	switch b := backend.(type) {
-	case granthook.Region:
-		self, err := b.Enrol()
-		return regionMedium{backend, b, self}, err
-	case granthook.Xen:
+	case regionBackend:
+		directory, err := b.Directory()
+		return regionTransport{backend, directory}, err
+	case *shmxen.Backend:
 		store, err := b.Store()
-		return xenMedium{backend, store, xen.Domain(backend.Identity().Domain)}, err
+		return xenTransport{b, store, xen.Domain(b.Identity().Domain)}, err
 	}
 	return nil, fmt.Errorf("guests cannot meet through the %v back end (use a region, or Xen)", backend.Identity().Kind)
 }
 
+// Backlog is how many calls a Listener has open at once. Further diallers wait.
+const Backlog = layout.MailboxSlots
+
 // A Listener takes calls to one port of this guest.
 type Listener struct {
-	port    uint16
-	door    door
-	queue   chan *Call
-	closed  chan struct{}
-	closing sync.Once
+	port     uint16
+	acceptor acceptor
+	queue    chan *Call
+	closed   chan struct{}
+	closing  sync.Once
 }
 
 // Port 0 stands for one of the dynamic ports.
@@ -65,18 +78,19 @@ const (
 
 // Listen takes a port, or any free one for port 0. The error wraps
 // [syscall.EADDRINUSE] if a living process of this guest has it.
-func Listen(backend grant.Backend, port uint16) (*Listener, error) {
-	m, err := mediumOf(backend)
+func Listen(backend shm.Backend, port uint16) (*Listener, error) {
+	m, err := transportOf(backend)
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{port: port, queue: make(chan *Call, granthook.Slots), closed: make(chan struct{})}
+	l := &Listener{port: port, queue: make(chan *Call, Backlog), closed: make(chan struct{})}
 	// A guest can have only a small part of the dynamic ports at once.
 	for range 64 {
 		if port == 0 {
 			l.port = uint16(firstDynamicPort + rand.N(dynamicPorts))
 		}
-		if l.door, err = m.listen(l.port, l.queue); port != 0 || !errors.Is(err, syscall.EADDRINUSE) {
+		l.acceptor, err = m.listen(l.port, l.queue)
+		if port != 0 || !errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}
 	}
@@ -86,14 +100,13 @@ func Listen(backend grant.Backend, port uint16) (*Listener, error) {
 	return l, nil
 }
 
-// Accept returns the next call, or [net.ErrClosed]. Close each call soon: while
-// 16 are open, further callers wait.
+// Accept returns the next call, or [net.ErrClosed]. Close each call soon: see Backlog.
 func (l *Listener) Accept() (*Call, error) {
 	select {
 	case <-l.closed:
 		return nil, net.ErrClosed
 	case call := <-l.queue:
-		l.door.recheck()
+		l.acceptor.resume()
 		return call, nil
 	}
 }
@@ -106,7 +119,7 @@ func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.closing.Do(func() {
 		close(l.closed)
-		err = l.door.close()
+		err = l.acceptor.close()
 		for {
 			select {
 			case call := <-l.queue:
@@ -121,18 +134,74 @@ func (l *Listener) Close() error {
 
 // Dial calls a port of a domain, which may be this one. It waits while the
 // listener is busy. The error wraps [syscall.ECONNREFUSED] if nobody is there.
-func Dial(ctx context.Context, backend grant.Backend, domain grant.DomainID, port uint16) (*Call, error) {
+func Dial(ctx context.Context, backend shm.Backend, domain shm.DomainID, port uint16) (*Call, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	m, err := mediumOf(backend)
+	m, err := transportOf(backend)
 	if err != nil {
 		return nil, err
 	}
-	done, err := awaitTurn(ctx, target{backend, domain, port})
+	done, err := acquireDialSlot(ctx, target{backend, domain, port})
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 	return m.dial(ctx, domain, port)
+}
+
+// maxDials is how many of this process's dials try one listener. The rest
+// queue here, where waiting costs nothing.
+const maxDials = 4
+
+type target struct {
+	backend shm.Backend
+	domain  shm.DomainID
+	port    uint16
+}
+
+// A dialQueue is this process's dials to one target.
+type dialQueue struct {
+	slots  chan struct{} // has an element for each that is under way
+	length int           // under the lock of dialQueues
+}
+
+var dialQueues = struct {
+	sync.Mutex
+	to map[target]*dialQueue
+}{to: make(map[target]*dialQueue)}
+
+// acquireDialSlot waits until fewer than maxDials others are dialling the target.
+func acquireDialSlot(ctx context.Context, t target) (done func(), err error) {
+	dialQueues.Lock()
+	l := dialQueues.to[t]
+	if l == nil {
+		l = &dialQueue{slots: make(chan struct{}, maxDials)}
+		dialQueues.to[t] = l
+	}
+	l.length++
+	dialQueues.Unlock()
+	leave := func() {
+		dialQueues.Lock()
+		defer dialQueues.Unlock()
+		l.length--
+		if l.length == 0 {
+			delete(dialQueues.to, t)
+		}
+	}
+	select {
+	case l.slots <- struct{}{}:
+		return func() {
+			<-l.slots
+			leave()
+		}, nil
+	case <-ctx.Done():
+		leave()
+		return nil, unanswered(ctx, t.domain, t.port)
+	}
+}
+
+// unanswered is the error of a dial whose context has ended.
+func unanswered(ctx context.Context, domain shm.DomainID, port uint16) error {
+	return fmt.Errorf("port %d of domain %d did not take the call, because its listener is busy or its guest is not running: %w", port, domain, ctx.Err())
 }

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
 )
 
 // The tests in this file hold for every medium.
@@ -128,7 +127,7 @@ func TestCallersWaitTheirTurn(t *testing.T) {
 	s := newSite(t)
 	l := s.listen()
 	var open []*Call
-	for range granthook.Slots {
+	for range Backlog {
 		_, accepted := s.call(l)
 		open = append(open, accepted)
 	}
@@ -313,7 +312,7 @@ func (s site) churn(domain grant.DomainID, port uint16) {
 		rounds = 1
 	}
 	var wg sync.WaitGroup
-	for range granthook.Slots + 8 {
+	for range Backlog + 8 {
 		wg.Go(func() {
 			for range rounds {
 				c, err := converse(s.t.Context(), s.Backend, domain, port)

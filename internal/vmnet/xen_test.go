@@ -13,25 +13,27 @@ import (
 )
 
 func TestNotesAreChecked(t *testing.T) {
-	note := func(received, offset, closed byte, data string) string {
+	segment := func(received, offset, closed byte, data string) string {
 		return base64.StdEncoding.EncodeToString(append([]byte{0, 0, 0, received, 0, 0, 0, offset, closed}, data...))
 	}
 	// This end has received 5 bytes, and has bytes 10 to 12 of its own outstanding.
-	wire := func() *xenWire { return &xenWire{head: noteHead{Received: 5, Offset: 10}, out: []byte("xyz")} }
-	w := wire()
-	if err := w.take(note(12, 3, 1, "deNEW")); !errors.Is(err, io.EOF) || string(w.in) != "NEW" || string(w.out) != "z" {
+	carrier := func() *storeStream {
+		return &storeStream{head: segmentHeader{Received: 5, Offset: 10}, out: []byte("xyz")}
+	}
+	w := carrier()
+	if err := w.take(segment(12, 3, 1, "deNEW")); !errors.Is(err, io.EOF) || string(w.in) != "NEW" || string(w.out) != "z" {
 		t.Errorf("got %v, with %q in and %q out", err, w.in, w.out)
 	}
-	for _, value := range []string{"", "not base64", "AAAA", note(9, 5, 0, ""), note(14, 5, 0, ""), note(10, 6, 0, "gap"), note(10, 0, 0, "old")} {
-		wantError(t, wire().take(value), nil, "corrupt")
+	for _, value := range []string{"", "not base64", "AAAA", segment(9, 5, 0, ""), segment(14, 5, 0, ""), segment(10, 6, 0, "gap"), segment(10, 0, 0, "old")} {
+		wantError(t, carrier().take(value), nil, "corrupt")
 	}
 }
 
-func xenSite(t *testing.T) (site, xenMedium) {
+func xenSite(t *testing.T) (site, xenTransport) {
 	s := newSite(t)
-	m, err := mediumOf(s.Backend)
+	m, err := transportOf(s.Backend)
 	check(t, err)
-	medium, ok := m.(xenMedium)
+	medium, ok := m.(xenTransport)
 	if !ok {
 		t.Skip("this needs Xen")
 	}
@@ -39,7 +41,7 @@ func xenSite(t *testing.T) (site, xenMedium) {
 }
 
 // nodes lists what this guest's listeners and calls have in xenstore.
-func (m xenMedium) nodes() string {
+func (m xenTransport) nodes() string {
 	var all []string
 	for _, dir := range []string{portsDir, callsDir, answersDir} {
 		names, _ := m.store.List(dir) // the first user makes it
@@ -51,7 +53,7 @@ func (m xenMedium) nodes() string {
 func TestNothingPilesUpInXenstore(t *testing.T) {
 	s, m := xenSite(t)
 	listener := s.start("echo 0")
-	caller := s.start("knock %d %d", s.domain(), listener.ready(t))
+	caller := s.start("dial %d %d", s.domain(), listener.ready(t))
 	caller.ready(t)
 	listener.kill()
 	caller.kill()
@@ -64,25 +66,25 @@ func TestNothingPilesUpInXenstore(t *testing.T) {
 	eventually(t, "nodes", "", m.nodes)
 }
 
-func TestFalseKnocksAreIgnored(t *testing.T) {
+func TestFalseRequestsAreIgnored(t *testing.T) {
 	s, m := xenSite(t)
 	l := s.listen()
-	knocks := portPath(l.Port()) + knocksNode
+	requests := portPath(l.Port()) + requestsNode
 	id := strings.Repeat("A", callIDSize)
 	check(t, m.store.Write(callsDir+"/"+id, dialling(m.self, l.Port()+1)))
 	defer m.sweep()
-	for _, name := range []string{"junk", "1-", knockName(m.self+1, id), knockName(m.self, id), knockName(xen.MaxDomain+1, id)} {
-		check(t, m.store.Write(knocks+"/"+name, ""))
+	for _, name := range []string{"junk", "1-", requestName(m.self+1, id), requestName(m.self, id), requestName(xen.MaxDomain+1, id)} {
+		check(t, m.store.Write(requests+"/"+name, ""))
 	}
-	eventually(t, "knocks", 0, func() int {
-		names, err := m.store.List(knocks)
+	eventually(t, "requests", 0, func() int {
+		names, err := m.store.List(requests)
 		check(t, err)
 		return len(names)
 	})
 	if len(l.queue) > 0 {
-		t.Error("a false knock became a call")
+		t.Error("a false request became a call")
 	}
-	check(t, m.store.Remove(knocks))
+	check(t, m.store.Remove(requests))
 	s.channels(l)
 }
 
@@ -92,7 +94,7 @@ func TestBusyListenerIsNotTakenForDead(t *testing.T) {
 	for range cap(l.queue) {
 		s.dial(l.Port())
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), (missedKnocks+3)*knockInterval+time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), (missedHeartbeats+3)*requestInterval+time.Second)
 	defer cancel()
 	_, err := Dial(ctx, s.Backend, s.domain(), l.Port())
 	wantError(t, err, context.DeadlineExceeded, "busy")
@@ -101,7 +103,7 @@ func TestBusyListenerIsNotTakenForDead(t *testing.T) {
 func TestCallsWithoutWatches(t *testing.T) {
 	s, m := xenSite(t)
 	for {
-		if _, err := m.store.Watch("data/unused", nil); err != nil {
+		if w := m.store.Watch("data/unused"); w.Refused != nil {
 			break
 		}
 	}

@@ -2,9 +2,12 @@ package main
 
 import (
 	"errors"
+	"go/doc"
+	"go/types"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +28,50 @@ func TestThePublicAPIIsTheBaseline(t *testing.T) {
 		if !private && !slices.Contains(slices.Collect(maps.Values(m.paths)), p.PkgPath) {
 			t.Errorf("other modules can import %s: list it as public, or make it internal", p.PkgPath)
 		}
+	}
+}
+
+// go doc does not look behind an alias, so its comment must list what is there.
+func TestGrantDocumentsTheMembersOfItsAliases(t *testing.T) {
+	t.Parallel()
+	p := Must(packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName | packages.NeedTypes | packages.NeedSyntax}, "./grant"))[0]
+	for _, documented := range Must(doc.NewFromFiles(p.Fset, p.Syntax, p.PkgPath)).Types {
+		typ := p.Types.Scope().Lookup(documented.Name).Type()
+		var members []types.Object
+		for m := range types.NewMethodSet(typ).Methods() {
+			members = append(members, m.Obj())
+		}
+		if s, ok := typ.Underlying().(*types.Struct); ok {
+			for f := range s.Fields() {
+				members = append(members, f)
+			}
+		}
+		for _, m := range members {
+			if m.Exported() && !regexp.MustCompile(`\b`+m.Name()+`\b`).MatchString(documented.Doc) {
+				t.Errorf("the comment of grant.%s lacks %s", documented.Name, m.Name())
+			}
+		}
+	}
+}
+
+func TestAChangeBehindAnAliasIsCaught(t *testing.T) {
+	t.Parallel()
+	loadWith := func(field string) *module {
+		dir := t.TempDir()
+		Check(t, os.MkdirAll(filepath.Join(dir, "internal/part"), 0o700))
+		for name, text := range map[string]string{
+			"go.mod":                "module sample\ngo 1.26\n",
+			"sample.go":             "package sample\nimport \"sample/internal/part\"\ntype Box = part.Crate\n",
+			"internal/part/part.go": "package part\ntype Crate struct{ " + field + " }\n",
+		} {
+			Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		}
+		return Must(load(dir, "."))
+	}
+	baseline, original := t.TempDir(), loadWith("Next *Crate")
+	Check(t, original.record(baseline, false), original.check(baseline))
+	if err := loadWith("Next **Crate").check(baseline); !errors.Is(err, errIncompatible) || !strings.Contains(err.Error(), "Box.Next: changed from *Box") {
+		t.Error(err)
 	}
 }
 

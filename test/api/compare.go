@@ -38,9 +38,13 @@ type module struct {
 func load(dir string, patterns ...string) (*module, error) {
 	m := &module{dir, listings{}, map[string]string{}, map[string]*types.Package{}}
 	loaded, err := m.load(patterns...)
+	publicNames := aliases{}
+	for _, p := range loaded {
+		publicNames.add(p.Types)
+	}
 	for _, p := range loaded {
 		var errRender error
-		m.listings[p.Name], errRender = render(p.Types)
+		m.listings[p.Name], errRender = render(p.Types, publicNames)
 		m.paths[p.Name], err = p.PkgPath, errors.Join(err, errRender)
 	}
 	return m, err

@@ -5,6 +5,7 @@ import (
 	"go/format"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,12 +15,29 @@ type listing string
 
 type renderer struct {
 	pkg     *types.Package
+	aliases aliases
 	imports map[string]bool
 	text    strings.Builder
 }
 
-func render(pkg *types.Package) (listing, error) {
-	r := &renderer{pkg: pkg, imports: map[string]bool{}}
+// aliases has the public name of each internal type that has one, by the type's
+// package path and name.
+type aliases map[string]*types.TypeName
+
+func (a aliases) add(public *types.Package) {
+	for _, name := range public.Scope().Names() {
+		alias, ok := public.Scope().Lookup(name).(*types.TypeName)
+		if !ok || !alias.Exported() || !alias.IsAlias() {
+			continue
+		}
+		if target := types.Unalias(alias.Type()).String(); strings.Contains(target, "/internal/") {
+			a[target] = alias
+		}
+	}
+}
+
+func render(pkg *types.Package, aliases aliases) (listing, error) {
+	r := &renderer{pkg: pkg, aliases: aliases, imports: map[string]bool{}}
 	for _, name := range pkg.Scope().Names() {
 		if object := pkg.Scope().Lookup(name); object.Exported() {
 			r.declare(object)
@@ -33,15 +51,24 @@ func render(pkg *types.Package) (listing, error) {
 	return listing(text), err
 }
 
-func (r *renderer) qualify(other *types.Package) string {
-	if other == r.pkg {
-		return ""
-	}
-	r.imports[other.Path()] = true
-	return other.Name()
-}
+var qualifiedName = regexp.MustCompile(`<([^<>]+) (\w+)>\.(\w+)`)
 
-func (r *renderer) name(t types.Type) string { return types.TypeString(t, r.qualify) }
+// name writes a type as users do, so an internal one goes by its public alias.
+func (r *renderer) name(t types.Type) string {
+	marked := types.TypeString(t, func(p *types.Package) string { return "<" + p.Path() + " " + p.Name() + ">" })
+	return qualifiedName.ReplaceAllStringFunc(marked, func(match string) string {
+		parts := qualifiedName.FindStringSubmatch(match)
+		path, pkg, name := parts[1], parts[2], parts[3]
+		if alias := r.aliases[path+"."+name]; alias != nil {
+			path, pkg, name = alias.Pkg().Path(), alias.Pkg().Name(), alias.Name()
+		}
+		if path == r.pkg.Path() {
+			return name
+		}
+		r.imports[path] = true
+		return pkg + "." + name
+	})
+}
 
 func (r *renderer) line(format string, args ...any) { fmt.Fprintf(&r.text, format+"\n", args...) }
 

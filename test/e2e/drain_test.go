@@ -22,7 +22,7 @@ import (
 // rowOf returns what the card of a rank with one peer says of that link.
 func rowOf(pid int) procstatus.Row {
 	cards := Must(procstatus.OfThisGuest())
-	if i := slices.IndexFunc(cards, func(c procstatus.Card) bool { return c.PID == pid && len(c.Links) == 1 }); i >= 0 {
+	if i := slices.IndexFunc(cards, func(c procstatus.Status) bool { return c.PID == pid && len(c.Links) == 1 }); i >= 0 {
 		return cards[i].Links[0]
 	}
 	return procstatus.Row{}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/vmnet"
 )
@@ -210,7 +209,7 @@ func TestStalledCallersWithNoNetwork(t *testing.T) {
 	addr := l.Addr().(*xensock.Addr)
 	// They take every slot.
 	var last *vmnet.Call
-	for range granthook.Slots {
+	for range vmnet.Backlog {
 		last = Must(vmnet.Dial(t.Context(), backend, addr.Domain, addr.Port))
 		defer last.Close()
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/slowregion"
 )
 
 // optional is a world on a region file in which a connection may use TCP.
@@ -25,7 +26,7 @@ func connect(t *testing.T, w world) xensock.Status {
 }
 
 func TestSlowRegionIsForThoseWithoutTCP(t *testing.T) {
-	region := SlowRegionFile(t)
+	region := slowregion.File(t)
 	w := optional(region)
 	if s := connect(t, w); s.Shared || !strings.Contains(s.Why, "too slow to beat TCP") {
 		t.Error(s)

@@ -155,7 +155,7 @@ func Holders(s grant.RegionStatus, match func(grant.GuestStatus) bool) (names []
 	return names
 }
 
-func describe(c procstatus.Card) string {
+func describe(c procstatus.Status) string {
 	if c.Obstacle != "" {
 		return fmt.Sprintf("%v, which says %q", c, c.Obstacle)
 	}

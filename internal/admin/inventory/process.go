@@ -17,7 +17,7 @@ import (
 // A Process is one user of xensock. If it publishes no status, its PID is zero.
 type Process struct {
 	Guest string
-	procstatus.Card
+	procstatus.Status
 	// Held is the bytes that it has offered or mapped, by the region's path.
 	Held map[string]int64
 }
@@ -77,7 +77,7 @@ func innerPID(pid int) int {
 	return pid
 }
 
-func printableCard(c procstatus.Card) procstatus.Card {
+func printableCard(c procstatus.Status) procstatus.Status {
 	texts := []*string{&c.Command, &c.Label, &c.Obstacle}
 	for i := range c.Holds {
 		texts = append(texts, &c.Holds[i])

@@ -1,58 +1,88 @@
-// Package pool opens the ways of sharing memory that a process is allowed,
-// says what is wrong with those that do not work, and follows them as they are
-// drained, lost and plugged in.
+// Package pool keeps back ends open for all links of a process. It gives up those that
+// are drained or lost, opens those that come later, and publishes the process's status.
 package pool
 
 import (
 	"bytes"
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/memfd"
+	"github.com/xensock/xensock/internal/shm/region"
+	"github.com/xensock/xensock/internal/shm/xen"
 )
 
+// An Opener opens every back end of one kind that the guest has. It may return both
+// back ends and an error about others.
+type Opener func(Options) ([]shm.Driver, error)
+
+// Openers is where a kind of back end is registered. It does not change once pools are in use.
+var Openers = map[shm.Kind]Opener{
+	shm.Local: single(memfd.Open),
+	shm.Xen:   single(xen.Open),
+	shm.Region: func(o Options) ([]shm.Driver, error) {
+		return region.This().OpenAll(o.Region, region.Share{Bytes: o.Share, Cure: shareCure})
+	},
+}
+
+// shareCure names the two settings from which Options.Share comes.
+const shareCure = "raise btl_xensock_region_share, or Config.RegionShare"
+
 // All are the kinds of back end, in the order in which links try them.
-var All = []grant.Kind{grant.Local, grant.Region, grant.Xen}
+var All = slices.Sorted(maps.Keys(Openers))
+
+func single(open func() (shm.Driver, error)) Opener {
+	return func(Options) ([]shm.Driver, error) {
+		d, err := open()
+		if err != nil {
+			return nil, err
+		}
+		return []shm.Driver{d}, nil
+	}
+}
+
+// Open opens the first back end of a kind from All, outside any pool.
+func Open(kind shm.Kind, region string) (shm.Backend, error) {
+	opened, err := Openers[kind](Options{Region: region})
+	if len(opened) == 0 {
+		return nil, err
+	}
+	for _, other := range opened[1:] {
+		other.Close()
+	}
+	return opened[0], nil
+}
 
 // A Set is the back ends that could be opened.
 type Set struct {
-	List []grant.Backend
+	List []shm.Backend
 	// Numbering is the one that gives this guest its domain ID, or nil.
-	Numbering grant.Backend
+	Numbering shm.Backend
 	// Faults says what is wrong with back ends that are there but do not work.
 	Faults string
 	// Unavailable is Faults, or else says why the guest can reach no other.
 	Unavailable string
 }
 
-// Open opens one back end of the given kind.
-func Open(kind grant.Kind, region string) (grant.Backend, error) {
-	switch kind {
-	case grant.Region:
-		return grant.OpenRegion(region)
-	case grant.Xen:
-		return grant.OpenXen()
-	}
-	return grant.OpenLocal()
-}
-
 // Options say which back ends to open, and how.
 type Options struct {
-	Kinds []grant.Kind
+	Kinds []shm.Kind
 	// Region and Share are as for grant.OpenRegions.
 	Region string
 	Share  int64
-	// ByDomain is for those who go by domain IDs. As the same number is another
-	// guest in each region, it leaves out all but the first, and pins the view.
+	// ByDomain is for users who name peers by domain ID. As the same number is another
+	// guest in each region, it leaves out all regions but the first, and pins the view.
 	ByDomain bool
 	// KeepSlow lists even memory that TCP would beat, for those who cannot use TCP.
 	KeepSlow bool
 }
 
-// choose takes from what open gives for each kind.
-func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
+// choose makes a Set of the back ends that open gives for each kind, as far as o allows them.
+func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 	var s Set
 	var faults []string
 	var absent error
@@ -60,21 +90,21 @@ func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 		opened, err := open(kind)
 		switch {
 		case err == nil:
-		case !errors.Is(err, grant.ErrAbsent):
+		case !errors.Is(err, shm.ErrAbsent):
 			faults = append(faults, err.Error())
 		case absent == nil:
 			absent = err
 		}
-		if o.ByDomain && errors.Is(err, grant.ErrDrained) {
-			opened = nil // the first may be the one that is missing
+		if o.ByDomain && errors.Is(err, shm.ErrDrained) {
+			opened = nil // The first may be the one that is missing.
 		} else if o.ByDomain {
 			opened = opened[:min(len(opened), 1)]
 		}
-		if len(opened) > 0 && opened[0].Identity().Domain != grant.NoDomain {
+		if len(opened) > 0 && opened[0].Identity().Domain != shm.NoDomain {
 			s.Numbering = opened[0]
 		}
 		for _, backend := range opened {
-			if slow := grant.MemoryOf(backend).Check(); slow != nil && !o.KeepSlow {
+			if slow := backend.Memory().Check(); slow != nil && !o.KeepSlow {
 				faults = append(faults, slow.Error())
 			} else {
 				s.List = append(s.List, backend)
@@ -83,7 +113,7 @@ func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 	}
 	// Both ends of a link go through their own lists, and must meet in the same
 	// region, however their guests' devices are arranged.
-	slices.SortFunc(s.List, func(a, b grant.Backend) int {
+	slices.SortFunc(s.List, func(a, b shm.Backend) int {
 		x, y := a.Identity(), b.Identity()
 		return cmp.Or(cmp.Compare(x.Kind, y.Kind), bytes.Compare(x.Scope[:], y.Scope[:]))
 	})
@@ -97,9 +127,9 @@ func (o Options) choose(open func(grant.Kind) ([]grant.Backend, error)) Set {
 }
 
 // Self is the guest's identity in Numbering. Without one, its domain is NoDomain.
-func (s Set) Self() grant.Identity {
+func (s Set) Self() shm.Identity {
 	if s.Numbering == nil {
-		return grant.Identity{Domain: grant.NoDomain}
+		return shm.Identity{Domain: shm.NoDomain}
 	}
 	return s.Numbering.Identity()
 }

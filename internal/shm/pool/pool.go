@@ -7,173 +7,191 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/shm/procstatus"
+	"github.com/xensock/xensock/internal/shm"
 )
 
 // grace is how long a back end stays open for the next user, and how long a
 // failure to open it is believed. Opening one costs more than a connection.
 const grace = 2 * time.Second
 
-// A Pool keeps back ends open for those who share them, gives up those that are
-// drained or lost, and opens those that come later. It shows one card for all.
+// A Pool shares open back ends among its views.
 //
-// A caller may hold a lock of its own around any call: the pool calls its
-// members only while it holds none.
+// Its locks are taken in this order: maintaining, a source's opening, the publisher's,
+// and mu. No back end is opened, checked or closed under mu, since that may wait for
+// xenstore or for a peer. Subscribers are called under none of the locks, so a caller
+// may hold a lock of its own around any call.
 type Pool struct {
-	changes atomic.Uint64 // counts new back ends and notices
+	changes   atomic.Uint64 // counts new back ends and changes of health
+	publisher publisher
 
-	mu      sync.Mutex
-	entries map[key]*entry
-	open    map[*hold]struct{} // with those that only refs keep
-	views   int
-	pinned  int // of the views
-	members map[Member]struct{}
-	watcher *time.Timer // nil while there is nothing to watch
-	hotplug hotplug
-	display display
+	maintaining sync.Mutex // is held during maintain and expire, and guards hotplug
+	hotplug     hotplug
+
+	mu          sync.Mutex // guards the fields below
+	handles     []*handle  // every open back end, those of a source in their order
+	sources     map[sourceKey]*source
+	views       map[*View]struct{}
+	subscribers map[Subscriber]struct{}
+	departed    peerRows    // the traffic of links that have closed
+	timer       *time.Timer // runs the next check; nil while the pool is empty
 }
 
-// New takes the label for the card.
+// New takes the label for the process's status.
 func New(label string) *Pool {
-	return &Pool{entries: map[key]*entry{}, open: map[*hold]struct{}{}, members: map[Member]struct{}{}, display: display{own: procstatus.Card{Label: label}}}
+	return &Pool{
+		publisher:   publisher{label: label},
+		sources:     map[sourceKey]*source{},
+		views:       map[*View]struct{}{},
+		subscribers: map[Subscriber]struct{}{},
+		departed:    peerRows{},
+	}
 }
 
-type key struct {
-	kind   grant.Kind
+// Close closes the back ends at once. Call it after all views and refs have been closed.
+func (p *Pool) Close() { p.expire(0) }
+
+// A handle is an open back end.
+type handle struct {
+	shm.Driver
+	unfit     atomic.Pointer[error] // the worst that Health has said
+	published []byte                // under the publisher's lock
+
+	// The pool's mu guards these.
+	source *source // nil unless new refs get this back end
+	refs   int     // its source counts as one
+}
+
+type sourceKey struct {
+	kind   shm.Kind
 	region string
 	share  int64
 }
 
-// open opens all back ends of the kind. It may return some and an error.
-func (k key) open() ([]grant.Backend, error) {
-	if k.kind == grant.Region {
-		return grant.OpenRegions(k.region, k.share)
+// A source opens the back ends of one kind, for all views with the same options.
+type source struct {
+	sourceKey
+	generation atomic.Uint64 // counts the changes of its back ends
+	opening    sync.Mutex    // is held while its back ends are opened or retired
+
+	// The pool's mu guards these.
+	views     int
+	idleSince time.Time // when it last lost a view
+	err       error     // why a back end is missing
+	scanned   time.Time
+	rescans   int // that are still due
+}
+
+// handlesOf returns the back ends that new refs get from s. The caller holds p.mu.
+func (p *Pool) handlesOf(s *source) []*handle {
+	return slices.DeleteFunc(slices.Clone(p.handles), func(h *handle) bool { return h.source != s })
+}
+
+// scanIfEmpty scans a source that has no back end, unless that has just been tried.
+func (p *Pool) scanIfEmpty(s *source) {
+	due := func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return len(p.handlesOf(s)) == 0 && time.Since(s.scanned) >= grace
 	}
-	backend, err := Open(k.kind, "")
-	if err != nil {
-		return nil, err
+	if !due() {
+		return
 	}
-	return []grant.Backend{backend}, nil
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	// Another scan may have ended meanwhile.
+	if due() {
+		p.scan(s)
+	}
 }
 
-// An entry is what there is of one kind of back end.
-type entry struct {
-	key
-	holds   []*hold
-	err     error
-	scanned time.Time
-	views   int
-	idle    time.Time // since when there has been no view
-	rescans int       // that are still due
-
-	generation atomic.Uint64 // counts the changes of holds
-}
-
-// A hold is an open back end. Its entry counts as one of its users.
-type hold struct {
-	backend grant.Backend
-	users   int
-	notice  atomic.Pointer[error] // what grant.Standing had against it
-	shown   []byte                // the sheet that it has
-}
-
-// Close does not wait out the grace. It comes after all views and refs have
-// been closed.
-func (p *Pool) Close() {
+// scan opens a source's back ends anew, and keeps those that it has already. The caller
+// holds s.opening.
+func (p *Pool) scan(s *source) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.expire(0)
-}
-
-// The rest of this file needs the pool's mutex.
-
-// enter returns the entry for one more view.
-func (p *Pool) enter(k key) *entry {
-	e := p.entries[k]
-	if e == nil {
-		e = &entry{key: k}
-		p.entries[k] = e
-	}
-	e.views++
-	if len(e.holds) == 0 && time.Since(e.scanned) >= grace {
-		p.scan(e)
-	}
-	return e
-}
-
-// scan opens an entry's back ends anew, but keeps those that it has already.
-func (p *Pool) scan(e *entry) {
-	opened, err := e.open()
-	var listed, fresh []*hold
-	for _, backend := range opened {
-		if i := slices.IndexFunc(e.holds, func(h *hold) bool { return h.backend.Identity() == backend.Identity() }); i >= 0 {
-			backend.Close()
-			listed, e.holds = append(listed, e.holds[i]), slices.Delete(e.holds, i, i+1)
+	known := p.handlesOf(s)
+	p.mu.Unlock()
+	opened, err := Openers[s.kind](Options{Region: s.region, Share: s.share})
+	var found, fresh []*handle
+	for _, d := range opened {
+		i := slices.IndexFunc(known, func(h *handle) bool { return h.Identity() == d.Identity() })
+		if i >= 0 {
+			d.Close()
+			found = append(found, known[i])
 			continue
 		}
-		h := &hold{backend: backend, users: 1}
-		p.open[h] = struct{}{}
-		listed, fresh = append(listed, h), append(fresh, h)
+		h := &handle{Driver: d, refs: 1}
+		found = append(found, h)
+		fresh = append(fresh, h)
 	}
-	e.holds, e.err, e.scanned = append(listed, e.holds...), err, time.Now()
-	if len(fresh) == 0 {
-		return
+	p.mu.Lock()
+	// The order matters, as a source's first back end gives the guest its domain ID.
+	others := slices.DeleteFunc(p.handles, func(h *handle) bool { return slices.Contains(found, h) })
+	p.handles = slices.Concat(found, others)
+	p.mu.Unlock()
+
+	// A drain that began meanwhile either finds the new back ends in the status, or is
+	// found here, before any ref has them.
+	if len(fresh) > 0 {
+		p.publish()
 	}
-	e.generation.Add(1)
-	p.changes.Add(1)
-	// A drain that began meanwhile either finds the card, or is found here.
-	p.show()
 	for _, h := range fresh {
-		if notice := grant.Standing(h.backend); notice != nil {
-			p.retire(e, h, notice)
-		}
+		p.checkHealth(h)
 	}
-}
 
-// retire lends a back end no more. It is closed with its last ref.
-func (p *Pool) retire(e *entry, h *hold, notice error) {
-	i := slices.Index(e.holds, h)
-	if i < 0 {
-		return
-	}
-	e.holds, e.err, e.rescans = slices.Delete(e.holds, i, i+1), notice, settling
-	e.generation.Add(1)
-	p.notify(h, notice)
-	p.drop(h)
-}
-
-// notify keeps the worse of two notices.
-func (p *Pool) notify(h *hold, notice error) {
-	if old := h.notice.Load(); old == nil || errors.Is(notice, grant.ErrLost) && !errors.Is(*old, grant.ErrLost) {
-		h.notice.Store(&notice)
+	p.mu.Lock()
+	s.err = err
+	s.scanned = time.Now()
+	for _, h := range fresh {
+		h.source = s
+		s.generation.Add(1)
 		p.changes.Add(1)
 	}
+	retired := p.retireUnfit(s)
+	p.mu.Unlock()
+	p.release(retired)
 }
 
-func (p *Pool) drop(h *hold) {
-	h.users--
-	if h.users == 0 {
-		delete(p.open, h)
-		h.backend.Close()
+// checkHealth records what is wrong with a back end. Only a loss replaces an earlier error.
+func (p *Pool) checkHealth(h *handle) {
+	err := h.Health()
+	old := h.unfit.Load()
+	worse := old == nil || (errors.Is(err, shm.ErrLost) && !errors.Is(*old, shm.ErrLost))
+	if err == nil || !worse {
+		return
 	}
+	// If a scan and a check race here, the next check settles it.
+	h.unfit.CompareAndSwap(old, &err)
+	p.changes.Add(1)
 }
 
-// expire closes what has been idle for so long, and with the last of it the
-// card and the watcher.
-func (p *Pool) expire(after time.Duration) {
-	for k, e := range p.entries {
-		if e.views == 0 && time.Since(e.idle) >= after {
-			delete(p.entries, k)
-			for _, h := range e.holds {
-				p.drop(h)
-			}
-			e.holds = nil
+// retireUnfit takes the unfit back ends from a source, and returns them to be released.
+// The caller holds s.opening and p.mu.
+func (p *Pool) retireUnfit(s *source) (retired []*handle) {
+	for _, h := range p.handlesOf(s) {
+		if why := h.unfit.Load(); why != nil {
+			h.source = nil
+			s.err = *why
+			s.rescans = maxRescans
+			s.generation.Add(1)
+			retired = append(retired, h)
 		}
 	}
-	if p.watcher != nil && p.views == 0 && len(p.entries) == 0 && len(p.open) == 0 {
-		p.watcher.Stop()
-		p.watcher = nil
-		p.display.clear()
+	return retired
+}
+
+// release drops a reference to each handle, and closes those that have none left. They
+// stay listed until they are closed, since a drain waits for them to leave the status.
+func (p *Pool) release(handles []*handle) {
+	for _, h := range handles {
+		p.mu.Lock()
+		h.refs--
+		last := h.refs == 0
+		p.mu.Unlock()
+		if last {
+			h.Close()
+			p.mu.Lock()
+			p.handles = slices.DeleteFunc(p.handles, func(other *handle) bool { return other == h })
+			p.mu.Unlock()
+		}
 	}
 }

@@ -1,12 +1,10 @@
 package pool
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"time"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
@@ -14,173 +12,176 @@ import (
 type View struct {
 	pool    *Pool
 	options Options
-	entries map[grant.Kind]*entry
-	pin     *Ref // all that a pinned view ever lends
+	sources map[shm.Kind]*source
+	pin     *Ref // the only back ends that a pinned view ever has
 }
 
-// A Member is a link.
-type Member interface {
+// A Subscriber is a link that follows the pool's changes, and shows in the process's status.
+type Subscriber interface {
 	// Review tells it that the back ends have changed. It must not wait.
 	Review()
-	// Describe returns its row of the card, and why it would not follow a drain, if so.
+	// Describe returns its row of the status, and why it would not follow a drain, if so.
 	Describe() (row procstatus.Row, obstacle string)
 }
 
 // View opens what the pool does not have open yet.
-func (p *Pool) View(o Options) *View {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.view(o, nil)
-}
+func (p *Pool) View(o Options) *View { return p.newView(o, nil) }
 
-// Another returns a view like s, which must be open. If s is pinned, it has the
+// Another returns a view like v, which must be open. If v is pinned, it has the
 // very same back ends, whatever has become of the pool's since.
-func (s *View) Another() *View {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	return s.pool.view(s.options, s)
-}
+func (v *View) Another() *View { return v.pool.newView(v.options, v.pin) }
 
-func (p *Pool) view(o Options, like *View) *View {
-	s := &View{pool: p, options: o, entries: map[grant.Kind]*entry{}}
-	p.views++
-	if p.watcher == nil {
-		p.startWatcher()
+func (p *Pool) newView(o Options, pin *Ref) *View {
+	v := &View{pool: p, options: o, sources: map[shm.Kind]*source{}, pin: pin}
+	p.mu.Lock()
+	p.views[v] = struct{}{}
+	if p.timer == nil {
+		p.startChecks()
 	}
 	for _, kind := range o.Kinds {
-		k := key{kind: kind}
-		if kind == grant.Region {
-			k.region, k.share = o.Region, o.Share
+		key := sourceKey{kind: kind}
+		if kind == shm.Region {
+			key = sourceKey{kind, o.Region, o.Share}
 		}
-		s.entries[kind] = p.enter(k)
+		if p.sources[key] == nil {
+			p.sources[key] = &source{sourceKey: key}
+		}
+		if v.sources[kind] == nil {
+			v.sources[kind] = p.sources[key]
+			v.sources[kind].views++
+		}
 	}
-	if o.ByDomain {
-		s.pin = cmp.Or(like, s).acquire()
-		p.pinned++
+	p.mu.Unlock()
+	for _, kind := range o.Kinds {
+		p.scanIfEmpty(v.sources[kind])
 	}
-	return s
+	if v.Pinned() {
+		v.pin = v.Acquire()
+	}
+	return v
 }
 
-// Close is called once. Refs stay good.
-func (s *View) Close() {
-	p := s.pool
-	s.pin.Close()
+// Close is called once. Refs from the view stay good.
+func (v *View) Close() {
+	v.pin.Close()
+	p := v.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.views--
-	if s.Pinned() {
-		p.pinned--
-	}
-	for _, e := range s.entries {
-		e.views, e.idle = e.views-1, time.Now()
+	delete(p.views, v)
+	for _, s := range v.sources {
+		s.views--
+		s.idleSince = time.Now()
 	}
 }
 
 // Pinned reports whether the view keeps its first back ends, drained or not.
-func (s *View) Pinned() bool { return s.pin != nil }
+func (v *View) Pinned() bool { return v.options.ByDomain }
 
-// Generation differs from that of a ref if another would be worth a try.
-func (s *View) Generation() (sum uint64) {
-	for _, e := range s.entries {
-		sum += e.generation.Load()
+// Generation differs from that of a ref if the view's back ends have changed since.
+func (v *View) Generation() (sum uint64) {
+	for _, s := range v.sources {
+		sum += s.generation.Load()
 	}
 	return sum
 }
 
-// Join has m reviewed and described until it calls leave.
-func (s *View) Join(m Member) (leave func()) {
-	p := s.pool
+// Join subscribes s until leave is called.
+func (v *View) Join(s Subscriber) (leave func()) {
+	p := v.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.members[m] = struct{}{}
+	p.subscribers[s] = struct{}{}
 	return func() {
-		last, _ := m.Describe()
+		last, _ := s.Describe()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.members, m)
-		p.display.remember(last)
+		delete(p.subscribers, s)
+		p.departed.addClosed(last)
 	}
 }
 
-// A Ref keeps back ends open. One that is made by hand has nothing to give
-// back, and neither has nil.
+// A Ref keeps back ends open. A nil Ref, or one that is made by hand, keeps none.
 type Ref struct {
 	Set
 	Generation uint64
 
-	view  *View
-	holds []*hold
+	view    *View
+	handles []*handle
 }
 
 // Acquire returns the back ends that there are now.
-func (s *View) Acquire() *Ref {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	return s.acquire()
+func (v *View) Acquire() *Ref {
+	p := v.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := &Ref{Generation: v.Generation(), view: v}
+	if v.pin != nil {
+		r.Set = v.pin.Set
+		r.keep(v.pin.handles...)
+		return r
+	}
+	r.Set = v.options.choose(func(kind shm.Kind) (opened []shm.Driver, _ error) {
+		for _, h := range p.handlesOf(v.sources[kind]) {
+			opened = append(opened, h.Driver)
+			r.keep(h)
+		}
+		return opened, v.sources[kind].err
+	})
+	return r
 }
 
-func (s *View) acquire() *Ref {
-	l := &Ref{Generation: s.Generation(), view: s}
-	if s.Pinned() {
-		l.Set, l.holds = s.pin.Set, s.pin.holds
-	} else {
-		l.Set = s.options.choose(func(kind grant.Kind) (opened []grant.Backend, _ error) {
-			e := s.entries[kind]
-			for _, h := range e.holds {
-				opened, l.holds = append(opened, h.backend), append(l.holds, h)
-			}
-			return opened, e.err
-		})
+// keep adds handles to the ref. The caller holds the pool's mu.
+func (r *Ref) keep(handles ...*handle) {
+	for _, h := range handles {
+		h.refs++
 	}
-	for _, h := range l.holds {
-		h.users++
-	}
-	return l
+	r.handles = append(r.handles, handles...)
 }
 
-// Only returns a ref of its own for one of the back ends. From a pinned view
-// it has them all, as domain IDs and channels depend on the others.
-func (l *Ref) Only(backend grant.Backend) *Ref {
-	if l.view == nil {
+// Only returns a new ref for one of the back ends. From a pinned view it keeps them
+// all, as domain IDs and channels depend on the others.
+func (r *Ref) Only(backend shm.Backend) *Ref {
+	if r.view == nil {
 		return nil
 	}
-	l.view.pool.mu.Lock()
-	defer l.view.pool.mu.Unlock()
-	part := &Ref{view: l.view, holds: slices.DeleteFunc(slices.Clone(l.holds), func(h *hold) bool {
-		return h.backend != backend && !l.view.Pinned()
-	})}
-	for _, h := range part.holds {
-		h.users++
+	r.view.pool.mu.Lock()
+	defer r.view.pool.mu.Unlock()
+	part := &Ref{view: r.view}
+	for _, h := range r.handles {
+		if h.Driver == backend || r.view.Pinned() {
+			part.keep(h)
+		}
 	}
 	return part
 }
 
-// Notice is the worst that grant.Standing has said of the ref's back ends. It
-// may be called at any time, and is up to a second late.
-func (l *Ref) Notice() (worst error) {
-	if l == nil {
+// Notice returns the worst error that the pool's checks have had from the Health of the
+// ref's back ends. It never waits, and is up to a second late.
+func (r *Ref) Notice() (worst error) {
+	if r == nil {
 		return nil
 	}
-	for _, h := range l.holds {
-		if notice := h.notice.Load(); notice != nil && !errors.Is(worst, grant.ErrLost) {
-			worst = *notice
+	for _, h := range r.handles {
+		if why := h.unfit.Load(); why != nil && !errors.Is(worst, shm.ErrLost) {
+			worst = *why
 		}
 	}
 	return worst
 }
 
-// LostRegion is Notice for the loss of a region, but is never late.
-func (l *Ref) LostRegion() error {
-	if l == nil {
+// LostRegion returns an error if one of the ref's regions is lost. Unlike Notice, it asks
+// the regions now.
+func (r *Ref) LostRegion() error {
+	if r == nil {
 		return nil
 	}
-	for _, h := range l.holds {
-		if h.backend.Identity().Kind != grant.Region {
+	for _, h := range r.handles {
+		if h.Identity().Kind != shm.Region {
 			continue
 		}
-		// One that has been closed says nothing, but has left a notice.
-		for _, err := range []error{grant.Standing(h.backend), l.Notice()} {
-			if errors.Is(err, grant.ErrLost) {
+		// A region that has been closed reports nothing, but a check may have seen its loss.
+		for _, err := range []error{h.Health(), r.Notice()} {
+			if errors.Is(err, shm.ErrLost) {
 				return err
 			}
 		}
@@ -189,14 +190,8 @@ func (l *Ref) LostRegion() error {
 }
 
 // Close is called once, in place of closing the back ends.
-func (l *Ref) Close() {
-	if l == nil || l.view == nil {
-		return
-	}
-	p := l.view.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, h := range l.holds {
-		p.drop(h)
+func (r *Ref) Close() {
+	if r != nil && r.view != nil {
+		r.view.pool.release(r.handles)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +21,8 @@ const (
 	memfdLink = "/memfd:" + memfdName + " (deleted)"
 )
 
-// Own returns a card with this process's PID and command.
-func Own() Card { return Card{PID: os.Getpid(), Command: commandOf("self")} }
+// Self returns this process's PID and command.
+var Self = sync.OnceValues(func() (int, string) { return os.Getpid(), commandOf("self") })
 
 // commandOf does not go by os.Args, as a library's copy of Go may have been given none.
 func commandOf(process string) string {
@@ -29,56 +30,58 @@ func commandOf(process string) string {
 	return strings.TrimSuffix(string(name), "\n")
 }
 
-// A Holder keeps a sheet where OfThisGuest finds it, for as long as the process
+// A File keeps an encoded status where OfThisGuest finds it, for as long as the process
 // lives. Its zero value is empty.
-type Holder struct {
+type File struct {
 	fd   int
 	open bool
 }
 
-// Show replaces the sheet.
-func (h *Holder) Show(sheet []byte) (err error) {
-	if !h.open {
-		if h.fd, err = unix.MemfdCreate(memfdName, unix.MFD_CLOEXEC); err != nil {
+// Publish replaces the status.
+func (f *File) Publish(encoded []byte) (err error) {
+	if !f.open {
+		if f.fd, err = unix.MemfdCreate(memfdName, unix.MFD_CLOEXEC); err != nil {
 			return err
 		}
-		forkmark.Set(h.fd)
-		h.open = true
+		forkmark.Set(f.fd)
+		f.open = true
 	}
-	_, err = unix.Pwrite(h.fd, sheet, 0)
+	_, err = unix.Pwrite(f.fd, encoded, 0)
 	return err
 }
 
-// Clear takes the sheet away.
-func (h *Holder) Clear() {
-	if h.open {
-		unix.Close(h.fd)
+// Close takes the status away, until the next Publish.
+func (f *File) Close() {
+	if f.open {
+		unix.Close(f.fd)
 	}
-	h.open = false
+	f.open = false
 }
 
-// OfThisGuest returns the cards of the processes that the caller may look into,
+// OfThisGuest returns the statuses of the processes that the caller may look into,
 // which for root is all in its PID namespace, by PID.
-func OfThisGuest() (cards []Card, err error) {
+func OfThisGuest() (all []Status, err error) {
 	err = eachProcess(func(pid int, fds map[string]string) {
 		for path, target := range fds {
 			if target != memfdLink {
 				continue
-			} else if c, err := read(path); err == nil {
-				c.PID = pid
-				cards = append(cards, c)
+			}
+			if s, err := read(path); err == nil {
+				s.PID = pid
+				all = append(all, s)
 			}
 		}
 	})
-	slices.SortFunc(cards, func(a, b Card) int { return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Label, b.Label)) })
-	return cards, err
+	slices.SortFunc(all, func(a, b Status) int { return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Label, b.Label)) })
+	return all, err
 }
 
-// Without names the processes that have a file open, and show no card.
-func Without(file string) (names []Card, err error) {
+// Without names the processes that have a file open, and show no status.
+func Without(file string) (names []Status, err error) {
 	err = eachProcess(func(pid int, fds map[string]string) {
-		if targets := slices.Collect(maps.Values(fds)); slices.Contains(targets, file) && !slices.Contains(targets, memfdLink) {
-			names = append(names, Card{PID: pid, Command: commandOf(strconv.Itoa(pid))})
+		targets := slices.Collect(maps.Values(fds))
+		if slices.Contains(targets, file) && !slices.Contains(targets, memfdLink) {
+			names = append(names, Status{PID: pid, Command: commandOf(strconv.Itoa(pid))})
 		}
 	})
 	return names, err
@@ -107,20 +110,22 @@ func eachProcess(do func(pid int, fds map[string]string)) error {
 }
 
 // read neither waits nor takes a terminal, as the number may be another file's by now.
-func read(path string) (c Card, err error) {
+func read(path string) (s Status, err error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return c, err
+		return s, err
 	}
 	defer unix.Close(fd)
-	sheet := make([]byte, sheetSize)
+	encoded := make([]byte, maxSize)
 	// Its owner may be rewriting it.
 	for range 4 {
-		if _, err = unix.Pread(fd, sheet, 0); err != nil {
-			break
-		} else if c, err = Decode(sheet); err == nil {
+		if _, err := unix.Pread(fd, encoded, 0); err != nil {
+			return Status{}, err
+		}
+		s, err = Decode(encoded)
+		if err == nil {
 			break
 		}
 	}
-	return c, err
+	return s, err
 }

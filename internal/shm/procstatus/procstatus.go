@@ -1,9 +1,9 @@
 // Package procstatus is how a process describes itself to xsctl: who it is, which
-// shared memory it holds, and its links. A process shows its card to its own
+// shared memory it holds, and its links. A process shows its status to its own
 // kernel in a memfd, and to the host and its neighbours in a page of each region
 // that it uses, and brings it up to date once a second.
 //
-// Nothing depends on a card's truth but what xsctl prints and how long a drain
+// Nothing depends on a status's truth but what xsctl prints and how long a drain
 // waits. Anyone may have written its strings: quote them.
 package procstatus
 
@@ -19,22 +19,22 @@ import (
 	"strings"
 )
 
-// A sheet is a card in bytes: Magic, the JSON's length and its CRC-32 (4 bytes
+// An encoded status is Magic, the JSON's length and its CRC-32 (4 bytes
 // each, little-endian), and the JSON. Readers skip fields that they do not know.
 const (
-	Magic     = "xscard\x00\x01"
-	sheetSize = 4096
-	headSize  = len(Magic) + 8
-	maxText   = 240
+	Magic    = "xscard\x00\x01"
+	maxSize  = 4096
+	headSize = len(Magic) + 8
+	maxText  = 240
 )
 
 // Others is the Peer of the row that sums up those for which there is no room.
 // Peers move into and out of it, so its figures can fall.
 const Others = "(others)"
 
-// A Card describes one user of xensock. A program that is both a rank and a user
+// A Status describes one user of xensock. A program that is both a rank and a user
 // of sockets has two.
-type Card struct {
+type Status struct {
 	// PID is as the process sees it, except from OfThisGuest.
 	PID     int    `json:"pid"`
 	Command string `json:"command"`
@@ -80,31 +80,33 @@ func (r Row) Plus(other Row) Row {
 func (r Row) Bytes() uint64 { return r.SharedSent + r.SharedReceived + r.TCPSent + r.TCPReceived }
 
 // String names the process, in words that are safe to print.
-func (c Card) String() string {
-	name := fmt.Sprintf("process %d (%q", c.PID, c.Command)
-	if c.Label != "" {
-		name += fmt.Sprintf(", %q", c.Label)
+func (s Status) String() string {
+	name := fmt.Sprintf("process %d (%q", s.PID, s.Command)
+	if s.Label != "" {
+		name += fmt.Sprintf(", %q", s.Label)
 	}
 	return name + ")"
 }
 
-// Encode returns the card's sheet, which fits a page.
-func (c Card) Encode() []byte {
-	rows := slices.SortedFunc(slices.Values(c.Links), func(a, b Row) int {
+// Encode returns the status as bytes that fit a page.
+func (s Status) Encode() []byte {
+	rows := slices.SortedFunc(slices.Values(s.Links), func(a, b Row) int {
 		return cmp.Or(cmp.Compare(b.Bytes(), a.Bytes()), strings.Compare(a.Peer, b.Peer))
 	})
-	c.Command, c.Label, c.Obstacle, c.Links = clip(c.Command), clip(c.Label), clip(c.Obstacle), nil
-	for len(c.Holds) > 1 && len(marshal(c)) > sheetSize/2 {
-		c.Holds = c.Holds[:len(c.Holds)-1]
+	s.Command, s.Label, s.Obstacle = clip(s.Command), clip(s.Label), clip(s.Obstacle)
+	s.Links = nil
+	for len(s.Holds) > 1 && len(marshal(s)) > maxSize/2 {
+		s.Holds = s.Holds[:len(s.Holds)-1]
 	}
 	const forOthers = 256
-	room, others := sheetSize-headSize-len(marshal(c))-forOthers, Row{}
+	room := maxSize - headSize - len(marshal(s)) - forOthers
+	var others Row
 	for _, row := range rows {
 		row.Peer, row.Why = clip(row.Peer), clip(row.Why)
 		if room > 0 && row.Peer != Others {
 			room -= len(marshal(row)) + 1
 			if room > 0 {
-				c.Links = append(c.Links, row)
+				s.Links = append(s.Links, row)
 				continue
 			}
 		}
@@ -112,11 +114,11 @@ func (c Card) Encode() []byte {
 	}
 	if others != (Row{}) {
 		others.Peer, others.Backend, others.Why = Others, "", ""
-		c.Links = append(c.Links, others)
+		s.Links = append(s.Links, others)
 	}
-	body := marshal(c)
-	sheet := binary.LittleEndian.AppendUint32([]byte(Magic), uint32(len(body)))
-	return append(binary.LittleEndian.AppendUint32(sheet, crc32.ChecksumIEEE(body)), body...)
+	body := marshal(s)
+	encoded := binary.LittleEndian.AppendUint32([]byte(Magic), uint32(len(body)))
+	return append(binary.LittleEndian.AppendUint32(encoded, crc32.ChecksumIEEE(body)), body...)
 }
 
 // clip also replaces what JSON would take six bytes to escape.
@@ -130,22 +132,27 @@ func clip(text string) string {
 }
 
 func marshal(v any) []byte {
-	b, _ := json.Marshal(v) // nothing in a card can fail to be encoded
+	b, _ := json.Marshal(v) // nothing in a status can fail to be encoded
 	return b
 }
 
-// ErrNone is the error of Decode for a process that shows no card, or was
+// ErrNone is the error of Decode for a process that shows no status, or was
 // stopped while it wrote one.
-var ErrNone = errors.New("no readable card")
+var ErrNone = errors.New("no readable status")
 
-// Decode reads a sheet, which may be followed by anything.
-func Decode(sheet []byte) (c Card, err error) {
-	if len(sheet) < headSize || !bytes.HasPrefix(sheet, []byte(Magic)) {
-		return c, ErrNone
+// Decode reads an encoded status, which may be followed by anything.
+func Decode(encoded []byte) (s Status, err error) {
+	if len(encoded) < headSize || !bytes.HasPrefix(encoded, []byte(Magic)) {
+		return s, ErrNone
 	}
-	length, sum, body := binary.LittleEndian.Uint32(sheet[len(Magic):]), binary.LittleEndian.Uint32(sheet[len(Magic)+4:]), sheet[headSize:]
-	if uint64(length) > uint64(len(body)) || crc32.ChecksumIEEE(body[:length]) != sum || json.Unmarshal(body[:length], &c) != nil {
-		return Card{}, ErrNone
+	length := binary.LittleEndian.Uint32(encoded[len(Magic):])
+	sum := binary.LittleEndian.Uint32(encoded[len(Magic)+4:])
+	body := encoded[headSize:]
+	if uint64(length) > uint64(len(body)) || crc32.ChecksumIEEE(body[:length]) != sum {
+		return Status{}, ErrNone
 	}
-	return c, nil
+	if err := json.Unmarshal(body[:length], &s); err != nil {
+		return Status{}, ErrNone
+	}
+	return s, nil
 }

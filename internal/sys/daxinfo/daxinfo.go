@@ -26,7 +26,8 @@ const (
 func Block(size int64) []byte {
 	// In any other mode, each guest would keep its page structures in the file.
 	const modeRAM = 1
-	b, le := make([]byte, pageSize), binary.LittleEndian
+	le := binary.LittleEndian
+	b := make([]byte, pageSize)
 	copy(b, Mark)
 	le.PutUint16(b[52:], 1)
 	le.PutUint16(b[54:], 4)

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/base/advice"
 )
@@ -101,4 +104,45 @@ func (t tree) hypervisor() string {
 		}
 	}
 	return "none"
+}
+
+// A CPU is what an x86 processor tells of itself. Any other gives the zero CPU.
+type CPU struct {
+	Intel bool
+	// Virtual is set under any hypervisor, even one that [Hypervisor] cannot see.
+	Virtual bool
+	// Emulated is set for QEMU's own models without KVM. It shows through Xen too.
+	Emulated bool
+}
+
+// Processor describes this machine's CPU.
+func Processor() CPU { return running.processor() }
+
+var intel = regexp.MustCompile(`(?m)^vendor_id\s*: GenuineIntel$`)
+
+func (t tree) processor() CPU {
+	// A file that cannot be read is only one clue less.
+	cpu, _ := t.read("proc/cpuinfo")
+	clocks, _ := t.read("sys/devices/system/clocksource/clocksource0/available_clocksource")
+	return CPU{
+		Intel:   intel.MatchString(cpu),
+		Virtual: strings.Contains(cpu, " hypervisor"),
+		// KVM may use one of QEMU's models as well, but then brings its clock.
+		Emulated: strings.Contains(cpu, "QEMU TCG CPU") || strings.Contains(cpu, "QEMU Virtual CPU") && !strings.Contains(clocks, "kvm-clock"),
+	}
+}
+
+// AllowedCPUs returns the numbers of the CPUs that the calling thread may use, in order.
+func AllowedCPUs() ([]int, error) {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return nil, err
+	}
+	var cpus []int
+	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, nil
 }

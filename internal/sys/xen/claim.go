@@ -25,7 +25,7 @@ func ClaimNode(path string) (*Claim, error) { return claim(path, unix.F_WRLCK) }
 
 // RemoveUnclaimed removes a node that no process claims, and otherwise returns ErrClaimed.
 func (s *Store) RemoveUnclaimed(path string) error {
-	// A read lock keeps the node from being claimed meanwhile, and passes for no claim.
+	// A read lock keeps the node from being claimed meanwhile, and others can tell it from a claim.
 	c, err := claim(path, unix.F_RDLCK)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func claim(path string, kind int16) (*Claim, error) {
 	return c, nil
 }
 
-// take waits only for a RemoveUnclaimed, and not for one that is stopped.
+// take waits while a RemoveUnclaimed has the lock, but gives up if that process is stopped.
 func (c *Claim) take() error {
 	for range 200 {
 		rival := c.lock

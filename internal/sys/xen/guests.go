@@ -24,8 +24,8 @@ func (s *Store) Guest(d Domain) (Guest, error) {
 	name, err := s.Read(Home(d) + "/name")
 	// These two are usually missing.
 	hostID, _ := s.Read(Home(d) + "/" + hostIDKey)
-	_, undrained := s.Read(Home(d) + "/" + DrainedKey)
-	return Guest{d, name, hostID, undrained == nil}, err
+	_, drainErr := s.Read(Home(d) + "/" + DrainedKey)
+	return Guest{d, name, hostID, drainErr == nil}, err
 }
 
 // Running lists the host's domains by ID. It is for dom0.
@@ -40,7 +40,8 @@ func (s *Store) Running() (running []Guest, err error) {
 			continue
 		}
 		// A directory with no name is what is left of a domain that has gone.
-		switch g, err := s.Guest(id); {
+		g, err := s.Guest(id)
+		switch {
 		case err == nil:
 			running = append(running, g)
 		case !errors.Is(err, fs.ErrNotExist):
@@ -49,4 +50,25 @@ func (s *Store) Running() (running []Guest, err error) {
 	}
 	slices.SortFunc(running, func(a, b Guest) int { return cmp.Compare(a.ID, b.ID) })
 	return running, nil
+}
+
+// hostIDKey is not below data, where the guest could replace it.
+const hostIDKey = "xensock/host-id"
+
+// HostID returns the name that dom0 has given its host for this domain, or "".
+func (s *Store) HostID() (string, error) {
+	id, err := s.Read(hostIDKey)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return id, err
+}
+
+// SetHostID sets what HostID returns in a running domain. It is for dom0.
+func (s *Store) SetHostID(d Domain, id string) error {
+	path := Home(d) + "/" + hostIDKey
+	if err := s.Write(path, id); err != nil {
+		return err
+	}
+	return s.ShareWith(path, 0, d)
 }

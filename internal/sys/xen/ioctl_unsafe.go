@@ -104,10 +104,10 @@ func readReady(fd int, p []byte) (int, error) {
 	return int(n), nil
 }
 
-// pollHolding waits for either descriptor to be readable, without telling Go's
+// pollRaw waits for either descriptor to be readable, without telling Go's
 // scheduler. Any signal ends it, that of preemption or of the garbage collector
 // included.
-func pollHolding(first, second int, limit time.Duration) (firstReady, secondReady bool) {
+func pollRaw(first, second int, limit time.Duration) (firstReady, secondReady bool) {
 	fds := [...]unix.PollFd{{Fd: int32(first), Events: unix.POLLIN}, {Fd: int32(second), Events: unix.POLLIN}}
 	timeout := unix.NsecToTimespec(limit.Nanoseconds())
 	// After a failure neither is ready.

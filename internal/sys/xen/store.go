@@ -25,9 +25,9 @@ type Store struct {
 	ended   chan struct{} // closed once failure is set
 	failure error
 
-	calling sync.Mutex // one request at a time
+	calling sync.Mutex // is held from a request until its reply
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the fields below, and is taken after calling
 	lastID  uint32
 	request message      // the one that awaits its reply
 	reply   chan message // nil once that has come
@@ -126,28 +126,49 @@ func (s *Store) OpenToAll(path string, owner Domain) error {
 	return err
 }
 
-// Watch sends on changed, if it has room, once at first and then whenever the
-// node may have changed or gone.
-func (s *Store) Watch(path string, changed chan<- struct{}) (unwatch func() error, err error) {
+// Absent reports whether err means that a node is missing. xenstore tells that from
+// a forbidden node only to those who may read its parent.
+func Absent(err error) bool {
+	return errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission)
+}
+
+// A Watch says when a node may have changed or gone. Wait for both Changed and Poll.
+type Watch struct {
+	Changed chan struct{} // gets a notice at first, and then at each change
+	Refused error         // why it does not: a guest's quota is about a hundred watches
+
+	store       *Store
+	path, token string
+}
+
+// Watch starts to watch a node.
+func (s *Store) Watch(path string) *Watch {
 	s.mu.Lock()
 	s.lastID++
-	token := fmt.Sprint(s.lastID)
-	s.watches[token] = changed
+	w := &Watch{Changed: make(chan struct{}, 1), store: s, path: path, token: fmt.Sprint(s.lastID)}
+	s.watches[w.token] = w.Changed
 	s.mu.Unlock()
-	forget := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.watches, token)
+	_, w.Refused = s.call("watch", opWatch, path, terminated(w.token))
+	return w
+}
+
+// Poll stands in for a watch that was refused. For any other it never delivers.
+func (w *Watch) Poll(after time.Duration) <-chan time.Time {
+	if w.Refused == nil {
+		return nil
 	}
-	if _, err := s.call("watch", opWatch, path, terminated(token)); err != nil {
-		forget()
-		return nil, err
+	return time.After(after)
+}
+
+// Close fails only if xenstore is out of reach.
+func (w *Watch) Close() (err error) {
+	w.store.mu.Lock()
+	delete(w.store.watches, w.token)
+	w.store.mu.Unlock()
+	if w.Refused == nil {
+		_, err = w.store.call("unwatch", opUnwatch, w.path, terminated(w.token))
 	}
-	return func() error {
-		forget()
-		_, err := s.call("unwatch", opUnwatch, path, terminated(token))
-		return err
-	}, nil
+	return err
 }
 
 func (s *Store) call(verb string, op operation, path, rest string) (payload string, err error) {
@@ -175,7 +196,8 @@ func (s *Store) exchange(request message) (string, error) {
 	s.mu.Lock()
 	s.lastID++
 	request.id = s.lastID
-	s.request, s.reply = request, replies
+	s.request = request
+	s.reply = replies
 	s.mu.Unlock()
 	if _, err := s.conn.Write(request.encode()); err != nil {
 		return "", err

@@ -109,13 +109,13 @@ func TestWatch(t *testing.T) {
 		// The replies have no ID, as from an old kernel.
 		return []message{event, event, {m.op, 0, "OK\x00"}}
 	})
-	changed := make(chan struct{}, 1)
-	unwatch, err := s.Watch("node", changed)
+	w := s.Watch("node")
+	changed, err := w.Changed, w.Refused
 	if err != nil || len(changed) != 1 {
 		t.Fatalf("%v, with %d events", err, len(changed))
 	}
 	<-changed
-	if err := unwatch(); err != nil || len(changed) != 0 {
+	if err := w.Close(); err != nil || len(changed) != 0 {
 		t.Errorf("after the watch: %v, with %d events", err, len(changed))
 	}
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/granthook"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/vmnet"
 	"github.com/xensock/xensock/test/faults"
 )
 
@@ -54,7 +54,7 @@ func (s *socket) hasMailbox() bool { return s.Network == "vm" && !s.Dials }
 
 func (s *socket) ownPages() int64 {
 	if s.hasMailbox() {
-		return cardPages + 1 + granthook.Slots
+		return cardPages + 1 + vmnet.Backlog
 	}
 	return cardPages
 }

@@ -1,0 +1,118 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/region/layout"
+)
+
+// A Finder looks for devices in two directories of sysfs.
+type Finder struct{ PCI, DAX string }
+
+// System finds the devices of this machine.
+var System = Finder{PCI: "/sys/bus/pci/devices", DAX: "/sys/bus/dax/devices"}
+
+// List returns the devices that may hold a region, and opens none of them. It puts
+// DAX first, since that is always cached. If there are none, the error says why.
+func (d Finder) List() ([]string, error) {
+	var s sysfs
+	found := append(s.daxDevices(d.DAX), s.ivshmemDevices(d.PCI)...)
+	barePmem := len(found) == 0 && len(s.pciDevicesOf(d.PCI, virtioPmemID)) > 0
+	switch {
+	case s.exhausted != nil:
+		return nil, s.exhausted
+	case len(found) > 0:
+		return found, nil
+	case s.denied != nil:
+		return nil, fmt.Errorf("%w: %w", shm.ErrAbsent, s.denied)
+	case barePmem:
+		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", shm.ErrAbsent)
+	}
+	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", shm.ErrAbsent)
+}
+
+// Find opens path, or the best device if path is empty. What it returns is blank
+// or a region. It writes nothing.
+func (d Finder) Find(path string, writable bool) (*File, error) {
+	if path != "" {
+		f, _, err := Probe(path, writable)
+		return f, err
+	}
+	devices, err := d.List()
+	if err != nil {
+		return nil, err
+	}
+	var failure error
+	for _, path := range regionsFirst(devices) {
+		f, blank, err := Probe(path, writable)
+		if blank && hasDriver(path) {
+			err = errors.Join(shm.Explain(layout.ErrForeign, "region %s belongs to a kernel driver, and was left alone (unbind the driver, or add a device for xensock)", path), f.Close())
+		}
+		if err == nil {
+			return f, nil
+		}
+		// An error about a device that may be ours matters more than one about a foreign device.
+		if failure == nil || errors.Is(failure, layout.ErrForeign) {
+			failure = err
+		}
+	}
+	if errors.Is(failure, layout.ErrForeign) {
+		failure = fmt.Errorf("%w: %w", shm.ErrAbsent, failure)
+	}
+	return nil, failure
+}
+
+// Probe is Open for a file that must be blank or a region, and reports which.
+func Probe(path string, writable bool) (f *File, blank bool, err error) {
+	if f, err = Open(path, writable); err != nil {
+		return nil, false, err
+	}
+	err = f.Guard(func() (err error) {
+		blank, err = f.Blank()
+		return err
+	})
+	// A DAX device's file was made with a region in it. If that is gone, processes that had
+	// it open may still be writing: they would damage a new one, and their data is not foreign.
+	if f.Mapping == shm.MappedDAX && ((blank && err == nil) || errors.Is(err, layout.ErrForeign)) {
+		err = shm.Explain(shm.ErrLost, "region %s has no header, so this guest was migrated without a drain (run xsctl resume DOMAIN on its host, then shut it down and start it)", path)
+	}
+	if err != nil {
+		return nil, false, errors.Join(err, f.Close())
+	}
+	return f, blank, nil
+}
+
+// regionsFirst moves the devices that have the magic to the front, so that no
+// other is read in full when one of them will do.
+func regionsFirst(devices []string) []string {
+	if len(devices) == 1 {
+		return devices
+	}
+	var regions, others []string
+	for _, path := range devices {
+		if HasMagic(path) {
+			regions = append(regions, path)
+		} else {
+			others = append(others, path)
+		}
+	}
+	return slices.Concat(regions, others)
+}
+
+// HasMagic reports whether path can be read, and starts as a region of any version does.
+func HasMagic(path string) bool {
+	f, err := Open(path, false)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var magic uint64
+	err = f.Guard(func() (err error) {
+		magic, err = f.Peek()
+		return err
+	})
+	return err == nil && layout.IsRegion(magic)
+}

@@ -1,0 +1,182 @@
+package device
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/sys/daxinfo"
+	"github.com/xensock/xensock/internal/sys/machine"
+	"github.com/xensock/xensock/internal/sys/memmap"
+)
+
+// A sysfs reads what the kernel says of devices. What cannot be read counts as empty,
+// since most machines lack most of it. But it remembers why it could not look, so that
+// a device is not reported missing for want of a descriptor or of a permission.
+type sysfs struct {
+	exhausted error // the first lack of descriptors or memory
+	denied    error // the first lack of permission
+}
+
+func (s *sysfs) note(err error) {
+	switch {
+	case advice.Exhausted(err):
+		if s.exhausted == nil {
+			s.exhausted = fmt.Errorf("cannot look for a region's device: %w", err)
+		}
+	case errors.Is(err, fs.ErrPermission):
+		if s.denied == nil {
+			s.denied = fmt.Errorf("cannot look for a region's device: %w", err)
+		}
+	}
+}
+
+// attribute reads a file. It lets the kernel resolve "..".
+func (s *sysfs) attribute(dir, name string) string {
+	b, err := os.ReadFile(dir + "/" + name)
+	s.note(err)
+	return strings.TrimSpace(string(b))
+}
+
+func (s *sysfs) list(dir string) []os.DirEntry {
+	entries, err := os.ReadDir(dir)
+	s.note(err)
+	return entries
+}
+
+// PCI device IDs, under Red Hat's vendor ID.
+const (
+	ivshmemID    = "0x1110"
+	virtioPmemID = "0x105b"
+)
+
+func (s *sysfs) hasID(dir, id string) bool {
+	return s.attribute(dir, "device") == id && s.attribute(dir, "vendor") == "0x1af4"
+}
+
+// pciDevicesOf lists the directories of one kind of device, in the order of their addresses.
+func (s *sysfs) pciDevicesOf(dir, id string) (found []string) {
+	for _, e := range s.list(dir) {
+		if device := filepath.Join(dir, e.Name()); s.hasID(device, id) {
+			found = append(found, device)
+		}
+	}
+	return found
+}
+
+// ivshmemDevices lists the devices' memory files.
+func (s *sysfs) ivshmemDevices(dir string) []string {
+	found := s.pciDevicesOf(dir, ivshmemID)
+	for i := range found {
+		found[i] = filepath.Join(found[i], "resource2")
+	}
+	return found
+}
+
+func hasDriver(resource string) bool {
+	_, err := os.Lstat(filepath.Join(filepath.Dir(resource), "driver"))
+	return err == nil
+}
+
+// isOurDAX reports whether a directory in sysfs is the DAX device of a file from
+// Create. Any other may be real storage, and is never opened.
+func (s *sysfs) isOurDAX(dir string) bool {
+	return s.attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxinfo.UUID)))
+}
+
+// daxDevices lists the nodes of our DAX devices, in the order of their PCI
+// addresses: their numbers can change from boot to boot.
+func (s *sysfs) daxDevices(dir string) []string {
+	var found []string
+	for _, e := range s.list(dir) {
+		if device, err := filepath.EvalSymlinks(filepath.Join(dir, e.Name())); err == nil && s.isOurDAX(device) {
+			found = append(found, device)
+		}
+	}
+	slices.Sort(found)
+	for i, device := range found {
+		found[i] = "/dev/" + filepath.Base(device)
+	}
+	return found
+}
+
+// daxSize returns the size of a device node, or an error unless it is one of our DAX devices.
+func daxSize(path string, st *unix.Stat_t) (int64, error) {
+	var s sysfs
+	dir := fmt.Sprintf("/sys/dev/char/%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))
+	if st.Mode&unix.S_IFMT == unix.S_IFCHR && s.isOurDAX(dir) {
+		if size, err := strconv.ParseInt(s.attribute(dir, "size"), 10, 64); err == nil {
+			return size, nil
+		}
+	}
+	if err := cmp.Or(s.exhausted, s.denied); err != nil {
+		return 0, fmt.Errorf("cannot open region %s: %w", path, err)
+	}
+	return 0, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
+}
+
+// mapCachedBAR maps an ivshmem device's resource2 through /dev/mem, or returns
+// nil. Linux maps the file itself uncached, but /dev/mem write-back, where the
+// firmware allows that: above 4 GiB. Only root can do this.
+//
+// The caller keeps the file open for its locks, so processes see each other
+// whichever way they have mapped it.
+func mapCachedBAR(resource string, st *unix.Stat_t, flags, prot int) []byte {
+	if runtime.GOARCH != "amd64" {
+		return nil // /dev/mem is uncached too
+	}
+	var s sysfs
+	address, high := s.highBAR(resource, st.Size)
+	if !high || leaveToSysfs(st, s.attribute("/sys/devices/system/cpu", "modalias")) {
+		return nil
+	}
+	fd, err := unix.Open("/dev/mem", flags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	mem, err := memmap.Shared(fd, address, int(st.Size), prot)
+	if err != nil {
+		return nil
+	}
+	return mem
+}
+
+// leaveToSysfs is for the sake of other users: while the range is mapped
+// write-back, Linux refuses to map the file. That matters on Intel, where KVM
+// caches the file's mapping anyway. Elsewhere they lose only memory that is too slow.
+func leaveToSysfs(resource *unix.Stat_t, cpu string) bool {
+	shared := resource.Uid != 0 || resource.Mode&0o066 != 0
+	return shared && strings.HasPrefix(cpu, "cpu:type:x86,ven0000")
+}
+
+// highBAR returns the physical address behind an ivshmem device's resource2, if
+// that is certain, is above 4 GiB, and belongs to no driver.
+func (s *sysfs) highBAR(resource string, size int64) (address int64, ok bool) {
+	const (
+		isMemory   = 0x200
+		unassigned = 0x30000000 // disabled or unset
+	)
+	resource, err := filepath.EvalSymlinks(resource)
+	if err != nil {
+		return 0, false
+	}
+	dir := filepath.Dir(resource)
+	bars := strings.Split(s.attribute(dir, "resource"), "\n")
+	if filepath.Base(resource) != "resource2" || len(bars) < 3 || !s.hasID(dir, ivshmemID) || hasDriver(resource) {
+		return 0, false
+	}
+	var last, flags int64
+	_, err = fmt.Sscanf(bars[2], "0x%x 0x%x 0x%x", &address, &last, &flags)
+	return address, err == nil && address >= 4<<30 && last-address+1 == size && flags&(isMemory|unassigned) == isMemory
+}

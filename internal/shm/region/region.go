@@ -1,0 +1,143 @@
+// Package region is the back end for guests that map the same memory, which their
+// hypervisor shares, and it administers such regions. Below it, package layout is the
+// format, package device finds and maps the memory, and package alloc allocates it.
+package region
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/region/alloc"
+	"github.com/xensock/xensock/internal/shm/region/device"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// A Guest is the machine that this process runs on, be it a VM or the host.
+type Guest struct {
+	alloc.Kernel
+	devices device.Finder
+	err     error // why the kernel could not be identified
+}
+
+// This returns the Guest through which regions are opened and administered. If the
+// kernel cannot be identified, each of its methods says so.
+func This() *Guest {
+	boot, err := machine.BootID()
+	uuid, _ := machine.UUID()
+	name, _ := os.Hostname() // It is only ever shown to people.
+	return &Guest{alloc.Kernel{Boot: boot, UUID: uuid, Name: name}, device.System, err}
+}
+
+func (g *Guest) find(path string, writable bool) (*device.File, error) {
+	if g.err != nil {
+		return nil, g.err
+	}
+	return g.devices.Find(path, writable)
+}
+
+// A file is what this package needs of a [device.File] once that is open.
+type file interface {
+	alloc.Memory
+	Guard(do func() error) error
+	Peek() (uint64, error)
+	Measure() shm.Memory
+	Close() error
+}
+
+// Open returns the back end for path, or for the guest's first region if that is empty.
+func (g *Guest) Open(path string) (*Backend, error) {
+	f, err := g.find(path, true)
+	if err != nil {
+		return nil, err
+	}
+	b, err := g.attach(f)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return b, nil
+}
+
+func (g *Guest) attach(f file) (*Backend, error) {
+	b := &Backend{file: f, open: make(map[*pages]struct{})}
+	return b, f.Guard(func() (err error) {
+		if b.client, err = alloc.Attach(f, &g.Kernel); err != nil {
+			return err
+		}
+		b.memory = f.Measure()
+		return nil
+	})
+}
+
+// maxRegions is the most that a process opens, and that an address record lists.
+const maxRegions = 16
+
+// OpenAll is Open, but an empty path stands for every region that the process may
+// open. There may be both back ends and an error about others.
+func (g *Guest) OpenAll(path string, share Share) (all []shm.Driver, failure error) {
+	if share.Bytes < 0 {
+		return nil, fmt.Errorf("a share of a region cannot be %d bytes: use 0 for no limit", share.Bytes)
+	}
+	add := func(path string) {
+		b, err := g.Open(path)
+		switch {
+		case err != nil:
+			failure = cmp.Or(failure, err)
+		case slices.ContainsFunc(all, func(other shm.Driver) bool { return other.Identity().Scope == b.client.ID }):
+			_ = b.Close() // One file is attached to the guest twice.
+		default:
+			b.quota.Share = share
+			all = append(all, b)
+		}
+	}
+	if path == "" {
+		// An error comes up again below.
+		if devices, _ := g.devices.List(); len(devices) > 1 {
+			for _, path := range devices {
+				// What cannot even be read is another group's.
+				if len(all) < maxRegions && device.HasMagic(path) {
+					add(path)
+				}
+			}
+		}
+	}
+	if len(all) == 0 {
+		failure = nil
+		add(path)
+	}
+	return all, failure
+}
+
+// A Share limits what a process may have on offer in one region.
+type Share struct {
+	Bytes int64  // zero for no limit
+	Cure  string // tells a user how to raise the limit
+}
+
+// A quota counts a process's offers against its share.
+type quota struct {
+	Share
+	offered int64
+}
+
+func (q *quota) check(path string, size int64) error {
+	if q.Bytes != 0 && size > q.Bytes-q.offered {
+		return fmt.Errorf("%w: this process has %s of region %s, and %s more would exceed its share of %s (%s)",
+			shm.ErrNoSpace, bytesize.Format(q.offered), path, bytesize.Format(size), bytesize.Format(q.Bytes), q.Cure)
+	}
+	return nil
+}
+
+// scale reduces a region's space to the share, so that a caller who leaves a part
+// of it free leaves that part of both.
+func (q *quota) scale(s shm.Space) shm.Space {
+	if q.Bytes == 0 || q.Bytes >= s.Total {
+		return s
+	}
+	scaled := s.Free / shm.PageSize * q.Bytes / (s.Total / shm.PageSize)
+	return shm.Space{Total: q.Bytes, Free: min(scaled, q.Bytes-q.offered)}
+}
