@@ -2,145 +2,123 @@ package btl
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"io"
-	"os"
-	"sync"
+	"slices"
 
-	"github.com/xensock/xensock/internal/base/advice"
-	"github.com/xensock/xensock/internal/link"
-	"github.com/xensock/xensock/internal/shm/pool"
-	"github.com/xensock/xensock/internal/sys/machine"
+	"github.com/xensock/xensock/internal/rank/component"
+	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/modex"
 )
 
+// Prefix goes before a parameter's name on Open MPI's command line.
+const Prefix = params.Prefix
+
+// A Parameter is one MCA parameter. Its fields Name, Default and Help are strings.
+type Parameter = params.Parameter
+
+// Parameters lists all parameters.
+func Parameters() []Parameter { return slices.Clone(params.Table) }
+
+// FormerNames lists the old names, for which ParseSettings gives the new ones in an error.
+func FormerNames() []string { return params.FormerNames() }
+
+// Settings are the parameters' checked values. They come from ParseSettings.
+type Settings struct {
+	// The limits on a message's pieces, which the layer above applies.
+	EagerLimit, RndvEagerLimit, MaxSendSize int
+	// MaxSendSizeOnTCP is for the Anywhere module's links, while they are on TCP.
+	MaxSendSizeOnTCP int
+	// The longest put and get, for windows and messages alike.
+	PutLimit, GetLimit int
+	// Whether long messages may go by put and by get, and how they are divided for put.
+	Put, Get                                              bool
+	PipelineSendLength, PipelineFragSize, MinPipelineSize int
+
+	all params.Settings
+}
+
+// ParseSettings checks values, given by name without Prefix. A parameter that is
+// missing or empty has its default. The network parameters take theirs from the values
+// named btl_tcp_if_include, btl_tcp_if_exclude, btl_tcp_port_min_v4 and btl_tcp_port_range_v4.
+func ParseSettings(values map[string]string) (Settings, error) {
+	s, err := params.Parse(values)
+	return Settings{
+		s.EagerLimit, s.RndvEagerLimit, s.MaxSendSize, s.MaxSendSizeOnTCP, s.PutLimit, s.GetLimit,
+		s.Put, s.Get, s.PipelineSendLength, s.PipelineFragSize, s.MinPipelineSize, s,
+	}, err
+}
+
+// ForJob returns s for a job that has so many ranks, and so many of them on this
+// machine. Without it, [Open] looks for the job's size in the environment.
+func (s Settings) ForJob(ranks, localRanks int) Settings {
+	s.all.Ranks, s.all.LocalRanks = ranks, localRanks
+	return s
+}
+
+// A Module is one way in which xensock bids for a peer. Open MPI gives each
+// peer, for good, to the bidder with the highest exclusivity. Both modules use
+// the same links, which take shared memory wherever they can.
+type Module uint8
+
+const (
+	// SharedMemory bids high, for peers whose records promise shared memory.
+	SharedMemory Module = iota
+	// Anywhere bids below Open MPI's tcp, for all others.
+	Anywhere
+)
+
+// Exclusivity is the module's bid.
+func (s Settings) Exclusivity(m Module) uint32 {
+	if m == Anywhere {
+		return component.FarExclusivity(s.all)
+	}
+	return s.all.Exclusivity
+}
+
 // A Component is one rank's transport.
 type Component struct {
-	keeper
-	settings Settings
-	log      io.Writer
-	self     modex.Record
-	record   []byte
-	pool     *pool.Pool
-	view     *pool.View
-	xen      bool   // that back end was there at the start
-	faults   string // what is wrong with back ends that are there but do not work
-	warned   sync.Once
-	closed   sync.Once
+	_     [0]func() // Components cannot be compared.
+	inner *component.Component
 }
-
-// keeper has the links, for libxensock too.
-type keeper = link.Keeper
-
-func (c *Component) node() *link.Node { return link.NodeOf(c) }
 
 // Open starts to accept peers. Warnings and the report go to log. A back end
-// that cannot be opened is no error: links that miss it say so.
+// that cannot be opened is no error, because the links that miss it say so.
 func Open(process modex.Process, s Settings, log io.Writer) (*Component, error) {
-	return open(process, s, log, func(*link.Config) {})
-}
-
-func open(process modex.Process, s Settings, log io.Writer, adjust func(*link.Config)) (*Component, error) {
-	host, hostErr := os.Hostname()
-	boot, bootErr := machine.BootID()
-	if err := errors.Join(hostErr, bootErr); err != nil {
+	inner, err := component.Open(process, s.all, log, nil)
+	if err != nil {
 		return nil, err
 	}
-	listeners, addrs, err := s.listen()
-	if err != nil {
-		return nil, advice.Explain(err)
-	}
-	c := &Component{settings: s, log: log, self: modex.Record{
-		Process: process, Domain: modex.NoDomain, Guest: boot, Host: host, Hypervisor: machine.Hypervisor(), Addrs: addrs,
-	}}
-	rand.Read(c.self.Secret[:])
-	c.openBackends()
-	if c.record, err = c.self.Pack(); err == nil {
-		cfg := link.Config{
-			Self: c.self, Listeners: listeners, View: c.view,
-			RingSize: s.ringSize, PeerTimeout: s.peerTimeout, RequireShared: s.requireShm, Warn: c.warn,
-		}
-		adjust(&cfg)
-		var node *link.Node
-		node, err = link.NewNode(cfg)
-		c.keeper = link.Keep(node)
-	}
-	if err != nil {
-		closeAll(listeners)
-		c.closeBackends()
-		return nil, advice.Explain(err)
-	}
-	return c, nil
+	return &Component{inner: inner}, nil
 }
 
 // Record is what the rank publishes to its job.
-func (c *Component) Record() []byte { return c.record }
+func (c *Component) Record() []byte { return c.inner.Packed }
 
 // Module returns the module that bids for a peer. The peer comes to the same answer.
 func (c *Component) Module(peer modex.Record) Module {
-	if c.self.Neighbour(peer) {
+	if c.inner.Self.Neighbour(peer) {
 		return SharedMemory
 	}
 	return Anywhere
 }
 
-// Outbid notes that another BTL has got a peer. If that may be for a fault in a
-// back end, the user is told, as no link will do so.
-func (c *Component) Outbid(peer modex.Record) {
-	if c.faults != "" && c.Module(peer) == Anywhere {
-		c.warn(fmt.Sprintf("leaving %s to another BTL: %s", peer.NameBeside(c.self), c.faults))
-	}
-}
+// Outbid notes that another BTL has got a peer. If a fault in a back end may be the
+// reason, it tells the user.
+func (c *Component) Outbid(peer modex.Record) { c.inner.Outbid(peer) }
 
-// WhyFar says why the rank leaves peers to the Anywhere module, and whether that may be
-// for a fault in one of this rank's back ends.
-func (c *Component) WhyFar() (why string, faulty bool) {
-	switch {
-	case c.faults != "":
-		return c.faults, true
-	case len(c.settings.backends) == 0:
-		return Prefix + "backends is none", false
-	case c.xen && c.self.HostID == "":
-		return "this Xen guest has no host ID (run \"xsctl xen host-id\" in dom0)", false
-	}
-	return "the two have no kernel, region or Xen host ID in common", false
-}
-
-func (c *Component) warn(line string) { c.warned.Do(func() { c.Say(line) }) }
+// WhyFar says why the rank leaves peers to the Anywhere module, and whether a fault
+// in one of this rank's back ends may be the reason.
+func (c *Component) WhyFar() (why string, faulty bool) { return c.inner.WhyFar() }
 
 // Say writes one line to the log, under the rank's name.
-func (c *Component) Say(line string) { fmt.Fprintf(c.log, "xensock: %s: %s\n", c.self.Name(), line) }
+func (c *Component) Say(line string) { c.inner.Say(line) }
 
-// SayOf is Say for a line about a peer. If that is in another job, it names this rank's too.
-func (c *Component) SayOf(peer modex.Record, line string) {
-	fmt.Fprintf(c.log, "xensock: %s: %s\n", c.self.NameBeside(peer), line)
-}
+// SayOf is Say for a line about a peer. If that is in another job, it names this rank's job too.
+func (c *Component) SayOf(peer modex.Record, line string) { c.inner.SayOf(peer, line) }
 
 // Close delivers what was sent, gives all pages back, and writes the report if
 // that was asked for. If ctx ends first, the remaining links are cut.
 func (c *Component) Close(ctx context.Context) error {
-	err := c.node().Close(ctx)
-	if c.settings.report {
-		c.report(c.peers())
-	}
-	// A link that was cut may still be reading its rings.
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		<-c.node().Released()
-		c.closeBackends()
-	}()
-	select {
-	case <-closed:
-	case <-ctx.Done():
-	}
-	return err
-}
-
-func closeAll[C io.Closer](list []C) {
-	for _, c := range list {
-		c.Close()
-	}
+	defer c.inner.Report(nil)
+	return c.inner.Close(ctx)
 }

@@ -122,7 +122,7 @@ func TestKilledPeers(t *testing.T) {
 	})
 }
 
-func TestNonsenseEndsOnlyThatLink(t *testing.T) {
+func TestProtocolErrorEndsOnlyThatLink(t *testing.T) {
 	// The kinds of frame, as docs/contributing/protocol.md lists them.
 	const eager, offer, data, withdraw, credit, put, got, done = 1, 2, 4, 5, 6, 8, 10, 11
 	frame := func(kind ringbuf.Tag, extra int, fields ...uint64) []link.Outgoing {
@@ -144,8 +144,8 @@ func TestNonsenseEndsOnlyThatLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ranks, ctx := joinAll(t, configs("", "", "")...), bounded(t)
 			// Rank 1 leaves its link to the test.
-			liar := ranks[1].component.node().Link(ranks[1].members[0].record)
-			Check(t, ranks[1].courier.Close(ctx))
+			liar := ranks[1].component.Node.Link(ranks[1].members[0].record)
+			Check(t, ranks[1].endpoint.Close(ctx))
 			result := make(chan error)
 			go func() { result <- ranks[0].Get(ctx, 1, Key{}, 0, make([]byte, 10)) }()
 			Must(liar.Recv(ctx))

@@ -19,7 +19,7 @@ import (
 // Each input is tried as the value of every parameter. Nothing is opened.
 func FuzzValues(f *testing.F) {
 	names := []string{"btl"}
-	for _, p := range parameters {
+	for _, p := range Parameters() {
 		names = append(names, Prefix+p.Name)
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, value string) {
@@ -33,8 +33,8 @@ func FuzzValues(f *testing.F) {
 				continue
 			}
 			sizes := []int{o.EagerLimit, o.MaxSendSize, o.MaxSendSizeOnTCP, o.PutLimit, o.GetLimit, o.PipelineFragSize}
-			if slices.Min(sizes) < minFragment || slices.Max(sizes[:3]) > link.MaxMessage || ringbuf.CheckSize(o.ringSize) != nil || o.regionShare < 0 ||
-				o.portMin > 65535 || o.peerTimeout != 0 && o.peerTimeout < time.Second || len(o.selection) == 0 || len(o.hostID) > 255 {
+			if slices.Min(sizes) < 128 || slices.Max(sizes[:3]) > link.MaxMessage || ringbuf.CheckSize(o.RingSize) != nil || o.RegionShare < 0 ||
+				o.PortMin > 65535 || o.PeerTimeout != 0 && o.PeerTimeout < time.Second || len(o.selection) == 0 || len(o.HostID) > 255 {
 				t.Errorf("%s gives %+v", name, o)
 			}
 		}
@@ -47,13 +47,14 @@ func FuzzCards(f *testing.F) {
 		return Must(json.Marshal(card{Record: record, Versions: []int{messaging.Version}, Modules: selection{ModuleXensock, ModuleTCP}, Exclusivity: 1000}))
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, theirs []byte) {
-		r := new(Rank)
-		if err := r.readCards([][]byte{cardOf(0), theirs}); err != nil {
+		members, err := readCards([][]byte{cardOf(0), theirs}, 0)
+		if err != nil {
 			if !strings.Contains(err.Error(), "the card of rank 1") {
 				t.Error(err)
 			}
 			return
 		}
+		r := &Rank{members: members}
 		own, peer := r.members[0], r.members[1]
 		back, _ := peer.choose(own)
 		if peer.module == "" && !errors.Is(Second(r.link(1)), ErrUnreachable) || peer.module != "" && (peer.module != back || peer.module == ModuleSelf) {

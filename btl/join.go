@@ -1,3 +1,15 @@
+// Package btl carries messages between the ranks of a job, through shared memory
+// where two ranks can share it and through TCP elsewhere.
+//
+// A Go program calls [Join], and uses the [Rank] that it returns to send,
+// receive, put and get. Launching, matching and collectives are left to MPI.
+// [Open], [Component] and [Settings] give access to the part that also runs
+// under Open MPI: the parameters, back ends, listeners and bids.
+//
+// Any process that has read a rank's record is trusted as a peer of that rank,
+// and Join gives the records only to those who prove the job's key: see
+// [Config.Key]. A peer can touch only the buffers whose keys it knows, and if
+// it breaks the protocol, only its own link ends. Messages are not encrypted.
 package btl
 
 import (
@@ -13,6 +25,7 @@ import (
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/rank/component"
 	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/modex"
 )
@@ -62,85 +75,59 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	job, err := cfg.job(o)
+	o.Job, err = cfg.job(o)
 	if err != nil {
 		return nil, err
 	}
-	r := &Rank{rank: job.Rank, report: o.report, closed: make(chan struct{})}
-	// The rank reports by itself.
-	o.report = false
+	r := &Rank{rank: o.Job.Rank, closed: make(chan struct{})}
 	joined := make(chan struct{})
 	defer close(joined)
-	r.component, err = open(modex.Process{Rank: uint32(job.Rank)}, o.Settings, cmp.Or[io.Writer](cfg.Log, os.Stderr), func(c *link.Config) {
-		// A peer that calls is served, although the program may never name it.
-		c.Spin, c.Arrived = true, func(l *link.Link) {
-			<-joined
-			if r.courier != nil {
-				r.courier.Add(int(l.Peer().Process.Rank))
-			}
+	// A peer that calls is served, although the program may never name it.
+	arrived := func(l *link.Link) {
+		<-joined
+		if r.endpoint != nil {
+			r.endpoint.Add(int(l.Peer().Process.Rank))
 		}
-	})
+	}
+	log := cmp.Or[io.Writer](cfg.Log, os.Stderr)
+	r.component, err = component.Open(modex.Process{Rank: uint32(r.rank)}, o.Settings, log, arrived)
 	if err != nil {
 		return nil, err
 	}
-	cards, err := o.meet(ctx, job, cfg.Listener, r.card(o))
+	// Nothing in a card can fail to be encoded.
+	own, _ := json.Marshal(card{r.component.Packed, []int{messaging.Version}, o.selection, o.Exclusivity, o.RequireShm, r.component.HasXen})
+	cards, err := o.Meet(ctx, own)
 	if err == nil {
-		err = r.readCards(cards)
+		r.members, err = readCards(cards, r.rank)
 	}
 	if err != nil {
 		_ = r.component.Close(ctx)
-		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.self.Name(), err)
+		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.Self.Name(), err)
 	}
-	r.courier = messaging.New(messaging.Config{
-		Rank: r.rank, Size: job.Size, Link: r.link, EagerLimit: o.EagerLimit, RingSize: o.ringSize,
-		Blame: func(rank int, cause error) error { return &PeerError{rank, r.members[rank].record.Host, cause} },
+	r.endpoint = messaging.New(messaging.Config{
+		Rank: r.rank, Size: o.Job.Size, Link: r.link, EagerLimit: o.EagerLimit, RingSize: o.RingSize,
+		PeerError: func(rank int, cause error) error { return &PeerError{rank, r.members[rank].record.Host, cause} },
 	})
 	for rank, m := range r.members {
 		if m.module == "" {
-			r.courier.Add(rank)
+			r.endpoint.Add(rank)
 		}
 	}
 	return r, nil
 }
 
-func (cfg Config) job(o options) (job launch.Job, err error) {
-	job = launch.Job{Rank: cfg.Rank, Size: cfg.Size}
+func (cfg Config) job(o options) (launch.Job, error) {
 	if cfg.Size == 0 {
-		if job, err = launch.Read(os.Getenv); errors.Is(err, launch.ErrNone) {
-			return job, fmt.Errorf("%w: use one of them, or give a rank, a size and a rendezvous address", err)
+		job, err := launch.Read(os.Getenv)
+		if errors.Is(err, launch.ErrNone) {
+			err = fmt.Errorf("%w: use one of them, or give a rank, a size and a rendezvous address", err)
 		}
-	} else if cfg.Size > 1 && o.rendezvous == "" && (cfg.Listener == nil || cfg.Rank != 0) {
-		return job, fmt.Errorf("rank %d of %d has no rendezvous address: give all ranks a host:port of rank 0", cfg.Rank, cfg.Size)
+		return job, err
 	}
-	return job, err
-}
-
-func (r *Rank) card(o options) []byte {
-	c := r.component
-	// Nothing in a card can fail to be encoded.
-	packed, _ := json.Marshal(card{c.record, []int{messaging.Version}, o.selection, o.exclusivity, o.requireShm, c.xen})
-	return packed
-}
-
-func (r *Rank) readCards(cards [][]byte) error {
-	r.members = make([]member, len(cards))
-	for rank, packed := range cards {
-		m := &r.members[rank]
-		err := json.Unmarshal(packed, &m.card)
-		if err == nil {
-			m.record, err = modex.Unpack(m.Record, fmt.Sprint("rank ", rank))
-		}
-		if err != nil {
-			return fmt.Errorf("the card of rank %d: %w", rank, err)
-		} else if m.record.Process != (modex.Process{Rank: uint32(rank)}) {
-			return fmt.Errorf("the card of rank %d has the record of %s", rank, m.record.Name())
-		}
+	if cfg.Size > 1 && o.Address == "" && (cfg.Listener == nil || cfg.Rank != 0) {
+		return launch.Job{}, fmt.Errorf("rank %d of %d has no rendezvous address: give all ranks a host:port of rank 0", cfg.Rank, cfg.Size)
 	}
-	for rank := range r.members {
-		m := &r.members[rank]
-		m.module, m.why = r.members[r.rank].choose(*m)
-	}
-	return nil
+	return launch.Job{Rank: cfg.Rank, Size: cfg.Size}, nil
 }
 
 // link is called once for each peer, on first use.
@@ -152,7 +139,7 @@ func (r *Rank) link(rank int) (*link.Link, error) {
 	case ModuleSelf:
 		return nil, nil
 	}
-	l := r.component.node().Link(m.record)
+	l := r.component.Node.Link(m.record)
 	if m.module == ModuleTCP {
 		l.KeepOnTCP()
 		r.component.Outbid(m.record)

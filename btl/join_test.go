@@ -5,14 +5,13 @@ import (
 	"flag"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/rank/launch"
+	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 )
@@ -42,7 +41,7 @@ func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
 		t.Errorf("got %v and %q", m, flags.Args())
 	}
 	o := Must(Config{MCA: m}.options([]string{"OMPI_MCA_btl=tcp", "OMPI_MCA_btl_xensock_ring_size=8k", "OMPI_MCA_btl_tcp_links=2", "OMPI_MCA_pml=ob1", "btl_xensock_x=1"}))
-	if o.selection.String() != "xensock,self" || o.ringSize != 8<<10 || o.key != "a=b" || !o.report {
+	if o.selection.String() != "xensock,self" || o.RingSize != 8<<10 || o.Key != "a=b" || !o.Report {
 		t.Errorf("got %+v", o)
 	}
 
@@ -108,10 +107,9 @@ func TestXenGuestsTryForSharedMemory(t *testing.T) {
 }
 
 func TestTheTCPModuleOffersNoPages(t *testing.T) {
-	a, b := pair(t, "exclusivity=10;backends=region;region="+newRegion(t))
-	ref := a.component.view.Acquire()
-	defer ref.Close()
-	space := ref.List[0].Space
+	region := newRegion(t)
+	a, b := pair(t, "exclusivity=10;backends=region;region="+region)
+	space := func() grant.Space { return Must(grant.InspectRegion(region)).Space }
 	before := space()
 	Check(t, talk(bounded(t), a, b, 1, 100000))
 	if space() != before {
@@ -119,7 +117,7 @@ func TestTheTCPModuleOffersNoPages(t *testing.T) {
 	}
 	expectPath(t, a, 1, PathTCP)
 	a, _ = pair(t, "btl=tcp,self")
-	if len(a.component.view.Acquire().List) > 0 {
+	if c := a.component; c.Self.Kernel != (modex.ID{}) || len(c.Self.Regions) > 0 || c.HasXen {
 		t.Error("a back end is open")
 	}
 }
@@ -179,50 +177,6 @@ func TestJoinOutOfDescriptorsNamesTheLimit(t *testing.T) {
 		expect(t, err, cause, cure)
 		if ctx.Err() != nil {
 			t.Errorf("it waited for its deadline, and then said %q", err)
-		}
-	}
-}
-
-func TestRendezvousObeysTheInterfaces(t *testing.T) {
-	// Loopback has only the one address, so this rules all others out.
-	o := Must(Config{MCA: mca("")}.options(nil))
-	v := Must(o.venue(launch.Job{}))
-	listeners := Must(o.listenFor(v))
-	defer closeAll(listeners)
-	for _, l := range listeners {
-		if addr := l.Addr().(*net.TCPAddr); !addr.IP.IsLoopback() {
-			t.Errorf("listening at %v", addr)
-		}
-	}
-	Check(t, o.mayCall(listeners[0].Addr().String(), v.own))
-	expect(t, o.mayCall(listeners[0].Addr().String(), nil), nil, "if_include")
-}
-
-func TestJobsThatWantOnePortBothMeet(t *testing.T) {
-	free := Must(net.Listen("tcp", "127.0.0.1:0"))
-	free.Close()
-	o := Must(Config{MCA: mca(fmt.Sprint("port_range=8;port_min=", free.Addr().(*net.TCPAddr).Port-7))}.options(nil))
-	var steps []func() error
-	for _, name := range []string{"a", "b"} {
-		for rank := range 2 {
-			steps = append(steps, func() error {
-				time.Sleep(time.Duration(rank) * 50 * time.Millisecond)
-				cards, err := o.meet(bounded(t), launch.Job{Name: name, Key: "test", Rank: rank, Size: 2, OneHost: true}, nil, []byte(name))
-				if err == nil && string(cards[1-rank]) != name {
-					return fmt.Errorf("job %s got %q", name, cards)
-				}
-				return err
-			})
-		}
-	}
-	Check(t, Together(steps...))
-}
-
-func TestGoOnlyParametersAreInTheDocs(t *testing.T) {
-	docs := string(Must(os.ReadFile("../docs/mpi/parameters.md")))
-	for _, name := range []string{rendezvousName, keyName} {
-		if !strings.Contains(docs, "| `"+name+"` |") {
-			t.Errorf("no row for %s", name)
 		}
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/xensock/xensock/internal/rank/params"
+	"github.com/xensock/xensock/internal/rank/rendezvous"
 )
 
 // MCA holds settings by their full names: btl, and those that start with Prefix.
@@ -29,7 +32,7 @@ func (m *MCA) Set(pair string) error {
 func (m MCA) String() string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(m)) {
-		if name != Prefix+keyName {
+		if name != Prefix+params.Key {
 			pairs = append(pairs, name+"="+m[name])
 		}
 	}
@@ -43,11 +46,14 @@ func (m *MCA) Cut(args []string) (rest []string, err error) {
 	for len(args) > 0 && args[0] != "--" {
 		switch {
 		case args[0] != "--mca" && args[0] != "-mca":
-			rest, args = append(rest, args[0]), args[1:]
+			rest = append(rest, args[0])
+			args = args[1:]
 		case len(args) > 1 && strings.Contains(args[1], "="):
-			_, args = m.Set(args[1]), args[2:]
+			_ = m.Set(args[1])
+			args = args[2:]
 		case len(args) > 2:
-			_, args = m.Set(args[1]+"="+args[2]), args[3:]
+			_ = m.Set(args[1] + "=" + args[2])
+			args = args[3:]
 		default:
 			return nil, fmt.Errorf("%s takes a name and a value, as in --mca btl xensock,self", args[0])
 		}
@@ -55,53 +61,52 @@ func (m *MCA) Cut(args []string) (rest []string, err error) {
 	return append(rest, args...), nil
 }
 
-// The parameters that only Join has.
-const (
-	rendezvousName = "rendezvous"
-	keyName        = "key"
-)
-
 // options are all that Join is told.
 type options struct {
-	Settings
-	selection       selection
-	rendezvous, key string
+	rendezvous.Config
+	selection selection
 }
 
-// options reads cfg, over the environment.
+// options reads cfg, over the environment. It leaves Job for the caller to fill in.
 func (cfg Config) options(environ []string) (o options, err error) {
-	all := map[string]string{}
-	ours := func(name string) bool {
-		return name == "btl" || strings.HasPrefix(name, Prefix) || slices.Contains(tcpNames, name)
+	values := map[string]string{}
+	var modules string
+	add := func(name, value string) (known bool) {
+		switch {
+		case name == "btl":
+			modules = value
+		case strings.HasPrefix(name, Prefix) || slices.Contains(params.TCPNames, name):
+			values[strings.TrimPrefix(name, Prefix)] = value
+		default:
+			return false
+		}
+		return true
 	}
 	for _, pair := range environ {
 		variable, value, _ := strings.Cut(pair, "=")
-		if name, ok := strings.CutPrefix(variable, "OMPI_MCA_"); ok && ours(name) {
-			all[name] = value
+		if name, ok := strings.CutPrefix(variable, "OMPI_MCA_"); ok {
+			add(name, value)
 		}
 	}
 	for name, value := range cfg.MCA {
-		if !ours(name) {
+		if !add(name, value) {
 			return o, fmt.Errorf("%s: no such parameter; there are btl, and those that start with %s", name, Prefix)
 		}
-		all[name] = value
 	}
-	values := map[string]string{}
-	for name, value := range all {
-		if name != "btl" {
-			values[strings.TrimPrefix(name, Prefix)] = value
-		}
-	}
-	o.rendezvous, o.key = cmp.Or(cfg.Rendezvous, strings.TrimSpace(values[rendezvousName])), cmp.Or(cfg.Key, values[keyName])
-	if o.Settings, err = parseSettings(values, rendezvousName, keyName); err != nil {
+	o.Address = cmp.Or(cfg.Rendezvous, strings.TrimSpace(values[params.Rendezvous]))
+	o.Key = cmp.Or(cfg.Key, values[params.Key])
+	o.Listener = cfg.Listener
+	o.Settings, err = params.Parse(values, params.Rendezvous, params.Key)
+	if err != nil {
 		return o, err
 	}
-	if o.selection, err = parseSelection(all["btl"]); err != nil {
+	o.selection, err = parseSelection(modules)
+	if err != nil {
 		return o, err
 	}
 	if !slices.Contains(o.selection, ModuleXensock) {
-		o.backends = nil
-		if o.requireShm {
+		o.Backends = nil
+		if o.RequireShm {
 			return o, fmt.Errorf("%srequire_shm is set, but btl leaves out xensock: change one", Prefix)
 		}
 	}

@@ -1,12 +1,15 @@
 package btl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/rank/component"
+	"github.com/xensock/xensock/modex"
 )
 
 // A Rank is one process of a job, as [Join] returns it. It is safe for
@@ -17,9 +20,8 @@ import (
 type Rank struct {
 	rank      int
 	members   []member
-	component *Component
-	courier   *messaging.Courier
-	report    bool
+	component *component.Component
+	endpoint  *messaging.Endpoint
 
 	closing  atomic.Bool
 	closed   chan struct{}
@@ -72,21 +74,20 @@ func (r *Rank) Size() int { return len(r.members) }
 // order. Above eager_limit, or when the peer has 768 KiB to 1 MiB waiting, Send
 // waits for the peer to receive. If it returns an error, the message does not arrive.
 func (r *Rank) Send(ctx context.Context, to int, tag Tag, data []byte) error {
-	return r.courier.Send(ctx, to, uint32(tag), data)
+	return r.endpoint.Send(ctx, to, uint32(tag), data)
 }
 
 // StartSend is Send without the waiting. The message goes whether or not Wait is
 // called, but data must stay unchanged until Wait or Close has returned.
 func (r *Rank) StartSend(to int, tag Tag, data []byte) Request {
-	op, err := r.courier.StartSend(to, uint32(tag), data)
-	return Request{r.courier, op, err}
+	op, err := r.endpoint.StartSend(to, uint32(tag), data)
+	return Request{op, err}
 }
 
 // A Request is a send that has been started. The zero Request is complete.
 type Request struct {
-	courier *messaging.Courier
-	op      *messaging.Op
-	err     error
+	op  *messaging.Op
+	err error
 }
 
 // Wait returns what Send would have. If ctx ends first, the send is cancelled.
@@ -94,7 +95,7 @@ func (q Request) Wait(ctx context.Context) error {
 	if q.op == nil {
 		return q.err
 	}
-	return q.courier.Wait(ctx, q.op)
+	return q.op.Wait(ctx)
 }
 
 // Recv receives the next message from a rank, or from [Any], into buf. If buf is
@@ -104,7 +105,7 @@ func (q Request) Wait(ctx context.Context) error {
 // Recv from Any returns a PeerError once for each connected peer that dies, and
 // every time when no other rank is left.
 func (r *Rank) Recv(ctx context.Context, from int, buf []byte) (Message, error) {
-	m, err := r.courier.Recv(ctx, from, buf)
+	m, err := r.endpoint.Recv(ctx, from, buf)
 	return Message{m.From, Tag(m.Tag), m.Size}, err
 }
 
@@ -113,21 +114,21 @@ type Key [16]byte
 
 // Register lets the peers that learn the key put into buf and get from it,
 // whatever this process is doing.
-func (r *Rank) Register(buf []byte) Key { return Key(r.courier.Register(buf)) }
+func (r *Rank) Register(buf []byte) Key { return Key(r.endpoint.Register(buf)) }
 
 // Deregister returns once nothing will touch the buffer again. Puts and gets that
 // are under way fail with ErrKey.
-func (r *Rank) Deregister(key Key) { r.courier.Deregister(messaging.Key(key)) }
+func (r *Rank) Deregister(key Key) { r.endpoint.Deregister(messaging.Key(key)) }
 
 // Put writes data at an offset in a rank's buffer, and returns when it is there.
 // If ctx ends first, any part of it may still arrive.
 func (r *Rank) Put(ctx context.Context, to int, key Key, offset int, data []byte) error {
-	return r.courier.Put(ctx, to, messaging.Key(key), offset, data)
+	return r.endpoint.Put(ctx, to, messaging.Key(key), offset, data)
 }
 
 // Get fills buf from an offset in a rank's buffer.
 func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byte) error {
-	return r.courier.Get(ctx, from, messaging.Key(key), offset, buf)
+	return r.endpoint.Get(ctx, from, messaging.Key(key), offset, buf)
 }
 
 // Close delivers what was sent or started, ends all other calls with ErrClosed,
@@ -136,12 +137,14 @@ func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byt
 // Close only waits for the first one's result.
 func (r *Rank) Close(ctx context.Context) error {
 	if !r.closing.Swap(true) {
-		r.closeErr = r.courier.Close(ctx)
-		// The courier has reported on the links that matter.
+		r.closeErr = r.endpoint.Close(ctx)
+		// The endpoint has reported on the links that matter.
 		_ = r.component.Close(ctx)
-		if r.report {
-			r.component.report(r.Peers())
+		why := map[uint32]string{}
+		for _, m := range r.members {
+			why[m.record.Process.Rank] = m.why
 		}
+		r.component.Report(why)
 		close(r.closed)
 	}
 	select {
@@ -154,4 +157,67 @@ func (r *Rank) Close(ctx context.Context) error {
 	default:
 		return ctx.Err()
 	}
+}
+
+// A Path is the way that a peer's bytes take.
+type Path string
+
+// The paths.
+const (
+	PathNone   Path = "none" // not connected yet, or out of reach
+	PathShared Path = "shm"
+	PathTCP    Path = "tcp"
+	PathSelf   Path = "self"
+)
+
+// NoDomain is the Domain of a peer whose guest has no domain ID.
+const NoDomain = modex.NoDomain
+
+// Traffic counts the bytes of messages, puts and gets, with their headers.
+type Traffic struct {
+	Sent, Received uint64
+}
+
+// A Peer says how a rank is reached.
+type Peer struct {
+	Rank int
+	Host string
+	// Domain is the domain ID of the peer's guest, or NoDomain.
+	Domain uint32
+	// Module is empty if none reaches the peer.
+	Module ModuleName
+	Path   Path
+	Why    string
+	// RingSize is the size of the sending ring, on PathShared.
+	RingSize          int
+	Shared, TCP, Self Traffic
+	// Err is why the peer can no longer be used, or nil.
+	Err error
+
+	_ struct{} // This keeps programs from depending on the order of the fields.
+}
+
+// Peers describes all ranks, this one included, in order. It connects to none,
+// and works after Close.
+func (r *Rank) Peers() []Peer {
+	peers := make([]Peer, len(r.members))
+	for rank, m := range r.members {
+		state := r.endpoint.State(rank)
+		p := Peer{Rank: rank, Host: m.record.Host, Domain: m.record.Domain, Module: m.module, Path: PathNone, Err: state.Err}
+		status := link.Status{Why: "not connected"}
+		if state.Link != nil {
+			status = state.Link.Status()
+		}
+		p.Why = cmp.Or(m.why, status.Why)
+		p.RingSize = status.RingSize
+		p.Shared, p.TCP = Traffic(status.Shared), Traffic(status.TCP)
+		p.Self = Traffic{state.Looped, state.Looped}
+		if m.module == ModuleSelf {
+			p.Path = PathSelf
+		} else if status.Path != link.Pending {
+			p.Path = Path(status.Path.String())
+		}
+		peers[rank] = p
+	}
+	return peers
 }

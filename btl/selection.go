@@ -1,11 +1,13 @@
 package btl
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -21,7 +23,7 @@ const (
 
 const tcpExclusivity = 100
 
-// openMPIsOwn may be in a site's btl setting, which is not meant for us alone.
+// openMPIsOwn are other BTLs. A site's btl setting is meant for Open MPI too, and may name them.
 var openMPIsOwn = []string{"vader", "sm", "smcuda", "openib", "ofi", "uct", "usnic", "ugni", "portals4"}
 
 // A selection is the modules that may be used.
@@ -31,7 +33,7 @@ type selection []ModuleName
 // out, where unknown names do no harm.
 func parseSelection(text string) (selection, error) {
 	list, exclude := strings.CutPrefix(strings.TrimSpace(text), "^")
-	words := splitList(list)
+	words := params.SplitList(list)
 	if strings.Contains(list, "^") {
 		return nil, fmt.Errorf("btl: %q has a ^ that is not at the start: list either the modules to use, or after one ^ those not to", text)
 	}
@@ -56,11 +58,11 @@ func (s selection) String() string {
 	return strings.Join(words, ",")
 }
 
-// A card is what a rank hands in at the rendezvous. Any two give both their
-// ranks the same module.
+// A card is what a rank hands in at the rendezvous. Two ranks that have each
+// other's cards choose the same module.
 type card struct {
 	Record      []byte    `json:"record"`
-	Versions    []int     `json:"versions"` // of the frames
+	Versions    []int     `json:"versions"` // These are versions of messaging's frames.
 	Modules     selection `json:"modules"`
 	Exclusivity uint32    `json:"exclusivity"`
 	RequireShm  bool      `json:"require_shm,omitempty"`
@@ -72,7 +74,30 @@ type member struct {
 	card
 	record modex.Record
 	module ModuleName
-	why    string // empty if the link is the one to say
+	why    string // The reason for module. If it is empty, the link's status gives the reason.
+}
+
+// readCards returns all ranks as ownRank sees them.
+func readCards(cards [][]byte, ownRank int) ([]member, error) {
+	members := make([]member, len(cards))
+	for rank, packed := range cards {
+		m := &members[rank]
+		err := json.Unmarshal(packed, &m.card)
+		if err == nil {
+			m.record, err = modex.Unpack(m.Record, fmt.Sprint("rank ", rank))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the card of rank %d: %w", rank, err)
+		}
+		if m.record.Process != (modex.Process{Rank: uint32(rank)}) {
+			return nil, fmt.Errorf("the card of rank %d has the record of %s", rank, m.record.Name())
+		}
+	}
+	for rank := range members {
+		m := &members[rank]
+		m.module, m.why = members[ownRank].choose(*m)
+	}
+	return members, nil
 }
 
 // choose returns the module that takes own's messages to peer, if any.
@@ -85,8 +110,8 @@ func (own member) choose(peer member) (ModuleName, string) {
 		return "", fmt.Sprintf("it is this rank, and btl is %v: add self", own.Modules)
 	}
 	required := own.RequireShm || peer.RequireShm
-	// Only a try tells whether two Xen guests share a host, and it costs no other
-	// network its peer, as it might under Open MPI.
+	// Only a try tells whether two Xen guests share a host. Under Open MPI a wrong
+	// guess might take the peer from a faster network, but here there is none.
 	near := own.record.Neighbour(peer.record) || own.Xen && peer.Xen
 	bid := min(own.Exclusivity, peer.Exclusivity)
 	selections := fmt.Sprintf("btl allows %v here and %v there", own.Modules, peer.Modules)

@@ -26,9 +26,11 @@ func step(kind ringbuf.Tag, extra int, fields ...uint64) []byte {
 func FuzzFrames(f *testing.F) {
 	const size = 100
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
-		c := New(Config{Size: 2, Link: func(int) (*link.Link, error) { return nil, nil }, Blame: func(_ int, err error) error { return err }})
-		p := Must(c.peer(1))
-		p.muted, p.credit = true, window-overhead
+		e := New(Config{Size: 2, Link: func(int) (*link.Link, error) { return nil, nil }, PeerError: func(_ int, err error) error { return err }})
+		p := Must(e.lockPeer(t.Context(), 1))
+		defer p.mu.Unlock()
+		s, r := &p.sender, &p.receiver
+		s.credit = window - overhead
 
 		// Each buffer has as much again behind it, which must stay as it is.
 		guard := bytes.Repeat([]byte{0xa5}, size)
@@ -37,28 +39,26 @@ func FuzzFrames(f *testing.F) {
 			buffers = append(buffers, slices.Repeat(guard, 2))
 			return buffers[len(buffers)-1][:size]
 		}
-		c.buffers[Key{1}] = buffer()
+		e.registry.buffers[Key{1}] = buffer()
 		ops := []*Op{{kind: opSend, peer: p, buf: buffer(), id: 1}, {kind: opGet, peer: p, buf: buffer(), id: 2}}
-		p.offered, p.accesses = []*Op{ops[0]}, []*Op{ops[1]}
+		s.offered, p.origin.queue = []*Op{ops[0]}, []*Op{ops[1]}
 
 		var err error
 		for err == nil && len(input) >= 2 && len(input) >= 2+int(input[1]) {
 			kind, frame := ringbuf.Tag(input[0]), input[2:][:input[1]]
 			switch input = input[2+len(frame):]; {
 			case kind == doRecv:
-				o := c.newOp(opRecv, p, buffer())
-				ops, c.posted = append(ops, o), append(c.posted, o)
-				c.look(o)
-			case kind == doCancel && len(c.posted) > 0:
-				c.cancel(c.posted[0], context.Canceled)
+				o := p.newOp(opRecv, buffer())
+				ops = append(ops, o)
+				r.post(o)
+			case kind == doCancel && len(r.posted) > 0:
+				p.cancel(r.posted[0], context.Canceled)
 			default:
-				err = p.take(link.Incoming{Tag: kind, Payload: frame})
+				err = p.handleIncoming(link.Incoming{Tag: kind, Payload: frame})
 			}
-			if p.reply.due {
-				p.emitReply(false)
-			}
-			if err != nil && !errors.Is(err, link.ErrProtocol) || p.credit > window || p.owed > p.unpaid {
-				t.Fatalf("a credit of %d, %d of %d owed, and %v", p.credit, p.owed, p.unpaid, err)
+			p.target.writeReply()
+			if err != nil && !errors.Is(err, link.ErrProtocol) || s.credit > window || r.owed > r.unpaid {
+				t.Fatalf("a credit of %d, %d of %d owed, and %v", s.credit, r.owed, r.unpaid, err)
 			}
 		}
 		p.fail(link.ErrPeerLost)

@@ -1,11 +1,13 @@
 // Package messaging moves one rank's messages, puts and gets over its links. It
 // is the engine of btl.Rank, which says what each operation promises.
 //
-// A peer is trusted with the buffers whose keys it knows, and with nothing
-// else: a frame that makes no sense ends that peer's link.
+// A peer is trusted with the buffers whose keys it knows, and with nothing else.
+// A frame that breaks the protocol ends that peer's link.
 //
-// One mutex guards everything, and a caller's buffer is touched only under it.
-// So an operation can be ended, or a buffer deregistered, at any moment.
+// Every operation belongs to one peer, and its buffer is touched only under that
+// peer's mutex, one piece at a time. An operation can therefore be cancelled at
+// any moment, and a copy for one peer never holds up another. The order of locks
+// is Endpoint.mu, then one peer.mu, then registry.mu or the link's own locks.
 package messaging
 
 import (
@@ -13,115 +15,137 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/link"
 )
 
-// Any stands for whichever peer has a message.
-const Any = -1
-
-// The errors that are not a link's.
+// The errors that do not come from a link.
 var (
 	ErrClosed = fmt.Errorf("this rank has been %w", link.ErrClosed)
 	ErrKey    = errors.New("no buffer is registered under that key")
 	ErrBounds = errors.New("out of the registered buffer's bounds")
 )
 
-// Config says how a courier reaches its peers.
+// Config says how an endpoint reaches its peers.
 type Config struct {
 	Rank, Size int
-	// Link returns the link to a rank, or nil for the courier's own.
+	// Link returns the link to a rank, or nil for the endpoint's own rank.
 	Link func(rank int) (*link.Link, error)
-	// Blame turns the cause of a peer's end into the error that callers get.
-	Blame func(rank int, cause error) error
-	// EagerLimit is the longest message that goes before it is asked for.
+	// PeerError turns the cause of a peer's end into the error that callers get.
+	PeerError func(rank int, cause error) error
+	// EagerLimit is the longest message that is sent before it is asked for.
 	EagerLimit int
 	// RingSize is the size to which rings grow.
 	RingSize int
 }
 
-// A Courier is safe for concurrent use.
-type Courier struct {
-	cfg     Config
-	workers sync.WaitGroup
-	// stopped ends once the links have closed or been cut.
-	stopped context.Context
-	stop    context.CancelFunc
+// An Endpoint is one rank's table of peers. It is safe for concurrent use.
+type Endpoint struct {
+	cfg        Config
+	registry   registry
+	anySource  anySource
+	goroutines sync.WaitGroup  // The peers' background readers and writers.
+	running    context.Context // It ends once the links have been closed or cut.
+	stop       context.CancelFunc
 
-	mu      sync.Mutex
-	closed  bool
-	byRank  []*peer // nil until first use
-	peers   []*peer // those that have been used
-	turn    int     // where in peers a receive from Any starts to look
-	posted  []*Op   // the receives that wait, oldest first
-	spare   []*Op
-	buffers map[Key][]byte
-	anyone  waiters // for a message from Any
+	// mu is held to change the fields below, which are read without it.
+	mu     sync.Mutex
+	closed atomic.Bool
+	byRank []atomic.Pointer[peer]  // An entry is nil until its first use.
+	inUse  atomic.Pointer[[]*peer] // The entries that are not nil.
 }
 
-// New returns a courier with no peers yet.
-func New(cfg Config) *Courier {
-	c := &Courier{cfg: cfg, byRank: make([]*peer, cfg.Size), buffers: map[Key][]byte{}}
-	c.stopped, c.stop = context.WithCancel(context.Background())
-	return c
+// New returns an endpoint with no peers yet.
+func New(cfg Config) *Endpoint {
+	e := &Endpoint{cfg: cfg, byRank: make([]atomic.Pointer[peer], cfg.Size)}
+	e.registry.buffers = map[Key][]byte{}
+	e.anySource.wake = make(chan struct{}, 1)
+	e.running, e.stop = context.WithCancel(context.Background())
+	e.inUse.Store(new([]*peer))
+	return e
 }
 
 // Add starts to serve a peer that has called, or notes that one is out of reach.
-func (c *Courier) Add(rank int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, _ = c.peer(rank)
-}
-
-func (c *Courier) peer(rank int) (*peer, error) {
-	switch {
-	case c.closed:
-		return nil, ErrClosed
-	case rank < 0 || rank >= len(c.byRank):
-		return nil, fmt.Errorf("there is no rank %d: the job has 0 to %d", rank, len(c.byRank)-1)
-	case c.byRank[rank] == nil:
-		c.byRank[rank] = c.newPeer(rank)
-		c.peers = append(c.peers, c.byRank[rank])
+func (e *Endpoint) Add(rank int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed.Load() || rank < 0 || rank >= len(e.byRank) || e.byRank[rank].Load() != nil {
+		return
 	}
-	return c.byRank[rank], nil
+	l, err := e.cfg.Link(rank)
+	p := newPeer(e, rank, l)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	inUse := append(*e.inUse.Load(), p)
+	e.inUse.Store(&inUse)
+	e.byRank[rank].Store(p)
+	if err != nil {
+		p.fail(p.wrap(err))
+	} else if l != nil {
+		e.goroutines.Go(p.backgroundReader.run)
+	}
 }
 
-// State is what a courier knows of a peer beyond its link's status.
+// lockPeer returns a peer with its mutex held, for the start of an operation.
+// Close sets closed before it takes that mutex, so it misses no operation.
+func (e *Endpoint) lockPeer(ctx context.Context, rank int) (*peer, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if rank < 0 || rank >= len(e.byRank) {
+		return nil, fmt.Errorf("there is no rank %d: the job has 0 to %d", rank, len(e.byRank)-1)
+	}
+	if e.byRank[rank].Load() == nil {
+		e.Add(rank)
+	}
+	p := e.byRank[rank].Load()
+	if p == nil {
+		return nil, ErrClosed
+	}
+	p.mu.Lock()
+	if e.closed.Load() {
+		p.mu.Unlock()
+		return nil, ErrClosed
+	}
+	return p, nil
+}
+
+// State is what an endpoint knows of a peer beyond its link's status.
 type State struct {
-	Link   *link.Link // nil if unused, out of reach, or the courier's own rank
-	Looped uint64     // bytes sent to the courier's own rank
+	Link   *link.Link // It is nil if the peer is unused, out of reach, or this rank.
+	Looped uint64     // The bytes that this rank has sent to itself.
 	Err    error
 }
 
-// State does not add the peer.
-func (c *Courier) State(rank int) State {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if p := c.byRank[rank]; p != nil {
-		return State{p.link, p.looped, p.err}
+// State describes a peer without adding it.
+func (e *Endpoint) State(rank int) State {
+	p := e.byRank[rank].Load()
+	if p == nil {
+		return State{}
 	}
-	return State{}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return State{p.link, p.writer.looped, p.err}
 }
 
 // Close ends all receives, puts and gets, finishes the sends, and closes the
 // links. It reports the peers that may not have got all that was sent to them.
-func (c *Courier) Close(ctx context.Context) error {
-	c.mu.Lock()
-	c.closed = true
-	for len(c.posted) > 0 {
-		c.cancel(c.posted[0], ErrClosed)
-	}
-	clear(c.buffers)
-	peers := c.peers
-	c.mu.Unlock()
+func (e *Endpoint) Close(ctx context.Context) error {
+	e.mu.Lock()
+	e.closed.Store(true)
+	e.mu.Unlock()
+	e.anySource.notify()
+	e.registry.close()
 
+	peers := *e.inUse.Load()
 	errs := make([]error, len(peers))
 	var closing sync.WaitGroup
 	for i, p := range peers {
 		closing.Go(func() { errs[i] = p.close(ctx) })
 	}
 	closing.Wait()
-	c.stop()
-	c.workers.Wait()
+	e.stop()
+	e.goroutines.Wait()
 	return errors.Join(errs...)
 }

@@ -4,170 +4,183 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
+	"sync"
 
-	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
 )
 
 var errPeerClosed = fmt.Errorf("the peer has %w", link.ErrClosed)
 
-// A peer is all that goes on with one rank. Its methods need the courier's
-// mutex, unless they say that they take it.
+// A peer joins the parts that deal with one other rank, and ends them together.
+// The parts share one mutex, because each frame that comes in can make another due
+// to go out, and so separate locks would both be taken for every message. Their
+// methods and the peer's need that mutex, unless they say that they take it.
 type peer struct {
-	c      *Courier
-	rank   int
-	link   *link.Link // nil for the courier's own rank, whose frames loop back
-	looped uint64
-	err    error // why nothing more will come
-	told   bool  // a receive from Any has returned err
+	endpoint *Endpoint
+	rank     int
+	link     *link.Link // It is nil for this rank itself, and for one that is out of reach.
 
-	// Receiving (recv.go).
-	inbox  []message
-	unpaid int  // the cost of all messages for which no credit has been sent
-	owed   int  // the part of that which has been received
-	asking bool // the first message is to be asked for
-
-	// Sending (send.go).
-	queue     []*Op // sends that have not begun
-	offered   []*Op // long ones that have not been asked for
-	stream    *Op   // the one that has
-	withdrawn []uint64
-	credit    int
-	lastID    uint64
-	sendErr   error // why nothing more can be sent
-	sent      bool  // there has been a message
-	lost      bool  // sendErr has ended a send
-
-	// Puts and gets (remote.go).
-	accesses []*Op // ours, of which the first is under way
-	reply    reply // to the peer's
-
-	// Frames on their way out (pump.go).
-	head    [maxHead]byte
-	frame   link.Outgoing
-	stage   []byte
-	staged  bool // frame is in stage, and must go before any other
-	greeted bool // a frame has been handed to the link, which makes it connect
-	leaving bool // a bye is due
-	muted   bool // the link takes no more
-	piece   int
-	writing bool // the writer is running
-	later   *time.Timer
-	armed   bool
-	flushed *Op // done once nothing is left to send
-
-	// Who reads the link (wait.go).
-	waiters
-	reading bool // somebody does
-	used    bool // a caller has, or wanted to, since the server last looked
-	taken   int  // frames that callers have read since then
-	parked  bool // the server waits for reading to end
-	kick    chan struct{}
-	recall  link.Recall
+	mu               sync.Mutex
+	writer           frameWriter
+	sender           sender
+	receiver         receiver
+	origin           origin
+	target           target
+	callers          callers
+	backgroundReader backgroundReader
+	backgroundWriter backgroundWriter
+	flush            *Op   // Close waits for it. It is done once nothing is left to send.
+	err              error // Why nothing more will come from the peer.
+	deathReported    bool  // A receive from Any has returned err.
 }
 
-func (c *Courier) newPeer(rank int) *peer {
-	p := &peer{c: c, rank: rank, credit: window, piece: tcpPiece, kick: make(chan struct{}, 1)}
-	var err error
-	if p.link, err = c.cfg.Link(rank); err != nil {
-		p.fail(c.cfg.Blame(rank, err))
-	} else if p.link != nil {
-		c.workers.Go(p.serve)
-	}
+func newPeer(e *Endpoint, rank int, l *link.Link) *peer {
+	p := &peer{endpoint: e, rank: rank, link: l}
+	p.writer = frameWriter{link: l, loopback: p.handle, ringSize: e.cfg.RingSize, piece: tcpPiece}
+	p.writer.outbox.Link = l
+	p.writer.onClosed = func(err error) { p.stopSending(p.wrapLinkError(err)) }
+	p.sender = sender{writer: &p.writer, eagerLimit: min(e.cfg.EagerLimit, creditBatch), credit: window}
+	p.receiver = receiver{writer: &p.writer, rank: rank, anySource: &e.anySource}
+	p.origin = origin{writer: &p.writer, rank: rank}
+	p.target = target{writer: &p.writer, registry: &e.registry}
+	p.backgroundReader = backgroundReader{peer: p, wake: make(chan struct{}, 1)}
+	p.backgroundWriter = backgroundWriter{peer: p}
 	return p
 }
 
-// fail ends all that is pending. The whole messages that have come can still be
-// received, up to the first gap.
+// connect sends a frame that means nothing. That makes the link connect, so that the
+// peer's death will show. Until then the frame waits in the outbox, which keeps the
+// first message from counting as sent too soon.
+func (p *peer) connect() {
+	if p.writer.state == writeUnused && p.err == nil {
+		p.writer.state = writeOpen
+		p.writer.writeOrKeep(kindCredit, p.writer.fields(0))
+		p.backgroundWriter.start()
+	}
+}
+
+// hasDue reports whether there is a frame that could go, if the link had room.
+func (p *peer) hasDue() bool {
+	if p.err != nil || p.writer.state == writeClosed {
+		return false
+	}
+	return !p.writer.outbox.Empty() || p.receiver.hasDue() || p.sender.hasDue() || p.target.due || p.origin.hasDue()
+}
+
+// writeDue lets each part send its next frames, and reports whether any went.
+func (p *peer) writeDue() (progress bool) {
+	if !p.hasDue() {
+		return false
+	}
+	if !p.writer.outbox.Empty() {
+		err := p.writer.outbox.Flush()
+		if errors.Is(err, link.ErrNotReady) {
+			return false
+		}
+		p.writer.closeOnError(err)
+		progress = true
+	}
+	progress = p.receiver.writeCredit() || progress
+	progress = p.receiver.writeAsk() || progress
+	progress = p.sender.writeFirst() || progress
+	progress = p.target.writeReply() || progress
+	progress = p.origin.writeRequest() || progress
+	progress = p.sender.writeData() || progress
+	p.checkFlush()
+	return progress
+}
+
+func (p *peer) checkFlush() {
+	if p.flush != nil && !p.flush.done && !p.hasDue() && p.sender.idle() {
+		p.flush.finish(nil)
+	}
+}
+
+// stopSending ends all sends, puts and gets, now and in future.
+func (p *peer) stopSending(err error) {
+	if p.sender.err == nil {
+		p.sender.fail(err)
+		finishAll(&p.origin.queue, err)
+	}
+}
+
+// fail ends every operation. Whole messages that have come can still be received.
 func (p *peer) fail(err error) {
 	if p.err != nil {
 		return
 	}
-	p.err, p.asking, p.reply = err, false, reply{}
+	p.err = err
 	p.stopSending(err)
-	if len(p.inbox) > 0 && p.inbox[0].taker != nil {
-		p.told = p.told || p.inbox[0].taker.peer == nil
-		p.c.unpost(p.inbox[0].taker, err)
-	}
-	if gap := slices.IndexFunc(p.inbox, func(m message) bool { return m.got < m.size }); gap >= 0 {
-		p.inbox = slices.Delete(p.inbox, gap, len(p.inbox))
-	}
-	p.match()
-	for _, o := range slices.Clone(p.c.posted) {
-		p.c.failIfHopeless(o)
-	}
-	p.settle()
-	syncx.Notify(p.kick)
+	p.receiver.fail(err)
+	p.checkFlush()
+	p.backgroundReader.notify()
 }
 
-// linkFailed takes an error from the link.
-func (p *peer) linkFailed(err error) error {
+func (p *peer) wrap(cause error) error { return p.endpoint.cfg.PeerError(p.rank, cause) }
+
+func (p *peer) wrapLinkError(err error) error {
 	if errors.Is(err, link.ErrClosed) {
-		err = errPeerClosed
-	} else if cause := errors.Unwrap(err); cause != nil {
-		err = cause // without the peer's name, which Blame adds
+		return p.wrap(errPeerClosed)
 	}
-	return p.c.cfg.Blame(p.rank, err)
+	// The outer error only names the peer, which wrap does too.
+	if cause := errors.Unwrap(err); cause != nil {
+		return p.wrap(cause)
+	}
+	return p.wrap(err)
 }
 
-// cut ends the link at once, and does not need the mutex.
-func (p *peer) cut() {
+// cutLink ends the link at once, without delivering what is on its way.
+func (p *peer) cutLink() {
 	ended, end := context.WithCancel(context.Background())
 	end()
 	_ = p.link.Close(ended)
 }
 
-// close takes the mutex.
-func (p *peer) close(ctx context.Context) (err error) {
-	c := p.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(p.accesses) > 0 {
-		c.cancel(p.accesses[0], ErrClosed)
+// close takes the mutex. It fails only if a message may not have been delivered.
+func (p *peer) close(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.receiver.posted) > 0 {
+		p.receiver.cancel(p.receiver.posted[0], ErrClosed)
 	}
-	if p.reading {
-		// It may be a caller, whose operation has just ended without a frame.
-		p.recall.Interrupt(p.link)
+	finishAll(&p.origin.queue, ErrClosed)
+	if p.callers.linkBusy {
+		// The caller of one of those operations may be asleep on the link.
+		p.callers.interrupt.Interrupt(p.link)
 	}
-	if p.sent {
+	if p.sender.history != nothingSent {
 		// Without a bye, two ranks that close would wait for each other to receive.
-		p.leaving, p.flushed = true, &Op{kind: opFlush, peer: p}
-		p.checkFlushed()
-		if err := c.wait(ctx, p.flushed); err != nil {
-			p.fail(c.cfg.Blame(p.rank, fmt.Errorf("the close was given up: %w", err)))
+		p.writer.writeOrKeep(kindBye, nil)
+		p.flush = &Op{kind: opFlush, peer: p}
+		p.checkFlush()
+		if err := p.wait(ctx, p.flush); err != nil {
+			p.fail(p.wrap(fmt.Errorf("the close was given up: %w", err)))
 		}
 	}
-	switch {
-	case p.link == nil:
-	case p.err != nil && !errors.Is(p.err, link.ErrClosed):
-		p.cut()
-		err = p.err
-	default:
-		c.mu.Unlock()
-		if err = p.link.Close(ctx); err != nil {
-			err = p.linkFailed(err)
-		}
-		c.mu.Lock()
-	}
+	err := p.closeLink(ctx)
 	p.fail(ErrClosed)
-	if p.lost {
-		return fmt.Errorf("not all messages were received: %w", p.sendErr)
-	} else if !p.sent {
+	switch p.sender.history {
+	case nothingSent:
 		return nil
+	case someLost:
+		return fmt.Errorf("not all messages were received: %w", p.sender.err)
 	}
 	return err
 }
 
-// without is quick for the first of a list, which is the usual one to go.
-func without(list []*Op, o *Op) []*Op {
-	i := slices.Index(list, o)
-	if i < 0 {
-		return list
-	} else if i > 0 || len(list) < 16 {
-		return slices.Delete(list, i, i+1)
+// closeLink releases the mutex while it waits for the peer.
+func (p *peer) closeLink(ctx context.Context) error {
+	if p.link == nil {
+		return nil
 	}
-	list[0] = nil
-	return list[1:]
+	if p.err != nil && !errors.Is(p.err, link.ErrClosed) {
+		p.cutLink()
+		return p.err
+	}
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	if err := p.link.Close(ctx); err != nil {
+		return p.wrapLinkError(err)
+	}
+	return nil
 }

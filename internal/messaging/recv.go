@@ -3,13 +3,10 @@ package messaging
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
-
-	"github.com/xensock/xensock/internal/link"
 )
 
 // A Message describes what was received.
@@ -19,223 +16,230 @@ type Message struct {
 	Size int
 }
 
-// A message waits in an inbox. Only the first can be in transfer.
-type message struct {
-	id        uint64 // 0 if it is eager
-	size, got int
-	// data holds what has come, unless there is a taker, whose buffer does.
-	data  []byte
-	taker *Op
-	tag   uint32
-	asked bool
-}
-
 // Recv receives the next message of a peer, or of Any.
-func (c *Courier) Recv(ctx context.Context, from int, buf []byte) (Message, error) {
-	if err := ctx.Err(); err != nil {
+func (e *Endpoint) Recv(ctx context.Context, from int, buf []byte) (Message, error) {
+	if from == Any {
+		return e.recvAny(ctx, buf)
+	}
+	p, err := e.lockPeer(ctx, from)
+	if err != nil {
 		return Message{}, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var p *peer
-	if from != Any || c.closed {
-		var err error
-		if p, err = c.peer(from); err != nil {
-			return Message{}, err
-		}
+	defer p.mu.Unlock()
+	if p.exhausted() {
+		return Message{}, p.err
 	}
-	o := c.newOp(opRecv, p, buf)
-	if p != nil {
-		p.connect()
-	}
-	c.posted = append(c.posted, o)
-	c.look(o)
-	err := c.run(ctx, o)
+	p.connect()
+	p.backgroundReader.noteCaller(0)
+	o := p.newOp(opRecv, buf)
+	p.receiver.post(o)
+	err = p.waitAndRecycle(ctx, o)
 	return o.message, err
 }
 
-// look gives a posted receive what has come already.
-func (c *Courier) look(o *Op) {
-	if p := o.peer; p != nil {
-		p.used = true
-		p.match()
-	} else {
-		for range c.peers {
-			c.turn = (c.turn + 1) % len(c.peers)
-			p := c.peers[c.turn]
-			p.used = true
-			p.match()
-			if o.done || o.source != nil {
-				break
+// exhausted reports whether the peer has ended, and its last message has been received.
+func (p *peer) exhausted() bool { return p.err != nil && len(p.receiver.inbox) == 0 }
+
+// An arrival is a message, or the offer of one, that has not been received yet.
+type arrival struct {
+	id        uint64 // It is 0 for an eager message.
+	tag       uint32
+	size, got int
+	data      []byte // What has come so far, unless a receive's buffer has it.
+}
+
+// An askState says whether the first arrival, if it is an offer, has been asked for.
+type askState uint8
+
+const (
+	notAsked askState = iota
+	askDue
+	asked
+)
+
+// A receiver matches one peer's messages with the receives that wait for them, in
+// order, and returns credit. If neither inbox nor posted is empty, the first arrival
+// is a long message that is being streamed into the first receive's buffer.
+type receiver struct {
+	writer    *frameWriter
+	rank      int
+	anySource *anySource
+
+	inbox  []arrival
+	posted []*Op
+	ask    askState
+	unpaid int // The cost of all the messages for which no credit has been sent.
+	owed   int // The part of that cost whose messages have been received.
+}
+
+func (r *receiver) post(o *Op) {
+	r.posted = append(r.posted, o)
+	r.match()
+}
+
+// isFilling reports whether a long message is being streamed into o's buffer.
+func (r *receiver) isFilling(o *Op) bool {
+	return len(r.inbox) > 0 && len(r.posted) > 0 && r.posted[0] == o
+}
+
+func (r *receiver) finishFirst(err error) {
+	r.posted[0].finish(err)
+	r.posted = deleteAt(r.posted, 0)
+}
+
+// match must follow every change to the front of inbox or posted.
+func (r *receiver) match() {
+	for len(r.inbox) > 0 {
+		if len(r.posted) == 0 {
+			r.anySource.notify()
+			return
+		}
+		a := &r.inbox[0]
+		o := r.posted[0]
+		o.message = Message{r.rank, a.tag, a.size}
+		if a.size > len(o.buf) {
+			r.finishFirst(fmt.Errorf("%w: the next message from rank %d has %d bytes, and the buffer %d; receive it into a longer one",
+				io.ErrShortBuffer, r.rank, a.size, len(o.buf)))
+			continue
+		}
+		copy(o.buf, a.data)
+		a.data = nil
+		if a.got < a.size {
+			if r.ask == notAsked {
+				r.ask = askDue
 			}
-		}
-	}
-	c.failIfHopeless(o)
-}
-
-// failIfHopeless tells a receive from Any of each death once, and of the end of
-// the last peer every time.
-func (c *Courier) failIfHopeless(o *Op) {
-	if o.done || o.source != nil {
-		return
-	} else if p := o.peer; p != nil {
-		if p.err != nil && len(p.inbox) == 0 {
-			c.unpost(o, p.err)
-		}
-		return
-	}
-	var last error
-	ended := 0
-	for _, p := range c.peers {
-		if p.err == nil || len(p.inbox) > 0 || p.rank == c.cfg.Rank && c.cfg.Size > 1 {
-			continue
-		}
-		if !p.told && p.link != nil && !errors.Is(p.err, link.ErrClosed) {
-			p.told = true
-			c.unpost(o, p.err)
 			return
 		}
-		last, ended = p.err, ended+1
-	}
-	if last != nil && ended >= c.cfg.Size-1 {
-		c.unpost(o, fmt.Errorf("no peer is left: %w", last))
+		r.finishFirst(nil)
+		r.discard(0)
 	}
 }
 
-func (c *Courier) unpost(o *Op, err error) {
-	c.posted = without(c.posted, o)
-	c.finish(o, err)
+// discard takes an arrival out of the inbox, and owes the peer its cost.
+func (r *receiver) discard(i int) {
+	r.owed += overhead
+	if r.inbox[i].id == 0 {
+		r.owed += r.inbox[i].size
+	}
+	r.inbox = deleteAt(r.inbox, i)
+	if i == 0 {
+		r.ask = notAsked
+	}
 }
 
-// taker returns the oldest receive that is free to take a message of p.
-func (p *peer) taker() *Op {
-	for _, o := range p.c.posted {
-		if o.source == nil && (o.peer == p || o.peer == nil) {
-			return o
-		}
+func (r *receiver) charge(length int) error {
+	r.unpaid += overhead + length
+	if r.unpaid > window {
+		return protocolError("it sent more than its window of %d bytes", window)
 	}
 	return nil
 }
 
-// match hands the inbox's messages to the receives that wait.
-func (p *peer) match() {
-	for len(p.inbox) > 0 && p.inbox[0].taker == nil {
-		m, o := &p.inbox[0], p.taker()
-		if o == nil {
-			return
-		}
-		o.message = Message{p.rank, m.tag, m.size}
-		if m.size > len(o.buf) {
-			p.c.unpost(o, fmt.Errorf("%w: the next message from rank %d has %d bytes, and the buffer %d; receive it into a longer one", io.ErrShortBuffer, p.rank, m.size, len(o.buf)))
-			continue
-		}
-		copy(o.buf, m.data)
-		if m.got == m.size {
-			p.c.unpost(o, nil)
-			p.drop(0)
-		} else {
-			m.data, m.taker, o.source = nil, o, p
-			p.asking, m.asked = p.asking || !m.asked, true
-		}
-		p.settle()
+func (r *receiver) hasDue() bool { return r.owed >= creditBatch || r.ask == askDue }
+
+func (r *receiver) writeCredit() bool {
+	if r.owed < creditBatch || !r.writer.write(kindCredit, r.writer.fields(uint64(r.owed)), nil) {
+		return false
 	}
+	r.unpaid -= r.owed
+	r.owed = 0
+	return true
 }
 
-func (p *peer) drop(i int) {
-	p.owed += overhead
-	if p.inbox[i].id == 0 {
-		p.owed += p.inbox[i].size
+func (r *receiver) writeAsk() bool {
+	if r.ask != askDue || !r.writer.write(kindAsk, r.writer.fields(r.inbox[0].id), nil) {
+		return false
 	}
-	if i > 0 || len(p.inbox) < 16 {
-		p.inbox = slices.Delete(p.inbox, i, i+1)
-	} else {
-		p.inbox[0], p.inbox = message{}, p.inbox[1:]
-	}
-	p.asking = p.asking && i > 0
+	r.ask = asked
+	return true
 }
 
-func (p *peer) charge(length int) error {
-	p.unpaid += overhead + length
-	if p.unpaid > window {
-		return nonsense("it sent more than its window of %d bytes", window)
-	}
-	return nil
-}
-
-func (p *peer) onEager(tag uint32, body []byte) error {
-	if err := p.charge(len(body)); err != nil {
+func (r *receiver) onEager(tag uint32, body []byte) error {
+	if err := r.charge(len(body)); err != nil {
 		return err
 	}
-	if o := p.taker(); o != nil && len(p.inbox) == 0 && len(body) <= len(o.buf) {
-		o.message = Message{p.rank, tag, copy(o.buf, body)}
-		p.owed += overhead + len(body)
-		p.c.unpost(o, nil)
+	if len(r.inbox) == 0 && len(r.posted) > 0 && len(body) <= len(r.posted[0].buf) {
+		o := r.posted[0]
+		copy(o.buf, body)
+		o.message = Message{r.rank, tag, len(body)}
+		r.owed += overhead + len(body)
+		r.finishFirst(nil)
 		return nil
 	}
-	p.inbox = append(p.inbox, message{tag: tag, size: len(body), got: len(body), data: bytes.Clone(body)})
-	p.match()
+	r.inbox = append(r.inbox, arrival{tag: tag, size: len(body), got: len(body), data: bytes.Clone(body)})
+	r.match()
 	return nil
 }
 
-func (p *peer) onOffer(id, size uint64, tag uint32) error {
+func (r *receiver) onOffer(id, size uint64, tag uint32) error {
 	if id == 0 || size == 0 || size > math.MaxInt {
-		return nonsense("it offers %d bytes as message %d", size, id)
-	} else if err := p.charge(0); err != nil {
+		return protocolError("it offers %d bytes as message %d", size, id)
+	}
+	if err := r.charge(0); err != nil {
 		return err
 	}
-	p.inbox = append(p.inbox, message{id: id, tag: tag, size: int(size)})
-	p.match()
+	r.inbox = append(r.inbox, arrival{id: id, tag: tag, size: int(size)})
+	r.match()
 	return nil
 }
 
-func (p *peer) onData(piece []byte) error {
-	if len(p.inbox) == 0 || !p.inbox[0].asked || len(piece) > p.inbox[0].size-p.inbox[0].got {
-		return nonsense("%d bytes that were not asked for", len(piece))
+func (r *receiver) onData(piece []byte) error {
+	if r.ask == notAsked || len(piece) > r.inbox[0].size-r.inbox[0].got {
+		return protocolError("%d bytes that were not asked for", len(piece))
 	}
-	m := &p.inbox[0]
-	if m.taker == nil {
-		if m.data == nil {
-			m.data = make([]byte, 0, m.size)
-		}
-		m.data, m.got = append(m.data, piece...), m.got+len(piece)
-	} else if m.got += copy(m.taker.buf[m.got:], piece); m.got == m.size {
-		p.c.unpost(m.taker, nil)
-		p.drop(0)
-		p.match()
+	a := &r.inbox[0]
+	if len(r.posted) > 0 {
+		copy(r.posted[0].buf[a.got:], piece)
+	} else {
+		// The receive that asked for the message has been cancelled.
+		a.data = slices.Grow(a.data, a.size-a.got)
+		a.data = append(a.data, piece...)
 	}
+	a.got += len(piece)
+	r.match()
 	return nil
 }
 
-func (p *peer) onWithdraw(id uint64) error {
-	i := slices.IndexFunc(p.inbox, func(m message) bool { return m.id == id && m.got < m.size })
+func (r *receiver) onWithdraw(id uint64) error {
+	i := slices.IndexFunc(r.inbox, func(a arrival) bool { return a.id == id && a.got < a.size })
 	if i < 0 {
-		return nonsense("it withdraws message %d, which is not on offer", id)
+		return protocolError("it withdraws message %d, which is not on offer", id)
 	}
-	o := p.inbox[i].taker
-	p.drop(i)
-	if o != nil {
-		o.source, o.message = nil, Message{}
-		p.c.look(o)
+	r.discard(i)
+	if i == 0 && len(r.posted) > 0 {
+		r.posted[0].message = Message{}
+		if r.posted[0].kind == opRecvAny {
+			r.finishFirst(errSearchAgain)
+		}
 	}
-	p.match()
+	r.match()
 	return nil
 }
 
-// cancelRecv keeps a message that is half received for the next receive.
-func (c *Courier) cancelRecv(o *Op, err error) {
-	p, buf := o.source, o.buf
+// cancel keeps the part of a message that o has received for the next receive.
+func (r *receiver) cancel(o *Op, err error) {
+	if r.isFilling(o) {
+		r.inbox[0].data = bytes.Clone(o.buf[:r.inbox[0].got])
+		if r.ask == askDue {
+			r.ask = notAsked
+		}
+	}
 	o.message = Message{}
-	c.unpost(o, err)
-	if p == nil {
-		return
+	o.finish(err)
+	r.posted = without(r.posted, o)
+	r.match()
+}
+
+// fail ends the receives, and keeps the whole messages up to the first gap.
+func (r *receiver) fail(err error) {
+	gap := slices.IndexFunc(r.inbox, func(a arrival) bool { return a.got < a.size })
+	if gap >= 0 {
+		r.inbox = slices.Delete(r.inbox, gap, len(r.inbox))
 	}
-	m := &p.inbox[0]
-	m.taker = nil
-	if m.got > 0 {
-		m.data = append(make([]byte, 0, m.size), buf[:m.got]...)
+	r.ask = notAsked
+	if len(r.posted) > 0 && r.posted[0].kind == opRecvAny {
+		r.finishFirst(errSearchAgain)
 	}
-	if p.asking {
-		p.asking, m.asked = false, false
-	}
-	p.match()
+	finishAll(&r.posted, err)
+	r.anySource.notify()
 }

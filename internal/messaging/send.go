@@ -6,150 +6,194 @@ import (
 )
 
 // Send returns once data has been copied.
-func (c *Courier) Send(ctx context.Context, to int, tag uint32, data []byte) error {
-	if err := ctx.Err(); err != nil {
+func (e *Endpoint) Send(ctx context.Context, to int, tag uint32, data []byte) error {
+	p, err := e.lockPeer(ctx, to)
+	if err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p, err := c.sendNow(to, tag, data)
-	if p == nil {
-		return err
+	defer p.mu.Unlock()
+	if p.sendAtOnce(tag, data) {
+		return nil
 	}
-	return c.run(ctx, p.enqueue(c.newOp(opSend, p, data), tag))
+	o := p.newOp(opSend, data)
+	p.queueSend(o, tag)
+	return p.waitAndRecycle(ctx, o)
 }
 
 // StartSend returns no Op if there is nothing to wait for.
-func (c *Courier) StartSend(to int, tag uint32, data []byte) (*Op, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p, err := c.sendNow(to, tag, data)
-	if p == nil {
+func (e *Endpoint) StartSend(to int, tag uint32, data []byte) (*Op, error) {
+	p, err := e.lockPeer(context.Background(), to)
+	if err != nil {
 		return nil, err
 	}
-	o := p.enqueue(&Op{kind: opSend, peer: p, buf: data}, tag)
-	p.settle()
+	defer p.mu.Unlock()
+	if p.sendAtOnce(tag, data) {
+		return nil, nil
+	}
+	o := &Op{kind: opSend, peer: p, buf: data}
+	p.queueSend(o, tag)
+	p.backgroundWriter.schedule()
 	return o, nil
 }
 
-// sendNow returns the peer if the message has to queue.
-func (c *Courier) sendNow(to int, tag uint32, data []byte) (*peer, error) {
-	p, err := c.peer(to)
-	if err != nil {
-		return nil, err
-	} else if p.sendErr != nil {
-		return nil, p.sendErr
-	}
-	p.sent = true
-	if p.greeted && len(p.queue) == 0 && p.eager(data) && p.affords(data) && p.emitEager(tag, data, false) {
-		p.settle()
-		return nil, nil
-	}
-	if p.sendErr != nil {
-		return nil, p.sendErr
-	}
-	return p, nil
-}
-
-func (p *peer) enqueue(o *Op, tag uint32) *Op {
-	o.message.Tag = tag
-	p.queue = append(p.queue, o)
-	p.connect()
-	p.pump(false)
-	return o
-}
-
-func (p *peer) eager(data []byte) bool { return len(data) <= min(p.c.cfg.EagerLimit, maxEager) }
-
-func (p *peer) affords(data []byte) bool {
-	return p.credit >= overhead+len(data) || !p.eager(data) && p.credit >= overhead
-}
-
-func (p *peer) emitEager(tag uint32, data []byte, force bool) bool {
-	if !p.emit(kindEager, order.AppendUint32(p.head[:0], tag), data, force) {
+// sendAtOnce reports whether the message could be sent without queueing.
+func (p *peer) sendAtOnce(tag uint32, data []byte) bool {
+	s := &p.sender
+	if s.err != nil {
 		return false
 	}
-	p.credit -= overhead + len(data)
+	s.history = someSent
+	mayGo := p.writer.state == writeOpen && len(s.queue) == 0 && s.isEager(data) && s.hasCreditFor(data)
+	if !mayGo || !s.writeEager(tag, data) {
+		return false
+	}
+	p.backgroundWriter.schedule()
 	return true
 }
 
-// emitNext begins the first send of the queue.
-func (p *peer) emitNext(force bool) bool {
-	o := p.queue[0]
-	if p.eager(o.buf) {
-		if !p.emitEager(o.message.Tag, o.buf, force) {
+func (p *peer) queueSend(o *Op, tag uint32) {
+	if p.sender.err != nil {
+		o.finish(p.sender.err)
+		return
+	}
+	o.message.Tag = tag
+	p.sender.queue = append(p.sender.queue, o)
+	p.connect()
+	p.writeDue()
+}
+
+// A sendHistory decides what Close has to wait for, and to report.
+type sendHistory uint8
+
+const (
+	nothingSent sendHistory = iota
+	someSent
+	someLost // The peer's end has cut a send short.
+)
+
+// A sender sends messages to one peer, in order and within the peer's window. An
+// eager message goes from the queue in one frame. A longer one is offered, and is
+// streamed in pieces once the peer asks for it.
+type sender struct {
+	writer     *frameWriter
+	eagerLimit int
+
+	queue     []*Op // The sends that have not begun.
+	offered   []*Op // The long ones that have not been asked for.
+	streaming *Op   // The one that has been asked for.
+	credit    int   // The free part of the window.
+	history   sendHistory
+	err       error // Why nothing more can be sent.
+}
+
+func (s *sender) isEager(data []byte) bool { return len(data) <= s.eagerLimit }
+
+func (s *sender) hasCreditFor(data []byte) bool {
+	if s.isEager(data) {
+		return s.credit >= overhead+len(data)
+	}
+	return s.credit >= overhead
+}
+
+func (s *sender) firstIsDue() bool { return len(s.queue) > 0 && s.hasCreditFor(s.queue[0].buf) }
+
+func (s *sender) hasDue() bool { return s.streaming != nil || s.firstIsDue() }
+
+func (s *sender) idle() bool { return len(s.queue) == 0 && len(s.offered) == 0 && s.streaming == nil }
+
+func (s *sender) writeEager(tag uint32, data []byte) bool {
+	if !s.writer.write(kindEager, order.AppendUint32(s.writer.fields(), tag), data) {
+		return false
+	}
+	s.credit -= overhead + len(data)
+	return true
+}
+
+// writeFirst begins the first send of the queue.
+func (s *sender) writeFirst() bool {
+	if !s.firstIsDue() {
+		return false
+	}
+	o := s.queue[0]
+	if s.isEager(o.buf) {
+		if !s.writeEager(o.message.Tag, o.buf) {
 			return false
 		}
-		p.c.finish(o, nil)
+		o.finish(nil)
 	} else {
-		if !p.emit(kindOffer, order.AppendUint32(p.fields(p.lastID+1, uint64(len(o.buf))), o.message.Tag), nil, force) {
+		head := s.writer.fields(s.writer.lastID+1, uint64(len(o.buf)))
+		if !s.writer.write(kindOffer, order.AppendUint32(head, o.message.Tag), nil) {
 			return false
 		}
-		p.lastID++
-		o.id, p.credit, p.offered = p.lastID, p.credit-overhead, append(p.offered, o)
+		s.writer.lastID++
+		o.id = s.writer.lastID
+		s.credit -= overhead
+		s.offered = append(s.offered, o)
 	}
-	p.queue = without(p.queue, o)
+	s.queue = deleteAt(s.queue, 0)
 	return true
 }
 
-func (p *peer) onAsk(id uint64) error {
-	// Otherwise it has been withdrawn meanwhile.
-	if i := slices.IndexFunc(p.offered, func(o *Op) bool { return o.id == id }); i >= 0 {
-		if p.stream != nil {
-			return nonsense("it asks for two messages at once")
-		}
-		p.stream = p.offered[i]
-		p.offered = without(p.offered, p.stream)
-		p.choosePiece()
+func (s *sender) writeData() bool {
+	o := s.streaming
+	if o == nil {
+		return false
 	}
-	return nil
-}
-
-func (p *peer) emitData(force bool) bool {
-	o := p.stream
-	piece := p.nextPiece(o.buf[o.moved:])
-	if !p.emit(kindData, nil, piece, force) {
+	piece := s.writer.nextPiece(o.buf[o.moved:])
+	if !s.writer.write(kindData, nil, piece) {
 		return false
 	}
 	o.moved += len(piece)
 	if o.moved == len(o.buf) {
-		p.stream = nil
-		p.c.finish(o, nil)
+		s.streaming = nil
+		o.finish(nil)
 	}
 	return true
 }
 
-func (p *peer) onCredit(n uint64) error {
-	if n > uint64(window-p.credit) {
-		return nonsense("credit for %d bytes that were never sent", n)
+func (s *sender) onAsk(id uint64) error {
+	i := slices.IndexFunc(s.offered, func(o *Op) bool { return o.id == id })
+	if i < 0 {
+		return nil // The offer has been withdrawn meanwhile.
 	}
-	p.credit += int(n)
+	if s.streaming != nil {
+		return protocolError("it asks for two messages at once")
+	}
+	s.streaming = s.offered[i]
+	s.offered = deleteAt(s.offered, i)
+	s.writer.choosePieceSize()
 	return nil
 }
 
-func (p *peer) cancelSend(o *Op) {
-	if o.id == 0 {
-		p.queue = without(p.queue, o)
-		return
+func (s *sender) onCredit(n uint64) error {
+	if n > uint64(window-s.credit) {
+		return protocolError("credit for %d bytes that were never sent", n)
 	}
-	p.offered = without(p.offered, o)
-	if p.stream == o {
-		p.stream = nil
-	}
-	p.withdrawn = append(p.withdrawn, o.id)
+	s.credit += int(n)
+	return nil
 }
 
-// stopSending ends all sends, puts and gets, now and in future.
-func (p *peer) stopSending(err error) {
-	if p.sendErr != nil {
-		return
+func (s *sender) cancel(o *Op, err error) {
+	s.queue = without(s.queue, o)
+	s.offered = without(s.offered, o)
+	if s.streaming == o {
+		s.streaming = nil
 	}
-	if p.stream != nil {
-		p.offered = append(p.offered, p.stream)
+	o.finish(err)
+	if o.id != 0 {
+		s.writer.writeOrKeep(kindWithdraw, s.writer.fields(o.id))
 	}
-	for _, o := range slices.Concat(p.queue, p.offered, p.accesses) {
-		p.lost = p.lost || o.kind == opSend
-		p.c.finish(o, err)
+}
+
+func (s *sender) fail(err error) {
+	s.err = err
+	if !s.idle() {
+		s.history = someLost
 	}
-	p.sendErr, p.queue, p.offered, p.stream, p.accesses = err, nil, nil, nil, nil
+	finishAll(&s.queue, err)
+	finishAll(&s.offered, err)
+	if s.streaming != nil {
+		s.streaming.finish(err)
+		s.streaming = nil
+	}
 }

@@ -3,224 +3,274 @@ package messaging
 import (
 	"context"
 	"errors"
-	"time"
+	"slices"
 
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
 )
 
-// A caller that waits does the work itself, as far as it can. Each peer also has
-// a goroutine, its server, which reads the link when no caller does. A server
-// that sleeps on a ring costs the peer a system call for each frame, so it stands
-// by while callers come and go.
+type opKind uint8
+
 const (
-	standBy = 4 * time.Millisecond
-	// Callers that read fewer frames than this in that time are overtaken, so
-	// that a put or get does not wait behind their messages.
-	brisk = 64
+	opSend opKind = iota
+	opRecv
+	opRecvAny
+	opPut
+	opGet
+	opFlush
 )
 
-func (c *Courier) wait(ctx context.Context, o *Op) error {
+// An Op is an operation that could not be completed at once. Its peer's mutex guards it.
+type Op struct {
+	kind    opKind
+	peer    *peer
+	buf     []byte
+	id      uint64 // It is 0 until the peer has heard of the operation.
+	moved   int    // The bytes of buf that have been sent, put or got.
+	message Message
+	key     Key
+	offset  uint64
+
+	done     bool
+	err      error
+	sleepers int // Several goroutines may wait for one send.
+	wake     chan struct{}
+}
+
+// Wait waits for an operation of StartSend, and cancels it if ctx ends.
+func (o *Op) Wait(ctx context.Context) error {
+	o.peer.mu.Lock()
+	defer o.peer.mu.Unlock()
+	return o.peer.wait(ctx, o)
+}
+
+func (o *Op) finish(err error) {
+	o.done = true
+	o.err = err
+	o.buf = nil
+	if o.sleepers > 0 {
+		o.peer.callers.sleepers -= o.sleepers
+		syncx.Notify(o.wake)
+	}
+}
+
+func finishAll(list *[]*Op, err error) {
+	for _, o := range *list {
+		o.finish(err)
+	}
+	*list = nil
+}
+
+// deleteAt is quick for the first of a long list, which is the usual one to go.
+// A short list is moved up instead, so that its storage is reused.
+func deleteAt[T any](list []T, i int) []T {
+	if i > 0 || len(list) < 16 {
+		return slices.Delete(list, i, i+1)
+	}
+	clear(list[:1])
+	return list[1:]
+}
+
+func without(list []*Op, o *Op) []*Op {
+	if i := slices.Index(list, o); i >= 0 {
+		return deleteAt(list, i)
+	}
+	return list
+}
+
+// callers is the state of the goroutines that wait for operations with one peer.
+type callers struct {
+	spare     []*Op // Finished operations, for reuse.
+	sleepers  int   // The callers that rely on the background goroutines.
+	spinning  bool  // One caller is using spinner.
+	spinner   link.Spinner
+	linkBusy  bool        // A caller or the background reader is asleep on the link.
+	interrupt link.Recall // It ends that sleep.
+}
+
+// newOp is for an operation that ends within one call, which then recycles it.
+func (p *peer) newOp(kind opKind, buf []byte) *Op {
+	last := len(p.callers.spare) - 1
+	if last < 0 {
+		return &Op{kind: kind, peer: p, buf: buf}
+	}
+	o := p.callers.spare[last]
+	p.callers.spare = p.callers.spare[:last]
+	*o = Op{kind: kind, peer: p, buf: buf, wake: o.wake}
+	return o
+}
+
+// recycle leaves o readable for as long as the mutex is held.
+func (p *peer) recycle(o *Op) { p.callers.spare = append(p.callers.spare, o) }
+
+func (p *peer) waitAndRecycle(ctx context.Context, o *Op) error {
+	err := p.wait(ctx, o)
+	p.recycle(o)
+	return err
+}
+
+// wait reads and writes the link on the caller's goroutine for as long as that makes
+// progress, and then leaves o to the background goroutines. It releases the mutex
+// between any two steps.
+func (p *peer) wait(ctx context.Context, o *Op) error {
 	for !o.done {
-		if err := ctx.Err(); err != nil {
-			c.cancel(o, err)
-		} else if p := o.peer; p != nil && p.answers(o) {
-			p.read(ctx, true)
-			p.used, p.taken = true, p.taken+1
-		} else if !c.step(o) && !c.spin(o) {
-			c.sleep(ctx, o)
+		switch {
+		case ctx.Err() != nil:
+			p.cancel(o, ctx.Err())
+		case p.maySleepOnLink(o):
+			p.read(ctx)
+			p.backgroundReader.noteCaller(1)
+		case p.poll(o):
+			if !o.done {
+				p.yieldLock()
+			}
+		case !p.spin(o):
+			p.sleep(ctx, o)
 		}
 	}
-	c.each(o, func(p *peer) {
-		p.pump(false)
-		if p.asleep+c.anyone.asleep > 0 {
-			p.startWriter()
-		}
-		p.settle()
-	})
+	p.leave()
 	return o.err
 }
 
-// each visits the peers that o waits for.
-func (c *Courier) each(o *Op, visit func(*peer)) {
-	if o.peer != nil {
-		visit(o.peer)
-		return
+// leave makes sure that the frames that are due go, even if no caller comes back.
+func (p *peer) leave() {
+	if p.hasDue() {
+		p.writeDue()
+		if p.hasSleepers() {
+			p.backgroundWriter.start()
+		}
+		p.backgroundWriter.schedule()
 	}
-	for _, p := range c.peers {
-		visit(p)
+	p.checkFlush()
+}
+
+// hasSleepers reports whether a caller relies on the background goroutines. A receive
+// from Any does not while a message waits for it, because that has woken it.
+func (p *peer) hasSleepers() bool {
+	unclaimed := len(p.receiver.inbox) > 0 && len(p.receiver.posted) == 0
+	return p.callers.sleepers > 0 || p.endpoint.anySource.sleepers.Load() > 0 && !unclaimed
+}
+
+func (p *peer) cancel(o *Op, err error) {
+	switch o.kind {
+	case opSend:
+		p.sender.cancel(o, err)
+	case opRecv, opRecvAny:
+		p.receiver.cancel(o, err)
+	case opPut, opGet:
+		p.origin.finish(o, err)
+	case opFlush:
+		o.finish(err)
 	}
 }
 
-// answers reports whether o's caller may sleep on the link: nobody else does,
-// nothing is to be sent, and only a frame can complete o.
-func (p *peer) answers(o *Op) bool {
-	if p.reading || p.link == nil || p.err != nil || p.pending() {
+func (p *peer) mayRead() bool { return !p.callers.linkBusy && p.link != nil && p.err == nil }
+
+// maySleepOnLink reports whether nothing is to be sent, and only a frame can complete o.
+func (p *peer) maySleepOnLink(o *Op) bool {
+	if !p.mayRead() || p.hasDue() {
 		return false
 	}
 	switch o.kind {
-	case opRecv:
-		for _, other := range p.c.posted {
-			if other.peer == p || other.peer == nil {
-				return other == o
-			}
-		}
+	case opRecv, opRecvAny:
+		return p.receiver.posted[0] == o
 	case opPut, opGet:
-		return p.accesses[0] == o
+		return p.origin.queue[0] == o
 	}
 	return false
 }
 
-// read handles one frame, and reports whether there was one, or an end.
-func (p *peer) read(ctx context.Context, wait bool) bool {
-	if p.reading || p.link == nil || p.err != nil {
-		return false
+// read sleeps on the link, without the mutex, until it has handled one frame. It
+// needs mayRead.
+func (p *peer) read(ctx context.Context) {
+	p.callers.linkBusy = true
+	p.mu.Unlock()
+	m, err := p.callers.interrupt.Recv(ctx, p.link)
+	p.mu.Lock()
+	p.callers.linkBusy = false
+	p.backgroundReader.unpark()
+	if err == nil || !errors.Is(err, ctx.Err()) {
+		p.afterRead(m, err)
 	}
-	var m link.Incoming
-	var err error
-	if wait {
-		p.reading = true
-		p.c.mu.Unlock()
-		m, err = p.recall.Recv(ctx, p.link)
-		p.c.mu.Lock()
-		p.reading = false
-		if p.parked {
-			p.parked = false
-			syncx.Notify(p.kick)
+}
+
+// tryRead reports whether there was a frame, or the link has just ended.
+func (p *peer) tryRead() bool { return p.mayRead() && p.afterRead(p.link.TryRecv()) }
+
+func (p *peer) afterRead(m link.Incoming, err error) bool {
+	if err != nil {
+		if errors.Is(err, link.ErrNotReady) {
+			return false
 		}
-	} else {
-		m, err = p.link.TryRecv()
-	}
-	if err == nil {
-		if p.err == nil {
-			err = p.take(m)
-		}
-		p.link.Release()
-		if err != nil {
-			p.cut()
-			p.fail(p.c.cfg.Blame(p.rank, err))
-		}
-		p.checkFlushed()
+		p.fail(p.wrapLinkError(err))
 		return true
 	}
-	if errors.Is(err, link.ErrNotReady) || wait && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		return false
+	if p.err == nil {
+		err = p.handleIncoming(m)
 	}
-	p.fail(p.linkFailed(err))
+	p.link.Release()
+	if err != nil {
+		p.cutLink()
+		p.fail(p.wrap(err))
+	}
+	p.checkFlush()
 	return true
 }
 
-// step does what can be done for o without waiting.
-func (c *Courier) step(o *Op) (moved bool) {
-	moved = c.poll(o)
-	if moved && !o.done {
-		c.breathe()
+func (p *peer) yieldLock() {
+	p.mu.Unlock()
+	p.mu.Lock()
+}
+
+// poll does what can be done for o without waiting, and reports any progress.
+func (p *peer) poll(o *Op) bool {
+	p.backgroundReader.noteCaller(0)
+	wrote := p.writeDue()
+	if !o.done && p.tryRead() {
+		p.backgroundReader.noteCaller(1)
+		return true
 	}
-	return moved
+	return wrote || o.done
 }
 
-// breathe lets other goroutines in.
-func (c *Courier) breathe() {
-	c.mu.Unlock()
-	c.mu.Lock()
-}
-
-func (c *Courier) poll(o *Op) (moved bool) {
-	c.each(o, func(p *peer) {
-		p.used = true
-		moved = p.pump(false) || moved
-		if !o.done && p.read(c.stopped, false) {
-			p.taken, moved = p.taken+1, true
-		}
-	})
-	return moved || o.done
-}
-
-// spin polls briefly, unless another caller is doing so, and reports whether
-// anything has moved.
-func (c *Courier) spin(o *Op) bool {
-	w := c.waitersFor(o)
-	if w.spinning {
+// spin polls briefly, unless another caller is doing so, and reports any progress.
+func (p *peer) spin(o *Op) bool {
+	if p.callers.spinning {
 		return false
 	}
-	w.spinning = true
-	c.mu.Unlock()
-	moved := w.spinner.Spin(func() bool {
-		if !c.mu.TryLock() {
+	p.callers.spinning = true
+	p.mu.Unlock()
+	progress := p.callers.spinner.Spin(func() bool {
+		if !p.mu.TryLock() {
 			return false
 		}
-		defer c.mu.Unlock()
-		return c.poll(o)
+		defer p.mu.Unlock()
+		return p.poll(o)
 	})
-	c.mu.Lock()
-	w.spinning = false
-	return moved || o.done
+	p.mu.Lock()
+	p.callers.spinning = false
+	return progress || o.done
 }
 
-// sleep leaves o to the servers and writers.
-func (c *Courier) sleep(ctx context.Context, o *Op) {
+// sleep leaves o to the background goroutines until it is done or ctx ends.
+func (p *peer) sleep(ctx context.Context, o *Op) {
 	if o.wake == nil {
 		o.wake = make(chan struct{}, 1)
 	}
 	o.sleepers++
-	if o.sleepers == 1 {
-		c.waitersFor(o).asleep++
-	}
-	c.each(o, func(p *peer) {
-		p.startWriter()
-		syncx.Notify(p.kick)
-	})
-	c.mu.Unlock()
+	p.callers.sleepers++
+	p.backgroundWriter.start()
+	p.backgroundReader.notify()
+	p.mu.Unlock()
 	select {
 	case <-o.wake:
 	case <-ctx.Done():
 	}
-	c.mu.Lock()
+	p.mu.Lock()
 	o.sleepers--
-	if o.sleepers > 0 && o.done {
+	if !o.done {
+		p.callers.sleepers--
+	} else if o.sleepers > 0 {
 		syncx.Notify(o.wake)
-	} else if o.sleepers == 0 && !o.done {
-		c.waitersFor(o).asleep--
-	}
-}
-
-// serve is the server. It takes the mutex.
-func (p *peer) serve() {
-	c := p.c
-	timer := time.NewTimer(standBy)
-	defer timer.Stop()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for p.err == nil {
-		switch {
-		case p.used && p.asleep+c.anyone.asleep == 0:
-			p.used, p.taken = false, 0
-			timer.Reset(standBy)
-			p.pause(timer.C)
-			for n := 0; p.used && p.taken < brisk && n < window/overhead && p.read(c.stopped, false); n++ {
-				c.breathe()
-			}
-		case p.reading:
-			p.parked = true
-			p.pause(nil)
-		default:
-			p.read(c.stopped, true)
-		}
-		p.pump(false)
-		p.startWriter()
-	}
-}
-
-func (p *peer) pause(timeout <-chan time.Time) {
-	// An old kick would end a stand-by, and keep the callers from ever reading.
-	select {
-	case <-p.kick:
-	default:
-	}
-	p.c.mu.Unlock()
-	defer p.c.mu.Lock()
-	select {
-	case <-p.kick:
-	case <-timeout:
 	}
 }

@@ -5,19 +5,23 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"errors"
+	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/outbox"
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// These move the messages that C cannot: those that are split, and those
-// that meet a link while it has the ring or the socket to itself.
+// The functions here move the messages that C cannot move: those that are split, and
+// those that come while the link has taken its ring or its socket back from C.
 
 //export xs_go_sockets
 func xs_go_sockets() unsafe.Pointer {
-	sockets := link.NodeOf(component).Sockets()
+	sockets := rank.Node.Sockets()
 	pinned.Pin(sockets)
 	return unsafe.Pointer(sockets)
 }
@@ -26,9 +30,9 @@ func xs_go_sockets() unsafe.Pointer {
 //
 //export xs_go_alarm
 func xs_go_alarm(why *C.xs_reason) C.int {
-	fd, err := link.NodeOf(component).Alarm()
+	fd, err := rank.Node.Alarm()
 	if err != nil {
-		explain(why, err.Error())
+		setReason(why, err.Error())
 		return -1
 	}
 	return C.int(fd)
@@ -38,7 +42,7 @@ func xs_go_alarm(why *C.xs_reason) C.int {
 func xs_go_urge(handle C.uintptr_t) { lookUp(handle).link.Urge() }
 
 //export xs_go_poll
-func xs_go_poll() { link.NodeOf(component).Poll() }
+func xs_go_poll() { rank.Node.Poll() }
 
 //export xs_go_serve
 func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Serve() }
@@ -47,29 +51,89 @@ func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Serve() }
 func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
 	var parts [3][]byte
 	for i, part := range unsafe.Slice(three, len(parts)) {
-		parts[i] = bytes(part.iov_base, part.iov_len)
+		parts[i] = bytesAt(part.iov_base, part.iov_len)
 	}
 	lookUp(handle).link.Spill(parts[:]...)
 }
 
-// xs_go_send sets viaGo while the outbox has the ring and the socket to itself.
+// xs_go_send sets viaGo while the outbox has messages, and C must not write the link itself.
 //
 //export xs_go_send
 func xs_go_send(handle C.uintptr_t, request *C.xs_request, viaGo *C.bool) C.xs_status {
 	p := lookUp(handle)
+	s := &p.sender
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var err error
 	if request.kept {
-		err = p.outbox.Outcome()
+		err = s.flush()
 	} else {
 		out := &request.message
-		m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytes(out.head, out.head_size), Body: bytes(out.body, out.body_size), Sent: int(request.sent)}
-		var kept bool
-		kept, err = p.outbox.Send(&m)
-		request.sent, request.kept = C.size_t(m.Sent), C.bool(kept)
+		m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytesAt(out.head, out.head_size), Body: bytesAt(out.body, out.body_size), Sent: int(request.sent)}
+		err = s.trySend(&m)
+		request.sent = C.size_t(m.Sent)
+		request.kept = C.bool(errors.Is(err, link.ErrNotReady) && s.keep(&m))
 	}
-	*viaGo = C.bool(errors.Is(p.outbox.Outcome(), link.ErrNotReady))
+	*viaGo = C.bool(!s.outbox.Empty())
 	p.link.LendOut()
 	return p.status(err)
+}
+
+// maxKept holds the eager messages of a typical exchange, if each costs keptOverhead besides its length.
+const maxKept, keptOverhead = 256 << 10, 8
+
+// A sender sends for a rank that may go off to compute at any moment. A message that
+// waits only for the link to connect or to change paths should not also wait for the
+// rank's next call. So the sender keeps a copy, which a goroutine sends later.
+type sender struct {
+	mu     sync.Mutex
+	outbox outbox.Outbox
+	cost   int   // The cost of all that was kept since the outbox was last empty.
+	err    error // Why a kept message could not be sent.
+}
+
+func (s *sender) trySend(m *link.Outgoing) error {
+	if !s.outbox.Empty() {
+		return link.ErrNotReady
+	}
+	return s.outbox.Link.TrySend(m)
+}
+
+func (s *sender) keep(m *link.Outgoing) bool {
+	cost := s.cost + keptOverhead + len(m.Head) + len(m.Body)
+	if s.outbox.Link.Port().Switching.Load() == 0 || cost > maxKept {
+		return false
+	}
+	if s.outbox.Empty() {
+		go s.flushInBackground()
+	}
+	s.outbox.Keep(m)
+	s.cost = cost
+	return true
+}
+
+// flush returns link.ErrNotReady until the outbox is empty, and then nil if all has gone.
+func (s *sender) flush() error {
+	err := s.outbox.Flush()
+	if errors.Is(err, link.ErrNotReady) {
+		return err
+	}
+	// Switches are rare, so the outbox's storage is given back.
+	s.outbox = outbox.Outbox{Link: s.outbox.Link}
+	s.cost = 0
+	s.err = cmp.Or(s.err, err)
+	return s.err
+}
+
+// flushInBackground takes the mutex. It polls, because the peer's C side wakes nobody.
+func (s *sender) flushInBackground() {
+	err := link.ErrNotReady
+	for pause := 50 * time.Microsecond; errors.Is(err, link.ErrNotReady); pause = min(2*pause, 10*time.Millisecond) {
+		time.Sleep(pause)
+		s.mu.Lock()
+		err = s.flush()
+		s.mu.Unlock()
+	}
 }
 
 // xs_go_recv releases the last message and returns the next.

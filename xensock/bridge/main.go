@@ -2,8 +2,8 @@
 // The C files in the directory above write and poll rings, and call this for
 // everything else. Go never calls them, so Go's threads never enter the program.
 //
-// The settings below keep Go from watching the cgroup's CPU limit. Here, unlike in
-// GODEBUG, one that a later Go has dropped fails the build and not the job.
+// The settings below keep Go from watching the cgroup's CPU limit. They are here and
+// not in GODEBUG, so that one which a later Go has dropped fails the build and not the job.
 //
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
@@ -18,8 +18,8 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/xensock/xensock/btl"
-	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/rank/component"
+	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/internal/sys/forkmark"
 	"github.com/xensock/xensock/modex"
 )
@@ -28,14 +28,14 @@ func main() {}
 
 // The library is opened and closed on one thread.
 var (
-	component *btl.Component
+	rank *component.Component
 	// pinned holds what C keeps pointers to, until the library is closed.
 	pinned runtime.Pinner
 )
 
-// explain writes text into why, and cuts it if it is too long.
-func explain(why *C.xs_reason, text string) {
-	buffer := bytes(unsafe.Pointer(&why.text), C.size_t(len(why.text)))
+// setReason writes text into why, and cuts it if it is too long.
+func setReason(why *C.xs_reason, text string) {
+	buffer := bytesAt(unsafe.Pointer(&why.text), C.size_t(len(why.text)))
 	length := copy(buffer[:len(buffer)-1], text)
 	buffer[length] = 0
 }
@@ -48,16 +48,17 @@ func xs_go_started() {}
 //export xs_go_fork_mark
 func xs_go_fork_mark() C.int { return C.int(forkmark.Signal) }
 
-func parseSettings(config *C.xs_config) (btl.Settings, error) {
+func parseSettings(config *C.xs_config) (params.Settings, error) {
 	values := map[string]string{}
 	for _, setting := range unsafe.Slice(config.settings, config.setting_count) {
 		values[C.GoString(setting.name)] = C.GoString(setting.value)
 	}
-	settings, err := btl.ParseSettings(values)
-	return settings.ForJob(int(config.ranks), int(config.local_ranks)), err
+	settings, err := params.Parse(values)
+	settings.Ranks, settings.LocalRanks = int(config.ranks), int(config.local_ranks)
+	return settings, err
 }
 
-func limitsOf(s btl.Settings) C.xs_limits {
+func limitsOf(s params.Settings) C.xs_limits {
 	return C.xs_limits{
 		eager_limit:               C.size_t(s.EagerLimit),
 		rndv_eager_limit:          C.size_t(s.RndvEagerLimit),
@@ -70,8 +71,8 @@ func limitsOf(s btl.Settings) C.xs_limits {
 		rdma_pipeline_send_length: C.size_t(s.PipelineSendLength),
 		rdma_pipeline_frag_size:   C.size_t(s.PipelineFragSize),
 		min_rdma_pipeline_size:    C.size_t(s.MinPipelineSize),
-		near_exclusivity:          C.uint32_t(s.Exclusivity(btl.SharedMemory)),
-		far_exclusivity:           C.uint32_t(s.Exclusivity(btl.Anywhere)),
+		near_exclusivity:          C.uint32_t(s.Exclusivity),
+		far_exclusivity:           C.uint32_t(component.FarExclusivity(s)),
 	}
 }
 
@@ -79,25 +80,25 @@ func limitsOf(s btl.Settings) C.xs_limits {
 func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_open_result {
 	settings, err := parseSettings(config)
 	if err != nil {
-		explain(why, err.Error())
+		setReason(why, err.Error())
 		return C.XS_BAD_SETTING
 	}
 	self := modex.Process{Job: uint32(config.self.job), Rank: uint32(config.self.rank)}
-	component, err = btl.Open(self, settings, os.Stderr)
+	rank, err = component.Open(self, settings, os.Stderr, nil)
 	if err != nil {
-		explain(why, err.Error())
+		setReason(why, err.Error())
 		return C.XS_UNAVAILABLE
 	}
-	signals, record := link.NodeOf(component).Signals(), component.Record()
+	signals := rank.Node.Signals()
 	pinned.Pin(signals)
-	pinned.Pin(&record[0])
+	pinned.Pin(&rank.Packed[0])
 	out.signals = unsafe.Pointer(signals)
-	out.self = C.xs_self{limits: limitsOf(settings), record: unsafe.Pointer(&record[0]), record_size: C.size_t(len(record))}
+	out.self = C.xs_self{limits: limitsOf(settings), record: unsafe.Pointer(&rank.Packed[0]), record_size: C.size_t(len(rank.Packed))}
 	return C.XS_OPENED
 }
 
 // xs_go_close waits for each peer's answer, or for its death or peer_timeout.
-// A link that fails by now has nothing more to deliver that was waited for.
+// It ignores a link that fails now, because the program no longer waits for its messages.
 //
 //export xs_go_close
 func xs_go_close() {
@@ -106,6 +107,7 @@ func xs_go_close() {
 		p.handle.Delete()
 	}
 	clear(peers.byLink)
-	_ = component.Close(context.Background())
+	_ = rank.Close(context.Background())
+	rank.Report(nil)
 	pinned.Unpin()
 }

@@ -11,20 +11,20 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/xensock/xensock/btl"
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
 )
 
 // A peer is a link as C holds it.
 type peer struct {
-	link    *link.Link
-	outbox  link.Outbox
-	handle  cgo.Handle
-	number  int            // C's index for it
-	payload runtime.Pinner // holds the message that C is reading
-	cause   atomic.Pointer[error]
-	told    sync.Once
+	link       *link.Link
+	sender     sender
+	handle     cgo.Handle
+	number     int                   // This is C's index for the peer.
+	payload    runtime.Pinner        // It pins the message that C is reading.
+	failure    atomic.Pointer[error] // The first error that the link gave.
+	reportOnce sync.Once
 }
 
 var peers = struct {
@@ -32,12 +32,14 @@ var peers = struct {
 	byLink map[*link.Link]*peer
 }{byLink: map[*link.Link]*peer{}}
 
+// describe returns what C needs to use a link, and makes its peer on first use.
 func describe(l *link.Link) C.xs_described {
 	peers.Lock()
 	defer peers.Unlock()
 	p := peers.byLink[l]
 	if p == nil {
-		p = &peer{link: l, outbox: link.Outbox{Link: l}, number: len(peers.byLink)}
+		p = &peer{link: l, number: len(peers.byLink)}
+		p.sender.outbox.Link = l
 		p.handle = cgo.NewHandle(p)
 		peers.byLink[l] = p
 		pinned.Pin(l.Port())
@@ -45,7 +47,7 @@ func describe(l *link.Link) C.xs_described {
 	record := l.Peer()
 	name := C.xs_name{job: C.uint32_t(record.Process.Job), rank: C.uint32_t(record.Process.Rank)}
 	return C.xs_described{
-		peer:   C.xs_peer{name: name, near: component.Module(record) == btl.SharedMemory},
+		peer:   C.xs_peer{name: name, near: C.bool(rank.Self.Neighbour(record))},
 		handle: C.uintptr_t(p.handle),
 		number: C.size_t(p.number),
 		port:   unsafe.Pointer(l.Port()),
@@ -54,7 +56,7 @@ func describe(l *link.Link) C.xs_described {
 
 func lookUp(handle C.uintptr_t) *peer { return cgo.Handle(handle).Value().(*peer) }
 
-func bytes(p unsafe.Pointer, size C.size_t) []byte { return unsafe.Slice((*byte)(p), size) }
+func bytesAt(p unsafe.Pointer, size C.size_t) []byte { return unsafe.Slice((*byte)(p), size) }
 
 func (p *peer) status(err error) C.xs_status {
 	switch {
@@ -65,8 +67,38 @@ func (p *peer) status(err error) C.xs_status {
 	case errors.Is(err, link.ErrClosed):
 		return C.XS_CLOSED
 	}
-	p.failed(err)
+	if p.failure.Load() == nil {
+		cause := err // Only this copy escapes to the heap.
+		p.failure.CompareAndSwap(nil, &cause)
+	}
+	// The end of a process of another job matters only if the two are still
+	// connected. C finds that out, and calls xs_go_tell_failure.
+	if p.link.Peer().Process.Job == rank.Self.Process.Job {
+		_ = p.reportFailure()
+	}
 	return C.XS_FAILED
+}
+
+// reportFailure tells the user of the link's failure once, and returns it, if there is one.
+func (p *peer) reportFailure() error {
+	cause := p.failure.Load()
+	if cause == nil {
+		return nil
+	}
+	p.reportOnce.Do(func() { rank.SayOf(p.link.Peer(), (*cause).Error()) })
+	return *cause
+}
+
+//export xs_go_tell_failure
+func xs_go_tell_failure(handle C.uintptr_t) C.xs_failure {
+	cause := lookUp(handle).reportFailure()
+	switch {
+	case errors.Is(cause, link.ErrNotShared):
+		return C.XS_NOT_SHARED
+	case errors.Is(cause, link.ErrTimeout), errors.Is(cause, grant.ErrGuestGone):
+		return C.XS_GUEST_SILENT
+	}
+	return C.XS_PEER_LOST
 }
 
 func (p *peer) release() {
@@ -76,18 +108,18 @@ func (p *peer) release() {
 
 //export xs_go_add_peer
 func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, description *C.char, out *C.xs_described, why *C.xs_reason) C.bool {
-	record, err := modex.Unpack(bytes(packed, size), C.GoString(description))
+	record, err := modex.Unpack(bytesAt(packed, size), C.GoString(description))
 	if err != nil {
-		explain(why, err.Error())
+		setReason(why, err.Error())
 		return false
 	}
-	*out = describe(link.NodeOf(component).Link(record))
+	*out = describe(rank.Node.Link(record))
 	return true
 }
 
 //export xs_go_arrival
 func xs_go_arrival(out *C.xs_described) C.bool {
-	l := link.NodeOf(component).Arrival()
+	l := rank.Node.Arrival()
 	if l != nil {
 		*out = describe(l)
 	}
@@ -96,7 +128,7 @@ func xs_go_arrival(out *C.xs_described) C.bool {
 
 //export xs_go_why_far
 func xs_go_why_far(why *C.xs_reason) C.bool {
-	text, faulty := component.WhyFar()
-	explain(why, text)
+	text, faulty := rank.WhyFar()
+	setReason(why, text)
 	return C.bool(faulty)
 }

@@ -1,4 +1,4 @@
-package btl
+package rendezvous
 
 import (
 	"errors"
@@ -8,34 +8,31 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/rank/keyfile"
-	"github.com/xensock/xensock/internal/rank/launch"
+	"github.com/xensock/xensock/internal/rank/params"
 )
 
 // homeKeyGrace is how long rank 0 still waits once a caller has shown another
 // key than the home directory's. Ranks that start late get their error in that time.
 const homeKeyGrace = 5 * time.Second
 
-const setKey = "export the same random OMPI_MCA_" + Prefix + keyName + " for all ranks"
+const setKey = "export the same random OMPI_MCA_" + params.Prefix + params.Key + " for all ranks"
 
 // A jobKey is the secret that admits a rank to its job.
 type jobKey struct {
-	secret string
-	// advice is for a rank whose key turns out to differ from another's.
-	advice string
-	// grace is modex.Meeting.KeyGrace.
-	grace time.Duration
-	// hostOnly, if not nil, says why the key is one that no other host can have.
-	hostOnly error
+	secret   string
+	advice   string        // This is for a rank whose key turns out to differ from another's.
+	grace    time.Duration // This becomes modex.Meeting.KeyGrace.
+	hostOnly error         // If it is not nil, it says why no other host can have the key.
 }
 
-// jobKey takes the first that there is of the user's key, the launcher's, the
+// jobKey takes the first of these that exists: the user's key, the launcher's, the
 // home directory's, and the one that the user has on this host alone.
-func (o options) jobKey(job launch.Job) (jobKey, error) {
-	if o.key != "" {
-		return jobKey{secret: o.key, advice: "this rank's is from Config.Key or " + Prefix + keyName}, nil
+func (c Config) jobKey() (jobKey, error) {
+	if c.Key != "" {
+		return jobKey{secret: c.Key, advice: "this rank's is from Config.Key or " + params.Prefix + params.Key}, nil
 	}
-	if job.Key != "" {
-		return jobKey{secret: job.Key, advice: "this rank's is from mpirun: set " + Prefix + keyName + " for all ranks or for none"}, nil
+	if c.Job.Key != "" {
+		return jobKey{secret: c.Job.Key, advice: "this rank's is from mpirun: set " + params.Prefix + params.Key + " for all ranks or for none"}, nil
 	}
 	home, homeErr := keyfile.InHome(os.Getenv("HOME"))
 	if errors.Is(homeErr, keyfile.ErrUnavailable) {
@@ -48,7 +45,7 @@ func (o options) jobKey(job launch.Job) (jobKey, error) {
 		secret: home.Secret,
 		advice: fmt.Sprintf("this rank's is in %s: where ranks do not share a home directory, copy that file to each with scp -p, or %s", home.Path, setKey),
 	}
-	if !job.OneHost {
+	if !c.Job.OneHost {
 		key.grace = homeKeyGrace
 	}
 	return key, nil
@@ -63,7 +60,7 @@ func hostKey(homeErr error) (jobKey, error) {
 }
 
 // allows refuses a meeting beyond loopback, unless other hosts can have the key.
-// It takes a name for another host's, whatever that resolves to here.
+// A host name never counts as loopback, whatever it resolves to here.
 func (k jobKey) allows(hosts ...string) error {
 	if k.hostOnly == nil {
 		return nil

@@ -1,7 +1,8 @@
-package btl
+package params
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,8 @@ const (
 	flagGet
 )
 
-func splitList(text string) []string {
+// SplitList splits a value at commas and spaces.
+func SplitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
@@ -27,7 +29,8 @@ func parseSize(size *int, text string, least, most int64) error {
 	n, err := bytesize.Parse(text)
 	if err != nil {
 		return err
-	} else if n < least || n > most {
+	}
+	if n < least || n > most {
 		return fmt.Errorf("%s is out of range: use a size from %s to %s", text, bytesize.Format(least), bytesize.Format(most))
 	}
 	*size = int(n)
@@ -58,12 +61,9 @@ var (
 )
 
 func parseBool(b *bool, text string) error {
-	switch word := strings.ToLower(text); {
-	case slices.Contains(trueWords, word):
-		*b = true
-	case slices.Contains(falseWords, word):
-		*b = false
-	default:
+	word := strings.ToLower(text)
+	*b = slices.Contains(trueWords, word)
+	if !*b && !slices.Contains(falseWords, word) {
 		return fmt.Errorf("%q is neither true nor false: use 1, true or yes, or 0, false or no", text)
 	}
 	return nil
@@ -84,7 +84,7 @@ func parseTimeout(timeout *time.Duration, text string) error {
 func parseFlags(put, get *bool, text string) error {
 	names := map[string]uint64{"send": flagSend, "put": flagPut, "get": flagGet}
 	var sum uint64
-	for _, word := range splitList(strings.ToLower(text)) {
+	for _, word := range SplitList(strings.ToLower(text)) {
 		n, err := strconv.ParseUint(word, 0, 32)
 		if err != nil {
 			n = names[word]
@@ -103,7 +103,7 @@ func parseFlags(put, get *bool, text string) error {
 }
 
 func parseBackends(kinds *[]grant.Kind, text string) error {
-	words := splitList(strings.ToLower(text))
+	words := SplitList(strings.ToLower(text))
 	if slices.Equal(words, []string{"none"}) {
 		return nil
 	}
@@ -115,6 +115,26 @@ func parseBackends(kinds *[]grant.Kind, text string) error {
 	}
 	if len(words) > 0 || len(*kinds) == 0 {
 		return fmt.Errorf("%q is not valid: use local, region, xen, several with commas, or none", text)
+	}
+	return nil
+}
+
+// A Selector is an entry of if_include or if_exclude. Network is valid unless it names an interface.
+type Selector struct {
+	Name    string
+	Network netip.Prefix
+}
+
+func parseSelectors(list *[]Selector, text string) error {
+	for _, word := range SplitList(text) {
+		network, err := netip.ParsePrefix(word)
+		if err != nil && strings.Contains(word, "/") {
+			return fmt.Errorf("%q is not a network: use names and networks with commas, as in eth0,192.168.0.0/16", word)
+		}
+		if addr, err := netip.ParseAddr(word); err == nil {
+			network = netip.PrefixFrom(addr, addr.BitLen())
+		}
+		*list = append(*list, Selector{word, network})
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package btl
+package params
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 // libxensock must know the parameters without starting Go.
 func TestGeneratedHeader(t *testing.T) {
 	var entries []string
-	for _, p := range parameters {
+	for _, p := range Table {
 		entries = append(entries, fmt.Sprintf("{%q, %q, %q}", p.Name, p.Default, p.Help))
 	}
 	for _, name := range FormerNames() {
@@ -25,7 +25,7 @@ func TestGeneratedHeader(t *testing.T) {
 	}
 	var h cheader.Header
 	h.List("PARAMETERS", entries)
-	h.List("GO_ONLY_PARAMETERS", quoted(rendezvousName, keyName))
+	h.List("GO_ONLY_PARAMETERS", quoted(Rendezvous, Key))
 	h.List("FALSE_WORDS", quoted(falseWords...))
-	h.Check(t, "../xensock/parameters.h")
+	h.Check(t, "../../../xensock/parameters.h")
 }
