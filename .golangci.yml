@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [libxensock, mpi, guests, spin, long, full]
+  build-tags: [libxensock, mpi, guests, spin, long, full, faults]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert]

@@ -46,7 +46,7 @@ ARCHIVE        := $(ENGINE)/obj/xensock_go.a
 ENGINE_SOURCES := $(wildcard xensock/*.c)
 ENGINE_OBJECTS := $(ENGINE_SOURCES:%.c=$(ENGINE)/obj/%.o)
 SHIM_SOURCES   := $(wildcard xensock/bridge/shim/*.c)
-ENGINE_HEADERS := $(sort $(wildcard xensock/*.h xensock/bridge/*.h xensock/bridge/shim/*.h internal/link/*.h ringbuf/*.h))
+ENGINE_HEADERS := $(sort $(wildcard xensock/*.h xensock/bridge/*.h xensock/bridge/shim/*.h internal/link/fastpath/*.h ringbuf/*.h))
 
 # These four files are installed together, in Open MPI's directory of components.
 PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_osc_xensock.so mca_hook_xensock.so libxensock-go.so)
@@ -170,7 +170,7 @@ test-setup: deps
 test: test-setup
 	$(GO) test $(TEST_FLAGS) -p 4 -race ./...
 	$(GO) -C test test $(TEST_FLAGS) -p 4 -race -tags spin ./...
-	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link/...
+	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link/... ./internal/node
 	@$(MAKE) --no-print-directory test-arm64
 	scripts/test-added spin libxensock,mpi,guests $(TEST_FLAGS)
 
@@ -203,7 +203,7 @@ lint: lint-c openmpi5
 	echo $(ENGINE_SOURCES) $(SHIM_SOURCES) | xargs -n 1 -P "$$(nproc)" $(ENGINE_CC) -Werror -S -o /dev/null
 	@$(MAKE) $(FOR_5) lint-c LINTED=test/e2e
 	for module in . test examples/grpc; do \
-		(cd $$module && golangci-lint run ./... && $(GO) vet -tags libxensock,mpi,guests,spin,long,full ./...) || exit 1; done
+		(cd $$module && golangci-lint run ./... && $(GO) vet -tags libxensock,mpi,guests,spin,long,full,faults ./...) || exit 1; done
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) -C test vet ./...
 

@@ -10,7 +10,10 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/internal/shm/pool"
+	"github.com/xensock/xensock/internal/stream"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -62,10 +65,11 @@ func (c Config) resolve() (Config, error) {
 	c.RingSize = cmp.Or(c.RingSize, DefaultRingSize)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, DefaultHandshakeTimeout)
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, DefaultPeerTimeout)
-	c.Domains, c.Key = slices.Clone(c.Domains), bytes.Clone(c.Key)
+	c.Domains = slices.Clone(c.Domains)
+	c.Key = bytes.Clone(c.Key)
 	switch {
-	case c.RingSize < link.MinRingSize || ringbuf.CheckSize(c.RingSize) != nil:
-		return c, fmt.Errorf("RingSize is %d: use a power of two from %d to %d", c.RingSize, link.MinRingSize, ringbuf.MaxSize)
+	case c.RingSize < rings.MinSize || ringbuf.CheckSize(c.RingSize) != nil:
+		return c, fmt.Errorf("RingSize is %d: use a power of two from %d to %d", c.RingSize, rings.MinSize, ringbuf.MaxSize)
 	case c.RegionShare < 0:
 		return c, fmt.Errorf("RegionShare is %d: use a number of bytes, or 0 for no limit", c.RegionShare)
 	case c.HandshakeTimeout < 0:
@@ -84,9 +88,10 @@ func (c Config) resolve() (Config, error) {
 	return c, nil
 }
 
-// terms are what one end brings to a handshake.
-type terms struct {
-	link.StreamConfig
+// An endpoint is what one end brings to one handshake.
+type endpoint struct {
+	stream.Config
+	view *pool.View
 	// numbering is the back end that gives this guest its domain ID. It is nil
 	// unless this end goes by domain IDs.
 	numbering grant.Backend
@@ -95,32 +100,36 @@ type terms struct {
 // sharedPool has the back ends of all the process's connections and listeners.
 var sharedPool = pool.New("")
 
-// borrow opens the back ends that a resolved Config allows.
-func (c Config) acquire(network string) (*terms, error) {
+// openView opens the back ends that a resolved Config allows.
+func (c Config) openView(network string) *pool.View {
 	byDomain := network == vmNetwork || len(c.Domains) > 0
-	return c.terms(network, sharedPool.View(pool.Options{
+	return sharedPool.View(pool.Options{
 		Kinds: c.Backends, Region: c.Region, Share: c.RegionShare, ByDomain: byDomain, KeepSlow: byDomain || c.RequireShared,
-	}))
+	})
 }
 
-// terms takes over the view.
-func (c Config) terms(network string, view *pool.View) (*terms, error) {
+// newEndpoint takes over the view, which the endpoint's Release closes.
+func (c Config) newEndpoint(network string, view *pool.View) (*endpoint, error) {
 	set := view.Acquire()
 	defer set.Close()
-	t := &terms{StreamConfig: link.StreamConfig{
-		Config: link.Config{View: view, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
-		Self:   set.Self(), Domains: c.Domains, Key: c.Key, Release: view.Close,
+	e := &endpoint{view: view, Config: stream.Config{
+		Config:  link.Config{Backends: view, RingSize: c.RingSize, PeerTimeout: max(c.PeerTimeout, 0), RequireShared: c.RequireShared},
+		Terms:   handshake.Terms{Self: set.Self(), Domains: c.Domains, Key: c.Key},
+		Release: view.Close,
 	}}
 	if c.TCPOnly {
-		t.Unavailable = "TCPOnly is set"
+		e.Unavailable = "TCPOnly is set"
 	}
 	if !view.Pinned() {
-		return t, nil
-	} else if t.numbering = set.Numbering; t.numbering == nil {
-		view.Close()
-		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(t.Unavailable, set.Unavailable, "Backends allows neither"))
-	} else if network == vmNetwork {
-		t.RequireShared = true // there is no TCP to fall back on
+		return e, nil
 	}
-	return t, nil
+	e.numbering = set.Numbering
+	if e.numbering == nil {
+		view.Close()
+		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(e.Unavailable, set.Unavailable, "Backends allows neither"))
+	}
+	if network == vmNetwork {
+		e.RequireShared = true // there is no TCP to fall back on
+	}
+	return e, nil
 }

@@ -9,13 +9,15 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/stream"
 )
 
 // MinRoom is how many bytes WriteInPlace can always give in one piece.
 const MinRoom = link.MinRoom
 
-// How long Close waits. Bytes in shared pages are safe already, and only the news
-// of their end is on its way. A peer that is running answers before the first step.
+// These bound the wait in Close. It is shorter on shared memory, where the bytes are safe
+// already and only the news of their end is on its way. A peer that is running answers
+// within one lingerStep.
 const (
 	lingerStep   = 20 * time.Millisecond
 	sharedLinger = 200 * time.Millisecond
@@ -33,14 +35,14 @@ const (
 //
 // Reads return all that has arrived before they return the peer's end or its death.
 type Conn struct {
-	stream        *link.Stream
+	stream        *stream.Stream
 	local, remote net.Addr
 	cleanup       runtime.Cleanup
 }
 
-func newConn(stream *link.Stream, local, remote net.Addr) *Conn {
-	c := &Conn{stream: stream, local: local, remote: remote}
-	c.cleanup = runtime.AddCleanup(c, func(s *link.Stream) { s.Close() }, stream)
+func newConn(s *stream.Stream, local, remote net.Addr) *Conn {
+	c := &Conn{stream: s, local: local, remote: remote}
+	c.cleanup = runtime.AddCleanup(c, func(s *stream.Stream) { s.Close() }, s)
 	return c
 }
 

@@ -45,24 +45,24 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 }
 
 func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, error) {
-	cfg, t, err := prepare(d.Config, network)
+	cfg, e, err := prepare(d.Config, network)
 	if err != nil {
 		return nil, err
 	}
-	var c call
+	var c rawConn
 	if network == vmNetwork {
-		c, err = dialVM(ctx, t, address, cfg.HandshakeTimeout)
+		c, err = dialVM(ctx, e, address, cfg.HandshakeTimeout)
 	} else {
 		c, err = dialTCP(ctx, &d.Net, network, address)
 	}
 	if err != nil {
-		t.Release()
+		e.Release()
 		return nil, err
 	}
 	ctx, cancel := syncx.WithPeerTimeout(ctx, cfg.HandshakeTimeout, noHandshake(network, cfg.HandshakeTimeout))
 	defer cancel()
-	stream, err := c.meeting.Dial(ctx, &t.StreamConfig)
-	conn, err := c.finish(stream, err)
+	s, err := c.Dial(ctx, &e.Config)
+	conn, err := c.finish(s, err)
 	if network != vmNetwork && errors.Is(err, ErrNotXensock) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("%w (a plain TCP server needs net.Dial, or must change to xensock.Listen)", err)
 	}
@@ -83,7 +83,7 @@ func noHandshake(network string, timeout time.Duration) error {
 }
 
 // prepare checks what Dial and Listen were given, and opens the back ends.
-func prepare(cfg Config, network string) (Config, *terms, error) {
+func prepare(cfg Config, network string) (Config, *endpoint, error) {
 	if network != "tcp" && network != "tcp4" && network != "tcp6" && network != vmNetwork {
 		return cfg, nil, explained{fmt.Sprintf("unknown network %q: use tcp, tcp4, tcp6 or vm", network), []error{net.UnknownNetworkError(network)}}
 	}
@@ -91,6 +91,6 @@ func prepare(cfg Config, network string) (Config, *terms, error) {
 	if err != nil {
 		return cfg, nil, err
 	}
-	t, err := cfg.acquire(network)
-	return cfg, t, err
+	e, err := cfg.newEndpoint(network, cfg.openView(network))
+	return cfg, e, err
 }

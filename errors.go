@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/stream"
 )
 
 // explained is an error that matches its causes without repeating their words.
@@ -39,7 +40,7 @@ func (c *Conn) opError(op string, err error) error {
 	case err == io.EOF: //nolint:errorlint // only a bare one is the stream's end
 		return err
 	case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded):
-	case errors.Is(err, link.ErrWriteClosed):
+	case errors.Is(err, stream.ErrWriteClosed):
 		err = explained{err.Error(), []error{syscall.EPIPE}}
 	case errors.Is(err, link.ErrClosed):
 		err = explained{"the peer has closed the connection", []error{syscall.EPIPE}}

@@ -17,11 +17,11 @@ const (
 	// DefaultBacklog is what a Backlog of zero stands for.
 	DefaultBacklog = 4096
 
-	// When no more handshakes may run, the oldest makes way once it has had this
-	// fraction of its time. So callers that stall cannot keep others out.
-	leastTurn = 5
+	// When no more handshakes may run, the oldest is cut off once it has had
+	// 1/handshakeTurns of its time. So callers that stall cannot keep others out.
+	handshakeTurns = 5
 
-	// acceptPause is the wait for descriptors.
+	// acceptPause is the wait after a failed accept, which mostly means a lack of descriptors.
 	acceptPause = 5 * time.Millisecond
 )
 
@@ -53,23 +53,25 @@ func (lc *ListenConfig) listen(ctx context.Context, network, address string) (*l
 	} else if l.backlog == 0 {
 		l.backlog = DefaultBacklog
 	}
-	cfg, t, err := prepare(lc.Config, network)
+	cfg, e, err := prepare(lc.Config, network)
 	if err != nil {
 		return nil, err
 	}
 	if network == vmNetwork {
-		l.board, err = listenVM(t, address)
+		l.raw, err = listenVM(e, address)
 	} else {
-		l.board, err = listenTCP(ctx, lc.Net, network, address)
+		l.raw, err = listenTCP(ctx, lc.Net, network, address)
 	}
 	if err != nil {
-		t.Release()
+		e.Release()
 		return nil, err
 	}
-	l.cfg, l.view, l.changed.L = cfg, t.View, &l.mu
+	l.cfg = cfg
+	l.view = e.view
+	l.changed.L = &l.mu
 	open, stop := context.WithCancel(context.Background())
 	l.stop = stop
-	l.running.Go(func() { l.takeCalls(open) })
+	l.running.Go(func() { l.acceptAll(open) })
 	return l, nil
 }
 
@@ -77,13 +79,13 @@ type listener struct {
 	cfg     Config
 	network string
 	backlog int
-	board   switchboard
+	raw     rawListener
 	view    *pool.View
 	running sync.WaitGroup
 	stop    context.CancelFunc // ends the handshakes
 
 	mu      sync.Mutex
-	changed sync.Cond // of ready or closed
+	changed sync.Cond // signals a change of ready or closed
 	closed  bool
 	ready   []*Conn
 }
@@ -93,27 +95,27 @@ var (
 	errBacklog        = errors.New("its backlog is full (it must call Accept sooner, or raise Backlog)")
 )
 
-func (l *listener) takeCalls(open context.Context) {
-	handshakes := admission.New(l.board.capacity(), l.cfg.HandshakeTimeout/leastTurn)
+func (l *listener) acceptAll(open context.Context) {
+	handshakes := admission.New(l.raw.maxHandshakes(), l.cfg.HandshakeTimeout/handshakeTurns)
 	for {
-		c, err := l.board.next()
+		c, err := l.raw.accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
 			time.Sleep(acceptPause) // the caller waits meanwhile
 			continue
 		}
-		stay, leave := handshakes.Enter(open)
+		admitted, leave := handshakes.Enter(open)
 		if open.Err() != nil {
 			leave()
-			c.hangUp()
+			c.close()
 			continue
 		}
-		busy := l.checkBacklog()
+		refusal := l.checkBacklog()
 		l.running.Go(func() {
 			defer leave()
 			// A failure is the caller's to report.
-			if conn, err := l.answer(stay, c, busy); err == nil {
+			if conn, err := l.answer(admitted, c, refusal); err == nil {
 				l.enqueue(conn)
 			}
 		})
@@ -136,17 +138,17 @@ func (l *listener) enqueue(conn *Conn) {
 	l.changed.Signal()
 }
 
-func (l *listener) answer(ctx context.Context, c call, busy error) (*Conn, error) {
+func (l *listener) answer(ctx context.Context, c rawConn, refusal error) (*Conn, error) {
 	ctx, cancel := syncx.WithPeerTimeout(ctx, l.cfg.HandshakeTimeout, context.DeadlineExceeded)
 	defer cancel()
 	// The connection may outlive the listener, and a device may have come since.
-	t, err := l.cfg.terms(l.network, l.view.Another())
+	e, err := l.cfg.newEndpoint(l.network, l.view.Another())
 	if err != nil {
-		c.hangUp()
+		c.close()
 		return nil, err
 	}
-	stream, err := c.meeting.Answer(ctx, &t.StreamConfig, busy)
-	return c.finish(stream, err)
+	s, err := c.Accept(ctx, &e.Config, refusal)
+	return c.finish(s, err)
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -159,11 +161,12 @@ func (l *listener) Accept() (net.Conn, error) {
 		return nil, opError("accept", l.network, l.Addr(), net.ErrClosed)
 	}
 	conn := l.ready[0]
-	l.ready[0], l.ready = nil, l.ready[1:]
+	l.ready[0] = nil
+	l.ready = l.ready[1:]
 	return conn, nil
 }
 
-func (l *listener) Addr() net.Addr { return l.board.Addr() }
+func (l *listener) Addr() net.Addr { return l.raw.Addr() }
 
 // Close resets the connections that were not accepted, and leaves the others.
 func (l *listener) Close() error {
@@ -176,7 +179,7 @@ func (l *listener) Close() error {
 	if again {
 		return opError("close", l.network, l.Addr(), net.ErrClosed)
 	}
-	err := l.board.Close()
+	err := l.raw.Close()
 	l.running.Wait()
 	for _, conn := range l.ready {
 		conn.stream.Abort(errListenerClosed)

@@ -5,28 +5,29 @@ import (
 	"net"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/stream"
 )
 
-func dialTCP(ctx context.Context, d *net.Dialer, network, address string) (call, error) {
+func dialTCP(ctx context.Context, d *net.Dialer, network, address string) (rawConn, error) {
 	conn, err := d.DialContext(ctx, network, address)
 	if err != nil {
-		return call{}, err
+		return rawConn{}, err
 	}
-	return tcpCall(conn), nil
+	return tcpRawConn(conn), nil
 }
 
-func tcpCall(conn net.Conn) call {
+func tcpRawConn(conn net.Conn) rawConn {
 	taken := false
-	return call{
+	return rawConn{
 		local: conn.LocalAddr(), remote: conn.RemoteAddr(),
-		meeting: link.Meeting{Name: conn.RemoteAddr().String(), Conn: conn, Domain: grant.NoDomain,
-			Channel: func(context.Context) (link.Channel, error) {
-				c, err := link.NewTCPChannel(conn)
+		RawConn: stream.RawConn{Name: conn.RemoteAddr().String(), Conn: conn, Domain: grant.NoDomain,
+			Channel: func(context.Context) (control.Channel, error) {
+				c, err := control.NewNetpollChannel(conn)
 				taken = err == nil
 				return c, err
 			}},
-		hangUp: func() {
+		close: func() {
 			if !taken {
 				conn.Close()
 			}
@@ -34,21 +35,21 @@ func tcpCall(conn net.Conn) call {
 	}
 }
 
-type tcpSwitchboard struct{ net.Listener }
+type tcpListener struct{ net.Listener }
 
-func listenTCP(ctx context.Context, lc net.ListenConfig, network, address string) (switchboard, error) {
+func listenTCP(ctx context.Context, lc net.ListenConfig, network, address string) (rawListener, error) {
 	// Liveness reads the state of plain TCP.
 	lc.SetMultipathTCP(false)
 	listener, err := lc.Listen(ctx, network, address)
-	return tcpSwitchboard{listener}, err
+	return tcpListener{listener}, err
 }
 
-func (tcpSwitchboard) capacity() int { return 512 }
+func (tcpListener) maxHandshakes() int { return 512 }
 
-func (s tcpSwitchboard) next() (call, error) {
+func (s tcpListener) accept() (rawConn, error) {
 	conn, err := s.Accept()
 	if err != nil {
-		return call{}, err
+		return rawConn{}, err
 	}
-	return tcpCall(conn), nil
+	return tcpRawConn(conn), nil
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/stream"
 	"github.com/xensock/xensock/internal/vmnet"
 )
 
@@ -41,31 +42,31 @@ func parseAddr(address string, self grant.DomainID) (*Addr, error) {
 	return &Addr{grant.DomainID(d), uint16(p)}, nil
 }
 
-func dialVM(ctx context.Context, t *terms, address string, timeout time.Duration) (call, error) {
-	addr, err := parseAddr(address, t.Self.Domain)
+func dialVM(ctx context.Context, e *endpoint, address string, timeout time.Duration) (rawConn, error) {
+	addr, err := parseAddr(address, e.Self.Domain)
 	if err != nil {
-		return call{}, err
-	} else if err := t.Admit(addr.Domain); err != nil {
-		return call{}, opError("dial", vmNetwork, addr, fmt.Errorf("%w by this end: %w", ErrRefused, err))
+		return rawConn{}, err
+	} else if err := e.Admit(addr.Domain); err != nil {
+		return rawConn{}, opError("dial", vmNetwork, addr, fmt.Errorf("%w by this end: %w", ErrRefused, err))
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, explained{
 		fmt.Sprintf("no answer within %v: the listener is stopped or overloaded (see HandshakeTimeout)", timeout), []error{os.ErrDeadlineExceeded}})
 	defer cancel()
-	c, err := vmnet.Dial(ctx, t.numbering, addr.Domain, addr.Port)
+	c, err := vmnet.Dial(ctx, e.numbering, addr.Domain, addr.Port)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return call{}, opError("dial", vmNetwork, addr, err)
+		return rawConn{}, opError("dial", vmNetwork, addr, err)
 	}
-	return vmCall(c, &Addr{Domain: t.Self.Domain}, addr), nil
+	return vmRawConn(c, &Addr{Domain: e.Self.Domain}, addr), nil
 }
 
-func vmCall(c *vmnet.Call, local, remote *Addr) call {
-	return call{
-		local: local, remote: remote, hangUp: func() { c.Close() },
-		meeting: link.Meeting{Name: fmt.Sprint("domain ", remote.Domain), Conn: c, Domain: c.Peer(),
-			Channel: func(ctx context.Context) (link.Channel, error) {
+func vmRawConn(c *vmnet.Call, local, remote *Addr) rawConn {
+	return rawConn{
+		local: local, remote: remote, close: func() { c.Close() },
+		RawConn: stream.RawConn{Name: fmt.Sprint("domain ", remote.Domain), Conn: c, Domain: c.Peer(),
+			Channel: func(ctx context.Context) (control.Channel, error) {
 				channel, err := c.Connect(ctx)
 				if err != nil {
 					return nil, err
@@ -75,35 +76,35 @@ func vmCall(c *vmnet.Call, local, remote *Addr) call {
 	}
 }
 
-type vmSwitchboard struct {
+type vmListener struct {
 	*vmnet.Listener
 	addr *Addr
 }
 
-func listenVM(t *terms, address string) (switchboard, error) {
-	addr, err := parseAddr(address, t.Self.Domain)
+func listenVM(e *endpoint, address string) (rawListener, error) {
+	addr, err := parseAddr(address, e.Self.Domain)
 	if err != nil {
 		return nil, err
-	} else if addr.Domain != t.Self.Domain {
-		return nil, &net.AddrError{Addr: address, Err: fmt.Sprintf(`this guest is domain %d: listen on ":%d"`, t.Self.Domain, addr.Port)}
+	} else if addr.Domain != e.Self.Domain {
+		return nil, &net.AddrError{Addr: address, Err: fmt.Sprintf(`this guest is domain %d: listen on ":%d"`, e.Self.Domain, addr.Port)}
 	}
-	listener, err := vmnet.Listen(t.numbering, addr.Port)
+	listener, err := vmnet.Listen(e.numbering, addr.Port)
 	if err != nil {
 		return nil, opError("listen", vmNetwork, addr, err)
 	}
 	addr.Port = listener.Port()
-	return vmSwitchboard{listener, addr}, nil
+	return vmListener{listener, addr}, nil
 }
 
-func (s vmSwitchboard) Addr() net.Addr { return s.addr }
+func (s vmListener) Addr() net.Addr { return s.addr }
 
-// capacity leaves a slot free, so that the next caller can be seen to wait.
-func (vmSwitchboard) capacity() int { return vmnet.Backlog - 1 }
+// maxHandshakes leaves a slot free, so that the next caller can be seen to wait.
+func (vmListener) maxHandshakes() int { return vmnet.Backlog - 1 }
 
-func (s vmSwitchboard) next() (call, error) {
+func (s vmListener) accept() (rawConn, error) {
 	c, err := s.Accept()
 	if err != nil {
-		return call{}, err
+		return rawConn{}, err
 	}
-	return vmCall(c, s.addr, &Addr{Domain: c.Peer()}), nil
+	return vmRawConn(c, s.addr, &Addr{Domain: c.Peer()}), nil
 }

@@ -17,16 +17,17 @@ import (
 	"net"
 
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/handshake"
 )
 
 // Errors that Dial may wrap, beside those of package net.
 var (
 	// ErrNotXensock means that something else answers at the address, or that
 	// nothing answers on a connection that was accepted.
-	ErrNotXensock = link.ErrStranger
+	ErrNotXensock = handshake.ErrStranger
 	// ErrRefused means that one end will not have the other: for its key, its
 	// domain ID or its version, or because the listener's backlog is full.
-	ErrRefused = link.ErrRefused
+	ErrRefused = handshake.ErrRefused
 	// ErrNotShared means that one end requires shared memory, and there is none.
 	ErrNotShared = link.ErrNotShared
 )

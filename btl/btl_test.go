@@ -52,7 +52,7 @@ func TestTwoRanks(t *testing.T) {
 		if got := ranks[0].Module(records[1]); got != want.module {
 			t.Errorf("%s: module %d", backends, got)
 		}
-		if err := ranks[0].inner.Node.Link(records[1]).Send(t.Context(), &link.Outgoing{Body: []byte("hello")}); err != nil {
+		if err := ranks[0].inner.Node.Peer(records[1]).Send(t.Context(), &link.Outgoing{Body: []byte("hello")}); err != nil {
 			t.Error(err)
 		}
 		for _, rank := range ranks {

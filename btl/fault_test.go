@@ -144,7 +144,7 @@ func TestProtocolErrorEndsOnlyThatLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ranks, ctx := joinAll(t, configs("", "", "")...), bounded(t)
 			// Rank 1 leaves its link to the test.
-			liar := ranks[1].component.Node.Link(ranks[1].members[0].record)
+			liar := ranks[1].component.Node.Peer(ranks[1].members[0].record)
 			Check(t, ranks[1].endpoint.Close(ctx))
 			result := make(chan error)
 			go func() { result <- ranks[0].Get(ctx, 1, Key{}, 0, make([]byte, 10)) }()

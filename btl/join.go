@@ -25,6 +25,7 @@ import (
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/internal/rank/component"
 	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/modex"
@@ -83,10 +84,10 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	joined := make(chan struct{})
 	defer close(joined)
 	// A peer that calls is served, although the program may never name it.
-	arrived := func(l *link.Link) {
+	arrived := func(p *node.Peer) {
 		<-joined
 		if r.endpoint != nil {
-			r.endpoint.Add(int(l.Peer().Process.Rank))
+			r.endpoint.Add(int(p.Record.Process.Rank))
 		}
 	}
 	log := cmp.Or[io.Writer](cfg.Log, os.Stderr)
@@ -139,7 +140,7 @@ func (r *Rank) link(rank int) (*link.Link, error) {
 	case ModuleSelf:
 		return nil, nil
 	}
-	l := r.component.Node.Link(m.record)
+	l := r.component.Node.Peer(m.record).Link
 	if m.module == ModuleTCP {
 		l.KeepOnTCP()
 		r.component.Outbid(m.record)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/messaging"
+	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/internal/rank/component"
 	"github.com/xensock/xensock/modex"
 )
@@ -57,7 +58,7 @@ var (
 	ErrClosed = link.ErrClosed
 	// ErrUnreachable, in a PeerError, means that the two never connected: there is
 	// no way to the peer, or it had ended already.
-	ErrUnreachable = link.ErrUnreachable
+	ErrUnreachable = node.ErrUnreachable
 	// ErrKey means that the target of a put or get has no buffer with that key.
 	ErrKey = messaging.ErrKey
 	// ErrBounds means that a put or get does not fit the target's buffer.

@@ -84,7 +84,7 @@ void xs_sockets_close(void);
 
 static inline bool xs_socket_is_lent(const xs_link *link)
 {
-    return __atomic_load_n(&link->port->lease.in, __ATOMIC_RELAXED) == XS_LEASE_LENT;
+    return __atomic_load_n(&link->fast->lease.in, __ATOMIC_RELAXED) == XS_LEASE_LENT;
 }
 
 /* progress.c */
@@ -115,13 +115,13 @@ static inline int xs_receive(xs_link *link)
 {
     for (int count = 0; count < XS_MAX_PER_TURN; count++) {
         xs_record record;
-        xs_port_result result = xs_port_peek(link->port, &record);
-        if (result != XS_PORT_OK) {
-            return result == XS_PORT_WAIT ? count : count + xs_receive_via_go(link);
+        xs_fast_result result = xs_fast_peek(link->fast, &record);
+        if (result != XS_FAST_OK) {
+            return result == XS_FAST_WAIT ? count : count + xs_receive_via_go(link);
         }
         xs_prefetch_record(&record);
         xs_deliver(link, record.tag, record.payload, record.length);
-        xs_port_advance(link->port, &record);
+        xs_fast_advance(link->fast, &record);
     }
     return XS_MAX_PER_TURN;
 }

@@ -9,7 +9,7 @@
  * The locks are biased towards a program with one calling thread, which passes a gate in place
  * of every mutex. The helper closes the gate before it works, and until it opens it again,
  * both use the mutexes. */
-#include "../internal/link/port.h"
+#include "../internal/link/fastpath/fastpath.h"
 #include "cache.h"
 #include "valgrind.h"
 
@@ -19,7 +19,7 @@
 /* A link is a peer with the library's state for it. progress.c explains active and idle links. */
 typedef struct xs_link {
     xs_peer peer;
-    struct xs_port *port; /* never changes */
+    struct xs_fast_path *fast; /* never changes */
     /* The lock guards these. Progress also reads them, and sets had_traffic, without it. */
     xs_request *first, *last; /* the sends that wait for room */
     bool via_go;              /* Go holds earlier messages, so later ones must go through it too */
@@ -138,7 +138,7 @@ static inline void xs_mark_active_locked(xs_link *link)
 }
 
 /* socket.c */
-xs_port_result xs_socket_send(xs_link *link, const xs_message *message);
+xs_fast_result xs_socket_send(xs_link *link, const xs_message *message);
 
 static inline size_t xs_size_of(const xs_message *message)
 {
@@ -154,7 +154,7 @@ static inline void xs_copy_head(xs_link *link, char *to, const xs_message *messa
         memcpy(to, from, 8);
         memcpy(to + size - 8, from + size - 8, 8);
     } else if (size > 0) {
-        xs_copy(&link->cache, &link->port->writer, to, from, size);
+        xs_copy(&link->cache, &link->fast->writer, to, from, size);
     }
 }
 
@@ -164,31 +164,31 @@ static inline void xs_commit(xs_link *link, void *room, const xs_message *messag
     if (XS_UNLIKELY(xs_engine.under_valgrind)) {
         xs_mark_defined(room, xs_size_of(message));
     }
-    xs_predict_next(&link->cache, &link->port->writer, xs_size_of(message));
-    xs_port_commit(link->port, message->tag, xs_size_of(message));
+    xs_predict_next(&link->cache, &link->fast->writer, xs_size_of(message));
+    xs_fast_commit(link->fast, message->tag, xs_size_of(message));
 }
 
-static inline xs_port_result xs_write_to_ring(xs_link *link, const xs_message *message)
+static inline xs_fast_result xs_write_to_ring(xs_link *link, const xs_message *message)
 {
     void *room = NULL;
-    xs_port_result result = xs_port_reserve(link->port, xs_size_of(message), &room);
-    if (XS_UNLIKELY(result != XS_PORT_OK)) {
+    xs_fast_result result = xs_fast_reserve(link->fast, xs_size_of(message), &room);
+    if (XS_UNLIKELY(result != XS_FAST_OK)) {
         return result;
     }
     xs_copy_head(link, room, message);
     if (message->body_size > 0) {
         char *body = (char *) room + message->head_size;
-        xs_copy(&link->cache, &link->port->writer, body, message->body, message->body_size);
+        xs_copy(&link->cache, &link->fast->writer, body, message->body, message->body_size);
     }
     xs_commit(link, room, message);
-    return XS_PORT_OK;
+    return XS_FAST_OK;
 }
 
 /* Sends a whole message without Go, or nothing. */
-static inline xs_port_result xs_write_directly(xs_link *link, const xs_message *message)
+static inline xs_fast_result xs_write_directly(xs_link *link, const xs_message *message)
 {
-    xs_port_result result = xs_write_to_ring(link, message);
-    if (XS_UNLIKELY(result == XS_PORT_CALL_GO)) {
+    xs_fast_result result = xs_write_to_ring(link, message);
+    if (XS_UNLIKELY(result == XS_FAST_CALL_GO)) {
         /* With a copy, the caller's message can stay in registers. */
         const xs_message copy = *message;
         result = xs_socket_send(link, &copy);
@@ -206,7 +206,7 @@ static inline bool xs_try_send(xs_peer *peer, const xs_message *message)
 {
     xs_link *link = xs_link_of(peer);
     const xs_lock_token token = xs_lock();
-    bool sent = XS_LIKELY(xs_may_send_now(link)) && xs_write_directly(link, message) == XS_PORT_OK;
+    bool sent = XS_LIKELY(xs_may_send_now(link)) && xs_write_directly(link, message) == XS_FAST_OK;
     xs_mark_active_locked(link);
     xs_unlock(token);
     return sent;

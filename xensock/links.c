@@ -29,8 +29,8 @@ static xs_link *find_or_make(const xs_described *described)
     xs_link *link = xs_table_get(&by_number, described->number);
     if (link == NULL) {
         link = xs_check_alloc(malloc(sizeof *link));
-        *link = (xs_link){.peer = described->peer, .port = described->port, .handle = described->handle};
-        xs_mark_defined(link->port, sizeof *link->port);
+        *link = (xs_link){.peer = described->peer, .fast = described->fast, .handle = described->handle};
+        xs_mark_defined(link->fast, sizeof *link->fast);
         xs_table_set(&by_number, described->number, link);
     }
     xs_unlock(token);
@@ -67,7 +67,7 @@ void xs_links_close(void)
 
 bool xs_is_on_ring(const xs_peer *peer)
 {
-    return __atomic_load_n(&xs_link_of(peer)->port->out.open, __ATOMIC_RELAXED);
+    return __atomic_load_n(&xs_link_of(peer)->fast->out.open, __ATOMIC_RELAXED);
 }
 
 void xs_urge(xs_peer *peer)

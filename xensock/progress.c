@@ -110,7 +110,7 @@ static __attribute__((noinline)) int visit_sockets(uint64_t now)
     xs_link *only = NULL;
     int on_tcp = 0;
     for (xs_link *link = polling.active; link != NULL && on_tcp < 2; link = link->next_active) {
-        if (!__atomic_load_n(&link->port->in.open, __ATOMIC_RELAXED)) {
+        if (!__atomic_load_n(&link->fast->in.open, __ATOMIC_RELAXED)) {
             only = link;
             on_tcp++;
         }
@@ -150,7 +150,7 @@ static inline int visit_active(void)
             count += done;
         } else {
             xs_prefetch_predicted(&link->cache);
-            switching |= __atomic_load_n(&link->port->switching, __ATOMIC_RELAXED);
+            switching |= __atomic_load_n(&link->fast->switching, __ATOMIC_RELAXED);
         }
     }
     /* A pinned rank's threads share its core, and each step of a change of path would wait out a time slice. */

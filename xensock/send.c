@@ -5,11 +5,11 @@
 static __attribute__((flatten)) xs_status advance(xs_link *link, xs_request *request)
 {
     bool direct = request->sent == 0 && !request->kept && !link->via_go;
-    xs_port_result result = direct ? xs_write_directly(link, &request->message) : XS_PORT_CALL_GO;
-    if (XS_UNLIKELY(result == XS_PORT_CALL_GO)) {
+    xs_fast_result result = direct ? xs_write_directly(link, &request->message) : XS_FAST_CALL_GO;
+    if (XS_UNLIKELY(result == XS_FAST_CALL_GO)) {
         return GO(send, link->handle, request, &link->via_go);
     }
-    return result == XS_PORT_OK ? XS_DONE : XS_WAIT;
+    return result == XS_FAST_OK ? XS_DONE : XS_WAIT;
 }
 
 static void enqueue(xs_link *link, xs_request *request)
@@ -47,7 +47,7 @@ bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to
     xs_link *link = xs_link_of(peer);
     void *room = NULL;
     const xs_lock_token token = xs_lock();
-    bool sent = xs_may_send_now(link) && xs_port_reserve(link->port, xs_size_of(message), &room) == XS_PORT_OK;
+    bool sent = xs_may_send_now(link) && xs_fast_reserve(link->fast, xs_size_of(message), &room) == XS_FAST_OK;
     if (sent) {
         xs_copy_head(link, room, message);
         pack((char *) room + message->head_size, message->body, message->body_size);

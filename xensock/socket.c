@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "internal/link/lease.h"
+#include "internal/link/fastpath/lease.h"
 
 /* The thread that runs progress owns both. */
 static struct xs_sockets *sockets;
@@ -20,27 +20,27 @@ static void deliver(void *link, uint8_t tag, const void *payload, size_t size)
     xs_deliver(link, tag, payload, size);
 }
 
-static const xs_lessee lessee = {spill, deliver};
+static const xs_lease_callbacks lease_callbacks = {spill, deliver};
 
-xs_port_result xs_socket_send(xs_link *link, const xs_message *message)
+xs_fast_result xs_socket_send(xs_link *link, const xs_message *message)
 {
     const struct iovec head = {(void *) message->head, message->head_size};
     const struct iovec body = {(void *) message->body, message->body_size};
-    return xs_lease_send(&link->port->lease, message->tag, head, body, &lessee, link);
+    return xs_lease_send(&link->fast->lease, message->tag, head, body, &lease_callbacks, link);
 }
 
 void xs_socket_register(xs_link *link)
 {
     if (xs_socket_is_lent(link)) {
-        xs_mark_defined(link->port->lease.input, link->port->lease.room);
-        xs_table_set(&by_socket, link->port->lease.socket, link);
+        xs_mark_defined(link->fast->lease.input, link->fast->lease.room);
+        xs_table_set(&by_socket, link->fast->lease.socket, link);
     }
 }
 
 int xs_socket_receive(xs_link *link)
 {
     int count = 0;
-    if (xs_lease_receive(&link->port->lease, &lessee, link, &count) == XS_PORT_CALL_GO) {
+    if (xs_lease_receive(&link->fast->lease, &lease_callbacks, link, &count) == XS_FAST_CALL_GO) {
         GO(serve, link->handle);
         count += xs_receive_via_go(link);
     }

@@ -1,15 +1,22 @@
-package link
+package link_test
 
 import (
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
+
+	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"golang.org/x/sys/unix"
 
 	. "github.com/xensock/xensock/internal/testkit"
 )
+
+const membarrierPrivateExpedited = 1 << 3
 
 // These are the kernel's seccomp_notif and seccomp_notif_resp.
 type (
@@ -67,19 +74,19 @@ func ioctl[T any](fd int, request uintptr, arg *T) error {
 // The test plays a user whose mark is still in its core's store buffer, and shows
 // only once the barrier has run.
 func TestABarrierComesBetweenRevokingAndLooking(t *testing.T) {
-	for name, choose := range map[string]func(*Link) (*gate, func()){
-		"writing": func(l *Link) (*gate, func()) { return &l.port.Out, l.stopWriting },
-		"reading": func(l *Link) (*gate, func()) { return &l.port.In, l.stopReading },
+	for name, choose := range map[string]func(*node.Peer) (*fastpath.Gate, func()){
+		"writing": func(l *node.Peer) (*fastpath.Gate, func()) { return &l.FastPath().Out, l.StopSending },
+		"reading": func(l *node.Peer) (*fastpath.Gate, func()) { return &l.FastPath().In, l.StopReceiving },
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := pair(t, local)
-			Check(t, talk(bounded(t), a, b, 1))
+			a, b := Pair(t, Local)
+			Check(t, Talk(Bounded(t), a, b, 1))
 			g, revoke := choose(a)
-			if g.open.Load() != 1 {
+			if !g.IsOpen() {
 				t.Fatal("the gate is not open to begin with")
 			}
 			listener, revoked := holdBarriers(t, revoke)
-			defer g.leave()
+			defer g.Leave()
 			stillWaits := func(pause time.Duration, otherwise string) {
 				select {
 				case <-revoked:
@@ -96,14 +103,14 @@ func TestABarrierComesBetweenRevokingAndLooking(t *testing.T) {
 				if ready[0].Revents != unix.POLLIN || ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) != nil {
 					return false
 				}
-				if call.command != membarrierPrivateExpedited || g.open.Load() != 0 {
-					t.Fatalf("membarrier(%d), with the gate's open at %d", call.command, g.open.Load())
+				if call.command != membarrierPrivateExpedited || g.IsOpen() {
+					t.Fatalf("membarrier(%d), with the gate open: %v", call.command, g.IsOpen())
 				}
-				g.busy.Store(1)
+				(*[2]atomic.Uint32)(unsafe.Pointer(g))[1].Store(1) // its mark
 				return ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &heldCallAnswer{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) == nil
 			})
 			stillWaits(50*time.Millisecond, "the ring was taken from a user whose mark the barrier had shown")
-			g.leave()
+			g.Leave()
 			<-revoked
 		})
 	}

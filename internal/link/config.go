@@ -3,53 +3,62 @@ package link
 import (
 	"context"
 	"fmt"
-	"net"
 	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
-	"github.com/xensock/xensock/internal/shm/pool"
-	"github.com/xensock/xensock/modex"
+	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/link/rings"
 )
 
-// Config describes one process to its links.
+// Config is what a link's owner chooses. Links may share one, and it must not change.
 type Config struct {
-	Self modex.Record
-	// Listeners accept calls at Self.Addrs. The node closes them.
-	Listeners []net.Listener
-	// View has the back ends. The caller closes it, after Released.
-	View *pool.View
-	// Backends stand in for a View, so that tests can wrap them in faults. They
-	// never change, and are in order of kind.
-	Backends []grant.Backend
-	// Unavailable says why a back end that was asked for is not among them. It
-	// overrides what the View says.
+	// Backends are the ways to share memory. They must stay open until the link has Ended.
+	Backends Backends
+	// Unavailable, unless empty, replaces what Backends say of those that are missing.
 	Unavailable string
 	// RingSize is the size to which a busy link's sending ring grows: a power of
-	// two from MinRingSize to ringbuf.MaxSize.
+	// two from rings.MinSize to ringbuf.MaxSize.
 	RingSize int
-	// PeerTimeout is how long a peer's guest may be silent. 0 is for ever.
+	// PeerTimeout is how long a peer's guest may be silent. 0 means for ever.
 	PeerTimeout time.Duration
 	// RequireShared makes a link fail where it would start on TCP.
 	RequireShared bool
-	// Spin is for a program that waits in Send and Recv, and never calls Poll. They
-	// then poll briefly before they sleep.
+	// Spin makes Send and Recv poll briefly before they sleep.
 	Spin bool
-	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
-	Arrived func(*Link)
-	// Warn is told when trouble at this end puts a link on TCP, or keeps a caller waiting.
+	// Warn, if set, is told when trouble at this end puts a link on TCP.
 	Warn func(line string)
 
-	// admit, if set, has a say before each offer.
-	admit func(peer grant.Identity) error
-	// wrapChannel lets tests inject faults.
-	wrapChannel func(Channel) Channel
+	Policy Policy
 }
 
-// patience bounds a wait for a peer that is known to be one.
-func (c *Config) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+// A Policy is all in which a rank's links and a stream's differ. A rank has a few busy
+// peers, whereas a server may have thousands of connections.
+type Policy struct {
+	// Stream is set if the peer may send an End frame, and is named by its address.
+	Stream bool
+	// TimeoutName is what the user sets to change PeerTimeout.
+	TimeoutName string
+	// PingInterval is the longest time between two pings.
+	PingInterval time.Duration
+	Growth       rings.Growth
+	// DeathGrace is how long the connection has to bring what a dead peer had sent: the
+	// end of its stream, or the marker that leads to its last ring.
+	DeathGrace time.Duration
+	// Admit, if set, can refuse a peer before pages are offered to it. Since only pages
+	// show who the peer is, such a link never uses TCP.
+	Admit func(peer grant.Identity) error
+	// Alarm, if set, is raised when there may be something for C to receive.
+	Alarm *fastpath.Alarm
+}
+
+// WithPeerTimeout bounds a wait for a peer that has proved itself.
+func (c *Config) WithPeerTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if c.PeerTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
 	return syncx.WithPeerTimeout(ctx, c.PeerTimeout, fmt.Errorf("%w within %v", ErrTimeout, c.PeerTimeout))
 }
+
+// needsRings reports whether this end keeps its rings even through a drain.
+func (c *Config) needsRings() bool { return c.Policy.Admit != nil || c.Backends.Pinned() }

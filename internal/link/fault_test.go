@@ -1,12 +1,19 @@
-package link
+package link_test
 
 import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	. "github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"golang.org/x/sys/unix"
 
@@ -15,31 +22,29 @@ import (
 )
 
 // cut ends l's channel as the death of its process would.
-func cut(l *Link) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.wire.mute = true
-	_ = unix.Shutdown(int(l.wire.channel.(polledChannel).socket), unix.SHUT_WR)
+func cut(l *node.Peer) {
+	l.Conn().SendLast(frame.Wake, nil)
+	_ = unix.Shutdown(int(l.FastPath().Lease.Socket), unix.SHUT_WR)
 }
 
 func TestDeathComesAfterWhatWasSent(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, via option, _ Path) {
-		a, b := pair(t, via)
+	OnEveryPath(t, func(t *testing.T, via Option, _ Path) {
+		a, b := Pair(t, via)
 		sizes := []int{1, 2, 3000}
-		Check(t, sendAll(bounded(t), a, sizes))
+		Check(t, SendAll(Bounded(t), a, sizes))
 		cut(a)
-		<-b.done
-		Check(t, recvAll(bounded(t), b, sizes))
-		_ = expectEnd(t, b, ErrPeerLost)
+		<-b.Entered(Ended)
+		Check(t, RecvAll(Bounded(t), b, sizes))
+		_ = ExpectEnd(t, b, ErrPeerLost)
 	})
 }
 
 func TestDeathEndsABlockedSend(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, via option, _ Path) {
-		a, b := pair(t, via)
-		Check(t, talk(bounded(t), a, b, 1))
+	OnEveryPath(t, func(t *testing.T, via Option, _ Path) {
+		a, b := Pair(t, via)
+		Check(t, Talk(Bounded(t), a, b, 1))
 		time.AfterFunc(20*time.Millisecond, func() { cut(b) })
-		if err := sendAll(bounded(t), a, []int{MaxMessage}); !errors.Is(err, ErrPeerLost) {
+		if err := SendAll(Bounded(t), a, []int{MaxMessage}); !errors.Is(err, ErrPeerLost) {
 			t.Error(err)
 		}
 	})
@@ -47,7 +52,7 @@ func TestDeathEndsABlockedSend(t *testing.T) {
 
 // A pausable channel can act like one to a guest that has stopped.
 type pausable struct {
-	Channel
+	control.Channel
 	since *atomic.Pointer[time.Time]
 }
 
@@ -63,30 +68,50 @@ func TestSilence(t *testing.T) {
 	for name, c := range map[string]struct {
 		timeout time.Duration
 		paused  bool
+		wait    time.Duration
 		want    error
 	}{
-		"idle is not silent":   {timeout, false, context.DeadlineExceeded},
-		"a silent guest":       {timeout, true, ErrTimeout},
-		"a timeout of 0 waits": {0, true, context.DeadlineExceeded},
+		"idle is not silent":   {timeout, false, 3 * timeout, context.DeadlineExceeded},
+		"a silent guest":       {timeout, true, 3 * timeout, ErrTimeout},
+		"a timeout of 0 waits": {0, true, 6 * time.Second, context.DeadlineExceeded}, // for at least one ping
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var since atomic.Pointer[time.Time]
-			a, b := pair(t, local, func(cfg *Config) {
-				cfg.PeerTimeout = c.timeout
-				cfg.wrapChannel = func(c Channel) Channel { return pausable{c, &since} }
-			})
-			Check(t, talk(bounded(t), a, b, 1))
-			if c.paused {
-				since.Store(new(time.Now().Add(-time.Hour)))
-				a.tick()
+			var since [2]atomic.Pointer[time.Time]
+			timeouts := func(cfg *Setup) { cfg.PeerTimeout = c.timeout }
+			ends := []End{NewEnd(t, 0, Local, timeouts), NewEnd(t, 1, Local, timeouts)}
+			for i, conn := range connected(t) {
+				l := ends[i].To(ends[1-i])
+				l.Claim()
+				l.Attach(pausable{Must(ends[i].Poller.NewChannel(conn)), &since[i]}, 1)
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), 3*timeout)
+			a, b := ends[0].To(ends[1]), ends[1].To(ends[0])
+			Check(t, Talk(Bounded(t), a, b, 1))
+			if c.paused {
+				since[0].Store(new(time.Now().Add(-time.Hour)))
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), c.wait)
 			defer cancel()
 			if _, err := a.Recv(ctx); !errors.Is(err, c.want) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 		})
+	}
+}
+
+func TestSilenceNamesTheSettingThatItsUserHas(t *testing.T) {
+	const timeout = 80 * time.Millisecond
+	rank := NewEnd(t, 0, func(cfg *Setup) { cfg.PeerTimeout = timeout }).To(NewEnd(t, 1))
+	cfg := streamPolicy()
+	cfg.PeerTimeout = timeout
+	for name, l := range map[string]*Link{"peer_timeout": rank.Link, "PeerTimeout": New(cfg, "the peer", true, Hooks{})} {
+		var since atomic.Pointer[time.Time]
+		since.Store(new(time.Time))
+		l.Claim()
+		l.Attach(pausable{new(fedChannel), &since}, 1)
+		if err := l.WaitOpen(Bounded(t)); !errors.Is(err, ErrTimeout) || !strings.Contains(err.Error(), "raise "+name+" to") {
+			t.Errorf("want %s in: %v", name, err)
+		}
 	}
 }
 
@@ -96,46 +121,43 @@ func TestDamagedRingEndsTheLink(t *testing.T) {
 		"wiped header": func(ring []byte) { clear(ring) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := pair(t, local, func(cfg *Config) { cfg.PeerTimeout = 2 * time.Second })
-			Check(t, a.Upgrade(bounded(t)), sendAll(bounded(t), a, []int{10}))
-			damage(a.rings.out.Data)
-			_ = expectEnd(t, b, ringbuf.ErrCorrupt)
-			_ = expectEnd(t, a, ErrPeerLost)
+			a, b := Pair(t, Local, func(cfg *Setup) { cfg.PeerTimeout = 2 * time.Second })
+			Check(t, a.Upgrade(Bounded(t)), SendAll(Bounded(t), a, []int{10}))
+			damage(a.Rings().Out.Data)
+			_ = ExpectEnd(t, b, ringbuf.ErrCorrupt)
+			_ = ExpectEnd(t, a, ErrPeerLost)
 		})
 	}
 }
 
 func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
-	raw := func(kind frameKind, flags ringbuf.Flags, body string) []byte {
-		return append(appendFrameHeader(nil, kind, 0, flags, len(body)), body...)
+	raw := func(kind frame.Kind, flags ringbuf.Flags, body string) []byte {
+		return append(frame.AppendHeader(nil, kind, 0, flags, len(body)), body...)
 	}
 	for name, nonsense := range map[string][]byte{
 		"unknown kind":      raw(99, 0, ""),
-		"saved record":      raw(frameSaved, 0, ""),
-		"huge frame":        appendFrameHeader(nil, frameData, 0, 0, 1<<31),
-		"short credit":      raw(frameCredit, 0, "x"),
-		"unearned credit":   raw(frameCredit, 0, "\xff\xff\xff\xff\xff\xff\xff\xff"),
-		"step out of turn":  raw(frameMarker, 0, "{}"),
-		"bad JSON":          raw(frameProposal, 0, "{"),
-		"unknown want":      raw(frameProposal, 0, `{"want":9}`),
-		"end without start": raw(frameData, ringbuf.Continued, "x"),
-		"start twice":       slices.Repeat(raw(frameData, ringbuf.More, "x"), 2),
-		"empty pieces":      raw(frameData, ringbuf.More, ""),
-		"beyond the window": slices.Repeat(raw(frameData, 0, string(noise[:maxFrameBody])), window/maxFrameBody),
+		"saved record":      raw(frame.Saved, 0, ""),
+		"huge frame":        frame.AppendHeader(nil, frame.Data, 0, 0, 1<<31),
+		"short credit":      raw(frame.Credit, 0, "x"),
+		"unearned credit":   raw(frame.Credit, 0, "\xff\xff\xff\xff\xff\xff\xff\xff"),
+		"step out of turn":  raw(frame.Marker, 0, "{}"),
+		"bad JSON":          raw(frame.Proposal, 0, "{"),
+		"unknown want":      raw(frame.Proposal, 0, `{"want":9}`),
+		"end without start": raw(frame.Data, ringbuf.Continued, "x"),
+		"start twice":       slices.Repeat(raw(frame.Data, ringbuf.More, "x"), 2),
+		"empty pieces":      raw(frame.Data, ringbuf.More, ""),
+		"beyond the window": slices.Repeat(raw(frame.Data, 0, string(Noise()[:frame.MaxBody])), frame.Window/frame.MaxBody),
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := pair(t)
-			Check(t, talk(bounded(t), a, b, 1))
-			a.mu.Lock()
-			a.wire.output = append(a.wire.output, nonsense...)
-			a.watch()
-			a.mu.Unlock()
-			if len(nonsense) > window {
-				<-b.done
+			a, b := Pair(t)
+			Check(t, Talk(Bounded(t), a, b, 1))
+			a.Conn().Spill(nonsense)
+			if len(nonsense) > frame.Window {
+				<-b.Entered(Ended)
 			}
-			_, err := b.Recv(bounded(t))
+			_, err := b.Recv(Bounded(t))
 			for err == nil {
-				_, err = b.Recv(bounded(t))
+				_, err = b.Recv(Bounded(t))
 			}
 			if !errors.Is(err, ErrProtocol) {
 				t.Error(err)
@@ -145,14 +167,22 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 }
 
 func TestCloseOfAStuckLinkCanBeEnded(t *testing.T) {
-	a, b := pair(t, local)
-	Check(t, talk(bounded(t), a, b, 1))
-	b.mu.Lock() // as if its process were stopped
+	a, b := Pair(t, Local)
+	Check(t, Talk(Bounded(t), a, b, 1))
+	stopped, resume := make(chan struct{}), make(chan struct{})
+	go func() {
+		_ = b.OnSwitcher(t.Context(), func() error {
+			close(stopped)
+			<-resume
+			return nil
+		})
+	}()
+	<-stopped
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	err := a.Close(ctx)
-	<-a.done
-	b.mu.Unlock()
+	<-a.Entered(Ended)
+	close(resume)
 	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Error(err)
 	}

@@ -1,10 +1,11 @@
-package link
+package link_test
 
 import (
 	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	. "github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/stream"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
@@ -36,25 +43,46 @@ func (*fedChannel) Silence() time.Duration            { return 0 }
 func (*fedChannel) Lag() time.Duration                { return 0 }
 func (*fedChannel) Close()                            {}
 
-func fedLink(backends ...grant.Backend) (l *Link, feed func([]byte)) {
-	l, c := newLink(&Config{Backends: backends, RingSize: MinRingSize}, ofStream, "the fuzzer", true), new(fedChannel)
-	l.attach(c)
-	return l, func(b []byte) {
-		for c.unread = b; len(c.unread) > 0 && l.alive.Err() == nil; {
-			l.serve()
+// streamPolicy is the configuration of a stream's link. It never spins, because the time
+// stands still in package synctest.
+func streamPolicy(backends ...grant.Backend) *Config {
+	cfg := (&stream.Config{Config: Config{Backends: Fixed(backends), RingSize: rings.MinSize}}).ForLink()
+	cfg.Spin = false
+	return cfg
+}
+
+// fedLink returns a link whose peer is the test.
+func fedLink(cfg *Config) (l *Link, feed func([]byte)) {
+	l, c := New(cfg, "the fuzzer", true, Hooks{}), new(fedChannel)
+	l.Claim()
+	l.Attach(c, 1)
+	return l, c.feeder(l)
+}
+
+// idleLink is fedLink for a link that holds no rounds.
+func idleLink() (l *Link, feed func([]byte)) {
+	l, c := New(streamPolicy(), "the fuzzer", true, Hooks{}), new(fedChannel)
+	l.AttachIdle(c)
+	return l, c.feeder(l)
+}
+
+func (c *fedChannel) feeder(l *Link) func([]byte) {
+	return func(b []byte) {
+		for c.unread = b; len(c.unread) > 0 && l.Context().Err() == nil; {
+			l.Conn().Serve()
 		}
 	}
 }
 
-func framed(kind frameKind, flags ringbuf.Flags, body string) []byte {
-	return append(appendFrameHeader(nil, kind, 7, flags, len(body)), body...)
+func framed(kind frame.Kind, flags ringbuf.Flags, body string) []byte {
+	return append(frame.AppendHeader(nil, kind, 7, flags, len(body)), body...)
 }
 
 func isAny(err error, kinds ...error) bool {
 	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
-const creditBefore = window - 1000
+const creditBefore = frame.Window - 1000
 
 // A reading is what a link on TCP has made of some bytes.
 type reading struct {
@@ -64,18 +92,18 @@ type reading struct {
 }
 
 func readInGo(t *testing.T, credit uint64, input []byte) reading {
-	l, feed := fedLink()
-	defer l.liveness.Stop()
-	l.in, l.out = TCP, TCP
-	l.port.Lease.Credit.Store(credit)
+	l, feed := idleLink()
+	feed(framed(frame.Marker, 0, "{}"))
+	Check(t, l.MoveToTCP())
+	l.FastPath().Lease.Credit.Store(credit)
 	feed(input)
 	var messages []byte
 	for m, err := l.TryRecv(); err == nil; m, err = l.TryRecv() {
 		messages = append(binary.NativeEndian.AppendUint64(messages, uint64(len(m.Payload))<<8|uint64(m.Tag)), m.Payload...)
 	}
-	end := context.Cause(l.alive)
-	credit = l.port.Lease.Credit.Load()
-	if end != nil && !isAny(end, ErrProtocol, ErrPeerLost) || credit > window || len(messages) > len(input) {
+	end := context.Cause(l.Context())
+	credit = l.FastPath().Lease.Credit.Load()
+	if end != nil && !isAny(end, ErrProtocol, ErrPeerLost) || credit > frame.Window || len(messages) > len(input) {
 		t.Errorf("%d bytes of messages, a credit of %d, and %v", len(messages), credit, end)
 	}
 	return reading{string(messages), credit, fmt.Sprint(end)}
@@ -87,12 +115,12 @@ func forLease(input []byte) []byte {
 }
 
 var soundFrames = func() [][]byte {
-	data, number := framed(frameData, 0, "a message of some length"), "\x00\x00\x00\x00\x00\x00\x01\x00"
+	data, number := framed(frame.Data, 0, "a message of some length"), "\x00\x00\x00\x00\x00\x00\x01\x00"
 	return [][]byte{
 		slices.Repeat(data, 12),
-		slices.Concat(data, framed(frameCredit, 0, number), framed(frameData, 0, ""), framed(frameCredit, 0, number), data),
-		slices.Concat(data, framed(frameData, ringbuf.More, "in"), framed(frameData, ringbuf.More|ringbuf.Continued, "three"), framed(frameData, ringbuf.Continued, "pieces")),
-		slices.Concat(framed(framePing, 0, number), framed(frameWake, 0, partingWake), data, framed(frameEnd, 0, number), framed(frameAbort, 0, "why")),
+		slices.Concat(data, framed(frame.Credit, 0, number), framed(frame.Data, 0, ""), framed(frame.Credit, 0, number), data),
+		slices.Concat(data, framed(frame.Data, ringbuf.More, "in"), framed(frame.Data, ringbuf.More|ringbuf.Continued, "three"), framed(frame.Data, ringbuf.Continued, "pieces")),
+		slices.Concat(framed(frame.Ping, 0, number), framed(frame.Wake, 0, frame.WakeClosed), data, framed(frame.End, 0, number), framed(frame.Abort, 0, "why")),
 	}
 }()
 
@@ -119,7 +147,7 @@ func TestARemovedBoundsCheckIsCaught(t *testing.T) {
 	for _, input := range fuzzkit.Corpus(t, soundFrames...) {
 		inputs = append(inputs, forLease(input))
 	}
-	flaw := fuzzkit.Flaw{Header: "internal/link/lease.h", Old: "length > (uint64_t) (end - frame)", New: "false"}
+	flaw := fuzzkit.Flaw{Header: "internal/link/fastpath/lease.h", Old: "length > (uint64_t) (end - frame)", New: "false"}
 	fuzzkit.Sanitized(t, "testdata/fuzz.c", flaw).Catches(t, inputs)
 }
 
@@ -145,43 +173,43 @@ dfour
 )
 
 // play returns what a link gets from a peer that follows the lines, and why it ends.
-func play(own, peer grant.Backend, lines string, receive func(*Stream) ([]byte, error)) (got []byte, end error) {
-	l, feed := fedLink(own)
-	s, ring := &Stream{link: l}, (*ringbuf.Writer)(nil)
-	go l.run()
+func play(own, peer grant.Backend, lines string, receive func(*Link, *stream.Stream) ([]byte, error)) (got []byte, end error) {
+	l, feed := fedLink(streamPolicy(own))
+	s := stream.New(l, new(stream.Config), grant.NoDomain)
+	var ring *ringbuf.Writer
 	drain := func() {
 		synctest.Wait()
 		for end = nil; end == nil; {
 			var more []byte
-			more, end = receive(s)
+			more, end = receive(l, s)
 			got = append(got, more...)
 		}
 	}
-	names := strings.NewReplacer("KIND", string(encode(grant.Region)), "SCOPE", string(encode(peer.Identity().Scope)))
+	names := strings.NewReplacer("KIND", string(Must(json.Marshal(grant.Region))), "SCOPE", string(Must(json.Marshal(peer.Identity().Scope))))
 	for line := range strings.SplitSeq(names.Replace(lines), "\n") {
 		drain()
 		if line == "" {
 			continue
 		}
 		if strings.Contains(line, "TICKET") {
-			pages, ticket, err := peer.Offer(own.Identity(), ringOffset+MinRingSize)
+			pages, ticket, err := peer.Offer(own.Identity(), rings.DataOffset+rings.MinSize)
 			if err != nil {
 				break
 			}
 			defer pages.Close()
 			copy(pages.Bytes(), "proof of 16 byte")
 			ring, line = new(ringbuf.Writer), strings.Replace(line, "TICKET", base64.StdEncoding.EncodeToString(ticket), 1)
-			_ = ring.Init(ringbuf.Memory{Data: pages.Bytes()[ringOffset:], Writer: pages.Bytes()[writerOffset:], Reader: make([]byte, ringbuf.StateSize)})
+			_ = ring.Init(ringbuf.Memory{Data: pages.Bytes()[rings.DataOffset:], Writer: pages.Bytes()[rings.WriterOffset:], Reader: make([]byte, ringbuf.StateSize)})
 		}
 		if line[0] != 'r' || ring == nil || len(line) < 2 {
-			feed(framed(frameKind(strings.IndexByte(frameLetters, line[0])), 0, line[1:]))
+			feed(framed(frame.Kind(strings.IndexByte(frameLetters, line[0])), 0, line[1:]))
 		} else if room, err := ring.Reserve(len(line) - 2); err == nil {
 			ring.Commit(0, ringbuf.Flags(line[1]&3), copy(room, line[2:]))
 		}
 	}
 	drain()
-	feed(framed(frameAbort, 0, "the play is over"))
-	<-l.done
+	feed(framed(frame.Abort, 0, "the play is over"))
+	<-l.Entered(Ended)
 	drain()
 	return got, end
 }
@@ -191,18 +219,17 @@ func FuzzRoundsAndRecords(f *testing.F) {
 	own, peer := Must(grant.OpenRegion(path)), Must(grant.OpenRegion(path))
 	defer own.Close()
 	defer peer.Close()
-	receivers := map[error]func(*Stream) ([]byte, error){
-		ErrClosed: func(s *Stream) ([]byte, error) {
-			defer s.link.Release()
-			m, err := s.link.TryRecv()
+	receivers := map[error]func(*Link, *stream.Stream) ([]byte, error){
+		ErrClosed: func(l *Link, _ *stream.Stream) ([]byte, error) {
+			defer l.Release()
+			m, err := l.TryRecv()
 			return bytes.Clone(m.Payload), err
 		},
-		io.EOF: func(s *Stream) ([]byte, error) {
-			data, err := s.peek()
-			if err == nil {
-				defer s.consume(min(len(data), 3), len(data))
-			}
-			return bytes.Clone(data[:min(len(data), 3)]), err
+		io.EOF: func(_ *Link, s *stream.Stream) ([]byte, error) {
+			_ = s.SetReadDeadline(time.Now().Add(time.Microsecond))
+			data := make([]byte, 3)
+			n, err := s.Read(data)
+			return data[:n], err
 		},
 	}
 	fuzzkit.Fuzz(f, func(t *testing.T, lines string) {

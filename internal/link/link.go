@@ -1,23 +1,35 @@
-// Package link joins two processes. It alone knows how they meet, and which
-// path their messages take: rings in shared pages, or the control channel.
+// Package link is one process's end of a conversation with one peer. Messages arrive
+// exactly once and in order, whether they take rings in shared pages or TCP and however
+// often that changes, or else the link ends with an error. Nonsense from the peer, on the
+// connection or in the pages, ends only that link.
 //
-// Messages arrive exactly once and in order, across every change of path, or
-// the link ends with an error. A caller is not trusted until it has proved that
-// it knows this process's secret; after that, nonsense on the channel or in the
-// pages still only ends that link.
+// A Link is made of these parts, each with its own state:
+//
+//	lifecycle  the State, and the cause of the end
+//	Sender     the outgoing path, and the splitting of long messages
+//	Receiver   the incoming path, and their joining; its inbox has what is in no ring
+//	transport  the control connection and the rings that serve the link for now
+//	switcher   the link's own goroutine, which alone changes the path
+//
+// A link neither dials nor listens: packages node and stream bring it a connection.
+//
+// Locks are taken in this order: lifecycle, Sender, control.Conn, inbox.
 package link
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/shm/pool"
-	"github.com/xensock/xensock/modex"
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/link/wait"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -29,212 +41,276 @@ var ErrNotReady = errors.New("link is not ready")
 
 // The reasons for which a link ends. A damaged ring gives ringbuf.ErrCorrupt.
 var (
-	ErrClosed      = errors.New("closed")
-	ErrUnreachable = errors.New("cannot connect")
-	ErrPeerLost    = errors.New("the peer is gone")
-	ErrTimeout     = errors.New("the peer's guest does not answer")
-	ErrProtocol    = errors.New("the peer broke the protocol")
-	ErrNotShared   = errors.New("shared memory is required but not to be had")
+	ErrClosed    = errors.New("closed")
+	ErrPeerLost  = control.ErrPeerLost
+	ErrTimeout   = errors.New("the peer's guest does not answer")
+	ErrProtocol  = frame.ErrProtocol
+	ErrNotShared = errors.New("shared memory is required but not to be had")
 )
 
-// A Link is the connection to one peer. One goroutine may send while another
-// receives; everything else may be called from any.
-//
-//	dormant -> connecting -> Pending -> Shared <-> TCP
-//	                |           |         |         |
-//	                +-----------+---------+---------+--> Closed
-//
-// The first send or the peer's call ends dormancy. From then on one goroutine,
-// run, makes every change of path. It never waits for a sender or receiver that
-// is between calls.
+// A Link lasts from before its first connection until its last message has been read.
+// One goroutine may use its Sender while another uses its Receiver. Any goroutine may
+// call the methods of Link itself.
 type Link struct {
-	cfg    *Config
-	traits *traits
-	name   string // of the peer
-	leads  bool   // this end decides what only one of the two may
+	Sender
+	Receiver
+	life     lifecycle
+	switcher switcher
+	sleeper  wait.Sleeper
 
-	// These three are zero in the link of a Stream.
-	node *Node
-	peer modex.Record
-	// callee is the peer's record, with its addresses and secret once they are known.
-	callee atomic.Pointer[modex.Record]
+	cfg   *Config
+	hooks Hooks
+	fast  *fastpath.FastPath
 
-	port *Port
-	sleeper
-	leases
-
-	attached chan struct{} // closed once there is a channel
-	settled  chan struct{} // closed once there is a path
-	control  chan frame    // the peer's steps of a switch
-	requests chan request
-	grow     chan struct{}
-	news     chan struct{} // of the back ends
-	done     chan struct{} // closed once everything is released
-
-	// stunted is set while the last offers could not be mapped. Growth is then not
-	// tried again and again: Xen is slow to take back grants that end that way.
-	stunted atomic.Bool
-
-	// ref is that of the rings, if there are any.
-	ref atomic.Pointer[pool.Ref]
-	// peerFixed is set if the peer cannot do without rings.
-	peerFixed atomic.Bool
-
-	// parting is set once the peer has closed its Stream, though no round may have said so yet.
-	parting atomic.Bool
-
-	// alive ends, with the cause, when the link must.
-	alive context.Context
-	fail  context.CancelCauseFunc
-
-	// end is the length of the peer's Stream, once it has told.
-	end atomic.Pointer[uint64]
-
-	receiver receiver // belongs to the receiving goroutine
-
-	// These belong to run.
-	want  want
-	rings *rings
-	tried uint64 // the generation of back ends in which rings were last asked for
-
-	mu       sync.Mutex
-	started  bool
-	claimed  bool // a connection has been chosen
-	wire     wire
-	inbox    inbox
-	in, out  Path
-	status   Status // without the current rings' counts
-	err      error  // why the link has ended
-	stranded bool   // with data of a Stream still on its way
-	liveness *time.Timer
-	quiet    time.Duration
+	// transport is nil until Attach. It is set with the lifecycle's mutex held.
+	transport atomic.Pointer[transport]
+	attached  chan struct{} // tells the link's goroutine of it
+	dataLost  bool          // set before the link has Ended
 }
 
-func newLink(cfg *Config, traits *traits, name string, leads bool) *Link {
-	l := &Link{
-		cfg:      cfg,
-		traits:   traits,
-		name:     name,
-		leads:    leads,
-		port:     new(Port),
-		attached: make(chan struct{}),
-		settled:  make(chan struct{}),
-		control:  make(chan frame, maxStepsAhead),
-		requests: make(chan request),
-		grow:     make(chan struct{}, 1),
-		news:     make(chan struct{}, 1),
-		done:     make(chan struct{}),
-		status:   Status{Why: "not connected"},
+// Hooks tell a link's owner what happens to it. Any of them may be nil.
+type Hooks struct {
+	// Started is called as the link stops being Dormant. It must not call the link.
+	Started func()
+	// Dial runs on a goroutine of its own, if this end is the first to use the link. It
+	// must lead to Attach or GiveUp.
+	Dial func()
+	// Ended is called once the link has Ended.
+	Ended func()
+}
+
+// New returns a Dormant link. Errors call the peer by its name. Of a link's two ends one
+// is the leader, which does what only one of them should.
+func New(cfg *Config, name string, leader bool, hooks Hooks) *Link {
+	l := &Link{cfg: cfg, hooks: hooks, fast: new(fastpath.FastPath), attached: make(chan struct{}, 1)}
+	l.life.init(name)
+	l.sleeper.Init(l.fast, cfg.Spin)
+	parts := parts{cfg: cfg, life: &l.life, fast: l.fast, sleeper: &l.sleeper}
+	l.Sender = Sender{parts: parts, connect: l.connect, full: make(chan struct{}, 1), status: Status{Why: "not connected"}}
+	l.Receiver = Receiver{parts: parts, inbox: inbox{parts: parts}}
+	l.switcher = switcher{
+		parts: parts, leader: leader, sender: &l.Sender, inbox: &l.inbox,
+		tasks: make(chan func() error), news: make(chan struct{}, 1),
 	}
-	l.init(cfg.Spin)
-	l.alive, l.fail = context.WithCancelCause(context.Background())
 	return l
 }
 
-// Peer returns the peer's record. If the peer called first, it has no addresses
-// and no secret.
-func (l *Link) Peer() modex.Record { return l.peer }
+// parts is what all parts of a link refer to. The pointers never change.
+type parts struct {
+	cfg     *Config
+	life    *lifecycle
+	fast    *fastpath.FastPath
+	sleeper *wait.Sleeper
+}
 
-// Port returns what C needs to use the rings directly.
-func (l *Link) Port() *Port { return l.port }
+// FastPath returns what C needs to use the rings and the socket directly.
+func (l *Link) FastPath() *fastpath.FastPath { return l.fast }
 
-// Close ends the link in an orderly way: the peer receives all that was sent,
-// and then ErrClosed. If ctx ends first, the link is cut.
-func (l *Link) Close(ctx context.Context) error {
-	l.mu.Lock()
-	l.startLocked()
-	if !l.claimed {
-		l.fail(ErrClosed)
+// Context ends, with the cause, as soon as the link begins to end.
+func (l *Link) Context() context.Context { return l.life.ctx }
+
+// Entered is closed when the link enters the state, and never if the link skips it.
+func (l *Link) Entered(state State) <-chan struct{} { return l.life.entered[state] }
+
+// Fail cuts the link, unless it is ending already. The peer is told the cause.
+func (l *Link) Fail(cause error) { l.life.fail(cause) }
+
+// KeepOnTCP makes a Dormant link take TCP without offering any pages. If the peer has
+// begun to use the link already, its choice stands.
+func (l *Link) KeepOnTCP() {
+	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
+	if l.life.state == Dormant {
+		l.switcher.want = wantTCP
 	}
-	l.mu.Unlock()
-	if err := l.ask(ctx, wantClose); errors.Is(err, ErrClosed) {
+}
+
+// connect has the owner dial, unless the link has started already.
+func (l *Link) connect() {
+	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
+	if l.startLocked() {
+		go l.hooks.Dial()
+	}
+}
+
+// startLocked starts a Dormant link's goroutine, and reports whether the link was Dormant.
+func (l *Link) startLocked() bool {
+	if l.life.state != Dormant {
+		return false
+	}
+	l.life.enterLocked(Connecting)
+	l.fast.Switching.Store(1)
+	if l.hooks.Started != nil {
+		l.hooks.Started()
+	}
+	go l.run()
+	return true
+}
+
+// Claim reserves the link for a connection, which the caller then attaches. It reports
+// false if the link has another, or is ending.
+func (l *Link) Claim() bool {
+	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
+	if l.life.ctx.Err() != nil || l.life.state > Connecting {
+		return false
+	}
+	l.startLocked()
+	l.life.enterLocked(Negotiating)
+	return true
+}
+
+// GiveUp is Fail for a link that has not been claimed. It does nothing to one that has.
+func (l *Link) GiveUp(cause error) {
+	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
+	l.startLocked()
+	if l.life.state == Connecting {
+		l.life.fail(cause)
+	}
+}
+
+// Attach gives a claimed link the channel of a connection whose handshake has agreed on
+// the version. The link closes the channel.
+func (l *Link) Attach(channel control.Channel, version handshake.Version) {
+	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
+	if l.life.ctx.Err() != nil {
+		channel.Close()
+		return
+	}
+	l.transport.Store(newTransport(channel, version, &l.Sender, &l.Receiver))
+	syncx.Notify(l.attached)
+}
+
+// run is the link's own goroutine. The link ends when its transport does.
+func (l *Link) run() {
+	leave := l.cfg.Backends.Join(subscriber{l})
+	var cause error
+	select {
+	case <-l.attached:
+		// After an orderly close this is ErrClosed, even if the connection has ended too.
+		cause = l.switcher.run(l.transport.Load())
+		l.life.fail(cause)
+	case <-l.life.ctx.Done():
+		cause = context.Cause(l.life.ctx)
+	}
+	l.release(cause)
+	leave()
+	l.fast.Switching.Store(0)
+	l.life.enter(Ended)
+	if l.hooks.Ended != nil {
+		l.hooks.Ended()
+	}
+}
+
+// release gives everything back. What the peer had sent stays to be received.
+func (l *Link) release(cause error) {
+	// The mutex orders this after an Attach that began before the link failed.
+	l.life.mu.Lock()
+	t := l.transport.Load()
+	l.life.mu.Unlock()
+	if t != nil {
+		ringReadable := !errors.Is(cause, ringbuf.ErrCorrupt) && !errors.Is(cause, grant.ErrLost)
+		l.dataLost = t.detach(cause, ringReadable)
+		// Closing a channel in shared pages may be slow, so the callers are told first.
+		defer t.conn.Channel().Close()
+	}
+	l.life.publish(cause)
+	l.fast.Urged.Store(1)
+	l.inbox.announceEnd()
+	l.sleeper.HintSender()
+}
+
+// WaitOpen waits for the link's first path. It fails the link if ctx ends first, and
+// returns the cause of a failure without the peer's name.
+func (l *Link) WaitOpen(ctx context.Context) error {
+	// settleGrace is enough to read frames that have arrived already.
+	const settleGrace = time.Second
+	cause := l.waitOpen(ctx)
+	// Once a leader's first marker has gone, the peer may have opened its end, written
+	// and closed. What it wrote must not be lost because this end was slow.
+	if cause != nil && l.switcher.leader && !l.failUnlessMarked(cause) {
+		grace, cancel := context.WithTimeoutCause(context.Background(), settleGrace, cause)
+		defer cancel()
+		cause = l.waitOpen(grace)
+	}
+	if cause != nil {
+		l.life.fail(cause)
+	}
+	return cause
+}
+
+func (l *Link) waitOpen(ctx context.Context) (cause error) {
+	select {
+	case <-l.Entered(Open):
+	case <-l.Entered(Ended):
+		cause = errors.Unwrap(l.life.err())
+	case <-ctx.Done():
+		cause = context.Cause(ctx)
+	}
+	select {
+	case <-l.Entered(Open): // even if it has ended since, what the peer wrote can be read
 		return nil
-	} else if err != nil {
-		// Other calls get this error, and must not take it for the end of their own contexts.
-		cause := errors.New("the close was given up")
-		if why := context.Cause(ctx); errors.Is(why, ErrTimeout) {
-			cause = fmt.Errorf("%w: %w", cause, why)
+	default:
+		return cause
+	}
+}
+
+// Close ends the link in an orderly way: the peer receives all that was sent, and then
+// ErrClosed. If ctx ends first, the link is cut.
+func (l *Link) Close(ctx context.Context) error {
+	l.GiveUp(ErrClosed)
+	tasks := l.switcher.tasks
+	for {
+		select {
+		case tasks <- func() error { return l.switcher.roundFor(wantClose) }:
+			tasks = nil
+		case <-l.Entered(Ended):
+			if err := l.life.err(); !errors.Is(err, ErrClosed) {
+				return err
+			}
+			return nil
+		case <-ctx.Done():
+			// Other calls get this cause, and must not take it for the end of their own contexts.
+			cause := errors.New("the close was given up")
+			if why := context.Cause(ctx); errors.Is(why, ErrTimeout) {
+				cause = fmt.Errorf("%w: %w", cause, why)
+			}
+			l.life.fail(cause)
+			return ctx.Err()
 		}
-		l.fail(cause)
+	}
+}
+
+// Loss returns why a link has Ended, if some of what it sent had not reached the peer's
+// machine by then.
+func (l *Link) Loss() error {
+	if err := l.life.err(); l.dataLost && !errors.Is(err, ErrClosed) {
 		return err
 	}
 	return nil
 }
 
-// startLocked ends dormancy, and reports whether it was this call that did.
-func (l *Link) startLocked() bool {
-	if l.started {
-		return false
+// Conn returns the control connection, which is nil until Attach.
+func (l *Link) Conn() *control.Conn {
+	if t := l.transport.Load(); t != nil {
+		return t.conn
 	}
-	l.started = true
-	l.port.Switching.Store(1)
-	l.node.announce(l)
-	go l.run()
-	return true
+	return nil
 }
 
-// run is the link's own goroutine.
-func (l *Link) run() {
-	leave := func() {}
-	if view := l.cfg.View; view != nil {
-		leave = view.Join(member{l})
-	}
-	var cause error
-	select {
-	case <-l.attached:
-		// After an orderly close this is ErrClosed, even if the channel has ended too.
-		cause = l.manage()
-		l.fail(cause)
-	case <-l.alive.Done():
-		cause = context.Cause(l.alive)
-	}
-	l.release(cause)
-	leave()
-	l.port.Switching.Store(0)
-	close(l.done)
-}
-
-// release gives everything back. What the peer had sent stays to be received.
-func (l *Link) release(cause error) {
-	l.stopWriting()
-	l.stopReading()
-	var saved []byte
-	if l.rings != nil && !errors.Is(cause, ringbuf.ErrCorrupt) && !errors.Is(cause, grant.ErrLost) {
-		// An error here only cuts the list short, and the link fails anyway.
-		saved, _ = saveUnread(&l.port.Reader)
-	}
-
-	l.mu.Lock()
-	l.inbox.add(saved)
-	l.listenTo(nil)
-	l.mu.Unlock()
-	// Closing pages may clear them, so it is done without the mutex.
-	l.rings.close()
-	err := l.wrap(cause)
-
-	l.mu.Lock()
-	if l.liveness != nil {
-		l.liveness.Stop()
-	}
-	inPages := l.closeWire(cause)
-	l.setInPath(Closed)
-	l.out = Closed
-	l.err = err
-	l.port.Urged.Store(1)
-	l.notifyReceiver()
-	l.hintSender()
-	l.mu.Unlock()
-	if inPages != nil {
-		inPages.Close()
+// Urge raises the peer's alarm, and sets Urged in its end of the link. It does nothing
+// if the connection is blocked, so the caller repeats it while it waits.
+func (l *Link) Urge() {
+	if conn := l.Conn(); conn != nil {
+		conn.SendIfIdle(frame.Wake, nil)
 	}
 }
 
-func (l *Link) wrap(cause error) error {
-	// A busy link finds its ring empty before the view finds out why.
-	if errors.Is(cause, ringbuf.ErrCorrupt) {
-		if lost := l.ref.Load().LostRegion(); lost != nil {
-			return fmt.Errorf("link to %s: %w: %w", l.name, lost, cause)
-		}
-	}
-	return fmt.Errorf("link to %s: %w", l.name, cause)
-}
+// HintReceiver makes a goroutine in AwaitRecord try again.
+func (l *Link) HintReceiver() { l.sleeper.HintReceiver() }
+
+// HintSender makes a goroutine in AwaitRoom try again.
+func (l *Link) HintSender() { l.sleeper.HintSender() }

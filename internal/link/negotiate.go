@@ -5,93 +5,65 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/ringbuf"
 )
 
-type identity struct {
-	Kind   grant.Kind     `json:"kind"`
-	Scope  [16]byte       `json:"scope"`
-	Domain grant.DomainID `json:"domain"`
+// A negotiation is the part of one round in which the two ends try for new rings.
+type negotiation struct {
+	*transport
+	leader    bool
+	backends  *pool.Ref
+	own, peer proposal
+	ringSize  int
 }
 
-// A proposal repeats the back ends in every round, as a guest may have moved.
-type proposal struct {
-	Want         want       `json:"want"`
-	Require      bool       `json:"require,omitempty"`
-	Fixed        bool       `json:"fixed,omitempty"` // a drain is not to withdraw the rings
-	RingVersions []int      `json:"ring_versions"`
-	Backends     []identity `json:"backends"`
-	Unavailable  string     `json:"lacks,omitempty"`
-}
-
-type offer struct {
-	Refusal string       `json:"refusal,omitempty"`
-	Size    int          `json:"size,omitempty"` // of the ring
-	Ticket  grant.Ticket `json:"ticket,omitempty"`
-	Proof   []byte       `json:"proof,omitempty"`
-}
-
+// A verdict says whether an end could map the other's offer.
 type verdict struct {
 	Refusal string `json:"refusal,omitempty"`
 	// Elsewhere means that the cause is only that the ends are on two hosts.
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
-// trouble is why two ends have no rings.
-type trouble struct {
-	why  string
-	own  string // this end's part in it
-	ours bool   // this end is the one to tell the user
+// A fallback is why two ends have no new rings.
+type fallback struct {
+	why     string
+	warning string // this end's part in it, if this end is the one to tell the user
 }
 
-// blame joins the two ends' complaints, of which one may be empty.
-func (l *Link) blame(own, peer string) trouble {
-	var parts []string
-	if own != "" {
-		parts = append(parts, own)
+// run returns new rings, or the reason that there are none. An error ends the link.
+func (n *negotiation) run() (*rings.Pair, fallback, error) {
+	if !slices.Contains(n.peer.RingVersions, ringbuf.Version) {
+		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", n.own.RingVersions, n.peer.RingVersions)
+		return nil, n.explain(why, why), nil
 	}
-	if peer != "" && peer != own {
-		parts = append(parts, fmt.Sprintf("%s says: %s", l.name, peer))
-	}
-	return trouble{strings.Join(parts, "; "), own, own != "" && (peer == "" || l.leads)}
-}
-
-func (l *Link) propose(ref *pool.Ref) proposal {
-	p := proposal{Want: l.wanted(), Require: l.cfg.RequireShared, Fixed: l.cfg.fixed(), RingVersions: []int{ringbuf.Version}, Unavailable: ref.Unavailable}
-	for _, backend := range ref.List {
-		p.Backends = append(p.Backends, identity(backend.Identity()))
-	}
-	return p
-}
-
-// negotiate returns new rings, or the reason that there are none.
-func (l *Link) negotiate(ref *pool.Ref, mine, theirs proposal, size int) (*rings, trouble, error) {
-	if !slices.Contains(theirs.RingVersions, ringbuf.Version) {
-		why := fmt.Sprintf("no ring version in common: %v here, %v there (install the same xensock release on both)", mine.RingVersions, theirs.RingVersions)
-		return nil, l.blame(why, why), nil
-	}
-	last := l.blame(mine.Unavailable, theirs.Unavailable)
+	last := n.explain(n.own.Unavailable, n.peer.Unavailable)
 	if last.why == "" {
 		last.why = "the two share neither a kernel nor a region"
-		if len(mine.Backends) == 0 || len(theirs.Backends) == 0 {
+		if len(n.own.Backends) == 0 || len(n.peer.Backends) == 0 {
 			last.why = "the backends parameter allows no shared memory"
 		}
 	}
-	for i, own := range mine.Backends {
-		j := slices.IndexFunc(theirs.Backends, func(peer identity) bool { return peer.Kind == own.Kind && peer.Scope == own.Scope })
+	for i, own := range n.own.Backends {
+		j := slices.IndexFunc(n.peer.Backends, func(peer identity) bool { return peer.Kind == own.Kind && peer.Scope == own.Scope })
 		if j < 0 {
 			continue
 		}
-		r := &rings{backend: ref.List[i], ref: ref.Only(ref.List[i]), via: grant.Identity(theirs.Backends[j]), size: size}
+		backend := n.backends.List[i]
+		pair := &rings.Pair{Backend: backend, Ref: n.backends.Only(backend), Via: grant.Identity(n.peer.Backends[j]), Size: n.ringSize}
 		var err error
-		if last, err = l.share(r); err == nil && last.why == "" {
-			return r, last, nil
+		last, err = n.share(pair)
+		if err == nil && last.why == "" {
+			return pair, last, nil
 		}
-		r.close()
+		pair.Close()
 		if err != nil {
 			return nil, last, err
 		}
@@ -99,25 +71,62 @@ func (l *Link) negotiate(ref *pool.Ref, mine, theirs proposal, size int) (*rings
 	return nil, last, nil
 }
 
-// share fills in r by way of one back end.
-func (l *Link) share(r *rings) (trouble, error) {
-	mine, err := l.makeOffer(r)
+// share exchanges offers and verdicts for one back end.
+func (n *negotiation) share(pair *rings.Pair) (fallback, error) {
+	ownOffer, err := n.offer(pair)
 	if err != nil {
-		mine.Refusal = advice.Explain(err).Error()
+		ownOffer.Refusal = advice.Explain(err).Error()
 	}
-	theirs, err := exchange(l, frameOffer, mine)
-	if err != nil || mine.Refusal != "" || theirs.Refusal != "" {
-		return l.blame(mine.Refusal, theirs.Refusal), err
+	peerOffer, err := exchange(n.transport, frame.Offer, ownOffer)
+	if err != nil || ownOffer.Refusal != "" || peerOffer.Refusal != "" {
+		return n.explain(ownOffer.Refusal, peerOffer.Refusal), err
 	}
 	var own verdict
-	if err := r.accept(l.alive, theirs, l.peerDied); err != nil {
+	if err := pair.Accept(n.life.ctx, peerOffer, n.peerDied); err != nil {
 		own = verdict{advice.Explain(err).Error(), errors.Is(err, grant.ErrElsewhere)}
 	}
-	other, err := exchange(l, frameVerdict, own)
-	l.stunted.Store(own.Refusal != "" || other.Refusal != "")
-	// Without a scope, trying was the only way to find that out, and is no trouble.
-	if (own.Elsewhere || other.Elsewhere) && r.via.Scope == [16]byte{} {
-		return trouble{why: grant.ErrElsewhere.Error()}, err
+	peer, err := exchange(n.transport, frame.Verdict, own)
+	n.sender.growthBlocked.Store(own.Refusal != "" || peer.Refusal != "")
+	// Without a scope, trying was the only way to find that out, so it is no fault.
+	if (own.Elsewhere || peer.Elsewhere) && pair.Via.Scope == [16]byte{} {
+		return fallback{why: grant.ErrElsewhere.Error()}, err
 	}
-	return l.blame(own.Refusal, other.Refusal), err
+	return n.explain(own.Refusal, peer.Refusal), err
+}
+
+func (n *negotiation) offer(pair *rings.Pair) (rings.Offer, error) {
+	if admit := n.cfg.Policy.Admit; admit != nil {
+		if err := admit(pair.Via); err != nil {
+			return rings.Offer{}, err
+		}
+	}
+	// Each switch empties the old ring into the inbox, so a peer could fill memory with them.
+	if unread := n.inbox.unread(); unread > 2*max(frame.Window, n.cfg.RingSize) {
+		return rings.Offer{}, fmt.Errorf("%d bytes from earlier paths are still unread", unread)
+	}
+	if err := fastpath.RegisterBarrier(); err != nil {
+		return rings.Offer{}, err
+	}
+	return pair.Offer(n.rings, n.cfg.Policy.Growth.Budget)
+}
+
+// explain joins the two ends' complaints, of which either may be empty.
+func (n *negotiation) explain(own, peer string) fallback {
+	var reasons []string
+	if own != "" {
+		reasons = append(reasons, own)
+	}
+	if peer != "" && peer != own {
+		reasons = append(reasons, fmt.Sprintf("%s says: %s", n.life.peer, peer))
+	}
+	f := fallback{why: strings.Join(reasons, "; ")}
+	if peer == "" || n.leader {
+		f.warning = own
+	}
+	return f
+}
+
+// peerDied is called by a back end that has seen the peer's process end.
+func (t *transport) peerDied(how error) {
+	time.AfterFunc(t.cfg.Policy.DeathGrace, func() { t.life.fail(fmt.Errorf("%w: %w", ErrPeerLost, how)) })
 }

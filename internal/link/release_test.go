@@ -1,8 +1,11 @@
-package link
+package link_test
 
 import (
 	"errors"
 	"testing"
+
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
@@ -33,32 +36,32 @@ func (p slowPages) Close() error {
 }
 
 func TestClearingPagesHoldsUpNoCaller(t *testing.T) {
-	for name, giveUp := range map[string]func(t *testing.T, peer *Link){
-		"withdrawal": func(t *testing.T, peer *Link) { Check(t, peer.Withdraw(bounded(t))) },
-		"failure":    func(_ *testing.T, peer *Link) { peer.fail(errors.New("cut")) },
+	for name, giveUp := range map[string]func(t *testing.T, peer *node.Peer){
+		"withdrawal": func(t *testing.T, peer *node.Peer) { Check(t, peer.Withdraw(Bounded(t))) },
+		"failure":    func(_ *testing.T, peer *node.Peer) { peer.Fail(errors.New("cut")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := RegionFile(t, 4<<20)
 			closing, resume := make(chan struct{}, 1), make(chan struct{})
 			defer close(resume)
-			slow := newEnd(t, 0, func(cfg *Config) {
+			slow := NewEnd(t, 0, func(cfg *Setup) {
 				cfg.Backends = []grant.Backend{slowBackend{Must(grant.OpenRegion(path)), closing, resume}}
 			})
-			other := newEnd(t, 1, region(path))
-			a, b := slow.to(other), other.to(slow)
-			Check(t, talk(bounded(t), a, b, 1))
+			other := NewEnd(t, 1, Region(path))
+			a, b := slow.To(other), other.To(slow)
+			Check(t, Talk(Bounded(t), a, b, 1))
 			giveUp(t, b)
 			<-closing
 
 			free := make(chan struct{})
 			go func() {
-				a.Status() // takes the mutex of senders and receivers
+				a.Status() // takes the mutexes of senders and receivers
 				close(free)
 			}()
 			select {
 			case <-free:
-			case <-bounded(t).Done():
-				t.Error("pages are closed under the link's mutex")
+			case <-Bounded(t).Done():
+				t.Error("pages are closed under a mutex of the link")
 			}
 		})
 	}

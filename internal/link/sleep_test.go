@@ -1,4 +1,4 @@
-package link
+package link_test
 
 import (
 	"math/rand/v2"
@@ -6,6 +6,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
@@ -27,7 +32,7 @@ type events struct {
 
 func (n notifier) Join(own, peer grant.Pages, _ func(error)) (grant.Events, error) {
 	bell := func(p grant.Pages) chan struct{} {
-		c, _ := n.bells.LoadOrStore(string(p.Bytes()[:proofSize]), make(chan struct{}, 1))
+		c, _ := n.bells.LoadOrStore(string(p.Bytes()[:rings.ProofSize]), make(chan struct{}, 1))
 		return c.(chan struct{})
 	}
 	return events{bell(own), bell(peer), n.wakes}, nil
@@ -41,14 +46,14 @@ func (e events) Close() error { e.Interrupt(); return nil }
 func TestSenderAndReceiverShareOneEventChannel(t *testing.T) {
 	var bells sync.Map
 	var wakes atomic.Int64
-	a, b := pair(t, local, ringSize(MinRingSize), func(cfg *Config) { cfg.Backends[0] = notifier{cfg.Backends[0], &bells, &wakes} })
-	ctx := bounded(t)
+	a, b := Pair(t, Local, RingSize(rings.MinSize), func(cfg *Setup) { cfg.Backends[0] = notifier{cfg.Backends[0], &bells, &wakes} })
+	ctx := Bounded(t)
 	for i := range 100 {
 		sizes := []int{rand.N(30000), 1, rand.N(30000), rand.N(3000)}
-		Check(t, Together(func() error { return talk(ctx, a, b, sizes...) }, func() error { return []*Link{a, b}[i%2].Upgrade(ctx) }))
-		Check(t, talk(ctx, a, b, sizes...))
+		Check(t, Together(func() error { return Talk(ctx, a, b, sizes...) }, func() error { return []*node.Peer{a, b}[i%2].Upgrade(ctx) }))
+		Check(t, Talk(ctx, a, b, sizes...))
 	}
-	expectPath(t, Shared, a, b)
+	ExpectPath(t, Shared, a, b)
 	if wakes.Load() == 0 {
 		t.Error("no wake-up took the event channel")
 	}

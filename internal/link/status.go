@@ -2,15 +2,15 @@ package link
 
 import "github.com/xensock/xensock/grant"
 
-// A Path is the way that messages take.
+// A Path is the way that messages take in one direction.
 type Path uint8
 
 // The paths.
 const (
-	Pending Path = iota // none yet: senders wait
+	Pending Path = iota // there is none just now, so a sender waits
 	TCP
 	Shared
-	Closed
+	Closed // a round has closed the link
 )
 
 func (p Path) String() string { return [...]string{"pending", "tcp", "shm", "closed"}[p] }
@@ -20,7 +20,7 @@ type Traffic struct {
 	Sent, Received uint64
 }
 
-// Status says which path a link is on, and why. It outlasts the link.
+// Status says which path a link was last put on, and why. It outlasts the link.
 type Status struct {
 	Path        Path
 	Why         string
@@ -32,23 +32,10 @@ type Status struct {
 	OnlyVia bool
 }
 
-// noteRings comes before each change of Path. next is nil for TCP.
-func (s *Status) noteRings(next *rings) {
-	if next == nil {
-		s.Via, s.OnlyVia = grant.Identity{}, false
-	} else {
-		s.Via, s.OnlyVia = next.via, s.Path == Pending || s.OnlyVia && s.Via == next.via
-	}
-}
-
 // Status reports the path and the traffic so far.
 func (l *Link) Status() Status {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s := l.status
-	s.Shared.Sent += l.port.Writer.Bytes()
-	s.Shared.Received += l.port.Reader.Bytes()
-	s.TCP.Sent += l.port.Lease.Sent.Load()
-	s.TCP.Received += l.port.Lease.Received.Load()
+	s := l.Sender.report()
+	s.Shared.Received = l.inbox.ringBytes()
+	s.TCP = Traffic{l.fast.Lease.Sent.Load(), l.fast.Lease.Received.Load()}
 	return s
 }

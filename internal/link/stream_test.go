@@ -1,55 +1,76 @@
-package link
+package link_test
 
 import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"testing"
-	"time"
+
+	. "github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/stream"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/ringbuf"
 )
 
-// streams returns what the two handshakes gave, the dialer's first.
-func streams(t *testing.T, dialer, listener StreamConfig, options ...option) (s [2]*Stream, err error) {
-	l := listen()
+// connected returns the two ends of a TCP connection.
+func connected(t *testing.T) [2]net.Conn {
+	l := Listen()
 	defer l.Close()
 	conns := [2]net.Conn{Must(net.Dial("tcp", l.Addr().String())), Must(l.Accept())}
-	var meetings [2]Meeting
-	for i, cfg := range []*StreamConfig{&dialer, &listener} {
-		released := make(chan struct{})
-		cfg.RingSize, cfg.Release = 64<<10, func() { close(released) }
-		for _, o := range options {
-			o(&cfg.Config)
-		}
-		meetings[i] = Meeting{Name: "the peer", Conn: conns[i], Domain: grant.NoDomain, Channel: func(context.Context) (Channel, error) { return NewTCPChannel(conns[i]) }}
+	t.Cleanup(func() {
+		conns[0].Close()
+		conns[1].Close()
+	})
+	return conns
+}
+
+// A linkedStream is a stream, and the link that a test moves under it.
+type linkedStream struct {
+	*stream.Stream
+	link *Link
+}
+
+// streams returns the two ends of a stream on the local back end. Both are in the guest self.
+func streams(t *testing.T, self grant.Identity) (s [2]linkedStream) {
+	for i, conn := range connected(t) {
+		backend := Must(grant.OpenLocal())
+		cfg := &stream.Config{Config: Config{Backends: Fixed{backend}, RingSize: 64 << 10}, Terms: handshake.Terms{Self: self}}
+		l := New(cfg.ForLink(), "the peer", i == 1, Hooks{})
+		l.Claim()
+		l.Attach(Must(control.NewNetpollChannel(conn)), 1)
+		s[i] = linkedStream{stream.New(l, cfg, self.Domain), l}
 		t.Cleanup(func() {
-			if s[i] != nil {
-				s[i].Abort(errors.New("the test is over"))
-			}
-			<-released
-			conns[i].Close()
-			for _, backend := range cfg.Backends {
-				backend.Close()
-			}
+			s[i].Abort(errors.New("the test is over"))
+			<-s[i].Done()
+			backend.Close()
 		})
 	}
-	ctx := bounded(t)
-	return s, Together(
-		func() (err error) { s[0], err = meetings[0].Dial(ctx, &dialer); return err },
-		func() (err error) { s[1], err = meetings[1].Answer(ctx, &listener, nil); return err })
+	Check(t, s[0].link.WaitOpen(Bounded(t)), s[1].link.WaitOpen(Bounded(t)))
+	return s
+}
+
+func TestAPeerCannotTalkItsWayOntoTCP(t *testing.T) {
+	for _, cfg := range []stream.Config{{Config: Config{RequireShared: true}}, {Terms: handshake.Terms{Domains: []grant.DomainID{7}}}} {
+		cfg.Backends = Fixed{}
+		l, feed := fedLink(cfg.ForLink())
+		feed(framed(frame.Proposal, 0, `{"want":1}`))
+		if err := l.WaitOpen(Bounded(t)); !errors.Is(err, ErrNotShared) {
+			t.Errorf("%+v: %v", cfg, err)
+		}
+	}
 }
 
 func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
-	s, ctx := Must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
-	sent, got := noise[:6<<20], []byte(nil)
+	s, ctx := streams(t, grant.Identity{}), Bounded(t)
+	sent, got := Noise()[:6<<20], []byte(nil)
 	Check(t, Together(func() error {
 		return errors.Join(Second(s[0].Write(sent)), s[0].CloseWrite())
 	}, func() error {
@@ -72,12 +93,15 @@ func TestAStreamSurvivesSwitchesInMidRecord(t *testing.T) {
 }
 
 func TestNonsenseEndsAStream(t *testing.T) {
-	for name, misbehave := range map[string]func(*Stream){
-		"an empty record": func(s *Stream) { Check(t, s.link.Send(bounded(t), &Outgoing{})) },
-		"no end":          func(s *Stream) { Check(t, s.link.Close(bounded(t))) },
-		"an end too far":  func(s *Stream) { s.out.total = 1; Check(t, s.Close()) },
+	for name, misbehave := range map[string]func(linkedStream){
+		"an empty record": func(s linkedStream) { Check(t, s.link.Send(Bounded(t), &Outgoing{})) },
+		"no end":          func(s linkedStream) { Check(t, s.link.Close(Bounded(t))) },
+		"an end too far": func(s linkedStream) {
+			s.link.Conn().Send(frame.End, frame.Number(1))
+			Check(t, s.link.Close(Bounded(t)))
+		},
 	} {
-		s := Must(streams(t, StreamConfig{}, StreamConfig{}, local))
+		s := streams(t, grant.Identity{})
 		misbehave(s[0])
 		if _, err := s[1].Read(make([]byte, 1)); !errors.Is(err, ErrProtocol) {
 			t.Errorf("%s: %v", name, err)
@@ -85,52 +109,21 @@ func TestNonsenseEndsAStream(t *testing.T) {
 	}
 }
 
-// A counter counts a back end's offers.
-type counter struct {
-	grant.Backend
-	offers *int
-}
-
-func (c counter) Offer(peer grant.Identity, size int) (grant.Pages, grant.Ticket, error) {
-	*c.offers++
-	return c.Backend.Offer(peer, size)
-}
-
-func TestAFalseDomainGetsNoPages(t *testing.T) {
-	path, offers := RegionFile(t, 1<<20), 0
-	honest := Must(grant.OpenRegion(path))
-	liar := StreamConfig{Config: Config{Backends: []grant.Backend{Must(grant.OpenRegion(path))}}, Self: grant.Identity{Kind: grant.Region, Domain: 7}}
-	picky := StreamConfig{Config: Config{Backends: []grant.Backend{counter{honest, &offers}}}, Self: honest.Identity(), Domains: []grant.DomainID{7}}
-	if _, err := streams(t, liar, picky); !errors.Is(err, ErrNotShared) || !strings.Contains(err.Error(), "domain 1 is not among") || offers != 0 {
-		t.Errorf("%d offers, and %v", offers, err)
-	}
-}
-
-func TestAPeerCannotTalkItsWayOntoTCP(t *testing.T) {
-	for _, cfg := range []StreamConfig{{Config: Config{RequireShared: true}}, {Domains: []grant.DomainID{7}}} {
-		l := newLink(cfg.forLink(), ofStream, "the peer", true)
-		if err := l.round(&frame{frameProposal, ringbuf.Record{Payload: encode(proposal{Want: wantTCP})}}); !errors.Is(err, ErrNotShared) {
-			t.Errorf("%+v: %v", cfg, err)
-		}
-	}
-}
-
 func TestADomainIsProvedOnlyForOnePath(t *testing.T) {
-	xen := StreamConfig{Self: grant.Identity{Kind: grant.Xen, Domain: 3}}
-	s := Must(streams(t, xen, xen, local))
+	s := streams(t, grant.Identity{Kind: grant.Xen, Domain: 3})
 	for i, want := range []bool{true, true, false, false} {
 		if domain, proved := s[0].Peer(); domain != 3 || proved != want {
 			t.Errorf("step %d: domain %d, proved: %v", i, domain, proved)
 		}
-		Check(t, []func(context.Context) error{s[0].link.Upgrade, s[0].link.Withdraw}[i%2](bounded(t)))
+		Check(t, []func(context.Context) error{s[0].link.Upgrade, s[0].link.Withdraw}[i%2](Bounded(t)))
 	}
 }
 
 func TestSwitchesDoNotFillMemory(t *testing.T) {
-	s, ctx := Must(streams(t, StreamConfig{}, StreamConfig{}, local)), bounded(t)
+	s, ctx := streams(t, grant.Identity{}), Bounded(t)
 	sent := 0
 	for range 600 {
-		m := Outgoing{Body: noise[sent:][:min(30000, len(noise)-sent)]}
+		m := Outgoing{Body: Noise()[sent:][:min(30000, len(Noise())-sent)]}
 		if err := s[0].link.TrySend(&m); err != nil && !errors.Is(err, ErrNotReady) {
 			t.Fatal(err)
 		}
@@ -139,21 +132,7 @@ func TestSwitchesDoNotFillMemory(t *testing.T) {
 	}
 	got := make([]byte, sent)
 	Check(t, Second(io.ReadFull(s[1], got)))
-	if sent > 2*window+1<<20 || !bytes.Equal(got, noise[:sent]) {
+	if sent > 2*frame.Window+1<<20 || !bytes.Equal(got, Noise()[:sent]) {
 		t.Errorf("%d bytes were taken with nobody reading, or came out wrong", sent)
-	}
-}
-
-func TestAnOfferThatIsNeverHandedOver(t *testing.T) {
-	backend := Must(grant.OpenLocal())
-	defer backend.Close()
-	ticket := grant.Ticket(noise[:32])
-	silent := Must(net.Listen("unix", fmt.Sprintf("@xensock-%x", ticket[:16])))
-	defer silent.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	r := rings{backend: backend, via: backend.Identity()}
-	if _, err := r.mapOffer(ctx, offer{Size: MinRingSize, Ticket: ticket}); !errors.Is(err, context.DeadlineExceeded) {
-		t.Error(err)
 	}
 }

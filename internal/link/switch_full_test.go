@@ -1,6 +1,6 @@
 //go:build full
 
-package link
+package link_test
 
 import "testing"
 

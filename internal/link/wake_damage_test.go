@@ -1,9 +1,13 @@
-package link
+package link_test
 
 import (
 	"slices"
 	"testing"
 	"time"
+
+	. "github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
 
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/ringbuf"
@@ -15,16 +19,14 @@ func TestAWipedWakeRequestOnlyDelays(t *testing.T) {
 	for _, sleeper := range []string{"receiver", "sender"} {
 		t.Run(sleeper, func(t *testing.T) {
 			t.Parallel()
-			a, b := pair(t, local, ringSize(MinRingSize), func(cfg *Config) { cfg.PeerTimeout = 2 * time.Second })
-			ctx := bounded(t)
-			a.mu.Lock()
-			a.connectLocked()
-			a.mu.Unlock()
-			<-a.settled
-			<-b.settled
-			first, second, state := func() error { return recvAll(ctx, b, sizes) }, func() error { return sendAll(ctx, a, sizes) }, b.rings.in.Reader
+			a, b := Pair(t, Local, RingSize(rings.MinSize), func(cfg *Setup) { cfg.PeerTimeout = 2 * time.Second })
+			ctx := Bounded(t)
+			a.Connect()
+			<-a.Entered(Open)
+			<-b.Entered(Open)
+			first, second, state := func() error { return RecvAll(ctx, b, sizes) }, func() error { return SendAll(ctx, a, sizes) }, b.Rings().In.Reader
 			if sleeper == "sender" {
-				first, second, state = second, first, a.rings.out.Writer
+				first, second, state = second, first, a.Rings().Out.Writer
 			}
 			Check(t, Together(first, func() error {
 				time.Sleep(100 * time.Millisecond) // if it is not asleep by then, nothing is lost

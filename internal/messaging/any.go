@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/wait"
 )
 
 // Any stands for whichever peer has a message.
@@ -24,7 +25,7 @@ type anySource struct {
 	wake     chan struct{} // It wakes one sleeper, who wakes the next when it leaves.
 
 	spinning sync.Mutex // It guards spinner, and is only ever tried.
-	spinner  link.Spinner
+	spinner  wait.Spinner
 }
 
 // notify is called when a message is left waiting, or a peer or the endpoint ends.

@@ -146,7 +146,7 @@ func (p *peer) close(ctx context.Context) error {
 	finishAll(&p.origin.queue, ErrClosed)
 	if p.callers.linkBusy {
 		// The caller of one of those operations may be asleep on the link.
-		p.callers.interrupt.Interrupt(p.link)
+		p.link.InterruptRecv()
 	}
 	if p.sender.history != nothingSent {
 		// Without a bye, two ranks that close would wait for each other to receive.

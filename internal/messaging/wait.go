@@ -7,6 +7,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/wait"
 )
 
 type opKind uint8
@@ -80,12 +81,11 @@ func without(list []*Op, o *Op) []*Op {
 
 // callers is the state of the goroutines that wait for operations with one peer.
 type callers struct {
-	spare     []*Op // Finished operations, for reuse.
-	sleepers  int   // The callers that rely on the background goroutines.
-	spinning  bool  // One caller is using spinner.
-	spinner   link.Spinner
-	linkBusy  bool        // A caller or the background reader is asleep on the link.
-	interrupt link.Recall // It ends that sleep.
+	spare    []*Op // Finished operations, for reuse.
+	sleepers int   // The callers that rely on the background goroutines.
+	spinning bool  // One caller is using spinner.
+	spinner  wait.Spinner
+	linkBusy bool // A caller or the background reader is asleep on the link.
 }
 
 // newOp is for an operation that ends within one call, which then recycles it.
@@ -185,7 +185,7 @@ func (p *peer) maySleepOnLink(o *Op) bool {
 func (p *peer) read(ctx context.Context) {
 	p.callers.linkBusy = true
 	p.mu.Unlock()
-	m, err := p.callers.interrupt.Recv(ctx, p.link)
+	m, err := p.link.Recv(ctx)
 	p.mu.Lock()
 	p.callers.linkBusy = false
 	p.backgroundReader.unpark()

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xensock/xensock/internal/linkhook"
+	"github.com/xensock/xensock/internal/base/trace"
 	"github.com/xensock/xensock/internal/shm"
 )
 
@@ -274,7 +274,7 @@ func (c *Call) exchange(body []byte, failure error) ([]byte, error) {
 		body = []byte(failure.Error())
 		body = body[:min(len(body), maxBody)]
 	}
-	sent := linkhook.Sending("channel")
+	sent := trace.Sending("channel")
 	_, err := c.Write(append(binary.BigEndian.AppendUint16([]byte{byte(result)}, uint16(len(body))), body...))
 	sent()
 	if err == nil {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/base/syncx"
-	"github.com/xensock/xensock/internal/linkhook"
+	"github.com/xensock/xensock/internal/base/trace"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region"
 )
@@ -44,7 +44,7 @@ func (t regionTransport) dial(ctx context.Context, domain shm.DomainID, port uin
 
 // sendRequest names this process in a page that it has taken, and tells the listener.
 func (t regionTransport) sendRequest(page shm.Pages, listener region.Process) (*Call, error) {
-	sent := linkhook.Sending("knock")
+	sent := trace.Sending("request")
 	defer sent()
 	theirs, own := halves(page.Bytes())
 	c := &Channel{own: own, peer: theirs, pages: []io.Closer{page}}

@@ -19,7 +19,9 @@ import (
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/node"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/linktest"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -131,13 +133,13 @@ func TestVersion1BytesOfARanksHandshake(t *testing.T) {
 	} {
 		own, other := listen(t), listen(t)
 		self := modex.Record{Process: modex.Process{Rank: c.rank}, Domain: 7, Guest: modex.ID{1}, Secret: modex.Secret{9}, Host: "vm", Addrs: addressOf(own)}
-		node := Must(link.NewNode(link.Config{Self: self, Listeners: []net.Listener{own}, RingSize: link.MinRingSize}))
+		n := Must(node.New(node.Config{Self: self, Listeners: []net.Listener{own}, Config: link.Config{Backends: linktest.Fixed{}, RingSize: grant.PageSize}}))
 		record := fromHex("0001" + "00000072" + "00010008" + "00000000" + fmt.Sprintf("%08x", c.rank) +
 			"00020034" + "00000007" + "01" + strings.Repeat("00", 47) + "00030020" + strings.Repeat("00", 32) + "00040002" + "766d" + "00050000")
 		want := []string{"xensock\n\x00\xe8" + opening + `"record":"` + base64.StdEncoding.EncodeToString([]byte(record)) + `"}`, fromHex(c.proof)}
 		var p *peer
 		if c.dials {
-			_ = node.Link(modex.Record{Process: modex.Process{Rank: 1}, Guest: self.Guest, Secret: peerSecret, Addrs: addressOf(other)}).TrySend(new(link.Outgoing))
+			_ = n.Peer(modex.Record{Process: modex.Process{Rank: 1}, Guest: self.Guest, Secret: peerSecret, Addrs: addressOf(other)}).TrySend(new(link.Outgoing))
 			p = fixed.on(t, Must(other.Accept()))
 			p.answerRank(peerSecret, c.rank > 1)
 		} else {
@@ -164,7 +166,7 @@ func TestVersion1BytesOfARanksHandshake(t *testing.T) {
 			return string(again.read(1))
 		}
 		if c.rank == 0 {
-			l := node.Link(modex.Record{Process: modex.Process{Rank: 1}})
+			l := n.Peer(modex.Record{Process: modex.Process{Rank: 1}})
 			sent := start(func() (struct{}, error) {
 				return struct{}{}, l.Send(bounded(t), &link.Outgoing{Tag: 0x41, Body: make([]byte, 256<<10+1)})
 			})
@@ -177,7 +179,7 @@ func TestVersion1BytesOfARanksHandshake(t *testing.T) {
 			}
 		}
 		p.conn.Close()
-		_ = node.Close(bounded(t))
+		_ = n.Close(bounded(t))
 	}
 }
 

@@ -2,7 +2,7 @@
 //
 // Two processes of the program in peer hold a conversation that goes through each
 // [Stage]. A rehearsal with no fault lists their steps: before and after every
-// message that package linkhook shows, and a few within the transfer. The
+// message that package trace shows, and a few within the transfer. The
 // conversation is then held again for each step of each end, and each [Fault].
 //
 // This file has the words that the test and its processes exchange, as JSON on

@@ -49,7 +49,7 @@ func runInNamespace() error {
 	}
 	defer os.RemoveAll(dir)
 	// Without the race detector, as there are thousands of these processes.
-	build := exec.Command("go", "build", "-trimpath", "-o", filepath.Join(dir, "peer"), "./peer")
+	build := exec.Command("go", "build", "-trimpath", "-tags", "faults", "-o", filepath.Join(dir, "peer"), "./peer")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)

@@ -14,6 +14,7 @@ import (
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 	"github.com/xensock/xensock/internal/testkit/scribble"
@@ -26,7 +27,7 @@ func scribbled(t *testing.T, rounds int, test func(*testing.T, *scribble.Scribbl
 		t.Run(network, func(t *testing.T) {
 			fuzzkit.Rounds(t, rounds, func(t *testing.T, random *rand.Rand) {
 				s := scribble.New(t, random)
-				test(t, s, newWorld(network, grant.Region, s.Path).with(func(c *xensock.Config) { c.RingSize = link.MinRingSize }))
+				test(t, s, newWorld(network, grant.Region, s.Path).with(func(c *xensock.Config) { c.RingSize = rings.MinSize }))
 			})
 		})
 	}

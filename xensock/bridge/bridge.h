@@ -15,7 +15,7 @@ typedef struct {
     xs_peer peer;
     uintptr_t handle;
     size_t number; /* links are numbered from 0, in the order in which Go describes them */
-    void *port;    /* struct xs_port */
+    void *fast;    /* struct xs_fast_path */
 } xs_described;
 
 typedef struct {

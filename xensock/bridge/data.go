@@ -21,7 +21,7 @@ import (
 
 //export xs_go_sockets
 func xs_go_sockets() unsafe.Pointer {
-	sockets := rank.Node.Sockets()
+	sockets := rank.Node.Poller.Sockets
 	pinned.Pin(sockets)
 	return unsafe.Pointer(sockets)
 }
@@ -30,7 +30,7 @@ func xs_go_sockets() unsafe.Pointer {
 //
 //export xs_go_alarm
 func xs_go_alarm(why *C.xs_reason) C.int {
-	fd, err := rank.Node.Alarm()
+	fd, err := rank.Node.Alarm.Descriptor()
 	if err != nil {
 		setReason(why, err.Error())
 		return -1
@@ -42,10 +42,10 @@ func xs_go_alarm(why *C.xs_reason) C.int {
 func xs_go_urge(handle C.uintptr_t) { lookUp(handle).link.Urge() }
 
 //export xs_go_poll
-func xs_go_poll() { rank.Node.Poll() }
+func xs_go_poll() { rank.Node.Poller.Poll() }
 
 //export xs_go_serve
-func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Serve() }
+func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Conn().Serve() }
 
 //export xs_go_spill
 func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
@@ -53,7 +53,7 @@ func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
 	for i, part := range unsafe.Slice(three, len(parts)) {
 		parts[i] = bytesAt(part.iov_base, part.iov_len)
 	}
-	lookUp(handle).link.Spill(parts[:]...)
+	lookUp(handle).link.Conn().Spill(parts[:]...)
 }
 
 // xs_go_send sets viaGo while the outbox has messages, and C must not write the link itself.
@@ -100,8 +100,8 @@ func (s *sender) trySend(m *link.Outgoing) error {
 }
 
 func (s *sender) keep(m *link.Outgoing) bool {
-	cost := s.cost + keptOverhead + len(m.Head) + len(m.Body)
-	if s.outbox.Link.Port().Switching.Load() == 0 || cost > maxKept {
+	cost := s.cost + keptOverhead + m.Len()
+	if s.outbox.Link.FastPath().Switching.Load() == 0 || cost > maxKept {
 		return false
 	}
 	if s.outbox.Empty() {
@@ -148,7 +148,8 @@ func xs_go_recv(handle C.uintptr_t, in *C.xs_incoming) C.xs_status {
 		p.payload.Pin(payload)
 		*in = C.xs_incoming{payload: payload, size: C.size_t(len(m.Payload)), tag: C.uint8_t(m.Tag)}
 	} else if errors.Is(err, link.ErrNotReady) {
-		p.link.Lend()
+		p.link.LendOut()
+		p.link.LendIn()
 	}
 	return p.status(err)
 }

@@ -13,12 +13,13 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/modex"
 )
 
 // A peer is a link as C holds it.
 type peer struct {
-	link       *link.Link
+	link       *node.Peer
 	sender     sender
 	handle     cgo.Handle
 	number     int                   // This is C's index for the peer.
@@ -29,28 +30,28 @@ type peer struct {
 
 var peers = struct {
 	sync.Mutex
-	byLink map[*link.Link]*peer
-}{byLink: map[*link.Link]*peer{}}
+	byLink map[*node.Peer]*peer
+}{byLink: map[*node.Peer]*peer{}}
 
 // describe returns what C needs to use a link, and makes its peer on first use.
-func describe(l *link.Link) C.xs_described {
+func describe(l *node.Peer) C.xs_described {
 	peers.Lock()
 	defer peers.Unlock()
 	p := peers.byLink[l]
 	if p == nil {
 		p = &peer{link: l, number: len(peers.byLink)}
-		p.sender.outbox.Link = l
+		p.sender.outbox.Link = l.Link
 		p.handle = cgo.NewHandle(p)
 		peers.byLink[l] = p
-		pinned.Pin(l.Port())
+		pinned.Pin(l.FastPath())
 	}
-	record := l.Peer()
+	record := l.Record
 	name := C.xs_name{job: C.uint32_t(record.Process.Job), rank: C.uint32_t(record.Process.Rank)}
 	return C.xs_described{
 		peer:   C.xs_peer{name: name, near: C.bool(rank.Self.Neighbour(record))},
 		handle: C.uintptr_t(p.handle),
 		number: C.size_t(p.number),
-		port:   unsafe.Pointer(l.Port()),
+		fast:   unsafe.Pointer(l.FastPath()),
 	}
 }
 
@@ -73,7 +74,7 @@ func (p *peer) status(err error) C.xs_status {
 	}
 	// The end of a process of another job matters only if the two are still
 	// connected. C finds that out, and calls xs_go_tell_failure.
-	if p.link.Peer().Process.Job == rank.Self.Process.Job {
+	if p.link.Record.Process.Job == rank.Self.Process.Job {
 		_ = p.reportFailure()
 	}
 	return C.XS_FAILED
@@ -85,7 +86,7 @@ func (p *peer) reportFailure() error {
 	if cause == nil {
 		return nil
 	}
-	p.reportOnce.Do(func() { rank.SayOf(p.link.Peer(), (*cause).Error()) })
+	p.reportOnce.Do(func() { rank.SayOf(p.link.Record, (*cause).Error()) })
 	return *cause
 }
 
@@ -113,7 +114,7 @@ func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, description *C.char, o
 		setReason(why, err.Error())
 		return false
 	}
-	*out = describe(rank.Node.Link(record))
+	*out = describe(rank.Node.Peer(record))
 	return true
 }
 

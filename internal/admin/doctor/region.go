@@ -14,12 +14,12 @@ import (
 	"github.com/xensock/xensock/internal/admin/inventory"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/base/bytesize"
-	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // minOffer is what one end of a link takes with the smallest ring.
-const minOffer = grant.PageSize + link.MinRingSize
+const minOffer = grant.PageSize + rings.MinSize
 
 func (e checker) region(r inventory.Region) {
 	isDevice := slices.Contains(grant.RegionDevices(), r.Path)

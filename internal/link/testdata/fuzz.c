@@ -2,7 +2,7 @@
  * of the pieces that arrive, the credit, and the bytes. The answer is the messages,
  * a word of ones, the credit, and the bytes that are left for Go. */
 #include "internal/testkit/fuzzkit/testdata/serve.h"
-#include "internal/link/lease.h"
+#include "internal/link/fastpath/lease.h"
 
 static void deliver(void *out, uint8_t tag, const void *payload, size_t size)
 {
@@ -20,11 +20,11 @@ static void answer(const uint8_t *input, size_t size, FILE *out)
         abort();
     }
     struct xs_lease s = {.in = XS_LEASE_LENT, .socket = ends[0], .credit = credit, .input = malloc(room), .room = room};
-    for (xs_port_result result = XS_PORT_OK; result == XS_PORT_OK && (size > 0 || unread);) {
+    for (xs_fast_result result = XS_FAST_OK; result == XS_FAST_OK && (size > 0 || unread);) {
         ssize_t n = unread ? 0 : write(ends[1], input, piece < size ? piece : size);
         input += n;
         size -= n;
-        result = xs_lease_receive(&s, &(xs_lessee){.deliver = deliver}, out, &(int){0});
+        result = xs_lease_receive(&s, &(xs_lease_callbacks){.deliver = deliver}, out, &(int){0});
         unread = recv(ends[0], &(char){0}, 1, MSG_PEEK) > 0;
     }
     put_word(out, UINT64_MAX);

@@ -18,6 +18,7 @@ import (
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/internal/rank/listen"
 	"github.com/xensock/xensock/internal/rank/params"
@@ -28,7 +29,7 @@ import (
 
 // A Component is safe for concurrent use. Its fields do not change after Open.
 type Component struct {
-	Node   *link.Node
+	Node   *node.Node
 	Self   modex.Record
 	Packed []byte // This is Self as the rank publishes it to its job.
 	HasXen bool   // The Xen back end was there at the start.
@@ -46,8 +47,8 @@ type Component struct {
 // cannot be opened is no error, because the links that miss it say so.
 //
 // A rank that waits in its links' Send and Recv gives arrived, which is called with
-// each link that comes into use. A rank that polls the node instead gives nil.
-func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(*link.Link)) (*Component, error) {
+// each peer whose link comes into use. A rank that polls the node instead gives nil.
+func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(*node.Peer)) (*Component, error) {
 	host, hostErr := os.Hostname()
 	boot, bootErr := machine.BootID()
 	if err := errors.Join(hostErr, bootErr); err != nil {
@@ -70,10 +71,9 @@ func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(
 	c.openBackends()
 	c.Packed, err = c.Self.Pack()
 	if err == nil {
-		c.Node, err = link.NewNode(link.Config{
-			Self: c.Self, Listeners: listeners, View: c.view, Spin: arrived != nil, Arrived: arrived,
-			RingSize: s.RingSize, PeerTimeout: s.PeerTimeout, RequireShared: s.RequireShm, Warn: c.warn,
-		})
+		c.Node, err = node.New(node.Config{Self: c.Self, Listeners: listeners, Arrived: arrived, Config: link.Config{
+			Backends: c.view, RingSize: s.RingSize, PeerTimeout: s.PeerTimeout, RequireShared: s.RequireShm, Spin: arrived != nil, Warn: c.warn,
+		}})
 	}
 	if err != nil {
 		listen.CloseAll(listeners)
@@ -148,7 +148,7 @@ func (c *Component) Close(ctx context.Context) error {
 	go func() {
 		defer close(closed)
 		// A link that was cut may still be reading its rings.
-		<-c.Node.Released()
+		c.Node.WaitReleased()
 		c.closeBackends()
 	}()
 	select {
@@ -206,8 +206,8 @@ func (c *Component) Report(whyByRank map[uint32]string) {
 		return
 	}
 	talked := false
-	for _, l := range c.Node.Links() {
-		peer := l.Peer()
+	for _, l := range c.Node.Peers() {
+		peer := l.Record
 		s := l.Status()
 		if s.Path != link.Shared && s.Path != link.TCP {
 			continue

@@ -24,6 +24,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -178,7 +179,7 @@ func parseMaxSendSize(s *Settings, text string) error {
 }
 
 func parseRingSize(size *int, text string) error {
-	if err := parseSize(size, text, link.MinRingSize, ringbuf.MaxSize); err != nil {
+	if err := parseSize(size, text, rings.MinSize, ringbuf.MaxSize); err != nil {
 		return err
 	}
 	if ringbuf.CheckSize(*size) != nil {

@@ -22,13 +22,16 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/node"
+	"github.com/xensock/xensock/internal/testkit/linktest"
 	"github.com/xensock/xensock/modex"
 )
 
 type end struct {
 	first  bool
 	file   string
-	config link.Config
+	config node.Config
 }
 
 func main() {
@@ -54,13 +57,13 @@ func run(args []string) error {
 		return err
 	}
 	defer backend.Close()
-	return modes[args[0]](end{args[1] == "0", args[2], link.Config{
-		Backends: []grant.Backend{backend}, RingSize: link.MinRingSize, PeerTimeout: time.Minute, RequireShared: true,
-	}}, number)
+	return modes[args[0]](end{args[1] == "0", args[2], node.Config{Config: link.Config{
+		Backends: linktest.Fixed{backend}, RingSize: rings.MinSize, PeerTimeout: time.Minute, RequireShared: true,
+	}}}, number)
 }
 
 // listen starts rank 0, and publishes its record.
-func (e end) listen() (*link.Node, error) {
+func (e end) listen() (*node.Node, error) {
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, err
@@ -78,7 +81,7 @@ func (e end) listen() (*link.Node, error) {
 	if err := errors.Join(os.WriteFile(e.file+".new", record, 0o644), os.Rename(e.file+".new", e.file)); err != nil {
 		return nil, err
 	}
-	return link.NewNode(e.config)
+	return node.New(e.config)
 }
 
 func (e end) awaitRecord() (modex.Record, error) {
@@ -109,25 +112,25 @@ func (e end) call(failed context.Context, links *errgroup.Group, count int, use 
 	peer, err := e.awaitRecord()
 	for rank := 1; rank <= count && err == nil && failed.Err() == nil; rank++ {
 		e.config.Self.Process.Rank = uint32(rank)
-		var node *link.Node
-		if node, err = link.NewNode(e.config); err == nil {
-			links.Go(func() error { return errors.Join(use(node.Link(peer)), node.Close(context.Background())) })
+		var n *node.Node
+		if n, err = node.New(e.config); err == nil {
+			links.Go(func() error { return errors.Join(use(n.Peer(peer).Link), n.Close(context.Background())) })
 		}
 	}
 	return err
 }
 
 func (e end) answer(failed context.Context, links *errgroup.Group, count int, use func(*link.Link) error) error {
-	node, err := e.listen()
+	n, err := e.listen()
 	for ; count > 0 && err == nil && failed.Err() == nil; count-- {
-		l := node.Arrival()
-		for deadline := time.Now().Add(time.Minute); l == nil; l = node.Arrival() {
+		l := n.Arrival()
+		for deadline := time.Now().Add(time.Minute); l == nil; l = n.Arrival() {
 			time.Sleep(20 * time.Millisecond)
 			if time.Now().After(deadline) {
 				return errors.New("nobody has called for a minute")
 			}
 		}
-		links.Go(func() error { return errors.Join(use(l), l.Close(context.Background())) })
+		links.Go(func() error { return errors.Join(use(l.Link), l.Close(context.Background())) })
 	}
 	return err
 }

@@ -1,3 +1,5 @@
+//go:build faults
+
 // Command peer is one end of the conversation in package faults' tests.
 package main
 
@@ -9,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xensock/xensock/internal/linkhook"
+	"github.com/xensock/xensock/internal/base/trace"
 	"github.com/xensock/xensock/test/faults"
 )
 
@@ -31,7 +33,7 @@ func main() {
 	p := &peer{proceed: make(chan string, 1), broken: make(chan struct{}), audit: make(chan struct{})}
 	must(json.Unmarshal([]byte(os.Args[1]), &p.Order))
 	p.init(p.strike)
-	linkhook.Observer = p.observe
+	trace.Observer = p.observe
 	time.Sleep(time.Nanosecond) // Go's poller opens its descriptors on first use
 	before := descriptors()
 	go p.obey()

@@ -1,10 +1,10 @@
-// Command cport sends numbered messages through the C side of a link's Port while
+// Command cport sends numbered messages through the C side of a link's FastPath while
 // both ends switch paths, and fails if one is lost, repeated, late or damaged. A
 // ring that is unmapped under C crashes it.
 package main
 
 /*
-#cgo CFLAGS: -O2 -Wall -Werror -I${SRCDIR}/../..
+#cgo CFLAGS: -O2 -Wall -Werror -I${SRCDIR}/../../fastpath
 #include "lease.h"
 
 void spill(void *, struct iovec *);
@@ -32,45 +32,45 @@ static void on_message(void *context, uint8_t tag, const void *payload, size_t s
 	((tally *) context)->on_socket++;
 }
 
-static const xs_lessee lessee = {on_spill, on_message};
+static const xs_lease_callbacks callbacks = {on_spill, on_message};
 
 // Both stay in C for long, so that switches find them inside a gate or a lease.
 
-static inline xs_port_result send_some(uintptr_t address, uint64_t *next) {
-	struct xs_port *port = (void *) address;
+static inline xs_fast_result send_some(uintptr_t address, uint64_t *next) {
+	struct xs_fast_path *fast = (void *) address;
 	static char message[1 << 17];
 	for (int i = 0; i < 2000; i++, ++*next) {
 		void *room;
-		xs_port_result result = xs_port_reserve(port, size_of(*next), &room);
-		if (result == XS_PORT_OK) {
+		xs_fast_result result = xs_fast_reserve(fast, size_of(*next), &room);
+		if (result == XS_FAST_OK) {
 			fill(room, *next);
-			xs_port_commit(port, 0, size_of(*next));
-		} else if (result == XS_PORT_CALL_GO) {
+			xs_fast_commit(fast, 0, size_of(*next));
+		} else if (result == XS_FAST_CALL_GO) {
 			fill(message, *next);
-			result = xs_lease_send(&port->lease, 0, (struct iovec){message, 3}, (struct iovec){message + 3, size_of(*next) - 3}, &lessee, NULL);
+			result = xs_lease_send(&fast->lease, 0, (struct iovec){message, 3}, (struct iovec){message + 3, size_of(*next) - 3}, &callbacks, NULL);
 		}
-		if (result != XS_PORT_OK) return result;
+		if (result != XS_FAST_OK) return result;
 	}
-	return XS_PORT_OK;
+	return XS_FAST_OK;
 }
 
-static inline xs_port_result receive_some(uintptr_t address, tally *t) {
-	struct xs_port *port = (void *) address;
+static inline xs_fast_result receive_some(uintptr_t address, tally *t) {
+	struct xs_fast_path *fast = (void *) address;
 	for (int i = 0; i < 2000; i++, t->in_ring++) {
 		xs_record record;
-		xs_port_result result = xs_port_peek(port, &record);
-		if (result != XS_PORT_OK) return result;
+		xs_fast_result result = xs_fast_peek(fast, &record);
+		if (result != XS_FAST_OK) return result;
 		check(t, record.payload, record.length);
-		xs_port_advance(port, &record);
+		xs_fast_advance(fast, &record);
 	}
-	return XS_PORT_OK;
+	return XS_FAST_OK;
 }
 
-static inline xs_port_result read_some(uintptr_t address, tally *t) {
-	struct xs_port *port = (void *) address;
-	xs_port_result result = XS_PORT_OK;
-	for (int i = 0, count = 0; i < 100 && result == XS_PORT_OK; i++) {
-		result = xs_lease_receive(&port->lease, &lessee, t, &count);
+static inline xs_fast_result read_some(uintptr_t address, tally *t) {
+	struct xs_fast_path *fast = (void *) address;
+	xs_fast_result result = XS_FAST_OK;
+	for (int i = 0, count = 0; i < 100 && result == XS_FAST_OK; i++) {
+		result = xs_lease_receive(&fast->lease, &callbacks, t, &count);
 	}
 	return result;
 }
@@ -93,6 +93,8 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/node"
+	"github.com/xensock/xensock/internal/testkit/linktest"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -111,16 +113,16 @@ func ready(err error) bool {
 	return must(true, err)
 }
 
-func newNode(rank uint32) (*link.Node, modex.Record) {
+func newNode(rank uint32) (*node.Node, modex.Record) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	self := modex.Record{Process: modex.Process{Rank: rank}, Guest: modex.ID{1}, Addrs: []netip.AddrPort{listener.Addr().(*net.TCPAddr).AddrPort()}}
-	return must(link.NewNode(link.Config{
-		Self: self, Listeners: []net.Listener{listener}, Backends: []grant.Backend{must(grant.OpenLocal())}, RingSize: 1 << 20,
+	return must(node.New(node.Config{
+		Self: self, Listeners: []net.Listener{listener}, Config: link.Config{Backends: linktest.Fixed{must(grant.OpenLocal())}, RingSize: 1 << 20},
 	})), self
 }
 
-// port is a number, or cgo would check the pointers in it while the link changes them.
-func port(l *link.Link) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(l.Port()))) }
+// fastPath is a number, or cgo would check the pointers in it while the link changes them.
+func fastPath(l *link.Link) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(l.FastPath()))) }
 
 var (
 	sender, receiver *link.Link
@@ -137,15 +139,15 @@ func spill(context unsafe.Pointer, three *C.struct_iovec) {
 	}
 	spills.Add(1)
 	if context == nil {
-		sender.Spill(parts...)
+		sender.Conn().Spill(parts...)
 	} else {
-		receiver.Spill(parts...)
+		receiver.Conn().Spill(parts...)
 	}
 }
 
 func send(stop *atomic.Bool) (sent C.uint64_t) {
 	for !stop.Load() {
-		if C.send_some(port(sender), &sent) != C.XS_PORT_CALL_GO {
+		if C.send_some(fastPath(sender), &sent) != C.XS_FAST_CALL_GO {
 			continue
 		}
 		m := link.Outgoing{Body: make([]byte, C.size_of(sent))}
@@ -160,16 +162,17 @@ func send(stop *atomic.Bool) (sent C.uint64_t) {
 }
 
 func receive(t *C.tally) {
-	if C.read_some(port(receiver), t) == C.XS_PORT_CALL_GO {
-		receiver.Serve()
-	} else if C.receive_some(port(receiver), t) != C.XS_PORT_CALL_GO {
+	if C.read_some(fastPath(receiver), t) == C.XS_FAST_CALL_GO {
+		receiver.Conn().Serve()
+	} else if C.receive_some(fastPath(receiver), t) != C.XS_FAST_CALL_GO {
 		return
 	}
 	defer receiver.Release()
 	for range 100 {
 		m, err := receiver.TryRecv()
 		if !ready(err) {
-			receiver.Lend()
+			receiver.LendOut()
+			receiver.LendIn()
 			return
 		}
 		C.check(t, unsafe.Pointer(&m.Payload[0]), C.size_t(len(m.Payload)))
@@ -179,10 +182,10 @@ func receive(t *C.tally) {
 func main() {
 	nodeA, recordA := newNode(0)
 	nodeB, recordB := newNode(1)
-	sender, receiver = nodeA.Link(recordB), nodeB.Link(recordA)
+	sender, receiver = nodeA.Peer(recordB).Link, nodeB.Peer(recordA).Link
 	// A small buffer makes partial writes common.
 	must(0, sender.Upgrade(context.Background()))
-	must(0, unix.SetsockoptInt(int(sender.Port().Lease.Socket), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10))
+	must(0, unix.SetsockoptInt(int(sender.FastPath().Lease.Socket), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10))
 	var stop atomic.Bool
 	go func() {
 		for i := range 100 {

@@ -1,0 +1,65 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A socket is a non-blocking TCP socket. It has every method of a Channel but Watch and Close.
+type socket int
+
+// socketOf prepares the socket of conn, which still owns it.
+func socketOf(conn net.Conn) (socket, syscall.RawConn, error) {
+	c, ok := conn.(syscall.Conn)
+	if !ok {
+		return 0, nil, fmt.Errorf("%T is not a socket", conn)
+	}
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, nil, err
+	}
+	var fd int
+	if err := raw.Control(func(original uintptr) { fd = int(original) }); err != nil {
+		return 0, nil, err
+	}
+	// The link decides when a silent peer is dead, not the kernel.
+	err = errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, math.MaxInt32))
+	if err != nil {
+		return 0, nil, fmt.Errorf("setsockopt: %w", err)
+	}
+	return socket(fd), raw, nil
+}
+
+// Silence counts the kernel's acknowledgements as signs of life, so a process
+// that is stopped in a debugger is not taken for a dead guest.
+func (s socket) Silence() time.Duration {
+	info, err := unix.GetsockoptTCPInfo(int(s), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return math.MaxInt64
+	}
+	// A stopped process's window closes, and is then probed ever more rarely.
+	// Only probes that go unanswered mean anything.
+	if info.Unacked == 0 && info.Notsent_bytes > 0 && info.Probes < 2 {
+		return 0
+	}
+	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond
+}
+
+// unacknowledged is how many of the last bytes written the peer's kernel may lack.
+func (s socket) unacknowledged() int {
+	queued, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQ)
+	if err != nil {
+		return math.MaxInt32
+	}
+	return queued
+}
+
+func (socket) Lag() time.Duration { return 0 }

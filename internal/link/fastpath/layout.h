@@ -1,0 +1,87 @@
+/* Code generated from Go by "make generate". DO NOT EDIT. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "../../../ringbuf/layout.h"
+#define XS_LEASE_LENT UINT64_C(0x1)
+#define XS_LEASE_BUSY UINT64_C(0x2)
+#define XS_FRAME_HEADER UINT64_C(0x8)
+#define XS_MAX_FRAME_BODY UINT64_C(0x40000)
+#define XS_FRAME_DATA UINT64_C(0x1)
+#define XS_FRAME_CREDIT UINT64_C(0x2)
+#define XS_WINDOW UINT64_C(0x400000)
+#define XS_REPAY_AT UINT64_C(0x100000)
+
+struct xs_gate {
+    uint32_t open;
+    uint32_t busy;
+};
+_Static_assert(offsetof(struct xs_gate, open) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_gate, busy) == 4, "as in Go");
+_Static_assert(sizeof(struct xs_gate) == 8, "as in Go");
+
+struct xs_lease {
+    uint32_t in;
+    uint32_t out;
+    uint32_t socket;
+    uint64_t credit;
+    uint64_t sent;
+    uint64_t received;
+    void * input;
+    uint64_t filled;
+    uint64_t room;
+    uint64_t consumed;
+};
+_Static_assert(offsetof(struct xs_lease, in) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_lease, out) == 4, "as in Go");
+_Static_assert(offsetof(struct xs_lease, socket) == 8, "as in Go");
+_Static_assert(offsetof(struct xs_lease, credit) == 16, "as in Go");
+_Static_assert(offsetof(struct xs_lease, sent) == 24, "as in Go");
+_Static_assert(offsetof(struct xs_lease, received) == 32, "as in Go");
+_Static_assert(offsetof(struct xs_lease, input) == 40, "as in Go");
+_Static_assert(offsetof(struct xs_lease, filled) == 48, "as in Go");
+_Static_assert(offsetof(struct xs_lease, room) == 56, "as in Go");
+_Static_assert(offsetof(struct xs_lease, consumed) == 64, "as in Go");
+_Static_assert(sizeof(struct xs_lease) == 72, "as in Go");
+
+struct xs_fast_path {
+    struct xs_gate in;
+    uint32_t mail;
+    uint32_t switching;
+    struct xs_reader reader;
+    struct xs_gate out;
+    uint32_t may_grow;
+    struct xs_writer writer;
+    struct xs_lease lease;
+    uint32_t urged;
+};
+_Static_assert(offsetof(struct xs_fast_path, in) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, mail) == 8, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, switching) == 12, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, reader) == 16, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, out) == 96, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, may_grow) == 104, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, writer) == 112, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, lease) == 200, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, urged) == 272, "as in Go");
+_Static_assert(sizeof(struct xs_fast_path) == 280, "as in Go");
+
+struct xs_signals {
+    uint32_t arrivals;
+    uint32_t sockets;
+    uint32_t armed;
+};
+_Static_assert(offsetof(struct xs_signals, arrivals) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_signals, sockets) == 4, "as in Go");
+_Static_assert(offsetof(struct xs_signals, armed) == 8, "as in Go");
+_Static_assert(sizeof(struct xs_signals) == 12, "as in Go");
+
+struct xs_sockets {
+    uint32_t epoll;
+    uint32_t polled;
+};
+_Static_assert(offsetof(struct xs_sockets, epoll) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_sockets, polled) == 4, "as in Go");
+_Static_assert(sizeof(struct xs_sockets) == 8, "as in Go");

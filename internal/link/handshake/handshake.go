@@ -1,0 +1,102 @@
+// Package handshake is what two ends say on a new connection, before any frame: which
+// version they speak, who they are, and the proof that they know a secret. Each message
+// but a rank's proof is the magic, a big-endian 16-bit length, and JSON.
+package handshake
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/xensock/xensock/internal/base/trace"
+)
+
+const magic = "xensock\n"
+
+// A Version is a version of the link's protocol. Two ends agree on the newest that both speak.
+type Version int
+
+// This release speaks these versions, and all between them.
+const oldestVersion, newestVersion Version = 1, 1
+
+// ErrStranger means that the other end of a connection does not speak this protocol.
+var ErrStranger = errors.New("something other than xensock answers there")
+
+// An opening begins every hello.
+type opening struct {
+	Oldest Version `json:"oldest"`
+	Newest Version `json:"newest"`
+	Nonce  string  `json:"nonce"`
+}
+
+func newOpening() opening { return opening{oldestVersion, newestVersion, rand.Text()} }
+
+func (peer opening) agree() (Version, error) {
+	version := min(peer.Newest, newestVersion)
+	if version < max(peer.Oldest, oldestVersion) {
+		return 0, fmt.Errorf("it speaks link versions %d to %d, and we %d to %d: upgrade the older xensock", peer.Oldest, peer.Newest, oldestVersion, newestVersion)
+	}
+	return version, nil
+}
+
+// Write sends any message that comes before the frames.
+func Write(conn io.Writer, message ...byte) error {
+	defer trace.Sending("greeting")()
+	_, err := conn.Write(message)
+	return err
+}
+
+// An exchange is a handshake in progress.
+type exchange struct {
+	conn       io.ReadWriter
+	transcript []byte // every JSON message so far, in both directions
+}
+
+func (e *exchange) send(v any) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	message := binary.BigEndian.AppendUint16([]byte(magic), uint16(len(body)))
+	message = append(message, body...)
+	e.transcript = append(e.transcript, message...)
+	return Write(e.conn, message...)
+}
+
+// recv gives up at the first wrong byte, because a stranger may have no more to say.
+func (e *exchange) recv(v any) error {
+	head := make([]byte, len(magic)+2)
+	for have := 0; have < len(head); {
+		n, err := e.conn.Read(head[have:])
+		have += n
+		if !strings.HasPrefix(magic, string(head[:min(have, len(magic))])) {
+			return ErrStranger
+		} else if err != nil {
+			return err
+		}
+	}
+	body := make([]byte, binary.BigEndian.Uint16(head[len(magic):]))
+	if _, err := io.ReadFull(e.conn, body); err != nil {
+		return err
+	}
+	e.transcript = append(e.transcript, head...)
+	e.transcript = append(e.transcript, body...)
+	if err := json.Unmarshal(body, v); err != nil {
+		return fmt.Errorf("%w: %w", ErrStranger, err)
+	}
+	return nil
+}
+
+// proof shows that the end with the given role knows the secret.
+func (e *exchange) proof(secret [sha256.Size]byte, role string) []byte {
+	mac := hmac.New(sha256.New, secret[:])
+	mac.Write([]byte(role))
+	mac.Write(e.transcript)
+	return mac.Sum(nil)
+}

@@ -1,0 +1,346 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// Outgoing is a message on its way out: Head followed by Body.
+type Outgoing struct {
+	Tag        ringbuf.Tag
+	Head, Body []byte
+	// Sent counts the bytes that have gone. Once it is above 0, the message must
+	// be finished before another is begun.
+	Sent int
+}
+
+// Len returns the length of the whole message.
+func (m *Outgoing) Len() int { return len(m.Head) + len(m.Body) }
+
+// piece returns the next record's worth of the message.
+func (m *Outgoing) piece(limit int) (head, body []byte, flags ringbuf.Flags) {
+	end := min(m.Sent+limit, m.Len())
+	if m.Sent > 0 {
+		flags |= ringbuf.Continued
+	}
+	if end < m.Len() {
+		flags |= ringbuf.More
+	}
+	split := len(m.Head)
+	head = m.Head[min(m.Sent, split):min(end, split)]
+	body = m.Body[max(m.Sent-split, 0):max(end-split, 0)]
+	return head, body, flags
+}
+
+// A Sender writes records to a link's ring or connection. Its exported methods are for
+// one goroutine at a time. That goroutine takes no lock on the ring, where the gate
+// keeps the switcher out.
+type Sender struct {
+	// These never change.
+	parts
+	connect func()        // starts a Dormant link
+	full    chan struct{} // tells the switcher that the ring has been full
+
+	// growthBlocked is set while the last offers could not be mapped. Growth is then not
+	// tried again and again, because Xen is slow to take back grants that end that way.
+	growthBlocked atomic.Bool
+	// closed is set once either end is known to close the link, so that room will never come.
+	closed atomic.Bool
+
+	mu     sync.Mutex // keeps data on TCP, pings and markers in order
+	conn   *control.Conn
+	path   Path
+	status Status // its only count is of the bytes sent through earlier rings
+}
+
+// TrySend sends as much of m as it can without waiting. It returns nil once all has been
+// copied, and ErrNotReady if it must be called again.
+func (s *Sender) TrySend(m *Outgoing) error {
+	if m.Len() > MaxMessage {
+		return fmt.Errorf("a message of %d bytes: the limit is %d", m.Len(), MaxMessage)
+	}
+	if s.fast.Out.Enter() {
+		return s.writeRing(m)
+	}
+	return s.TrySendOnTCP(m)
+}
+
+// Send sends m, and sleeps where it must. If ctx ends first, m.Sent tells how far it got.
+func (s *Sender) Send(ctx context.Context, m *Outgoing) (err error) {
+	ended := s.AwaitRoom(ctx, func() bool {
+		err = s.TrySend(m)
+		return !errors.Is(err, ErrNotReady)
+	})
+	if ended != nil {
+		return ended
+	}
+	return err
+}
+
+// AwaitRoom repeats try, which looks for room to send, until it succeeds or ctx ends.
+func (s *Sender) AwaitRoom(ctx context.Context, try func() bool) error {
+	return s.sleeper.AwaitRoom(ctx, try)
+}
+
+// writeRing is called inside the gate, and leaves it.
+func (s *Sender) writeRing(m *Outgoing) error {
+	ring := &s.fast.Writer
+	limit := ringbuf.MaxPayload(ring.Size())
+	if m.Len() > limit {
+		// Short pieces let the reader copy one while the next is written.
+		limit /= 2
+		s.askToGrow()
+	}
+	for {
+		head, body, flags := m.piece(limit)
+		room, err := ring.Reserve(len(head) + len(body))
+		if err != nil {
+			return s.leaveAfter(err)
+		}
+		copy(room, head)
+		copy(room[len(head):], body)
+		ring.Commit(m.Tag, flags, len(room))
+		m.Sent += len(room)
+		if flags&ringbuf.More == 0 {
+			s.leaveRing()
+			return nil
+		}
+	}
+}
+
+// Put is the short cut of a stream. It sends p as one record if the ring has room for it
+// now. Otherwise it does nothing and reports false.
+func (s *Sender) Put(p []byte) bool {
+	if !s.fast.Out.Enter() {
+		return false
+	}
+	if !s.fast.Writer.Put(0, p) {
+		s.fast.Out.Leave()
+		return false
+	}
+	s.leaveRing()
+	return true
+}
+
+// MinRoom is how many bytes Reserve can always give in one piece, and MaxRoom the most.
+const MinRoom, MaxRoom = rings.MinSize / 4, 32 << 10
+
+// Reserve returns room in the ring for the next size bytes of a stream or fewer, and the
+// size of the ring. Commit must follow. If the path is TCP, it returns no room and no error.
+func (s *Sender) Reserve(size int) (room []byte, ringSize int, err error) {
+	if !s.fast.Out.Enter() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.path != TCP {
+			err = ErrNotReady
+		}
+		return nil, 0, err
+	}
+	// A record takes an eighth of the ring, so that the reader copies one while the next is written.
+	ringSize = s.fast.Writer.Size()
+	room, err = s.fast.Writer.Reserve(min(size, max(ringSize/8, MinRoom), MaxRoom))
+	if err != nil {
+		return nil, 0, s.leaveAfter(err)
+	}
+	return room, ringSize, nil
+}
+
+// Commit sends the first n bytes of the room that Reserve has given. n may be 0.
+func (s *Sender) Commit(n int) {
+	if n > 0 {
+		s.fast.Writer.Commit(0, 0, n)
+	}
+	s.leaveRing()
+}
+
+// leaveRing leaves the gate, and wakes a reader that has asked.
+func (s *Sender) leaveRing() {
+	wake := s.fast.Writer.WakeWanted()
+	s.fast.Out.Leave()
+	if wake {
+		s.sleeper.WakePeer()
+	}
+}
+
+// leaveAfter is leaveRing after an error of the ring. It returns the error for the caller.
+func (s *Sender) leaveAfter(err error) error {
+	defer s.leaveRing()
+	if errors.Is(err, ringbuf.ErrFull) {
+		s.askToGrow()
+		return ErrNotReady
+	}
+	s.life.fail(err)
+	return s.life.wrap(err)
+}
+
+func (s *Sender) askToGrow() {
+	if s.fast.MayGrow.Load() == 1 && s.fast.MayGrow.CompareAndSwap(1, 0) {
+		s.fast.Switching.Store(1)
+		syncx.Notify(s.full)
+	}
+}
+
+// TrySendOnTCP is TrySend, but gives ErrNotReady unless the path is TCP.
+func (s *Sender) TrySendOnTCP(m *Outgoing) error {
+	s.mu.Lock()
+	if s.path == TCP {
+		defer s.mu.Unlock()
+		return s.writeConnLocked(m)
+	}
+	s.mu.Unlock()
+	if err := s.life.err(); err != nil {
+		return err
+	}
+	s.connect()
+	return ErrNotReady
+}
+
+func (s *Sender) writeConnLocked(m *Outgoing) error {
+	for {
+		head, body, flags := m.piece(frame.MaxBody)
+		if !s.conn.SendData(m.Tag, flags, head, body) {
+			return ErrNotReady
+		}
+		m.Sent += len(head) + len(body)
+		if flags&ringbuf.More == 0 {
+			return nil
+		}
+	}
+}
+
+// Blocked explains a lack of room. It returns ErrNotReady unless room will never come.
+// Unlike TrySend it knows that before the link has Ended, which may be waiting for this
+// very goroutine to release a record.
+func (s *Sender) Blocked() error {
+	switch {
+	case s.life.err() != nil:
+		return s.life.err()
+	case s.closed.Load():
+		return s.life.wrap(ErrClosed)
+	case s.life.ctx.Err() != nil:
+		return s.life.wrap(context.Cause(s.life.ctx))
+	}
+	return ErrNotReady
+}
+
+// LendOut lets C write to the socket if the path is TCP. Any goroutine may call it.
+func (s *Sender) LendOut() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.path == TCP {
+		s.conn.LendOut()
+	}
+}
+
+func (s *Sender) useConn(conn *control.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.conn = conn
+}
+
+// stop closes the path, and waits until the sender has left the ring or the socket.
+func (s *Sender) stop() {
+	s.mu.Lock()
+	onRing := s.path == Shared
+	s.path = Pending
+	s.conn.ReclaimOut()
+	s.fast.Out.Close()
+	s.mu.Unlock()
+	if onRing {
+		s.fast.Out.WaitEmpty()
+	}
+}
+
+// start sends the marker that ends the old path, and opens the new one. It comes after
+// stop. next is nil unless the path is Shared.
+func (s *Sender) start(path Path, next *rings.Pair, why string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A link that has failed withholds its first marker, which would let the peer's Dial
+	// succeed. No data may go without that marker.
+	if s.status.Path == Pending && s.life.ctx.Err() != nil {
+		return
+	}
+	defer s.sleeper.HintSender()
+	end := encodeStep(marker{s.fast.Writer.Position()})
+	if path == Closed {
+		s.conn.SendLast(frame.Marker, end)
+		s.closed.Store(true)
+	} else {
+		s.conn.Send(frame.Marker, end)
+	}
+	s.path = path
+	s.status.Shared.Sent += s.fast.Writer.Bytes()
+	s.fast.Writer = ringbuf.Writer{}
+	if path == Shared {
+		s.openRingLocked(next, why)
+		return
+	}
+	s.sleeper.UseEvents(nil)
+	if path == TCP {
+		s.status = Status{Path: TCP, Why: why, Shared: s.status.Shared}
+	}
+}
+
+func (s *Sender) openRingLocked(next *rings.Pair, why string) {
+	old := s.status
+	onlyVia := old.Path == Pending || old.OnlyVia && old.Via == next.Via
+	s.status = Status{Path: Shared, Why: why, RingSize: next.Size, Shared: old.Shared, Via: next.Via, OnlyVia: onlyVia}
+	_ = s.fast.Writer.Init(next.Out) // the pair has checked the memory
+	// If the ring is no larger, a request for growth is either still due or was refused.
+	if next.Size > old.RingSize {
+		s.allowGrowthLocked()
+	}
+	// The events come first, so that the new ring's first wake-up takes them.
+	s.sleeper.UseEvents(next.Events)
+	s.fast.Out.Open()
+}
+
+func (s *Sender) allowGrowthLocked() {
+	if s.fast.Writer.Size() < s.cfg.RingSize && !s.growthBlocked.Load() {
+		s.fast.MayGrow.Store(1)
+	} else {
+		s.fast.MayGrow.Store(0)
+	}
+}
+
+// ping tells the peer how far the ring has been written. It also lets a ring that could
+// not grow ask again.
+func (s *Sender) ping() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var written ringbuf.Position
+	if s.path == Shared {
+		written = s.fast.Writer.Position()
+	}
+	s.conn.SendIfIdle(frame.Ping, frame.Number(uint64(written)))
+	s.allowGrowthLocked()
+}
+
+// failUnlessMarked fails the link if its first marker has not gone, and reports whether it did.
+func (s *Sender) failUnlessMarked(cause error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.status.Path != Pending {
+		return false
+	}
+	s.life.fail(cause)
+	return true
+}
+
+func (s *Sender) report() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := s.status
+	status.Shared.Sent += s.fast.Writer.Bytes()
+	return status
+}

@@ -1,0 +1,183 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// A transport serves a link: one control connection, and the rings that were agreed over
+// it. All that must outlast a connection is elsewhere: unread records, counts and the
+// link's identity.
+type transport struct {
+	// These never change.
+	parts
+	version handshake.Version
+	conn    *control.Conn
+	monitor control.Monitor
+	sender  *Sender
+	inbox   *inbox
+	steps   chan frame.Frame // the peer's steps of a round, for the switcher
+
+	rings *rings.Pair // belongs to the switcher; nil on TCP
+}
+
+// maxStepsAhead is how many steps a correct peer can send that we have not read: its
+// answer to our last, and the one after.
+const maxStepsAhead = 2
+
+// newTransport gives the link's parts a connection on the channel, and begins to read it.
+func newTransport(channel control.Channel, version handshake.Version, sender *Sender, receiver *Receiver) *transport {
+	t := &transport{parts: sender.parts, version: version, sender: sender, inbox: &receiver.inbox, steps: make(chan frame.Frame, maxStepsAhead)}
+	t.conn = control.NewConn(channel, &t.fast.Lease, t)
+	t.monitor = control.Monitor{Conn: t.conn, Timeout: t.cfg.PeerTimeout, Interval: t.cfg.Policy.PingInterval, Ping: sender.ping, TimedOut: t.timedOut}
+	sender.useConn(t.conn)
+	receiver.conn.Store(t.conn)
+	t.sleeper.UseConn(t.conn)
+	t.conn.Watch()
+	t.monitor.Start()
+	return t
+}
+
+// Handle passes each frame from the peer to the part of the link that it is for.
+func (t *transport) Handle(f frame.Frame) error {
+	switch f.Kind() {
+	case frame.Data:
+		return t.inbox.addData(f)
+	case frame.Ping:
+		return t.handlePing(f)
+	case frame.Wake:
+		t.handleWake(f)
+		return nil
+	case frame.End:
+		return t.inbox.setStreamEnd(f)
+	case frame.Marker:
+		t.inbox.holdData()
+		return t.queueStep(f)
+	case frame.Proposal, frame.Offer, frame.Verdict:
+		return t.queueStep(f)
+	}
+	return frame.Errorf("a frame of unknown kind %d, in link version %d", f.Kind(), t.version)
+}
+
+// handlePing makes up for damage to the shared pages. Otherwise an end whose request for a
+// wake-up was overwritten would sleep for ever, and a ring whose next header was would
+// look empty for ever.
+func (t *transport) handlePing(f frame.Frame) error {
+	written, err := f.Number()
+	if err != nil {
+		return err
+	}
+	if t.sleeper.Sender.Sleeping.Load() {
+		t.sleeper.HintSender()
+	}
+	return t.inbox.checkRing(ringbuf.Position(written))
+}
+
+func (t *transport) handleWake(f frame.Frame) {
+	if string(f.Body()) == frame.WakeClosed {
+		t.sender.closed.Store(true)
+	}
+	t.sleeper.HintReceiver()
+	t.sleeper.HintSender()
+	t.fast.Urged.Store(1)
+	t.cfg.Policy.Alarm.Raise()
+}
+
+func (t *transport) queueStep(f frame.Frame) error {
+	select {
+	case t.steps <- bytes.Clone(f):
+		return nil
+	default:
+		return frame.Errorf("it does not wait for answers")
+	}
+}
+
+// Writable is that of a control.Handler.
+func (t *transport) Writable() { t.sleeper.HintSender() }
+
+// Fail is where every failure of the connection arrives. It ends the link.
+func (t *transport) Fail(cause error) { t.life.fail(cause) }
+
+func (t *transport) timedOut() {
+	t.Fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise %s to allow longer pauses)", ErrTimeout, t.cfg.PeerTimeout, t.cfg.Policy.TimeoutName))
+}
+
+// nextStep waits for the peer's next step of a round.
+func (t *transport) nextStep() (frame.Frame, error) {
+	if socket, ok := t.conn.Channel().(*control.NetpollChannel); ok {
+		socket.ServeNow()
+	}
+	select {
+	case f := <-t.steps:
+		return f, nil
+	case <-t.life.ctx.Done():
+	}
+	// A step that came before the end still counts.
+	if len(t.steps) > 0 {
+		return <-t.steps, nil
+	}
+	return nil, context.Cause(t.life.ctx)
+}
+
+// recvStep waits for the peer's next step, which must be of the given kind.
+func (t *transport) recvStep(kind frame.Kind, step any) error {
+	f, err := t.nextStep()
+	if err != nil {
+		return err
+	}
+	return decodeStep(f, kind, step)
+}
+
+// exchange sends this end's step, and then returns the peer's.
+func exchange[Step any](t *transport, kind frame.Kind, own Step) (peer Step, err error) {
+	t.conn.Send(kind, encodeStep(own))
+	err = t.recvStep(kind, &peer)
+	return peer, err
+}
+
+func encodeStep(step any) []byte {
+	b, err := json.Marshal(step)
+	if err != nil {
+		panic(err) // steps are plain structs
+	}
+	return b
+}
+
+func decodeStep(f frame.Frame, kind frame.Kind, step any) error {
+	if f.Kind() != kind {
+		return frame.Errorf("a frame of kind %d where %d was due", f.Kind(), kind)
+	}
+	if err := json.Unmarshal(f.Body(), step); err != nil {
+		return frame.Errorf("%w", err)
+	}
+	return nil
+}
+
+// stopReceiving takes the ring and the socket away from the receiver, in Go or C.
+func (t *transport) stopReceiving() {
+	t.inbox.stop()
+	t.conn.ReclaimIn()
+}
+
+// detach takes the transport away from the link's parts, and gives up its rings and its
+// connection. It reports whether data was still on its way to the peer.
+func (t *transport) detach(cause error, ringReadable bool) (dataLost bool) {
+	t.sender.stop()
+	t.stopReceiving()
+	if t.rings != nil && ringReadable {
+		saved, _ := copyUnread(&t.fast.Reader) // an error only cuts the list short, and the link fails anyway
+		t.inbox.addSaved(saved)
+	}
+	t.sleeper.UseEvents(nil)
+	t.rings.Close()
+	t.monitor.Stop()
+	return t.conn.Abort(cause)
+}

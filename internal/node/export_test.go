@@ -1,0 +1,6 @@
+package node
+
+const (
+	HandshakeTimeout, HandshakeTurn = handshakeTimeout, handshakeTurn
+	MaxHandshakes, MaxHangUps       = maxHandshakes, maxHangUps
+)

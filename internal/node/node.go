@@ -1,0 +1,147 @@
+// Package node is one rank's end of all its links. It listens, dials a peer on first use,
+// and makes one link of however many connections the two ends open. A caller is not
+// trusted until it has proved that it knows the secret in this rank's address record.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/modex"
+	"github.com/xensock/xensock/ringbuf"
+)
+
+// Config describes one rank to its node.
+type Config struct {
+	// Config is for every link, except that the node sets its Policy. Spin also says that
+	// the program never calls Poll. The caller closes the Backends, after WaitReleased.
+	link.Config
+	Self modex.Record
+	// Listeners accept connections at Self.Addrs. The node closes them.
+	Listeners []net.Listener
+	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
+	Arrived func(*Peer)
+}
+
+// A Node has a rank's peers. It is safe for concurrent use.
+type Node struct {
+	Poller *control.Poller
+	Alarm  *fastpath.Alarm
+
+	cfg      Config
+	acceptor *acceptor
+	spare    spare
+
+	// mu may be taken with the mutex of a link's lifecycle held.
+	mu sync.Mutex
+	// A peer whose link has ended stays, without its pages and buffers. The end is final
+	// for that peer, and its Status goes into the report.
+	peers    map[modex.Process]*Peer
+	arrivals []*Peer
+}
+
+// New starts to accept connections.
+func New(cfg Config) (*Node, error) {
+	poller, err := control.NewPoller(cfg.Spin)
+	if err != nil {
+		return nil, advice.Explain(err)
+	}
+	alarm := &fastpath.Alarm{Signals: new(fastpath.Signals)}
+	// A rank's ring grows to its full size in one round.
+	growth := rings.Growth{Factor: ringbuf.MaxSize / rings.MinSize, Budget: new(rings.Budget)}
+	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: 5 * time.Second, Growth: growth, Alarm: alarm}
+	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}}
+	n.spare.refill()
+	n.acceptor = startAcceptor(n)
+	// The kernel takes milliseconds over this, which the first link would otherwise wait for.
+	go func() { _ = fastpath.RegisterBarrier() }()
+	return n, nil
+}
+
+// Peer returns the one Peer for a process. Its link connects on first use.
+func (n *Node) Peer(record modex.Record) *Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := n.peers[record.Process]
+	if p == nil {
+		p = newPeer(n, record)
+		n.peers[record.Process] = p
+	}
+	// The Peer may have been made for a caller, which does not say how to call back.
+	if len(record.Addrs) > 0 {
+		p.target.Store(&record)
+	}
+	return p
+}
+
+// Peers returns all peers, in order of job and rank.
+func (n *Node) Peers() []*Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.SortedFunc(maps.Values(n.peers), func(a, b *Peer) int { return compare(a.Record.Process, b.Record.Process) })
+}
+
+func compare(a, b modex.Process) int {
+	return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.Rank, b.Rank))
+}
+
+// Arrival returns, once each, the peers whose links either end has begun to use. It
+// returns nil when there is no new one.
+func (n *Node) Arrival() *Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.arrivals) == 0 {
+		return nil
+	}
+	p := n.arrivals[0]
+	n.arrivals = n.arrivals[1:]
+	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
+	return p
+}
+
+func (n *Node) announce(p *Peer) {
+	if n.cfg.Arrived != nil {
+		go n.cfg.Arrived(p)
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.arrivals = append(n.arrivals, p)
+	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
+	n.Alarm.Raise()
+}
+
+// Close closes every link as Link.Close does, and then the node.
+func (n *Node) Close(ctx context.Context) error {
+	n.acceptor.close()
+	peers := n.Peers()
+	errs := make([]error, len(peers))
+	var closing sync.WaitGroup
+	for i, p := range peers {
+		closing.Go(func() { errs[i] = p.Close(ctx) })
+	}
+	closing.Wait()
+	n.Poller.Close()
+	n.spare.close()
+	n.Alarm.Close()
+	return errors.Join(errs...)
+}
+
+// WaitReleased follows Close, and waits until no link uses the back ends. It returns at
+// once unless the context of Close had ended.
+func (n *Node) WaitReleased() {
+	for _, p := range n.Peers() {
+		<-p.Entered(link.Ended)
+	}
+}
