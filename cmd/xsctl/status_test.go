@@ -146,7 +146,7 @@ func TestStatusOfTwoProcesses(t *testing.T) {
 	// Without a region's name, the process is found through /proc.
 	await := func(args string, holds func(render.ProcessJSON, render.LinkJSON) bool) {
 		t.Helper()
-		Eventually(t, "the caller's card says so", func() bool {
+		Eventually(t, "the caller's status page says so", func() bool {
 			for _, p := range surveyOf(t, args).Processes {
 				if p.PID == caller.Process.Pid && len(p.Links) == 1 {
 					return holds(p, p.Links[0])
@@ -223,7 +223,7 @@ func TestStatusOfBadCards(t *testing.T) {
 			t.Errorf("%s: %q", format, out)
 		}
 	}
-	// One process in each of the two dead guests, and one whose card is torn.
+	// One process in each of the two dead guests, and one whose status page is torn.
 	if s := surveyOf(t, path); len(s.Processes) != 4 {
 		t.Errorf("%+v", s.Processes)
 	}

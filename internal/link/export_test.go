@@ -51,7 +51,7 @@ func (l *Link) Connect() { l.connect() }
 func (l *Link) Rings() *rings.Pair { return l.transport.Load().rings }
 
 // StopSending and StopReceiving are the first steps of a switch.
-func (l *Link) StopSending()   { l.Sender.stop() }
+func (l *Link) StopSending()   { l.stop() }
 func (l *Link) StopReceiving() { l.transport.Load().stopReceiving() }
 
 // AttachIdle is Claim and Attach for a link that never gets its goroutine.

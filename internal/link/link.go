@@ -106,6 +106,9 @@ type parts struct {
 // FastPath returns what C needs to use the rings and the socket directly.
 func (l *Link) FastPath() *fastpath.FastPath { return l.fast }
 
+// Sleeper returns the place where a user of Peek or Reserve waits.
+func (l *Link) Sleeper() *wait.Sleeper { return &l.sleeper }
+
 // Context ends, with the cause, as soon as the link begins to end.
 func (l *Link) Context() context.Context { return l.life.ctx }
 
@@ -308,9 +311,3 @@ func (l *Link) Urge() {
 		conn.SendIfIdle(frame.Wake, nil)
 	}
 }
-
-// HintReceiver makes a goroutine in AwaitRecord try again.
-func (l *Link) HintReceiver() { l.sleeper.HintReceiver() }
-
-// HintSender makes a goroutine in AwaitRoom try again.
-func (l *Link) HintSender() { l.sleeper.HintSender() }

@@ -71,7 +71,7 @@ func (r *Receiver) TryRecv() (Incoming, error) {
 // Recv returns the next message, and sleeps where it must. It returns ErrNotReady once
 // after each InterruptRecv.
 func (r *Receiver) Recv(ctx context.Context) (m Incoming, err error) {
-	ended := r.AwaitRecord(ctx, func() bool {
+	ended := r.sleeper.AwaitRecord(ctx, func() bool {
 		m, err = r.TryRecv()
 		return !errors.Is(err, ErrNotReady) || r.interrupted.Load() && r.interrupted.Swap(false)
 	})
@@ -85,11 +85,6 @@ func (r *Receiver) Recv(ctx context.Context) (m Incoming, err error) {
 func (r *Receiver) InterruptRecv() {
 	r.interrupted.Store(true)
 	r.sleeper.HintReceiver()
-}
-
-// AwaitRecord repeats try, which looks for a record, until it succeeds or ctx ends.
-func (r *Receiver) AwaitRecord(ctx context.Context, try func() bool) error {
-	return r.sleeper.AwaitRecord(ctx, try)
 }
 
 // Take is the short cut of a stream. It consumes the next record if that is in the ring,

@@ -76,7 +76,7 @@ func (s *Sender) TrySend(m *Outgoing) error {
 
 // Send sends m, and sleeps where it must. If ctx ends first, m.Sent tells how far it got.
 func (s *Sender) Send(ctx context.Context, m *Outgoing) (err error) {
-	ended := s.AwaitRoom(ctx, func() bool {
+	ended := s.sleeper.AwaitRoom(ctx, func() bool {
 		err = s.TrySend(m)
 		return !errors.Is(err, ErrNotReady)
 	})
@@ -84,11 +84,6 @@ func (s *Sender) Send(ctx context.Context, m *Outgoing) (err error) {
 		return ended
 	}
 	return err
-}
-
-// AwaitRoom repeats try, which looks for room to send, until it succeeds or ctx ends.
-func (s *Sender) AwaitRoom(ctx context.Context, try func() bool) error {
-	return s.sleeper.AwaitRoom(ctx, try)
 }
 
 // writeRing is called inside the gate, and leaves it.

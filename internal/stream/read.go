@@ -9,11 +9,13 @@ import (
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/wait"
 )
 
 // A reader is the reading half of a Stream.
 type reader struct {
-	stop stopFlags
+	stop    stopFlags
+	sleeper *wait.Sleeper
 
 	mu    sync.Mutex // held for the whole of a read
 	in    *link.Receiver
@@ -74,7 +76,7 @@ func checkCount(n, most int) int {
 }
 
 func (r *reader) awaitData() (data []byte, err error) {
-	_ = r.in.AwaitRecord(context.Background(), func() bool {
+	_ = r.sleeper.AwaitRecord(context.Background(), func() bool {
 		data, err = r.peek()
 		return err == nil || !errors.Is(err, link.ErrNotReady)
 	})

@@ -36,11 +36,10 @@ type Stream struct {
 // New returns a stream over a link that has a connection, and whose Config is cfg.ForLink.
 func New(l *link.Link, cfg *Config, claimed grant.DomainID) *Stream {
 	s := &Stream{link: l, cfg: cfg, claimed: claimed}
-	s.reader.in = &l.Receiver
-	s.reader.stop.hint = l.HintReceiver
-	s.writer.out = &l.Sender
-	s.writer.stop.hint = l.HintSender
-	context.AfterFunc(l.Context(), l.HintSender)
+	sleeper := l.Sleeper()
+	s.reader = reader{in: &l.Receiver, sleeper: sleeper, stop: stopFlags{hint: sleeper.HintReceiver}}
+	s.writer = writer{out: &l.Sender, sleeper: sleeper, stop: stopFlags{hint: sleeper.HintSender}}
+	context.AfterFunc(l.Context(), sleeper.HintSender)
 	return s
 }
 

@@ -7,12 +7,14 @@ import (
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/wait"
 	"github.com/xensock/xensock/internal/sys/ntcopy"
 )
 
 // A writer is the writing half of a Stream.
 type writer struct {
-	stop stopFlags
+	stop    stopFlags
+	sleeper *wait.Sleeper
 
 	mu      sync.Mutex // held for the whole of a write
 	out     *link.Sender
@@ -99,7 +101,7 @@ func (w *writer) writeThroughScratch(size int, fill func([]byte) int) (int, erro
 
 // awaitRoom repeats try for as long as it gives ErrNotReady and nothing stops the writer.
 func (w *writer) awaitRoom(try func() error) (err error) {
-	_ = w.out.AwaitRoom(context.Background(), func() bool {
+	_ = w.sleeper.AwaitRoom(context.Background(), func() bool {
 		err = w.stop.err()
 		if err == nil {
 			err = try()

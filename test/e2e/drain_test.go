@@ -19,7 +19,7 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-// rowOf returns what the card of a rank with one peer says of that link.
+// rowOf returns what the status page of a rank with one peer says of that link.
 func rowOf(pid int) procstatus.Row {
 	cards := Must(procstatus.OfThisGuest())
 	if i := slices.IndexFunc(cards, func(c procstatus.Status) bool { return c.PID == pid && len(c.Links) == 1 }); i >= 0 {

@@ -30,7 +30,7 @@ func TestScribbledHeadersEndTheJob(t *testing.T) {
 		// C reads all messages that are this short.
 		j := here.start(t, "-n 2 --mca mpi_yield_when_idle 1 require_shm=1 ring_size=4k eager_limit=1k max_send_size=1k peer_timeout=2", over(s.Path), traffic, "until /nonexistent")
 		var pages scribble.Area
-		Eventually(t, "both ranks have a card, a state and a ring", func() bool {
+		Eventually(t, "both ranks have a status page, a state and a ring", func() bool {
 			pages = append(pages, s.Fresh()...)
 			return len(pages) >= 6
 		})

@@ -6,9 +6,11 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -28,10 +30,10 @@ type listed struct {
 	GoFiles, CgoFiles, TestGoFiles, XTestGoFiles, Deps []string
 }
 
-// shortPath leaves out this module's path. Its root package is "xensock".
+// shortPath leaves out this module's path. Its root package is ".".
 func shortPath(path string) string {
 	if path == module {
-		return "xensock"
+		return "."
 	}
 	return strings.TrimPrefix(path, module+"/")
 }
@@ -55,35 +57,79 @@ var allPackages = sync.OnceValue(func() (all []listed) {
 	return all
 })
 
-// A package that is not named here is held to the layer of each one that imports it.
-var layers = [][]string{
-	{"ringbuf", "grant", "modex", "vmtest"},
-	{"internal/link"},
-	{"btl", "xensock"},
-	{"xensock/bridge"},
+var (
+	packageCell = regexp.MustCompile("(?m)^\\| (`[^|]*)")
+	packageName  = regexp.MustCompile("`([^`]*[^`/])`")
+)
+
+// layers returns the Go packages that the tables in the manual name, from the top down.
+func layers() (names []string) {
+	page := string(Must(os.ReadFile(filepath.Join(root, "docs/architecture.md"))))
+	_, page, _ = strings.Cut(page, "\n## Packages\n")
+	page, _, _ = strings.Cut(page, "\n## ")
+	for _, cell := range packageCell.FindAllStringSubmatch(page, -1) {
+		for span := range strings.SplitSeq(cell[1], ",") {
+			if name := packageName.FindStringSubmatch(span); name != nil {
+				names = append(names, name[1])
+			}
+		}
+	}
+	return names
 }
 
 func TestImportsPointDown(t *testing.T) {
 	t.Parallel()
-	layerOf := func(name string) int {
-		return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, name) })
-	}
-	unseen := slices.Concat(layers...)
+	order := layers()
+	unseen := slices.Clone(order)
 	for _, p := range allPackages() {
-		own := layerOf(p.String())
-		if own < 0 {
+		if strings.HasPrefix(p.String(), "internal/testkit") {
 			continue
+		}
+		own := slices.Index(order, p.String())
+		if own < 0 {
+			t.Errorf("docs/architecture.md does not say what %v is for", p)
 		}
 		unseen = slices.DeleteFunc(unseen, func(name string) bool { return name == p.String() })
 		for _, dep := range p.Deps {
-			if name := shortPath(dep); layerOf(name) >= own || name == "vmtest" {
-				t.Errorf("%v depends on %s, which is not below it", p, name)
+			if strings.HasPrefix(dep, module) && slices.Index(order, shortPath(dep)) <= own {
+				t.Errorf("%v depends on %s, which is not below it in docs/architecture.md", p, shortPath(dep))
 			}
 		}
 	}
 	if len(unseen) > 0 {
-		t.Error("the layers name packages that are gone:", unseen)
+		t.Error("docs/architecture.md names packages that are gone:", unseen)
 	}
+}
+
+func TestImportersCanInstallTheModule(t *testing.T) {
+	t.Parallel()
+	goMod := string(Must(os.ReadFile(filepath.Join(root, "go.mod"))))
+	for _, unwanted := range []string{"replace", "golang.org/x/tools", "golang.org/x/exp"} {
+		if strings.Contains(goMod, unwanted) {
+			t.Errorf("go.mod has %q, which belongs in test/go.mod", unwanted)
+		}
+	}
+}
+
+// The header of an if may declare a variable or set the error that it tests. Any other
+// step is easily missed there.
+func TestNoStepHidesInAnIf(t *testing.T) {
+	t.Parallel()
+	for _, p := range allPackages() {
+		for _, name := range slices.Concat(p.GoFiles, p.CgoFiles) {
+			positions := token.NewFileSet()
+			for node := range ast.Preorder(Must(parser.ParseFile(positions, filepath.Join(p.Dir, name), nil, 0))) {
+				if s, ok := node.(*ast.IfStmt); ok && s.Init != nil && !declaresOrSetsErr(s.Init) {
+					t.Errorf("%v: give the step before the semicolon a line of its own", positions.Position(s.Pos()))
+				}
+			}
+		}
+	}
+}
+
+func declaresOrSetsErr(s ast.Stmt) bool {
+	assign, ok := s.(*ast.AssignStmt)
+	return ok && (assign.Tok == token.DEFINE || types.ExprString(assign.Lhs[len(assign.Lhs)-1]) == "err")
 }
 
 func TestOnlyTheBridgeUsesCgo(t *testing.T) {

@@ -153,7 +153,7 @@ func (s *soak) exercise(t *table) {
 
 func (s *soak) checkEnd(before [survivors]usage, resident []int) error {
 	err := s.awaitFor(s.settle, func() error {
-		errs := []error{s.checkPages(workers)} // a card each
+		errs := []error{s.checkPages(workers)} // a status page each
 		for place, was := range before {
 			now := s.at(place).latest.Load()
 			errs = append(errs, unless(now.Open == 0, "sessions are open"), checkRest(was, now.usage))

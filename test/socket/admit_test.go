@@ -37,7 +37,7 @@ func (w world) offers() uint64 {
 func (w world) refused(t *testing.T, address string, cause error, words ...string) {
 	t.Helper()
 	if w.Region != "" {
-		world{"tcp", w.Config}.listen(t) // so that this process has the page for its card
+		world{"tcp", w.Config}.listen(t) // so that this process has the page for its status page
 	}
 	allowed := w.offers()
 	if w.Network == "vm" {

@@ -147,5 +147,5 @@ func TestCardKeepsTheBytesOfClosedConnections(t *testing.T) {
 	first, second := w.dial(t, l.Addr().String()), w.dial(t, l.Addr().String())
 	Check(t, ping(first, 1000), ping(second, 234), first.Close())
 	want := procstatus.Row{Peer: peer, Shared: 1, Backend: "region", SharedSent: 1234, SharedReceived: 1234}
-	Eventually(t, "the card is up to date", func() bool { return row() == want })
+	Eventually(t, "the status page is up to date", func() bool { return row() == want })
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/internal/shm/pool"
-	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -25,9 +25,9 @@ import (
 // in order of kind.
 type Fixed []grant.Backend
 
-func (f Fixed) Acquire() *pool.Ref            { return &pool.Ref{Set: pool.Set{List: f}} }
-func (Fixed) Generation() uint64              { return 0 }
-func (Fixed) Pinned() bool                    { return false }
+func (f Fixed) Acquire() *pool.Ref                { return &pool.Ref{Set: pool.Set{List: f}} }
+func (Fixed) Generation() uint64                  { return 0 }
+func (Fixed) Pinned() bool                        { return false }
 func (Fixed) Join(pool.Subscriber) (leave func()) { return func() {} }
 
 // A Setup describes an End. Its Backends replace those of the Config.
@@ -54,7 +54,7 @@ func Bounded(t testing.TB) context.Context {
 }
 
 func Listen() *net.TCPListener {
-	return Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	return testkit.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 }
 
 func NewEnd(t testing.TB, rank uint32, options ...Option) End {
@@ -72,7 +72,7 @@ func NewEnd(t testing.TB, rank uint32, options ...Option) End {
 		o(cfg)
 	}
 	cfg.Config.Backends = cfg.Backends
-	e.Node = Must(node.New(cfg.Config))
+	e.Node = testkit.Must(node.New(cfg.Config))
 	t.Cleanup(func() {
 		for _, l := range e.Peers() {
 			l.Release()
@@ -96,10 +96,10 @@ func Pair(t testing.TB, options ...Option) (*node.Peer, *node.Peer) {
 	return a.To(b), b.To(a)
 }
 
-func Local(cfg *Setup) { cfg.Backends = append(cfg.Backends, Must(grant.OpenLocal())) }
+func Local(cfg *Setup) { cfg.Backends = append(cfg.Backends, testkit.Must(grant.OpenLocal())) }
 
 func Region(path string) Option {
-	return func(cfg *Setup) { cfg.Backends = append(cfg.Backends, Must(grant.OpenRegion(path))) }
+	return func(cfg *Setup) { cfg.Backends = append(cfg.Backends, testkit.Must(grant.OpenRegion(path))) }
 }
 
 func RingSize(size int) Option { return func(cfg *Setup) { cfg.RingSize = size } }
@@ -107,7 +107,7 @@ func RingSize(size int) Option { return func(cfg *Setup) { cfg.RingSize = size }
 // OnEveryPath runs a test over each back end and over TCP.
 func OnEveryPath(t *testing.T, test func(t *testing.T, via Option, path link.Path)) {
 	t.Run("local", func(t *testing.T) { test(t, Local, link.Shared) })
-	t.Run("region", func(t *testing.T) { test(t, Region(RegionFile(t, 4<<20)), link.Shared) })
+	t.Run("region", func(t *testing.T) { test(t, Region(testkit.RegionFile(t, 4<<20)), link.Shared) })
 	t.Run("tcp", func(t *testing.T) { test(t, func(*Setup) {}, link.TCP) })
 }
 
@@ -161,7 +161,7 @@ func RecvAll(ctx context.Context, l *node.Peer, sizes []int) error {
 
 // Talk sends the sizes in both directions at once.
 func Talk(ctx context.Context, a, b *node.Peer, sizes ...int) error {
-	return Together(
+	return testkit.Together(
 		func() error { return SendAll(ctx, a, sizes) }, func() error { return RecvAll(ctx, b, sizes) },
 		func() error { return SendAll(ctx, b, sizes) }, func() error { return RecvAll(ctx, a, sizes) })
 }
