@@ -41,7 +41,7 @@ var ErrNotReady = errors.New("link is not ready")
 
 // The reasons for which a link ends. A damaged ring gives ringbuf.ErrCorrupt.
 var (
-	ErrClosed    = errors.New("closed")
+	ErrClosed    = control.ErrClosed
 	ErrPeerLost  = control.ErrPeerLost
 	ErrTimeout   = errors.New("the peer's guest does not answer")
 	ErrProtocol  = frame.ErrProtocol
@@ -65,7 +65,7 @@ type Link struct {
 	// transport is nil until Attach. It is set with the lifecycle's mutex held.
 	transport atomic.Pointer[transport]
 	attached  chan struct{} // tells the link's goroutine of it
-	dataLost  bool          // set before the link has Ended
+	dataLost  bool          // set before the link's error is published
 }
 
 // Hooks tell a link's owner what happens to it. Any of them may be nil.
@@ -290,7 +290,7 @@ func (l *Link) Close(ctx context.Context) error {
 // Loss returns why a link has Ended, if some of what it sent had not reached the peer's
 // machine by then.
 func (l *Link) Loss() error {
-	if err := l.life.err(); l.dataLost && !errors.Is(err, ErrClosed) {
+	if err := l.life.err(); err != nil && l.dataLost && !errors.Is(err, ErrClosed) {
 		return err
 	}
 	return nil

@@ -55,7 +55,10 @@ func TestClearingPagesHoldsUpNoCaller(t *testing.T) {
 
 			free := make(chan struct{})
 			go func() {
-				a.Status() // takes the mutexes of senders and receivers
+				// Together these take every mutex of the link.
+				a.Status()
+				a.Urge()
+				a.Claim()
 				close(free)
 			}()
 			select {

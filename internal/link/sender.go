@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link/control"
 	"github.com/xensock/xensock/internal/link/frame"
@@ -216,12 +217,14 @@ func (s *Sender) writeConnLocked(m *Outgoing) error {
 // Unlike TrySend it knows that before the link has Ended, which may be waiting for this
 // very goroutine to release a record.
 func (s *Sender) Blocked() error {
+	// This is read first, so that a close that came before the failure is seen.
+	failed := s.life.ctx.Err() != nil
 	switch {
 	case s.life.err() != nil:
 		return s.life.err()
 	case s.closed.Load():
 		return s.life.wrap(ErrClosed)
-	case s.life.ctx.Err() != nil:
+	case failed:
 		return s.life.wrap(context.Cause(s.life.ctx))
 	}
 	return ErrNotReady
@@ -262,31 +265,40 @@ func (s *Sender) start(path Path, next *rings.Pair, why string) {
 	defer s.mu.Unlock()
 	// A link that has failed withholds its first marker, which would let the peer's Dial
 	// succeed. No data may go without that marker.
-	if s.status.Path == Pending && s.life.ctx.Err() != nil {
-		return
+	withheld := s.status.Path == Pending && s.life.ctx.Err() != nil
+	if !withheld {
+		s.sendMarkerLocked(path)
+		s.path = path
 	}
-	defer s.sleeper.HintSender()
-	end := encodeStep(marker{s.fast.Writer.Position()})
-	if path == Closed {
-		s.conn.SendLast(frame.Marker, end)
-		s.closed.Store(true)
-	} else {
-		s.conn.Send(frame.Marker, end)
-	}
-	s.path = path
 	s.status.Shared.Sent += s.fast.Writer.Bytes()
 	s.fast.Writer = ringbuf.Writer{}
-	if path == Shared {
-		s.openRingLocked(next, why)
-		return
-	}
-	s.sleeper.UseEvents(nil)
-	if path == TCP {
+	var events grant.Events
+	switch path {
+	case Shared:
+		s.useRingLocked(next, why)
+		events = next.Events
+	case TCP:
 		s.status = Status{Path: TCP, Why: why, Shared: s.status.Shared}
+	}
+	// This comes first, so that the new ring's first wake-up takes the new events.
+	s.sleeper.UseEvents(events)
+	if s.path == Shared {
+		s.fast.Out.Open()
+	}
+	s.sleeper.HintSender()
+}
+
+func (s *Sender) sendMarkerLocked(next Path) {
+	body := encodeStep(marker{s.fast.Writer.Position()})
+	if next == Closed {
+		s.conn.SendLast(frame.Marker, body)
+		s.closed.Store(true)
+	} else {
+		s.conn.Send(frame.Marker, body)
 	}
 }
 
-func (s *Sender) openRingLocked(next *rings.Pair, why string) {
+func (s *Sender) useRingLocked(next *rings.Pair, why string) {
 	old := s.status
 	onlyVia := old.Path == Pending || old.OnlyVia && old.Via == next.Via
 	s.status = Status{Path: Shared, Why: why, RingSize: next.Size, Shared: old.Shared, Via: next.Via, OnlyVia: onlyVia}
@@ -295,9 +307,6 @@ func (s *Sender) openRingLocked(next *rings.Pair, why string) {
 	if next.Size > old.RingSize {
 		s.allowGrowthLocked()
 	}
-	// The events come first, so that the new ring's first wake-up takes them.
-	s.sleeper.UseEvents(next.Events)
-	s.fast.Out.Open()
 }
 
 func (s *Sender) allowGrowthLocked() {

@@ -298,6 +298,9 @@ func TestNoDataFollowsAWithheldMarker(t *testing.T) {
 	if m := (Outgoing{Body: []byte("early")}); !errors.Is(l.TrySend(&m), ErrNotReady) || m.Sent > 0 {
 		t.Errorf("%d bytes were sent", m.Sent)
 	}
+	if s := l.Status(); s.Path != TCP {
+		t.Errorf("the peer's data may come on TCP, but the status is %+v", s)
+	}
 }
 
 func TestOtherRingVersionsLeadToTCP(t *testing.T) {

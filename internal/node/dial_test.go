@@ -1,8 +1,12 @@
 package node
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -46,7 +50,7 @@ func TestEachFailureToConnectGetsItsOwnCure(t *testing.T) {
 		{handshake.ErrWrongProcess, false, []string{"if_exclude"}},
 		{handshake.ErrStranger, true, []string{"has ended"}},
 		{errHangsUp, false, nil},
-		{errors.New("it speaks other versions"), false, nil},
+		{versionError(), false, nil},
 	} {
 		failure := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", c.cause)}
 		err := unreachable([]netip.AddrPort{addr, addr}, []error{failure, failure}, c.sameGuest)
@@ -85,4 +89,12 @@ func TestOnlyAShortageIsTriedAgain(t *testing.T) {
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("got %v", err)
 	}
+}
+
+// versionError is what a handshake with a much later release gives.
+func versionError() error {
+	const hello = `{"oldest":7,"newest":7}`
+	said := append(binary.BigEndian.AppendUint16([]byte("xensock\n"), uint16(len(hello))), hello...)
+	_, _, err := handshake.AcceptRank(bufio.NewReadWriter(bufio.NewReader(bytes.NewReader(said)), bufio.NewWriter(io.Discard)), modex.Record{})
+	return err
 }

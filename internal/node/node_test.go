@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -122,19 +124,27 @@ func TestStrangersGetNothing(t *testing.T) {
 	call() // and say nothing
 	const magic = "xensock\n"
 	// greet exchanges hellos, and returns the acceptor's proof.
+	var transcript []byte
 	greet := func(conn net.Conn) []byte {
 		hello := Must(json.Marshal(map[string]any{"oldest": 1, "newest": 1, "record": Must(a.Config.Self.Pack())}))
-		Check(t, Second(conn.Write(append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(hello))), hello...))))
+		hello = append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(hello))), hello...)
+		Check(t, Second(conn.Write(hello)))
 		head := make([]byte, len(magic)+2)
 		Check(t, Second(io.ReadFull(conn, head)))
 		rest := make([]byte, binary.BigEndian.Uint16(head[len(magic):])+sha256.Size)
 		Check(t, Second(io.ReadFull(conn, rest)))
+		transcript = slices.Concat(hello, head, rest[:len(rest)-sha256.Size])
 		return rest[len(rest)-sha256.Size:]
 	}
 	for name, last := range map[string]func(net.Conn) []byte{
-		"nonsense":                 func(net.Conn) []byte { return Noise()[:len(magic)+2] },
-		"bad JSON":                 func(net.Conn) []byte { return []byte(magic + "\x00\x01{") },
-		"wrong secret":             func(conn net.Conn) []byte { return Noise()[:len(greet(conn))] },
+		"nonsense": func(net.Conn) []byte { return Noise()[:len(magic)+2] },
+		"bad JSON": func(net.Conn) []byte { return []byte(magic + "\x00\x01{") },
+		"wrong secret": func(conn net.Conn) []byte {
+			greet(conn)
+			mac := hmac.New(sha256.New, new(modex.Secret)[:])
+			mac.Write(append([]byte("dialer"), transcript...))
+			return mac.Sum(nil)
+		},
 		"the acceptor's own proof": greet,
 	} {
 		conn := call()

@@ -3,10 +3,12 @@ package stream
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link"
@@ -51,5 +53,24 @@ func TestAFalseDomainGetsNoPages(t *testing.T) {
 	err := Together(func() error { return Second(dialer.Dial(ctx, liar)) }, func() error { return Second(acceptor.Accept(ctx, picky, nil)) })
 	if !errors.Is(err, link.ErrNotShared) || !strings.Contains(err.Error(), "domain 1 is not among") || offers != 0 {
 		t.Errorf("%d offers, and %v", offers, err)
+	}
+}
+
+// A hangUp is a connection on which the peer says its piece, and hangs up.
+type hangUp struct{ io.Reader }
+
+func (hangUp) Write(p []byte) (int, error) { return len(p), nil }
+func (hangUp) SetDeadline(time.Time) error { return nil }
+
+func TestAPeerThatHangsUpInTheHandshakeIsAStranger(t *testing.T) {
+	const hello = "xensock\n\x00\x02{}"
+	for length := range len(hello) {
+		released := 0
+		cfg := &Config{Release: func() { released++ }}
+		_, dialErr := RawConn{Conn: hangUp{strings.NewReader(hello[:length])}}.Dial(t.Context(), cfg)
+		_, acceptErr := RawConn{Conn: hangUp{strings.NewReader(hello[:length])}}.Accept(t.Context(), cfg, nil)
+		if !errors.Is(dialErr, handshake.ErrStranger) || !errors.Is(acceptErr, handshake.ErrStranger) || released != 2 {
+			t.Errorf("after %d bytes: %v; %v; %d releases", length, dialErr, acceptErr, released)
+		}
 	}
 }

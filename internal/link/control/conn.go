@@ -17,8 +17,11 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// ErrPeerLost is wrapped by the error of a connection that the peer has ended.
-var ErrPeerLost = errors.New("the peer is gone")
+// A connection's error wraps one of these, if this end or the peer has ended it.
+var (
+	ErrClosed   = errors.New("closed")
+	ErrPeerLost = errors.New("the peer is gone")
+)
 
 // A Handler is told what happens on a Conn. The Conn's mutex is held during each call,
 // so a Handler must neither wait nor call the Conn.
@@ -102,7 +105,7 @@ func (c *Conn) SendIfIdle(kind frame.Kind, body []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.output) == 0 {
-		c.sendLocked(kind, body)
+		c.writeLocked(kind, 0, 0, body, nil)
 	}
 }
 

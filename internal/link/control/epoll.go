@@ -134,7 +134,7 @@ func (p *Poller) watch(fd int, ready func(), writable bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return net.ErrClosed
+		return ErrClosed
 	}
 	op := unix.EPOLL_CTL_MOD
 	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}

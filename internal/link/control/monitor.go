@@ -34,7 +34,7 @@ func (m *Monitor) Start() {
 	m.schedule()
 }
 
-// Stop drops the next tick, which would keep the link's memory until it was due.
+// Stop drops the next tick if one is pending, which would keep the link's memory until it was due.
 func (m *Monitor) Stop() { m.timer.Stop() }
 
 func (m *Monitor) schedule() { m.timer.Reset(m.Interval - time.Since(epoch)%m.Interval) }

@@ -46,7 +46,7 @@ func (t *tracer) name(message string, sent bool) (name string, counts bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
-	case message == "ping", message == "credit":
+	case message == "credit":
 		return "", false
 	case message == "marker" && t.stage == faults.Return && t.sends["verdict"] == 0:
 		return "", false // one end has not got its region back yet
