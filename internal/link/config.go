@@ -32,8 +32,8 @@ type Config struct {
 	Policy Policy
 }
 
-// A Policy is all in which a rank's links and a stream's differ. A rank has a few busy
-// peers, whereas a server may have thousands of connections.
+// A Policy holds the differences between a rank's links and a stream's. A rank has a few
+// busy peers, whereas a server may have thousands of connections.
 type Policy struct {
 	// Stream is set if the peer may send an End frame, and is named by its address.
 	Stream bool

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/xensock/xensock/internal/link/control"
@@ -11,36 +12,26 @@ import (
 // a test move one. The program in testdata/cport is built with this file too.
 
 // Withdraw moves the link to TCP and gives up its pages, until Upgrade.
-func (l *Link) Withdraw(ctx context.Context) error {
-	return l.OnSwitcher(ctx, func() error { return l.switcher.roundFor(wantTCP) })
-}
+func (l *Link) Withdraw(ctx context.Context) error { return l.roundFor(ctx, wantTCP) }
 
 // Upgrade tries for new rings. Status tells the outcome.
-func (l *Link) Upgrade(ctx context.Context) error {
-	return l.OnSwitcher(ctx, func() error { return l.switcher.roundFor(wantRings) })
+func (l *Link) Upgrade(ctx context.Context) error { return l.roundFor(ctx, wantRings) }
+
+// roundFor connects the link, and waits for a round in which this end has the want.
+func (l *Link) roundFor(ctx context.Context, w want) error {
+	l.connect()
+	// The channel of news holds one, so the second goes in only once the round is over.
+	return cmp.Or(tell(ctx, l, l.switcher.wants, w), tell(ctx, l, l.switcher.news, struct{}{}), tell(ctx, l, l.switcher.news, struct{}{}))
 }
 
-// OnSwitcher connects the link, and has its goroutine run a task between two rounds.
-func (l *Link) OnSwitcher(ctx context.Context, task func() error) error {
-	l.connect()
-	done := make(chan struct{})
-	reporting := func() error {
-		err := task()
-		if err == nil {
-			close(done)
-		}
-		return err
-	}
-	for tasks := l.switcher.tasks; ; tasks = nil {
-		select {
-		case tasks <- reporting:
-		case <-done:
-			return nil
-		case <-l.Entered(Ended):
-			return l.life.err()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+func tell[T any](ctx context.Context, l *Link, c chan<- T, value T) error {
+	select {
+	case c <- value:
+		return nil
+	case <-l.Entered(Ended):
+		return l.life.err()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -51,7 +42,7 @@ func (l *Link) Connect() { l.connect() }
 func (l *Link) Rings() *rings.Pair { return l.transport.Load().rings }
 
 // StopSending and StopReceiving are the first steps of a switch.
-func (l *Link) StopSending()   { l.stop() }
+func (l *Link) StopSending()   { l.stopSending() }
 func (l *Link) StopReceiving() { l.transport.Load().stopReceiving() }
 
 // AttachIdle is Claim and Attach for a link that never gets its goroutine.

@@ -167,22 +167,15 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 }
 
 func TestCloseOfAStuckLinkCanBeEnded(t *testing.T) {
-	a, b := Pair(t, Local)
-	Check(t, Talk(Bounded(t), a, b, 1))
-	stopped, resume := make(chan struct{}), make(chan struct{})
-	go func() {
-		_ = b.OnSwitcher(t.Context(), func() error {
-			close(stopped)
-			<-resume
-			return nil
-		})
-	}()
-	<-stopped
+	// The peer opens the link, and then says no more, as if its process were stopped.
+	a, feed := fedLink(streamPolicy())
+	feed(framed(frame.Proposal, 0, `{"want":1}`))
+	feed(framed(frame.Marker, 0, "{}"))
+	Check(t, a.WaitOpen(Bounded(t)))
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	err := a.Close(ctx)
 	<-a.Entered(Ended)
-	close(resume)
 	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Error(err)
 	}

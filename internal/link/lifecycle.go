@@ -53,6 +53,12 @@ func (l *lifecycle) init(peer string) {
 	}
 }
 
+func (l *lifecycle) is(state State) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state == state
+}
+
 func (l *lifecycle) enter(state State) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -28,7 +28,6 @@ import (
 	"github.com/xensock/xensock/internal/link/control"
 	"github.com/xensock/xensock/internal/link/fastpath"
 	"github.com/xensock/xensock/internal/link/frame"
-	"github.com/xensock/xensock/internal/link/handshake"
 	"github.com/xensock/xensock/internal/link/wait"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -79,8 +78,9 @@ type Hooks struct {
 	Ended func()
 }
 
-// New returns a Dormant link. Errors call the peer by its name. Of a link's two ends one
-// is the leader, which does what only one of them should.
+// New returns a Dormant link. Errors call the peer by its name. One of a link's two ends
+// is the leader: it warns the user of a fault that both ends have, and for a stream it is
+// the listener's end.
 func New(cfg *Config, name string, leader bool, hooks Hooks) *Link {
 	l := &Link{cfg: cfg, hooks: hooks, fast: new(fastpath.FastPath), attached: make(chan struct{}, 1)}
 	l.life.init(name)
@@ -90,7 +90,7 @@ func New(cfg *Config, name string, leader bool, hooks Hooks) *Link {
 	l.Receiver = Receiver{parts: parts, inbox: inbox{parts: parts}}
 	l.switcher = switcher{
 		parts: parts, leader: leader, sender: &l.Sender, inbox: &l.inbox,
-		tasks: make(chan func() error), news: make(chan struct{}, 1),
+		wants: make(chan want), news: make(chan struct{}, 1),
 	}
 	return l
 }
@@ -176,7 +176,7 @@ func (l *Link) GiveUp(cause error) {
 
 // Attach gives a claimed link the channel of a connection whose handshake has agreed on
 // the version. The link closes the channel.
-func (l *Link) Attach(channel control.Channel, version handshake.Version) {
+func (l *Link) Attach(channel control.Channel, version frame.Version) {
 	l.life.mu.Lock()
 	defer l.life.mu.Unlock()
 	if l.life.ctx.Err() != nil {
@@ -265,11 +265,11 @@ func (l *Link) waitOpen(ctx context.Context) (cause error) {
 // ErrClosed. If ctx ends first, the link is cut.
 func (l *Link) Close(ctx context.Context) error {
 	l.GiveUp(ErrClosed)
-	tasks := l.switcher.tasks
+	wants := l.switcher.wants
 	for {
 		select {
-		case tasks <- func() error { return l.switcher.roundFor(wantClose) }:
-			tasks = nil
+		case wants <- wantClose:
+			wants = nil
 		case <-l.Entered(Ended):
 			if err := l.life.err(); !errors.Is(err, ErrClosed) {
 				return err

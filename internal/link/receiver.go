@@ -87,9 +87,9 @@ func (r *Receiver) InterruptRecv() {
 	r.sleeper.HintReceiver()
 }
 
-// Take is the short cut of a stream. It consumes the next record if that is in the ring,
+// TakeRecord is the short cut of a stream. It consumes the next record if that is in the ring,
 // or about to be, and exactly fills p. Otherwise it does nothing and reports false.
-func (r *Receiver) Take(p []byte) bool {
+func (r *Receiver) TakeRecord(p []byte) bool {
 	if r.err != nil || !r.fast.In.Enter() {
 		return false
 	}

@@ -57,10 +57,11 @@ type Sender struct {
 	// closed is set once either end is known to close the link, so that room will never come.
 	closed atomic.Bool
 
-	mu     sync.Mutex // keeps data on TCP, pings and markers in order
-	conn   *control.Conn
-	path   Path
-	status Status // its only count is of the bytes sent through earlier rings
+	mu         sync.Mutex // keeps data on TCP, pings and markers in order
+	conn       *control.Conn
+	path       Path
+	markerSent bool   // the first marker has gone, so the peer may have opened its end
+	status     Status // its only count is of the bytes sent through earlier rings
 }
 
 // TrySend sends as much of m as it can without waiting. It returns nil once all has been
@@ -113,9 +114,9 @@ func (s *Sender) writeRing(m *Outgoing) error {
 	}
 }
 
-// Put is the short cut of a stream. It sends p as one record if the ring has room for it
+// PutRecord is the short cut of a stream. It sends p as one record if the ring has room for it
 // now. Otherwise it does nothing and reports false.
-func (s *Sender) Put(p []byte) bool {
+func (s *Sender) PutRecord(p []byte) bool {
 	if !s.fast.Out.Enter() {
 		return false
 	}
@@ -214,8 +215,8 @@ func (s *Sender) writeConnLocked(m *Outgoing) error {
 }
 
 // Blocked explains a lack of room. It returns ErrNotReady unless room will never come.
-// Unlike TrySend it knows that before the link has Ended, which may be waiting for this
-// very goroutine to release a record.
+// TrySend reports a failure only once the link has been released. That could be too late,
+// because the release waits for any record that this very goroutine is still reading.
 func (s *Sender) Blocked() error {
 	// This is read first, so that a close that came before the failure is seen.
 	failed := s.life.ctx.Err() != nil
@@ -245,8 +246,8 @@ func (s *Sender) useConn(conn *control.Conn) {
 	s.conn = conn
 }
 
-// stop closes the path, and waits until the sender has left the ring or the socket.
-func (s *Sender) stop() {
+// stopSending closes the path, and waits until the sender has left the ring or the socket.
+func (s *Sender) stopSending() {
 	s.mu.Lock()
 	onRing := s.path == Shared
 	s.path = Pending
@@ -258,15 +259,14 @@ func (s *Sender) stop() {
 	}
 }
 
-// start sends the marker that ends the old path, and opens the new one. It comes after
-// stop. next is nil unless the path is Shared.
-func (s *Sender) start(path Path, next *rings.Pair, why string) {
+// startSending sends the marker that ends the old path, and opens the new one. It comes
+// after stopSending. next is nil unless the path is Shared.
+func (s *Sender) startSending(path Path, next *rings.Pair, why string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A link that has failed withholds its first marker, which would let the peer's Dial
 	// succeed. No data may go without that marker.
-	withheld := s.status.Path == Pending && s.life.ctx.Err() != nil
-	if !withheld {
+	if s.markerSent || s.life.ctx.Err() == nil {
 		s.sendMarkerLocked(path)
 		s.path = path
 	}
@@ -289,6 +289,7 @@ func (s *Sender) start(path Path, next *rings.Pair, why string) {
 }
 
 func (s *Sender) sendMarkerLocked(next Path) {
+	s.markerSent = true
 	body := encodeStep(marker{s.fast.Writer.Position()})
 	if next == Closed {
 		s.conn.SendLast(frame.Marker, body)
@@ -334,14 +335,14 @@ func (s *Sender) ping() {
 func (s *Sender) failUnlessMarked(cause error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.status.Path != Pending {
+	if s.markerSent {
 		return false
 	}
 	s.life.fail(cause)
 	return true
 }
 
-func (s *Sender) report() Status {
+func (s *Sender) senderStatus() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := s.status

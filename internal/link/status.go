@@ -34,7 +34,7 @@ type Status struct {
 
 // Status reports the path and the traffic so far.
 func (l *Link) Status() Status {
-	s := l.report()
+	s := l.senderStatus()
 	s.Shared.Received = l.inbox.ringBytes()
 	s.TCP = Traffic{l.fast.Lease.Sent.Load(), l.fast.Lease.Received.Load()}
 	return s

@@ -32,8 +32,8 @@ type switcher struct {
 	leader bool
 	sender *Sender
 	inbox  *inbox
-	tasks  chan func() error // are run between rounds; an error ends the link
-	news   chan struct{}     // says that the back ends have changed
+	wants  chan want     // asks for a round in which this end wants that
+	news   chan struct{} // says that the back ends have changed
 
 	peerNeedsRings atomic.Bool
 
@@ -99,8 +99,8 @@ func (s *switcher) serveNext() error {
 		return nil
 	case step := <-s.transport.steps:
 		return s.round(step)
-	case task := <-s.tasks:
-		return task()
+	case s.want = <-s.wants:
+		return s.round(nil)
 	case <-s.sender.full:
 		defer s.fast.Switching.Store(0)
 		if current := s.transport.rings; current != nil && s.nextRingSize() > current.Size {
@@ -138,12 +138,6 @@ func (s *switcher) nextRingSize() int {
 	return s.cfg.Policy.Growth.Next(current.Size, s.cfg.RingSize, current.Backend.Space())
 }
 
-// roundFor changes what this end wants, and holds a round.
-func (s *switcher) roundFor(w want) error {
-	s.want = w
-	return s.round(nil)
-}
-
 // round holds one round. first is the peer's first step if the peer has begun, or else nil.
 func (s *switcher) round(first frame.Frame) error {
 	s.fast.Switching.Store(1)
@@ -172,7 +166,7 @@ func (s *switcher) round(first frame.Frame) error {
 		return s.upgrade(&n)
 	case wantTCP:
 		// RequireShared lets rings be withdrawn, but does not let a link start without them.
-		if s.cfg.Policy.Admit != nil || s.cfg.RequireShared && s.isFirstRound() {
+		if s.cfg.Policy.Admit != nil || s.cfg.RequireShared && s.life.is(Negotiating) {
 			return fmt.Errorf("%w: the peer asks for TCP", ErrNotShared)
 		}
 		return s.move(TCP, nil, "the rings were withdrawn")
@@ -181,8 +175,6 @@ func (s *switcher) round(first frame.Frame) error {
 	}
 	return frame.Errorf("a proposal of unknown kind %d", n.peer.Want)
 }
-
-func (s *switcher) isFirstRound() bool { return s.sender.report().Path == Pending }
 
 func (s *switcher) propose(backends *pool.Ref) proposal {
 	p := proposal{
@@ -204,7 +196,7 @@ func (s *switcher) upgrade(n *negotiation) error {
 		return s.move(Shared, next, fmt.Sprintf("the two share pages through the %v back end", next.Backend.Identity().Kind))
 	case s.transport.rings != nil:
 		return nil // the old rings will do
-	case !s.isFirstRound():
+	case !s.life.is(Negotiating):
 		return s.move(TCP, nil, failure.why) // the link was on TCP, and now knows why
 	case n.own.Require || n.peer.Require:
 		return fmt.Errorf("%w: %s", ErrNotShared, failure.why)
@@ -231,10 +223,10 @@ func (s *switcher) close() error {
 // move changes the path: first for sending, and then, at the peer's marker, for receiving.
 // It takes over next, which is nil unless the path is Shared.
 func (s *switcher) move(to Path, next *rings.Pair, why string) error {
-	s.sender.stop()
-	s.sender.start(to, next, why)
+	s.sender.stopSending()
+	s.sender.startSending(to, next, why)
 	if err := s.followMarker(to, next); err != nil {
-		s.sender.stop()
+		s.sender.stopSending()
 		next.Close()
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/xensock/xensock/internal/link/control"
 	"github.com/xensock/xensock/internal/link/frame"
-	"github.com/xensock/xensock/internal/link/handshake"
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -19,7 +18,6 @@ import (
 type transport struct {
 	// These never change.
 	parts
-	version handshake.Version
 	conn    *control.Conn
 	monitor control.Monitor
 	sender  *Sender
@@ -34,9 +32,9 @@ type transport struct {
 const maxStepsAhead = 2
 
 // newTransport gives the link's parts a connection on the channel, and begins to read it.
-func newTransport(channel control.Channel, version handshake.Version, sender *Sender, receiver *Receiver) *transport {
-	t := &transport{parts: sender.parts, version: version, sender: sender, inbox: &receiver.inbox, steps: make(chan frame.Frame, maxStepsAhead)}
-	t.conn = control.NewConn(channel, &t.fast.Lease, t)
+func newTransport(channel control.Channel, version frame.Version, sender *Sender, receiver *Receiver) *transport {
+	t := &transport{parts: sender.parts, sender: sender, inbox: &receiver.inbox, steps: make(chan frame.Frame, maxStepsAhead)}
+	t.conn = control.NewConn(channel, version, &t.fast.Lease, t)
 	t.monitor = control.Monitor{Conn: t.conn, Timeout: t.cfg.PeerTimeout, Interval: t.cfg.Policy.PingInterval, Ping: sender.ping, TimedOut: t.timedOut}
 	sender.useConn(t.conn)
 	receiver.conn.Store(t.conn)
@@ -64,12 +62,12 @@ func (t *transport) Handle(f frame.Frame) error {
 	case frame.Proposal, frame.Offer, frame.Verdict:
 		return t.queueStep(f)
 	}
-	return frame.Errorf("a frame of unknown kind %d, in link version %d", f.Kind(), t.version)
+	return frame.Errorf("a frame of unknown kind %d, in link version %d", f.Kind(), t.conn.Version)
 }
 
-// handlePing makes up for damage to the shared pages. Otherwise an end whose request for a
-// wake-up was overwritten would sleep for ever, and a ring whose next header was would
-// look empty for ever.
+// handlePing makes up for damage to the shared pages. Without it, an overwritten request for
+// a wake-up would leave an end asleep for ever, and an overwritten header would make a
+// ring look empty for ever.
 func (t *transport) handlePing(f frame.Frame) error {
 	written, err := f.Number()
 	if err != nil {
@@ -170,7 +168,7 @@ func (t *transport) stopReceiving() {
 // detach takes the transport away from the link's parts, and gives up its rings and its
 // connection. It reports whether data was still on its way to the peer.
 func (t *transport) detach(cause error, ringReadable bool) (dataLost bool) {
-	t.sender.stop()
+	t.sender.stopSending()
 	t.stopReceiving()
 	if t.rings != nil && ringReadable {
 		saved, _ := copyUnread(&t.fast.Reader) // an error only cuts the list short, and the link fails anyway

@@ -22,8 +22,8 @@ import (
 const (
 	// stagger is the head start that each address has on the next.
 	stagger = 250 * time.Millisecond
-	// maxHangUps is how often to call again a peer that hangs up at once. One that
-	// takes handshakeTurn or more has only tired of a caller that was not running.
+	// maxHangUps is how often to call again a peer that hangs up at once. A hang-up
+	// after handshakeTurn or more does not count, because it means that this end was too slow.
 	maxHangUps = 3
 )
 

@@ -24,10 +24,13 @@ import (
 
 // Config describes one rank to its node.
 type Config struct {
-	// Config is for every link, except that the node sets its Policy. Spin also says that
-	// the program never calls Poll. The caller closes the Backends, after WaitReleased.
+	// Config is for every link, except that the node sets its Policy and Spin. The caller
+	// closes the Backends, after WaitReleased.
 	link.Config
-	Self modex.Record
+	// Polled says that the program polls the node and its links, as MPI does, instead of
+	// waiting in Send and Recv.
+	Polled bool
+	Self   modex.Record
 	// Listeners accept connections at Self.Addrs. The node closes them.
 	Listeners []net.Listener
 	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
@@ -53,13 +56,14 @@ type Node struct {
 
 // New starts to accept connections.
 func New(cfg Config) (*Node, error) {
-	poller, err := control.NewPoller(cfg.Spin)
+	poller, err := control.NewPoller(!cfg.Polled)
 	if err != nil {
 		return nil, advice.Explain(err)
 	}
 	alarm := &fastpath.Alarm{Signals: new(fastpath.Signals)}
 	// A rank's ring grows to its full size in one round.
 	growth := rings.Growth{Factor: ringbuf.MaxSize / rings.MinSize, Budget: new(rings.Budget)}
+	cfg.Spin = !cfg.Polled
 	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: 5 * time.Second, Growth: growth, Alarm: alarm}
 	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}}
 	n.spare.refill()

@@ -50,7 +50,7 @@ const (
 )
 
 // decide is the leader's part.
-func (p *Peer) decide(conn net.Conn, version handshake.Version) error {
+func (p *Peer) decide(conn net.Conn, version frame.Version) error {
 	if p.Claim() {
 		// If this write fails, the link finds the connection broken and says so.
 		defer p.attach(conn, version)
@@ -62,7 +62,7 @@ func (p *Peer) decide(conn net.Conn, version handshake.Version) error {
 }
 
 // readDecision waits for the other end's decision, and acts on it.
-func (p *Peer) readDecision(conn net.Conn, version handshake.Version) error {
+func (p *Peer) readDecision(conn net.Conn, version frame.Version) error {
 	var d [1]decision
 	if _, err := io.ReadFull(conn, d[:]); err != nil {
 		return err
@@ -85,7 +85,7 @@ func (p *Peer) readDecision(conn net.Conn, version handshake.Version) error {
 }
 
 // attach gives the claimed link the socket of conn, which the caller still closes.
-func (p *Peer) attach(conn net.Conn, version handshake.Version) {
+func (p *Peer) attach(conn net.Conn, version frame.Version) {
 	var channel control.Channel
 	err := retryShortage(p.Context(), func() (err error) {
 		channel, err = p.node.Poller.NewChannel(conn)

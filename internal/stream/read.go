@@ -26,7 +26,7 @@ type reader struct {
 // Read waits for the first byte, and takes as many as have arrived.
 func (r *reader) Read(p []byte) (int, error) {
 	r.mu.Lock()
-	if len(p) > 0 && r.used == 0 && r.stop.clear() && r.in.Take(p) {
+	if len(p) > 0 && r.used == 0 && r.stop.none() && r.in.TakeRecord(p) {
 		r.total += uint64(len(p))
 		r.mu.Unlock()
 		return len(p), nil

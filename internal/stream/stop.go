@@ -25,7 +25,7 @@ type stopFlags struct {
 	timer    *time.Timer
 }
 
-func (f *stopFlags) clear() bool { return f.bits.Load() == 0 }
+func (f *stopFlags) none() bool { return f.bits.Load() == 0 }
 
 func (f *stopFlags) err() error {
 	switch bits := f.bits.Load(); {
@@ -75,7 +75,7 @@ func (f *stopFlags) updateLocked() {
 	}
 	f.bits.And(^expired)
 	switch {
-	case f.deadline.IsZero() || !f.clear():
+	case f.deadline.IsZero() || !f.none():
 	case f.timer != nil:
 		f.timer.Reset(left)
 	default:

@@ -26,7 +26,7 @@ type writer struct {
 // Write returns once all of p is in the ring or the connection.
 func (w *writer) Write(p []byte) (int, error) {
 	w.mu.Lock()
-	if len(p) > 0 && len(p) <= link.MinRoom && w.stop.clear() && w.out.Put(p) {
+	if len(p) > 0 && len(p) <= link.MinRoom && w.stop.none() && w.out.PutRecord(p) {
 		w.total += uint64(len(p))
 		w.mu.Unlock()
 		return len(p), nil

@@ -39,6 +39,7 @@ type Handler interface {
 // ever made to wait for the peer.
 type Conn struct {
 	// These never change.
+	Version frame.Version // as the handshake has agreed
 	channel Channel
 	handler Handler
 	lease   *fastpath.Lease
@@ -56,15 +57,15 @@ type Conn struct {
 	consumed    int            // the part of those that the program is done with
 	writeClosed bool
 	output      []byte // what the channel has not taken yet
-	trailer     int    // bytes that have been sent after the last data frame
+	afterData   int    // bytes that have been sent after the last data frame
 	// These hold the arguments of a write, so that it does not allocate.
 	header [frame.HeaderSize]byte
 	parts  [maxParts][]byte
 }
 
 // NewConn takes over the channel. Nothing is read from it before the first Watch.
-func NewConn(channel Channel, lease *fastpath.Lease, handler Handler) *Conn {
-	c := &Conn{channel: channel, handler: handler, lease: lease, input: make([]byte, 0, 4096)}
+func NewConn(channel Channel, version frame.Version, lease *fastpath.Lease, handler Handler) *Conn {
+	c := &Conn{Version: version, channel: channel, handler: handler, lease: lease, input: make([]byte, 0, 4096)}
 	c.ready = c.Serve
 	lease.Credit.Store(frame.Window)
 	if epoll, ok := channel.(epollChannel); ok {
@@ -139,7 +140,7 @@ func (c *Conn) SendData(tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte)
 	c.lease.Credit.Add(-(frame.HeaderSize + size))
 	c.lease.Sent.Add(size)
 	c.writeLocked(frame.Data, tag, flags, head, body)
-	c.trailer = 0
+	c.afterData = 0
 	return true
 }
 
@@ -161,7 +162,7 @@ func (c *Conn) repayLocked(consumed int) {
 
 func (c *Conn) sendLocked(kind frame.Kind, body []byte) {
 	if !c.writeClosed {
-		defer trace.Sending(frame.Names[kind])()
+		defer trace.Sending(kind.String())()
 	}
 	c.writeLocked(kind, 0, 0, body, nil)
 }
@@ -177,7 +178,7 @@ func (c *Conn) writeLocked(kind frame.Kind, tag ringbuf.Tag, flags ringbuf.Flags
 		return
 	}
 	length := len(head) + len(body)
-	c.trailer += frame.HeaderSize + length
+	c.afterData += frame.HeaderSize + length
 	c.parts = [maxParts][]byte{frame.AppendHeader(c.header[:0], kind, tag, flags, length), head, body}
 	idle := len(c.output) == 0
 	written := 0
@@ -331,7 +332,7 @@ func (c *Conn) silence() (silence time.Duration, open bool) {
 func (c *Conn) Abort(cause error) (dataLost bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	dataLost = c.lease.Sent.Load() > 0 && c.undeliveredLocked() > c.trailer
+	dataLost = c.lease.Sent.Load() > 0 && c.undeliveredLocked() > c.afterData
 	c.sendLocked(frame.Abort, []byte(cause.Error()))
 	c.closeReadLocked()
 	c.writeClosed = true

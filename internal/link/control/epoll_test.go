@@ -38,7 +38,7 @@ func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 
 	got := &recorder{t: t}
 	var lease fastpath.Lease
-	NewConn(channel, &lease, got).Watch()
+	NewConn(channel, 1, &lease, got).Watch()
 	Check(t, Second(peer.Write(append(frame.AppendHeader(nil, frame.Data, 0, 0, 5), "hello"...))))
 	Eventually(t, "the message arrives", func() bool {
 		poller.Poll()

@@ -1,9 +1,7 @@
 // Package frame defines the messages on a link's control connection. A frame is a byte
 // each of kind, tag, flags and zero, a big-endian 32-bit length, and a body of that length.
 //
-// A new control message needs a Kind here, and a case in the Handle method of package
-// link's transport. A peer ends the link on a kind that it does not know, so the message
-// also needs a new version in package handshake, and is sent only if that was agreed.
+// docs/architecture.md says how to add a message.
 package frame
 
 import (
@@ -27,6 +25,13 @@ const (
 	WakeClosed = "closed"
 )
 
+// A Version is a version of the link's protocol. Two ends agree on the newest that both
+// speak, and a peer ends the link on a kind of frame that is not in that version.
+type Version int
+
+// This release speaks these versions, and all between them.
+const OldestVersion, NewestVersion Version = 1, 1
+
 // A Kind says what the body of a frame is. Its values are part of the protocol.
 type Kind uint8
 
@@ -45,8 +50,13 @@ const (
 	End // a number: a stream ends after so many bytes
 )
 
-// Names has the name of each kind.
-var Names = [...]string{"saved", "data", "credit", "ping", "wake", "abort", "proposal", "offer", "verdict", "marker", "end"}
+func (k Kind) String() string {
+	names := [...]string{"saved", "data", "credit", "ping", "wake", "abort", "proposal", "offer", "verdict", "marker", "end"}
+	if int(k) < len(names) {
+		return names[k]
+	}
+	return "unknown"
+}
 
 // ErrProtocol is wrapped by every error for something that no correct peer sends.
 var ErrProtocol = errors.New("the peer broke the protocol")

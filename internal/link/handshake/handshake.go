@@ -15,32 +15,27 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/internal/base/trace"
+	"github.com/xensock/xensock/internal/link/frame"
 )
 
 const magic = "xensock\n"
-
-// A Version is a version of the link's protocol. Two ends agree on the newest that both speak.
-type Version int
-
-// This release speaks these versions, and all between them.
-const oldestVersion, newestVersion Version = 1, 1
 
 // ErrStranger means that the other end of a connection does not speak this protocol.
 var ErrStranger = errors.New("something other than xensock answers there")
 
 // An opening begins every hello.
 type opening struct {
-	Oldest Version `json:"oldest"`
-	Newest Version `json:"newest"`
-	Nonce  string  `json:"nonce"`
+	Oldest frame.Version `json:"oldest"`
+	Newest frame.Version `json:"newest"`
+	Nonce  string        `json:"nonce"`
 }
 
-func newOpening() opening { return opening{oldestVersion, newestVersion, rand.Text()} }
+func newOpening() opening { return opening{frame.OldestVersion, frame.NewestVersion, rand.Text()} }
 
-func (peer opening) agree() (Version, error) {
-	version := min(peer.Newest, newestVersion)
-	if version < max(peer.Oldest, oldestVersion) {
-		return 0, fmt.Errorf("it speaks link versions %d to %d, and we %d to %d: upgrade the older xensock", peer.Oldest, peer.Newest, oldestVersion, newestVersion)
+func (peer opening) agree() (frame.Version, error) {
+	version := min(peer.Newest, frame.NewestVersion)
+	if version < max(peer.Oldest, frame.OldestVersion) {
+		return 0, fmt.Errorf("it speaks link versions %d to %d, and we %d to %d: upgrade the older xensock", peer.Oldest, peer.Newest, frame.OldestVersion, frame.NewestVersion)
 	}
 	return version, nil
 }

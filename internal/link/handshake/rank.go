@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -25,7 +26,7 @@ type rankHello struct {
 var ErrWrongProcess = errors.New("another process answers there")
 
 // DialRank is the side of the rank that has dialled.
-func DialRank(conn io.ReadWriter, self, peer modex.Record) (Version, error) {
+func DialRank(conn io.ReadWriter, self, peer modex.Record) (frame.Version, error) {
 	e := exchange{conn: conn}
 	if err := e.sendRankHello(self); err != nil {
 		return 0, err
@@ -45,7 +46,7 @@ func DialRank(conn io.ReadWriter, self, peer modex.Record) (Version, error) {
 }
 
 // AcceptRank is the side of the rank that has accepted. It returns the dialer's record.
-func AcceptRank(conn io.ReadWriter, self modex.Record) (peer modex.Record, _ Version, _ error) {
+func AcceptRank(conn io.ReadWriter, self modex.Record) (peer modex.Record, _ frame.Version, _ error) {
 	e := exchange{conn: conn}
 	var hello rankHello
 	if err := e.recv(&hello); err != nil {

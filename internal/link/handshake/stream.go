@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/link/frame"
 )
 
 // For a stream, each end sends a hello, and then a proof if they have a key. The dialer
@@ -46,7 +47,7 @@ type Terms struct {
 
 // An Agreement is the outcome of a stream's handshake.
 type Agreement struct {
-	Version Version
+	Version frame.Version
 	// Domain is the peer's. It is the peer's own claim, unless the caller knew it.
 	Domain grant.DomainID
 }

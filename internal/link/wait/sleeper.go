@@ -168,10 +168,11 @@ func (s *Sleeper) sleep(ctx context.Context, own, other *Waiter) {
 		source.Wait()
 		own.takeHint() // the caller is about to look anyway
 	}
-	// The wake-up may be meant for the other waiter, which may be about to listen. Or
-	// that waiter has just failed to get the lock, and must now take over.
+	// The wake-up may have been meant for the other waiter, so that one must find a hint
+	// before it can get the lock and listen.
 	syncx.Notify(other.hints)
 	s.listening.Unlock()
+	// It may have used that hint up and failed to get the lock, and must now take over.
 	syncx.Notify(other.hints)
 }
 

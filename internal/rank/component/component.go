@@ -71,8 +71,8 @@ func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(
 	c.openBackends()
 	c.Packed, err = c.Self.Pack()
 	if err == nil {
-		c.Node, err = node.New(node.Config{Self: c.Self, Listeners: listeners, Arrived: arrived, Config: link.Config{
-			Backends: c.view, RingSize: s.RingSize, PeerTimeout: s.PeerTimeout, RequireShared: s.RequireShm, Spin: arrived != nil, Warn: c.warn,
+		c.Node, err = node.New(node.Config{Self: c.Self, Listeners: listeners, Arrived: arrived, Polled: arrived == nil, Config: link.Config{
+			Backends: c.view, RingSize: s.RingSize, PeerTimeout: s.PeerTimeout, RequireShared: s.RequireShm, Warn: c.warn,
 		}})
 	}
 	if err != nil {

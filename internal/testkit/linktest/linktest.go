@@ -63,6 +63,7 @@ func NewEnd(t testing.TB, rank uint32, options ...Option) End {
 	e := End{Config: cfg, Warnings: make(chan string, 10)}
 	cfg.Self = modex.Record{Process: modex.Process{Job: 1, Rank: rank}, Guest: modex.ID{1}, Host: fmt.Sprint("vm", rank)}
 	cfg.Listeners = []net.Listener{listener}
+	cfg.Polled = true
 	cfg.RingSize = 64 << 10
 	cfg.PeerTimeout = time.Minute
 	cfg.Warn = func(line string) { e.Warnings <- line }

@@ -57,7 +57,7 @@ func run(args []string) error {
 		return err
 	}
 	defer backend.Close()
-	return modes[args[0]](end{args[1] == "0", args[2], node.Config{Config: link.Config{
+	return modes[args[0]](end{args[1] == "0", args[2], node.Config{Polled: true, Config: link.Config{
 		Backends: linktest.Fixed{backend}, RingSize: rings.MinSize, PeerTimeout: time.Minute, RequireShared: true,
 	}}}, number)
 }

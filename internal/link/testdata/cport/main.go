@@ -117,7 +117,7 @@ func newNode(rank uint32) (*node.Node, modex.Record) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	self := modex.Record{Process: modex.Process{Rank: rank}, Guest: modex.ID{1}, Addrs: []netip.AddrPort{listener.Addr().(*net.TCPAddr).AddrPort()}}
 	return must(node.New(node.Config{
-		Self: self, Listeners: []net.Listener{listener}, Config: link.Config{Backends: linktest.Fixed{must(grant.OpenLocal())}, RingSize: 1 << 20},
+		Self: self, Polled: true, Listeners: []net.Listener{listener}, Config: link.Config{Backends: linktest.Fixed{must(grant.OpenLocal())}, RingSize: 1 << 20},
 	})), self
 }
 
