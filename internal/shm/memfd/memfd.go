@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/sys/forkmark"
@@ -93,7 +94,7 @@ func (b *backend) Offer(peer shm.Identity, size int) (shm.Pages, shm.Ticket, err
 		return nil, nil, fmt.Errorf("%w: %s wanted, with %s of this machine's %s on offer already (use smaller rings)",
 			shm.ErrNoSpace, bytesize.Format(int64(size)), bytesize.Format(b.offered), bytesize.Format(b.ram))
 	}
-	if b.server == nil || b.server.stopped() {
+	if b.server == nil || b.server.stopped.Load() {
 		server, err := startFDServer()
 		if err != nil {
 			return nil, nil, err
@@ -155,7 +156,7 @@ func (b *backend) Close() error {
 		err = errors.Join(err, b.releaseLocked(p))
 	}
 	if b.server != nil {
-		b.server.stop()
+		b.server.listener.Close()
 		b.server.running.Wait()
 	}
 	return err
@@ -249,8 +250,6 @@ func memfdError(verb string, size int, err error) error {
 		return shm.WithCure(fmt.Errorf("%w: %w", shm.ErrNoSpace, err), memmap.LimitCure())
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("%w: %w (free some memory, or use smaller rings)", shm.ErrNoSpace, err)
-	case errors.Is(err, unix.EMFILE):
-		return fmt.Errorf("%w (raise ulimit -n)", err)
 	}
-	return err
+	return advice.Explain(err)
 }

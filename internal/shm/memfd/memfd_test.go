@@ -39,7 +39,7 @@ func TestLocalContract(t *testing.T) {
 
 func TestAdviceFitsTheErrno(t *testing.T) {
 	CheckCures(t, "allocate a memfd", func(err error) error { return memfdError("allocate", shm.PageSize, err) },
-		map[unix.Errno]string{unix.ENOMEM: "free some memory", unix.ENOSPC: "free some memory", unix.EMFILE: "ulimit -n"})
+		map[unix.Errno]string{unix.ENOMEM: "free some memory", unix.ENOSPC: "free some memory", unix.EMFILE: "ulimit -n", unix.ENFILE: "fs.file-max"})
 }
 
 func TestExhaustedProcessIsToldSo(t *testing.T) {

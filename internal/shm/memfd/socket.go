@@ -10,10 +10,12 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/sys/forkmark"
@@ -44,7 +46,7 @@ func socketAddress(name token) *net.UnixAddr {
 type fdServer struct {
 	name     token
 	listener *net.UnixListener
-	done     chan struct{}
+	stopped  atomic.Bool // accept has given up
 	running  sync.WaitGroup
 
 	mu      sync.Mutex // guards the fields below
@@ -55,7 +57,7 @@ type fdServer struct {
 type offeredFD struct{ fd, size int }
 
 func startFDServer() (*fdServer, error) {
-	s := &fdServer{done: make(chan struct{}), offers: make(map[token]offeredFD)}
+	s := &fdServer{offers: make(map[token]offeredFD)}
 	rand.Read(s.name[:])
 	listener, err := net.ListenUnix("unix", socketAddress(s.name))
 	if err != nil {
@@ -87,33 +89,35 @@ func (s *fdServer) withdrawLocked(t token) {
 	}
 }
 
+// accept runs until the listener is closed, and then disconnects all clients.
 func (s *fdServer) accept() {
-	// If descriptors have run out for good, closing the socket gives those who
-	// wait an error instead of a hang.
-	defer s.stop()
 	for failures := 0; failures < maxRetries; {
 		conn, err := s.listener.AcceptUnix()
-		if err == nil {
-			failures = 0
-			s.admit(conn)
+		if errors.Is(err, net.ErrClosed) {
+			break
+		} else if err != nil {
+			failures++
+			time.Sleep(retryPause)
 			continue
 		}
-		failures++
-		select {
-		case <-s.done:
-			return
-		case <-time.After(retryPause):
-		}
+		failures = 0
+		s.admit(conn)
+	}
+	// If descriptors have run out for good, closing the socket gives those who
+	// wait an error instead of a hang.
+	s.stopped.Store(true)
+	s.listener.Close()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.clients) > 0 {
+		s.disconnect(s.clients[0])
 	}
 }
 
 func (s *fdServer) admit(conn *net.UnixConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped() {
-		conn.Close()
-		return
-	}
 	if len(s.clients) == maxClients {
 		s.disconnect(s.clients[0])
 	}
@@ -150,28 +154,6 @@ func (s *fdServer) serve(conn *net.UnixConn) {
 	}
 }
 
-func (s *fdServer) stopped() bool {
-	select {
-	case <-s.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (s *fdServer) stop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopped() {
-		return
-	}
-	close(s.done)
-	s.listener.Close()
-	for len(s.clients) > 0 {
-		s.disconnect(s.clients[0])
-	}
-}
-
 var errDisconnected = errors.New("the offering process hung up without an answer")
 
 // fetchFD asks the fdServer called name for a descriptor. It waits for as long
@@ -205,8 +187,7 @@ func requestFD(ctx context.Context, name token, request []byte) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("cannot call the offering process: %w", err)
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	defer syncx.CloseOnDone(ctx, conn)()
 
 	if _, err := conn.Write(request); err != nil {
 		return -1, errDisconnected
@@ -216,7 +197,11 @@ func requestFD(ctx context.Context, name token, request []byte) (int, error) {
 	if err != nil || n == 0 {
 		return -1, errDisconnected
 	}
-	fds := receivedFDs(control[:controlSize])
+	// There is room for only one message. The kernel wrote it, so it parses.
+	var fds []int
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
 	if len(fds) == 1 {
 		forkmark.Set(fds[0])
 		// The server hangs up once it has closed its own copy.
@@ -240,21 +225,5 @@ func withheldError() error {
 		unix.Close(fd)
 		return errors.New("cannot receive the offer's descriptor: a security policy forbids it, or descriptors ran out for a moment")
 	}
-	var cure string
-	if errors.Is(err, unix.EMFILE) {
-		cure = "raise ulimit -n"
-	}
-	return shm.WithCure(fmt.Errorf("cannot receive the offer's descriptor: %w", err), cure)
-}
-
-func receivedFDs(control []byte) []int {
-	// The kernel wrote these messages, so they parse.
-	messages, _ := unix.ParseSocketControlMessage(control)
-	var all []int
-	for i := range messages {
-		if fds, err := unix.ParseUnixRights(&messages[i]); err == nil {
-			all = append(all, fds...)
-		}
-	}
-	return all
+	return advice.Explain(fmt.Errorf("cannot receive the offer's descriptor: %w", err))
 }
