@@ -231,7 +231,7 @@ func (c *Call) connect() (_ *Channel, err error) {
 	var offer []byte
 	own, ticket, err := c.backend.Offer(peer, shm.PageSize)
 	if err == nil {
-		channel.pages = append(channel.pages, own)
+		channel.cleanups = append(channel.cleanups, own.Close)
 		channel.own = pipeOf(own.Bytes()[:channelSize])
 		offer = make([]byte, proofSize)
 		rand.Read(offer)
@@ -253,7 +253,7 @@ func (c *Call) mapOffer(channel *Channel, own shm.Pages, peer shm.Identity, offe
 	if err != nil {
 		return err
 	}
-	channel.pages = append(channel.pages, theirs)
+	channel.cleanups = append(channel.cleanups, theirs.Close)
 	channel.peer = pipeOf(theirs.Bytes()[:channelSize])
 	if !bytes.Equal(channel.peer.proof[:], offer[:proofSize]) {
 		return errors.New("the offered page does not hold the random value that came with its ticket")

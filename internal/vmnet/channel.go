@@ -35,8 +35,8 @@ const (
 type Channel struct {
 	mu        sync.Mutex // guards all fields
 	own, peer pipe
-	pages     []io.Closer
-	signals   signals // nil only while the channel is being made
+	cleanups  []func() error // give back the pages, at Close
+	signals   signals        // nil only while the channel is being made
 	closed    bool
 	damage    error
 
@@ -209,7 +209,7 @@ func (c *Channel) Silence() time.Duration {
 }
 
 // Lag returns how long a write may take to be noticed by a peer that was busy a
-// timestamp ago. It is 0 where the peer gets an interrupt.
+// moment ago. It is 0 where the peer gets an interrupt.
 func (c *Channel) Lag() time.Duration { return c.signals.lag() }
 
 // Close does not wait for a ready that is running or about to. The peer can
@@ -227,7 +227,7 @@ func (c *Channel) Close() {
 		c.signals.notifyPeer()
 		c.signals.close()
 	}
-	for _, p := range c.pages {
-		_ = p.Close() // damage to the back end shows at its next offer
+	for _, cleanup := range c.cleanups {
+		_ = cleanup() // damage to the back end shows at its next offer
 	}
 }

@@ -227,9 +227,9 @@ func (s site) start(format string, args ...any) child {
 // ready waits for the child's line, and returns the port in it.
 func (c child) ready(t *testing.T) (port uint16) {
 	t.Helper()
-	dialQueue, _ := c.out.ReadString('\n')
-	if _, err := fmt.Sscanf(dialQueue, "ready %d %d", new(int), &port); err != nil {
-		t.Fatalf("the child said %q", dialQueue)
+	line, _ := c.out.ReadString('\n')
+	if _, err := fmt.Sscanf(line, "ready %d %d", new(int), &port); err != nil {
+		t.Fatalf("the child said %q", line)
 	}
 	return port
 }

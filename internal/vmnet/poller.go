@@ -205,11 +205,8 @@ func newPacer() (*pacer, error) {
 		return nil, advice.Explain(fmt.Errorf("cannot make a timer to poll the region by: %w", err))
 	}
 	p := &pacer{timer: os.NewFile(uintptr(fd), "timerfd")}
-	err = p.timer.SetReadDeadline(time.Time{})
-	if err == nil {
-		p.raw, err = p.timer.SyscallConn()
-	}
-	if err != nil {
+	p.raw, _ = p.timer.SyscallConn() // fails only for a nil file
+	if err := p.timer.SetReadDeadline(time.Time{}); err != nil {
 		p.close()
 		return nil, fmt.Errorf("cannot make a timer to poll the region by: %w", err)
 	}

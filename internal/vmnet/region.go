@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -47,7 +46,7 @@ func (t regionTransport) sendRequest(page shm.Pages, listener region.Process) (*
 	sent := trace.Sending("request")
 	defer sent()
 	theirs, own := halves(page.Bytes())
-	c := &Channel{own: own, peer: theirs, pages: []io.Closer{page}}
+	c := &Channel{own: own, peer: theirs, cleanups: []func() error{page.Close}}
 	if err := t.attach(c, listener); err != nil {
 		c.Close()
 		return nil, err
@@ -87,7 +86,7 @@ type regionSignals struct {
 
 func (s *regionSignals) notifyPeer() { s.poller.transport.notifyPeer(s.peer, s.channel.peer) }
 
-func (s *regionSignals) moved(a direction) { s.poller.pacer.traffic(&s.last[a]) }
+func (s *regionSignals) moved(d direction) { s.poller.pacer.traffic(&s.last[d]) }
 
 func (s *regionSignals) lag() time.Duration { return busyLag }
 
@@ -195,25 +194,18 @@ func (a *regionAcceptor) answer(s *slot) {
 	if len(a.queue) == cap(a.queue) {
 		return
 	}
-	c := &Channel{own: own, peer: theirs, pages: []io.Closer{s.page, slotRelease{a, s}}}
+	refill := func() error {
+		s.calling.Store(false)
+		a.resume()
+		return nil
+	}
+	c := &Channel{own: own, peer: theirs, cleanups: []func() error{s.page.Close, refill}}
 	if err := a.transport.attach(c, dialler); err != nil {
 		return // It cannot fail while the acceptor keeps the poller going.
 	}
 	s.page = nil
 	s.calling.Store(true)
 	a.queue <- a.transport.newCall(c, dialler)
-}
-
-// A slotRelease has a slot filled again when its call is closed.
-type slotRelease struct {
-	acceptor *regionAcceptor
-	slot     *slot
-}
-
-func (v slotRelease) Close() error {
-	v.slot.calling.Store(false)
-	v.acceptor.resume()
-	return nil
 }
 
 // hangUp gives up a waiting page, which a dialler may just have taken.

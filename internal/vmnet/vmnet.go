@@ -65,8 +65,7 @@ const Backlog = layout.MailboxSlots
 type Listener struct {
 	port     uint16
 	acceptor acceptor
-	queue    chan *Call
-	closed   chan struct{}
+	queue    chan *Call // is closed after the acceptor
 	closing  sync.Once
 }
 
@@ -83,7 +82,7 @@ func Listen(backend shm.Backend, port uint16) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{port: port, queue: make(chan *Call, Backlog), closed: make(chan struct{})}
+	l := &Listener{port: port, queue: make(chan *Call, Backlog)}
 	// A guest can have only a small part of the dynamic ports at once.
 	for range 64 {
 		if port == 0 {
@@ -102,13 +101,12 @@ func Listen(backend shm.Backend, port uint16) (*Listener, error) {
 
 // Accept returns the next call, or [net.ErrClosed]. Close each call soon: see Backlog.
 func (l *Listener) Accept() (*Call, error) {
-	select {
-	case <-l.closed:
+	call, open := <-l.queue
+	if !open {
 		return nil, net.ErrClosed
-	case call := <-l.queue:
-		l.acceptor.resume()
-		return call, nil
 	}
+	l.acceptor.resume()
+	return call, nil
 }
 
 // Port returns the port that was taken.
@@ -118,15 +116,10 @@ func (l *Listener) Port() uint16 { return l.port }
 func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.closing.Do(func() {
-		close(l.closed)
 		err = l.acceptor.close()
-		for {
-			select {
-			case call := <-l.queue:
-				call.Close()
-			default:
-				return
-			}
+		close(l.queue)
+		for call := range l.queue {
+			call.Close()
 		}
 	})
 	return err
@@ -142,12 +135,15 @@ func Dial(ctx context.Context, backend shm.Backend, domain shm.DomainID, port ui
 	if err != nil {
 		return nil, err
 	}
-	done, err := acquireDialSlot(ctx, target{backend, domain, port})
-	if err != nil {
-		return nil, err
+	slots, leave := joinDialQueue(target{backend, domain, port})
+	defer leave()
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+		return m.dial(ctx, domain, port)
+	case <-ctx.Done():
+		return nil, unanswered(ctx, domain, port)
 	}
-	defer done()
-	return m.dial(ctx, domain, port)
 }
 
 // maxDials is how many of this process's dials try one listener. The rest
@@ -171,33 +167,23 @@ var dialQueues = struct {
 	to map[target]*dialQueue
 }{to: make(map[target]*dialQueue)}
 
-// acquireDialSlot waits until fewer than maxDials others are dialling the target.
-func acquireDialSlot(ctx context.Context, t target) (done func(), err error) {
+// joinDialQueue returns the slots of the target's queue, which lasts until all have left it.
+func joinDialQueue(t target) (slots chan struct{}, leave func()) {
 	dialQueues.Lock()
-	l := dialQueues.to[t]
-	if l == nil {
-		l = &dialQueue{slots: make(chan struct{}, maxDials)}
-		dialQueues.to[t] = l
+	defer dialQueues.Unlock()
+	q := dialQueues.to[t]
+	if q == nil {
+		q = &dialQueue{slots: make(chan struct{}, maxDials)}
+		dialQueues.to[t] = q
 	}
-	l.length++
-	dialQueues.Unlock()
-	leave := func() {
+	q.length++
+	return q.slots, func() {
 		dialQueues.Lock()
 		defer dialQueues.Unlock()
-		l.length--
-		if l.length == 0 {
+		q.length--
+		if q.length == 0 {
 			delete(dialQueues.to, t)
 		}
-	}
-	select {
-	case l.slots <- struct{}{}:
-		return func() {
-			<-l.slots
-			leave()
-		}, nil
-	case <-ctx.Done():
-		leave()
-		return nil, unanswered(ctx, t.domain, t.port)
 	}
 }
 

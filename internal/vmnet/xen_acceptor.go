@@ -1,6 +1,7 @@
 package vmnet
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,10 +21,10 @@ type xenAcceptor struct {
 	queue    chan<- *Call
 	claim    *xen.Claim
 	requests *xen.Watch
-	calls    atomic.Int32  // that still have their nodes
-	busy     atomic.Bool   // is answering requests
-	heard    chan struct{} // a hint that somebody has sent a request
-	closing  chan struct{}
+	calls    atomic.Int32       // that still have their nodes
+	busy     atomic.Bool        // is answering requests
+	heard    chan struct{}      // a hint that somebody has sent a request
+	stop     context.CancelFunc // ends the goroutines
 	running  sync.WaitGroup
 }
 
@@ -36,15 +37,17 @@ func (t xenTransport) listen(port uint16, queue chan<- *Call) (acceptor, error) 
 	} else if err != nil {
 		return nil, err
 	}
-	a := &xenAcceptor{xenTransport: t, port: port, queue: queue, claim: claim, heard: make(chan struct{}, 1), closing: make(chan struct{})}
+	a := &xenAcceptor{xenTransport: t, port: port, queue: queue, claim: claim, heard: make(chan struct{}, 1)}
 	if err := a.open(); err != nil {
 		_ = t.store.Remove(path) // failing that, a sweep does it
 		claim.Release()
 		return nil, withQuotaCure(err)
 	}
 	a.requests = t.store.Watch(a.requestsPath())
-	a.running.Go(a.run)
-	a.running.Go(a.sendHeartbeats)
+	ctx, stop := context.WithCancel(context.Background())
+	a.stop = stop
+	a.running.Go(func() { a.run(ctx) })
+	a.running.Go(func() { a.sendHeartbeats(ctx) })
 	return a, nil
 }
 
@@ -75,17 +78,14 @@ func (a *xenAcceptor) heartbeat() error { return a.store.Write(portPath(a.port),
 
 // sendHeartbeats shows diallers that this process lives, however long their answers take.
 // One that is answered at once needs no such sign.
-func (a *xenAcceptor) sendHeartbeats() {
+func (a *xenAcceptor) sendHeartbeats(ctx context.Context) {
 	for {
 		select {
-		case <-a.closing:
-			return
+		case <-ctx.Done():
 		case <-a.heard:
 		}
-		select {
-		case <-a.closing:
+		if !syncx.Sleep(ctx, requestInterval) {
 			return
-		case <-time.After(requestInterval):
 		}
 		_ = a.heartbeat() // the next request brings another
 		if a.busy.Load() {
@@ -94,11 +94,11 @@ func (a *xenAcceptor) sendHeartbeats() {
 	}
 }
 
-func (a *xenAcceptor) run() {
+func (a *xenAcceptor) run(ctx context.Context) {
 	var retry <-chan time.Time
 	for {
 		select {
-		case <-a.closing:
+		case <-ctx.Done():
 			return
 		case <-a.requests.Changed:
 		case <-a.requests.Poll(pollInterval):
@@ -106,7 +106,7 @@ func (a *xenAcceptor) run() {
 		}
 		// Any domain can remove the node, or leave a request that cannot be removed alone.
 		retry = nil
-		err := a.answerAll()
+		err := a.answerAll(ctx)
 		if err != nil {
 			err = a.clearRequests()
 		}
@@ -116,7 +116,7 @@ func (a *xenAcceptor) run() {
 	}
 }
 
-func (a *xenAcceptor) answerAll() error {
+func (a *xenAcceptor) answerAll(ctx context.Context) error {
 	names, err := a.store.List(a.requestsPath())
 	if err != nil {
 		return err
@@ -125,12 +125,7 @@ func (a *xenAcceptor) answerAll() error {
 	defer a.busy.Store(false)
 	for _, name := range names {
 		syncx.Notify(a.heard)
-		select {
-		case <-a.closing:
-			return nil
-		default:
-		}
-		if a.calls.Load() >= Backlog || len(a.queue) == cap(a.queue) {
+		if ctx.Err() != nil || a.calls.Load() >= Backlog || len(a.queue) == cap(a.queue) {
 			return nil
 		}
 		a.answer(name)
@@ -173,7 +168,7 @@ func (a *xenAcceptor) answer(name string) {
 func (a *xenAcceptor) resume() { syncx.Notify(a.requests.Changed) }
 
 func (a *xenAcceptor) close() error {
-	close(a.closing)
+	a.stop()
 	a.running.Wait()
 	_ = a.requests.Close()
 	defer a.claim.Release()

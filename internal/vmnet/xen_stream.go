@@ -17,9 +17,9 @@ import (
 // windowSize is how many bytes a segment holds, so that it fits in a node of 2048.
 const windowSize = 1200
 
-// A segment is all that one end has to say. It replaces the last one in the other
-// end's node, in base64: its head, big-endian, and then every byte that has not
-// been acknowledged.
+// A segmentHeader starts a segment, which is all that one end has to say: the header,
+// big-endian, and then every byte that has not been acknowledged. Each segment replaces
+// the last one in the other end's node, in base64.
 type segmentHeader struct {
 	Received uint32 // bytes, ever
 	Offset   uint32 // of the bytes that follow
