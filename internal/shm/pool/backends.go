@@ -88,12 +88,10 @@ func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 	var absent error
 	for _, kind := range o.Kinds {
 		opened, err := open(kind)
-		switch {
-		case err == nil:
-		case !errors.Is(err, shm.ErrAbsent):
+		if errors.Is(err, shm.ErrAbsent) {
+			absent = cmp.Or(absent, err)
+		} else if err != nil {
 			faults = append(faults, err.Error())
-		case absent == nil:
-			absent = err
 		}
 		if o.ByDomain && errors.Is(err, shm.ErrDrained) {
 			opened = nil // The first may be the one that is missing.

@@ -22,16 +22,14 @@ const (
 // caller holds p.mu.
 func (p *Pool) startChecks() {
 	var timer *time.Timer
-	seen := p.changes.Load()
 	timer = time.AfterFunc(checkInterval, func() {
 		p.maintain()
+		changed := p.changed.Swap(false)
 		// A subscriber that joins after this looks for itself.
 		p.mu.Lock()
-		changes := p.changes.Load()
 		subscribers := slices.Collect(maps.Keys(p.subscribers))
 		p.mu.Unlock()
-		if changes != seen {
-			seen = changes
+		if changed {
 			for _, s := range subscribers {
 				s.Review()
 			}

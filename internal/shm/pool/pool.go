@@ -21,7 +21,7 @@ const grace = 2 * time.Second
 // xenstore or for a peer. Subscribers are called under none of the locks, so a caller
 // may hold a lock of its own around any call.
 type Pool struct {
-	changes   atomic.Uint64 // counts new back ends and changes of health
+	changed   atomic.Bool // a back end is new, or less fit, since subscribers were last told
 	publisher publisher
 
 	maintaining sync.Mutex // is held during maintain and expire, and guards hotplug
@@ -144,7 +144,7 @@ func (p *Pool) scan(s *source) {
 	for _, h := range fresh {
 		h.source = s
 		s.generation.Add(1)
-		p.changes.Add(1)
+		p.changed.Store(true)
 	}
 	retired := p.retireUnfit(s)
 	p.mu.Unlock()
@@ -161,7 +161,7 @@ func (p *Pool) checkHealth(h *handle) {
 	}
 	// If a scan and a check race here, the next check settles it.
 	h.unfit.CompareAndSwap(old, &err)
-	p.changes.Add(1)
+	p.changed.Store(true)
 }
 
 // retireUnfit takes the unfit back ends from a source, and returns them to be released.

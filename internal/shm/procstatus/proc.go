@@ -32,30 +32,26 @@ func commandOf(process string) string {
 
 // A File keeps an encoded status where OfThisGuest finds it, for as long as the process
 // lives. Its zero value is empty.
-type File struct {
-	fd   int
-	open bool
-}
+type File struct{ memfd *os.File }
 
 // Publish replaces the status.
-func (f *File) Publish(encoded []byte) (err error) {
-	if !f.open {
-		if f.fd, err = unix.MemfdCreate(memfdName, unix.MFD_CLOEXEC); err != nil {
+func (f *File) Publish(encoded []byte) error {
+	if f.memfd == nil {
+		fd, err := unix.MemfdCreate(memfdName, unix.MFD_CLOEXEC)
+		if err != nil {
 			return err
 		}
-		forkmark.Set(f.fd)
-		f.open = true
+		forkmark.Set(fd)
+		f.memfd = os.NewFile(uintptr(fd), memfdName)
 	}
-	_, err = unix.Pwrite(f.fd, encoded, 0)
+	_, err := f.memfd.WriteAt(encoded, 0)
 	return err
 }
 
 // Close takes the status away, until the next Publish.
 func (f *File) Close() {
-	if f.open {
-		unix.Close(f.fd)
-	}
-	f.open = false
+	f.memfd.Close() // does nothing if it is nil
+	f.memfd = nil
 }
 
 // OfThisGuest returns the statuses of the processes that the caller may look into,

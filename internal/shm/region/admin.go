@@ -169,14 +169,14 @@ func (g *Guest) describeAndClose(f *device.File) (Status, error) {
 		if t == nil {
 			return err
 		}
-		if f.Writable() {
+		if f.Writable {
 			if err := t.SweepAll(&g.Kernel); err != nil {
 				return err
 			}
 		}
 		return s.read(t, &g.Kernel)
 	})
-	s.Size += f.Preamble()
+	s.Size += f.Type.Preamble()
 	return s, errors.Join(err, f.Close())
 }
 

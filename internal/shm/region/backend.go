@@ -24,9 +24,8 @@ type Backend struct {
 	client *alloc.Client
 	memory shm.Memory
 
-	// The three locks are taken in this order.
-	closing   sync.Mutex   // is held throughout Close
-	releasing sync.RWMutex // keeps the mapping while pages are cleared without mu
+	closing   sync.Once
+	releasing sync.RWMutex // keeps the mapping while pages are cleared, and is taken before mu
 
 	mu         sync.Mutex // guards the fields below, and keeps the mapping too
 	open       map[*pages]struct{}
@@ -251,14 +250,21 @@ func (b *Backend) forget(p *pages) bool {
 }
 
 // Close returns once all clearing is done, including what other goroutines began.
-func (b *Backend) Close() error {
-	b.closing.Lock()
-	defer b.closing.Unlock()
-	open, wasOpen := b.beginClose()
-	if !wasOpen {
-		return nil
+func (b *Backend) Close() (err error) {
+	b.closing.Do(func() { err = b.close() })
+	return err
+}
+
+func (b *Backend) close() (failure error) {
+	b.mu.Lock()
+	b.closed = true
+	// The kernel must be done with the slot before the next process gets it.
+	if b.endLife != nil {
+		b.endLife()
 	}
-	var failure error
+	open := slices.Collect(maps.Keys(b.open))
+	b.mu.Unlock()
+
 	for _, p := range open {
 		if err := p.Close(); err != nil {
 			failure = err
@@ -274,19 +280,4 @@ func (b *Backend) Close() error {
 		failure = b.file.Guard(b.client.Detach)
 	}
 	return errors.Join(failure, b.file.Close())
-}
-
-// beginClose refuses all further use, and returns the pages that are open.
-func (b *Backend) beginClose() (open []*pages, wasOpen bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed {
-		return nil, false
-	}
-	b.closed = true
-	// The kernel must be done with the slot before the next process gets it.
-	if b.endLife != nil {
-		b.endLife()
-	}
-	return slices.Collect(maps.Keys(b.open)), true
 }

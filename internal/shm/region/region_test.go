@@ -47,7 +47,7 @@ func openAs(t testing.TB, g *Guest, path string) *Backend {
 
 // die does to r what the kernel does to a process that is killed.
 func die(t testing.TB, r *Backend) {
-	r.closed, r.open = true, nil
+	r.closing.Do(func() { r.closed, r.open = true, nil })
 	Check(t, r.file.Close())
 }
 

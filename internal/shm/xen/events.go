@@ -34,12 +34,12 @@ func lifeWord(p shm.Pages) *atomic.Uint64 { return &memmap.Words(p.Bytes())[life
 // wake the goroutine that listens for those.
 type Events struct {
 	*sleeper
-	own  *offer
-	peer *mappedOffer
+	own    *offer
+	peer   *mappedOffer
+	deaths *sysxen.Monitor // nil if the peer had gone before Join
 
 	// The back end's lock guards these.
 	gone   func(error) // nil once called
-	deaths *sysxen.Monitor
 	closed bool
 }
 
@@ -54,7 +54,7 @@ func (b *Backend) Join(own, peer shm.Pages, gone func(error)) (shm.Events, error
 	switch {
 	case b.closed:
 		return nil, shm.ErrClosed
-	case !o.isOpen() || !v.isOpen() || o.events != nil || v.events != nil:
+	case !b.offers[o] || !b.mapped[v] || o.events != nil || v.events != nil:
 		return nil, errors.New("cannot join pages that are closed, or were joined before")
 	}
 	theirs, err := b.connect(v)
@@ -100,27 +100,25 @@ func (b *Backend) connect(v *mappedOffer) (c *sysxen.Channel, err error) {
 	}
 	switch {
 	case ended():
-		return nil, closeIfOpen(&c)
+		return nil, closeIfOpen(c)
 	case errors.Is(err, shm.ErrElsewhere):
 		err = shm.Explain(shm.ErrStale, "the peer in domain %d closed its pages, or died, before they were joined", v.entry.owner)
 	case err == nil:
 		return c, nil
 	}
-	return nil, errors.Join(err, closeIfOpen(&c))
+	return nil, errors.Join(err, closeIfOpen(c))
 }
 
 // listen takes over the channel, to tell of this end's death and hear of the peer's.
 // Its goroutine ends when the events are closed.
 func (e *Events) listen(c *sysxen.Channel) error {
-	port := c.Port
-	deaths := c.Monitor()
-	e.deaths = deaths
-	if err := e.own.grant.Arm(lifeOffset, port); err != nil {
+	e.deaths = c.Monitor()
+	if err := e.own.grant.Arm(lifeOffset, c.Port); err != nil {
 		return err
 	}
 	lifeWord(e.own).Store(uint64(lifeAlive))
 	go func() {
-		for deaths.Wait() == nil {
+		for e.deaths.Wait() == nil {
 			e.own.backend.mu.Lock()
 			e.checkProcess()
 			e.own.backend.mu.Unlock()
@@ -174,7 +172,7 @@ func (e *Events) close() error {
 	}
 	e.closed = true
 	lifeWord(e.own).Store(uint64(lifeLeft))
-	return errors.Join(e.own.grant.Disarm(lifeOffset), closeIfOpen(&e.deaths), e.stop(), e.own.backend.presence.unwatch(e))
+	return errors.Join(e.own.grant.Disarm(lifeOffset), closeIfOpen(e.deaths), e.stop(), e.own.backend.presence.unwatch(e))
 }
 
 // retryDelay is how long a wait takes that has failed.

@@ -118,7 +118,8 @@ func (gr *granter) grant(reader sysxen.Domain, pages int) (*sysxen.Grant, error)
 	case err == nil:
 		return g, nil
 	case errors.Is(err, unix.ENOSPC):
-		err = kernelOutOfPages(pages, granted, limit)
+		err = fmt.Errorf("%w: %d wanted, and xensock has granted %d of this guest's %d, but other programs hold the rest or the grant table is full (%s; or raise max_grant_frames in the guest's xl configuration)",
+			shm.ErrNoSpace, pages, granted, limit, raiseLimit)
 	default:
 		err = fmt.Errorf("cannot grant %d pages to domain %d: %w", pages, reader, err)
 	}

@@ -47,7 +47,7 @@ func (b *Backend) Offer(peer shm.Identity, size int) (shm.Pages, shm.Ticket, err
 	ticket := newTicket(o.slot.index.grant.Refs[0], o.slot.number, o.channel.Port, o.grant.Refs)
 	o.stamp = stampOf(ticket)
 	o.slot.set(o.stamp, flagOffered)
-	b.offers[o] = struct{}{}
+	b.offers[o] = true
 	return o, ticket, nil
 }
 
@@ -59,20 +59,15 @@ func (o *offer) Close() error {
 	return o.close()
 }
 
-func (o *offer) isOpen() bool {
-	_, open := o.backend.offers[o]
-	return open
-}
-
 func (o *offer) close() error {
 	b := o.backend
-	if !o.isOpen() {
+	if !b.offers[o] {
 		return nil
 	}
 	delete(b.offers, o)
 	// The listing goes first, while the numbers in the ticket are still ours.
 	if o.events == nil {
-		return errors.Join(b.indexes.release(o.slot), closeIfOpen(&o.channel), b.granter.free(o.grant))
+		return errors.Join(b.indexes.release(o.slot), o.channel.Close(), b.granter.free(o.grant))
 	}
 	return errors.Join(o.events.close(), o.relist(), b.lingering.add(o))
 }
@@ -81,9 +76,9 @@ func (o *offer) close() error {
 // just been closed.
 func (o *offer) relist() error {
 	switch {
-	case o.isOpen():
+	case o.backend.offers[o]:
 		o.slot.set(o.stamp, flagOffered|flagUnmapped)
-	case o.events.peer.isOpen():
+	case o.backend.mapped[o.events.peer]:
 		o.slot.set(o.stamp, 0)
 	default:
 		return o.backend.indexes.release(o.slot)
@@ -124,13 +119,13 @@ func (b *Backend) Map(peer shm.Identity, ticket shm.Ticket, size int) (shm.Pages
 	v.mapping, err = b.mapper.Map(owner, t.refs, unix.PROT_READ)
 	// If the offer was closed meanwhile, its refs may be another's by now.
 	if err := b.peers.checkOffered(v.entry); err != nil {
-		return nil, errors.Join(err, closeIfOpen(&v.mapping))
+		return nil, errors.Join(err, closeIfOpen(v.mapping))
 	}
 	if err != nil {
 		return nil, mapError(len(t.refs), owner, err)
 	}
 	b.peers.markUsed(v.entry)
-	b.mapped[v] = struct{}{}
+	b.mapped[v] = true
 	return v, nil
 }
 
@@ -142,13 +137,8 @@ func (v *mappedOffer) Close() error {
 	return v.close()
 }
 
-func (v *mappedOffer) isOpen() bool {
-	_, open := v.backend.mapped[v]
-	return open
-}
-
 func (v *mappedOffer) close() error {
-	if !v.isOpen() {
+	if !v.backend.mapped[v] {
 		return nil
 	}
 	delete(v.backend.mapped, v)

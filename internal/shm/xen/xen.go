@@ -28,8 +28,8 @@ type Backend struct {
 	// caller of any unexported method of those holds it, unless the method says otherwise.
 	mu        sync.Mutex
 	closed    bool
-	offers    map[*offer]struct{}
-	mapped    map[*mappedOffer]struct{}
+	offers    map[*offer]bool       // those that are open
+	mapped    map[*mappedOffer]bool // likewise
 	granter   granter
 	indexes   ownIndexes
 	peers     peerIndexes
@@ -47,7 +47,7 @@ func Open() (shm.Driver, error) {
 	if size := os.Getpagesize(); size != sysxen.PageSize {
 		return nil, fmt.Errorf("this kernel has pages of %d bytes, and Xen's grant devices need %d (boot a kernel with 4 KiB pages)", size, sysxen.PageSize)
 	}
-	b := &Backend{offers: make(map[*offer]struct{}), mapped: make(map[*mappedOffer]struct{})}
+	b := &Backend{offers: make(map[*offer]bool), mapped: make(map[*mappedOffer]bool)}
 	if err := b.openDevices(); err != nil {
 		return nil, errors.Join(err, b.closeDevices())
 	}
@@ -79,20 +79,17 @@ func (b *Backend) openDevices() (err error) {
 }
 
 func (b *Backend) closeDevices() error {
-	return errors.Join(closeIfOpen(&b.store), closeIfOpen(&b.mapper), closeIfOpen(&b.allocator))
+	return errors.Join(closeIfOpen(b.store), closeIfOpen(b.mapper), closeIfOpen(b.allocator))
 }
 
-// closeIfOpen closes what slot holds, if anything, and empties it.
 func closeIfOpen[T any, P interface {
 	*T
 	io.Closer
-}](slot *P) error {
-	open := *slot
-	if open == nil {
+}](p P) error {
+	if p == nil {
 		return nil
 	}
-	*slot = nil
-	return open.Close()
+	return p.Close()
 }
 
 // HostID returns the host ID that dom0 has set for this guest, or "".
@@ -216,25 +213,19 @@ func (b *Backend) Health() error {
 // explainRefusal puts the hypervisor's answer about peer's grants or event channels
 // into words.
 func explainRefusal(err error, self, peer sysxen.Domain) error {
-	var status sysxen.Status
+	errno, _ := err.(unix.Errno) //nolint:errorlint // a wrapped errno is from opening a device, and has its own cure
+	status, isStatus := errors.AsType[sysxen.Status](err)
 	switch {
-	// These are exact matches: the same errno from opening a device is wrapped,
-	// and has its own cure.
-	case errors.Is(err, sysxen.Denied), isErrno(err, unix.EPERM), isErrno(err, unix.EACCES):
+	case status == sysxen.Denied, errno == unix.EPERM, errno == unix.EACCES:
 		return shm.Explain(fs.ErrPermission, "Xen's security policy (SILO, or a FLASK rule) forbids domains %d and %d to share pages and events (boot Xen with xsm=dummy, or allow it in the FLASK policy)", self, peer)
-	case errors.Is(err, sysxen.BadDomain), isErrno(err, unix.ESRCH):
+	case status == sysxen.BadDomain, errno == unix.ESRCH:
 		return fmt.Errorf("%w: this one has no domain %d", shm.ErrElsewhere, peer)
-	case errors.As(err, &status) && status != sysxen.Again:
+	case isStatus && status != sysxen.Again:
 		return noSuchOffer(self, peer)
-	case isErrno(err, unix.ENOSPC):
+	case errno == unix.ENOSPC:
 		return shm.Explain(shm.ErrNoSpace, "out of event channels: a link needs 2, or 4 without a network, and this guest has used all that it may have, 1023 by default (raise max_event_channels in its xl configuration)")
 	}
 	return fmt.Errorf("cannot reach domain %d: %w", peer, err)
-}
-
-func isErrno(err error, want unix.Errno) bool {
-	errno, ok := err.(unix.Errno) //nolint:errorlint // a wrapped errno is not the hypervisor's
-	return ok && errno == want
 }
 
 func noSuchOffer(self, peer sysxen.Domain) error {
@@ -258,12 +249,6 @@ func outOfPages(wanted, granted, limit int) error {
 			shm.ErrNoSpace, wanted, granted, maxGrants)
 	}
 	return fmt.Errorf("%w: %d wanted, and this guest has granted %d of its %d (%s)", shm.ErrNoSpace, wanted, granted, limit, raiseLimit)
-}
-
-// kernelOutOfPages is for an offer that only the kernel has no room for.
-func kernelOutOfPages(wanted, granted, limit int) error {
-	return fmt.Errorf("%w: %d wanted, and xensock has granted %d of this guest's %d, but other programs hold the rest or the grant table is full (%s; or raise max_grant_frames in the guest's xl configuration)",
-		shm.ErrNoSpace, wanted, granted, limit, raiseLimit)
 }
 
 var raiseLimit = fmt.Sprintf(`raise the "limit" parameter of the xen_gntalloc module: echo %d > %s`, maxGrants, sysxen.LimitFile)

@@ -63,10 +63,7 @@ func (t tree) bootID() ([16]byte, error) {
 }
 
 func (t tree) uuid() ([16]byte, bool) {
-	s, err := t.read("sys/class/dmi/id/product_uuid")
-	if err != nil {
-		return [16]byte{}, false
-	}
+	s, _ := t.read("sys/class/dmi/id/product_uuid") // What cannot be read is no UUID.
 	id, err := ParseUUID(s)
 	if err != nil {
 		return [16]byte{}, false

@@ -87,16 +87,3 @@ func (d device) explain(err error, registered bool) error {
 	}
 	return fmt.Errorf("cannot open %s: %w%s", d.path, err, cure)
 }
-
-// mapPages maps pages for this process alone: a forked child would keep them
-// alive after its parent's death.
-func mapPages(fd int, offset uint64, count, prot int) ([]byte, error) {
-	mem, err := mapIsolated(fd, int64(offset), count*PageSize, prot)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
-		return nil, errors.Join(err, unmapIsolated(mem))
-	}
-	return mem, nil
-}

@@ -82,7 +82,7 @@ func (c *Channel) Close() error {
 // Close ends a Wait.
 type Monitor struct{ file *os.File }
 
-// Monitor takes over c, which must not have waited, nor be used afterwards.
+// Monitor takes over c, which must not have waited. Call none of its methods afterwards.
 func (c *Channel) Monitor() *Monitor { return &Monitor{os.NewFile(uintptr(c.fd), evtchn.path)} }
 
 // Wait returns nil when an event has come.
@@ -216,9 +216,9 @@ func (p *epollWaker) open() (err error) {
 	}
 	err = unix.SetNonblock(p.epoll, true)
 	file := os.NewFile(uintptr(p.epoll), "epoll")
-	raw, rawErr := file.SyscallConn()
+	raw, _ := file.SyscallConn() // fails only for a nil file
 	// Only a file that is in Go's poller takes a deadline.
-	err = errors.Join(err, rawErr, file.SetReadDeadline(time.Time{}))
+	err = errors.Join(err, file.SetReadDeadline(time.Time{}))
 	if err == nil {
 		p.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	}

@@ -95,7 +95,7 @@ func (g *Grant) Disarm(offset int) error {
 // Free ends the grant. A reader that has mapped the pages keeps them.
 func (g *Grant) Free() (err error) {
 	if g.Mem != nil {
-		err = unmapIsolated(g.Mem)
+		err = unmapPages(g.Mem)
 	}
 	_, deallocErr := ioctl(g.fd, deallocGref, &rangeArg{g.offset, uint32(len(g.Refs))})
 	return errors.Join(err, deallocErr)
@@ -185,7 +185,7 @@ func (m *Mapper) tryMap(owner Domain, refs []Ref, prot int) (*Mapping, error) {
 // Close unmaps the pages.
 func (p *Mapping) Close() (err error) {
 	if p.Mem != nil {
-		err = unmapIsolated(p.Mem)
+		err = unmapPages(p.Mem)
 	}
 	_, unmapErr := ioctl(p.fd, unmapGrantRef, &p.record)
 	return errors.Join(err, unmapErr)

@@ -1,6 +1,7 @@
 package xen
 
 import (
+	"errors"
 	"math/rand/v2"
 	"sync/atomic"
 	"unsafe"
@@ -19,16 +20,23 @@ var (
 	isolatedUsed atomic.Uint64
 )
 
-// mapIsolated is mmap with a hint, which Linux ignores if the place is taken.
-func mapIsolated(fd int, offset int64, size, prot int) ([]byte, error) {
-	hint := isolatedBase + isolatedUsed.Add(uint64(size))%isolatedSpan - uint64(size)
-	at, err := unix.MmapPtr(fd, offset, unsafe.Add(nil, uintptr(hint)), uintptr(size), prot, unix.MAP_SHARED)
+// mapPages maps pages for this process alone: a forked child would keep them
+// alive after its parent's death.
+func mapPages(fd int, offset uint64, count, prot int) ([]byte, error) {
+	size := uint64(count * PageSize)
+	// Linux ignores the hint if the place is taken.
+	hint := isolatedBase + isolatedUsed.Add(size)%isolatedSpan - size
+	at, err := unix.MmapPtr(fd, int64(offset), unsafe.Add(nil, uintptr(hint)), uintptr(size), prot, unix.MAP_SHARED)
 	if err != nil {
 		return nil, err
 	}
-	return unsafe.Slice((*byte)(at), size), nil
+	mem := unsafe.Slice((*byte)(at), size)
+	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
+		return nil, errors.Join(err, unmapPages(mem))
+	}
+	return mem, nil
 }
 
-func unmapIsolated(mem []byte) error {
+func unmapPages(mem []byte) error {
 	return unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(mem)), uintptr(len(mem)))
 }

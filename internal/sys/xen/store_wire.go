@@ -36,11 +36,9 @@ type message struct {
 }
 
 func (m message) encode() []byte {
-	var b []byte
-	for _, word := range []uint32{uint32(m.op), m.id, 0, uint32(len(m.payload))} {
-		b = binary.NativeEndian.AppendUint32(b, word)
-	}
-	return append(b, m.payload...)
+	words := []uint32{uint32(m.op), m.id, 0, uint32(len(m.payload))}
+	header, _ := binary.Append(nil, binary.NativeEndian, words) // fails only for types of no fixed size
+	return append(header, m.payload...)
 }
 
 func readMessage(r io.Reader) (message, error) {

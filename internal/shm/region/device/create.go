@@ -32,8 +32,8 @@ func ParseType(name string) (Type, error) {
 	return "", fmt.Errorf("%q is not a kind of device (choose %s or %s)", name, Ivshmem, Pmem)
 }
 
-// preamble is the part of the device's file that comes before the region.
-func (d Type) preamble() int64 {
+// Preamble is the part of the device's file that comes before the region.
+func (d Type) Preamble() int64 {
 	if d == Pmem {
 		return daxinfo.Preamble
 	}
@@ -72,10 +72,7 @@ func Create(device Type, path string, size int64, mode fs.FileMode, format func(
 	if _, err := ParseType(string(device)); err != nil {
 		return false, err
 	}
-	if device == Pmem && size < daxinfo.MinSize {
-		return false, fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(daxinfo.MinSize))
-	}
-	if err := checkRegionSize(size); err != nil {
+	if err := checkRegionSize(device, size); err != nil {
 		return false, err
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
@@ -95,8 +92,10 @@ func Create(device Type, path string, size int64, mode fs.FileMode, format func(
 	return err == nil, err
 }
 
-func checkRegionSize(size int64) error {
+func checkRegionSize(device Type, size int64) error {
 	switch {
+	case device == Pmem && size < daxinfo.MinSize:
+		return fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(daxinfo.MinSize))
 	case size > layout.MaxSize:
 		return fmt.Errorf("a region cannot have %s: the most is %s", bytesize.Format(size), bytesize.Format(layout.MaxSize))
 	case size < layout.MinSize:

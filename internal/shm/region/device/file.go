@@ -24,16 +24,16 @@ import (
 // A File is a plain file, a PCI resource or a DAX device, mapped whole. Its fields
 // do not change after Open.
 type File struct {
-	Type    Type // what the file was made for
-	Mapping shm.Mapping
+	Type     Type // what the file was made for
+	Mapping  shm.Mapping
+	Writable bool
 
-	path     string
-	fd       int
-	inode    [16]byte
-	start    int64 // of the region in a plain file
-	writable bool
-	mem      []byte
-	words    []atomic.Uint64
+	path  string
+	fd    int
+	inode [16]byte
+	start int64 // of the region in a plain file
+	mem   []byte
+	words []atomic.Uint64
 }
 
 // Open maps a file, whatever it holds.
@@ -59,7 +59,7 @@ func Open(path string, writable bool) (*File, error) {
 		return nil, openError(path, err)
 	}
 	forkmark.Set(fd)
-	f := &File{path: path, fd: fd, writable: writable}
+	f := &File{path: path, fd: fd, Writable: writable}
 	if err := f.mapAll(flags, prot); err != nil {
 		unix.Close(fd)
 		return nil, err
@@ -68,7 +68,7 @@ func Open(path string, writable bool) (*File, error) {
 	return f, nil
 }
 
-func (f *File) mapAll(flags, prot int) error {
+func (f *File) mapAll(flags, prot int) (err error) {
 	var st unix.Stat_t
 	var statfs unix.Statfs_t
 	if err := unix.Fstat(f.fd, &st); err != nil {
@@ -83,18 +83,16 @@ func (f *File) mapAll(flags, prot int) error {
 	case st.Mode&unix.S_IFMT == unix.S_IFCHR:
 		f.Type = Pmem
 		f.Mapping = shm.MappedDAX
-		size, err := daxSize(f.path, &st)
-		if err != nil {
+		if st.Size, err = daxSize(f.path, &st); err != nil {
 			return err
 		}
-		st.Size = size
 	case statfs.Type == unix.SYSFS_MAGIC:
 		f.Type = Ivshmem
 		f.Mapping = shm.MappedSysfs
 	default:
 		f.Type = typeOf(f.fd)
 		f.Mapping = shm.MappedFile
-		f.start = f.Type.preamble()
+		f.start = f.Type.Preamble()
 	}
 	if st.Size < f.start+layout.MinSize {
 		return fmt.Errorf("region %s is too small: it has %s, and the least is %s (make a larger one with: xsctl region create PATH --size 64M)",
@@ -111,11 +109,9 @@ func (f *File) mapAll(flags, prot int) error {
 			return nil
 		}
 	}
-	mem, err := memmap.Shared(f.fd, f.start, int(st.Size-f.start), prot)
-	if err != nil {
+	if f.mem, err = memmap.Shared(f.fd, f.start, int(st.Size-f.start), prot); err != nil {
 		return f.mapError(st.Size, err)
 	}
-	f.mem = mem
 	return nil
 }
 
@@ -136,12 +132,6 @@ func (f *File) ClearPage(offset int64)              { clear(f.mem[offset:][:shm.
 func (f *File) CompareAndSwap(at layout.Index, from, to uint64) bool {
 	return f.words[at].CompareAndSwap(from, to)
 }
-
-// Preamble returns how many bytes of the file that was created come before the region.
-func (f *File) Preamble() int64 { return f.Type.preamble() }
-
-// Writable reports whether the file was opened for writing.
-func (f *File) Writable() bool { return f.writable }
 
 // isDevice reports whether the file can only be mapped, and not read, written or allocated.
 func (f *File) isDevice() bool { return f.Mapping != shm.MappedFile }
@@ -169,7 +159,7 @@ func (f *File) Guard(do func() error) (err error) {
 
 // Reserve makes sure that touching a range of a sparse file will not fault.
 func (f *File) Reserve(offset, size int64) error {
-	if f.isDevice() || !f.writable {
+	if f.isDevice() || !f.Writable {
 		return nil
 	}
 	err := memmap.Allocate(f.fd, f.start+offset, size)

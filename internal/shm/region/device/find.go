@@ -3,7 +3,7 @@ package device
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"path/filepath"
 
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/layout"
@@ -19,7 +19,10 @@ var System = Finder{PCI: "/sys/bus/pci/devices", DAX: "/sys/bus/dax/devices"}
 // DAX first, since that is always cached. If there are none, the error says why.
 func (d Finder) List() ([]string, error) {
 	var s sysfs
-	found := append(s.daxDevices(d.DAX), s.ivshmemDevices(d.PCI)...)
+	found := s.daxDevices(d.DAX)
+	for _, dir := range s.pciDevicesOf(d.PCI, ivshmemID) {
+		found = append(found, filepath.Join(dir, "resource2"))
+	}
 	barePmem := len(found) == 0 && len(s.pciDevicesOf(d.PCI, virtioPmemID)) > 0
 	switch {
 	case s.exhausted != nil:
@@ -99,7 +102,7 @@ func regionsFirst(devices []string) []string {
 			others = append(others, path)
 		}
 	}
-	return slices.Concat(regions, others)
+	return append(regions, others...)
 }
 
 // HasMagic reports whether path can be read, and starts as a region of any version does.

@@ -31,13 +31,9 @@ type sysfs struct {
 func (s *sysfs) note(err error) {
 	switch {
 	case advice.Exhausted(err):
-		if s.exhausted == nil {
-			s.exhausted = fmt.Errorf("cannot look for a region's device: %w", err)
-		}
+		s.exhausted = cmp.Or(s.exhausted, fmt.Errorf("cannot look for a region's device: %w", err))
 	case errors.Is(err, fs.ErrPermission):
-		if s.denied == nil {
-			s.denied = fmt.Errorf("cannot look for a region's device: %w", err)
-		}
+		s.denied = cmp.Or(s.denied, fmt.Errorf("cannot look for a region's device: %w", err))
 	}
 }
 
@@ -70,15 +66,6 @@ func (s *sysfs) pciDevicesOf(dir, id string) (found []string) {
 		if device := filepath.Join(dir, e.Name()); s.hasID(device, id) {
 			found = append(found, device)
 		}
-	}
-	return found
-}
-
-// ivshmemDevices lists the devices' memory files.
-func (s *sysfs) ivshmemDevices(dir string) []string {
-	found := s.pciDevicesOf(dir, ivshmemID)
-	for i := range found {
-		found[i] = filepath.Join(found[i], "resource2")
 	}
 	return found
 }
@@ -145,10 +132,7 @@ func mapCachedBAR(resource string, st *unix.Stat_t, flags, prot int) []byte {
 		return nil
 	}
 	defer unix.Close(fd)
-	mem, err := memmap.Shared(fd, address, int(st.Size), prot)
-	if err != nil {
-		return nil
-	}
+	mem, _ := memmap.Shared(fd, address, int(st.Size), prot) // nil if Linux refuses
 	return mem
 }
 
