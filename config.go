@@ -92,9 +92,9 @@ func (c Config) resolve() (Config, error) {
 type endpoint struct {
 	stream.Config
 	view *pool.View
-	// numbering is the back end that gives this guest its domain ID. It is nil
+	// domainSource is the back end that gives this guest its domain ID. It is nil
 	// unless this end goes by domain IDs.
-	numbering grant.Backend
+	domainSource grant.Backend
 }
 
 // sharedPool has the back ends of all the process's connections and listeners.
@@ -123,8 +123,8 @@ func (c Config) newEndpoint(network string, view *pool.View) (*endpoint, error) 
 	if !view.Pinned() {
 		return e, nil
 	}
-	e.numbering = set.Numbering
-	if e.numbering == nil {
+	e.domainSource = set.DomainSource
+	if e.domainSource == nil {
 		view.Close()
 		return nil, fmt.Errorf("the vm network and Domains need a region or Xen, to give this guest a domain ID: %s", cmp.Or(e.Unavailable, set.Unavailable, "Backends allows neither"))
 	}

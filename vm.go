@@ -52,7 +52,7 @@ func dialVM(ctx context.Context, e *endpoint, address string, timeout time.Durat
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, explained{
 		fmt.Sprintf("no answer within %v: the listener is stopped or overloaded (see HandshakeTimeout)", timeout), []error{os.ErrDeadlineExceeded}})
 	defer cancel()
-	c, err := vmnet.Dial(ctx, e.numbering, addr.Domain, addr.Port)
+	c, err := vmnet.Dial(ctx, e.domainSource, addr.Domain, addr.Port)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -88,7 +88,7 @@ func listenVM(e *endpoint, address string) (rawListener, error) {
 	} else if addr.Domain != e.Self.Domain {
 		return nil, &net.AddrError{Addr: address, Err: fmt.Sprintf(`this guest is domain %d: listen on ":%d"`, e.Self.Domain, addr.Port)}
 	}
-	listener, err := vmnet.Listen(e.numbering, addr.Port)
+	listener, err := vmnet.Listen(e.domainSource, addr.Port)
 	if err != nil {
 		return nil, opError("listen", vmNetwork, addr, err)
 	}

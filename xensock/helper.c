@@ -56,7 +56,7 @@ void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_
 
 static int visit(xs_link *link)
 {
-    const bool was_urged = __atomic_exchange_n(&link->fast->urged, 0, __ATOMIC_RELAXED);
+    const bool was_urged = __atomic_exchange_n(&link->fast->wake_requested, 0, __ATOMIC_RELAXED);
     if (was_urged) {
         link->defer_budget = DEFER_BUDGET;
     }

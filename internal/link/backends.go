@@ -24,10 +24,10 @@ type Backends interface {
 // A subscriber is a link as the pool sees it.
 type subscriber struct{ link *Link }
 
-func (m subscriber) Review() {
+func (m subscriber) BackendsChanged() {
 	// This is not left to the switcher, which may be in a round with a peer that is stopped.
-	if notice := m.link.life.backend.Load().Notice(); errors.Is(notice, grant.ErrLost) {
-		m.link.Fail(notice)
+	if health := m.link.life.backend.Load().Health(); errors.Is(health, grant.ErrLost) {
+		m.link.Fail(health)
 	}
 	syncx.Notify(m.link.switcher.news)
 }

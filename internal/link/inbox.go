@@ -156,7 +156,7 @@ func (b *inbox) announceEnd() {
 }
 
 func (b *inbox) notifyLocked() {
-	b.fast.Mail.Store(1)
+	b.fast.InboxPending.Store(1)
 	b.sleeper.HintReceiver()
 	b.cfg.Policy.Alarm.Raise()
 }
@@ -172,7 +172,7 @@ func (b *inbox) take(empty []byte) ([]byte, error) {
 	if len(frames) > 0 {
 		return frames, nil
 	}
-	b.fast.Mail.Store(0)
+	b.fast.InboxPending.Store(0)
 	err := b.life.err()
 	if b.path != Shared && err == nil {
 		return frames, ErrNotReady

@@ -221,7 +221,7 @@ func (l *Link) release(cause error) {
 		defer t.conn.Channel().Close()
 	}
 	l.life.publish(cause)
-	l.fast.Urged.Store(1)
+	l.fast.WakeRequested.Store(1)
 	l.inbox.announceEnd()
 	l.sleeper.HintSender()
 }
@@ -304,7 +304,7 @@ func (l *Link) Conn() *control.Conn {
 	return nil
 }
 
-// Urge raises the peer's alarm, and sets Urged in its end of the link. It does nothing
+// Urge raises the peer's alarm, and sets WakeRequested in its end of the link. It does nothing
 // if the connection is blocked, so the caller repeats it while it waits.
 func (l *Link) Urge() {
 	if conn := l.Conn(); conn != nil {

@@ -131,7 +131,7 @@ func TestALinkOnTCPTellsCOfMessages(t *testing.T) {
 		t.Errorf("Sockets = %d", n)
 	}
 	Check(t, SendAll(Bounded(t), a, []int{7}))
-	Eventually(t, "the message arrives", func() bool { return b.FastPath().Mail.Load() == 1 && b.Status().TCP.Received == 8 })
+	Eventually(t, "the message arrives", func() bool { return b.FastPath().InboxPending.Load() == 1 && b.Status().TCP.Received == 8 })
 	Check(t, RecvAll(Bounded(t), b, []int{7}))
 }
 

@@ -89,8 +89,8 @@ func (s *switcher) run(t *transport) error {
 
 // serveNext waits for one thing that may call for a round, and holds that round.
 func (s *switcher) serveNext() error {
-	if notice := s.life.backend.Load().Notice(); errors.Is(notice, grant.ErrLost) {
-		return notice
+	if health := s.life.backend.Load().Health(); errors.Is(health, grant.ErrLost) {
+		return health
 	} else if s.backendsChanged() {
 		return s.round(nil)
 	}
@@ -122,7 +122,7 @@ func (s *switcher) backendsChanged() bool {
 
 // currentWant is the link's own want, or TCP while the back end of its rings is drained.
 func (s *switcher) currentWant() want {
-	if s.life.backend.Load().Notice() != nil && !s.cfg.needsRings() && !s.peerNeedsRings.Load() {
+	if s.life.backend.Load().Health() != nil && !s.cfg.needsRings() && !s.peerNeedsRings.Load() {
 		return max(s.want, wantTCP)
 	}
 	return s.want

@@ -85,7 +85,7 @@ func (t *transport) handleWake(f frame.Frame) {
 	}
 	t.sleeper.HintReceiver()
 	t.sleeper.HintSender()
-	t.fast.Urged.Store(1)
+	t.fast.WakeRequested.Store(1)
 	t.cfg.Policy.Alarm.Raise()
 }
 

@@ -32,10 +32,10 @@ func TestUrgingRaisesAnArmedAlarmOnce(t *testing.T) {
 			t.Fatalf("the node has two alarms, %d and %d", alarm, again)
 		}
 		urge := func() {
-			b.FastPath().Urged.Store(0)
+			b.FastPath().WakeRequested.Store(0)
 			Eventually(t, "the peer is urged", func() bool {
 				a.Urge()
-				return b.FastPath().Urged.Load() == 1
+				return b.FastPath().WakeRequested.Load() == 1
 			})
 		}
 

@@ -18,16 +18,25 @@ type Outbox struct {
 
 	queue   []link.Outgoing // The messages that have not been sent in full.
 	storage []byte          // Their bytes. It is reused once the queue is empty.
+	size    int             // The length of the messages in the queue.
 	waiting bool            // SendFirst has the link.
 }
 
 // Empty reports whether all the kept messages have gone.
 func (o *Outbox) Empty() bool { return len(o.queue) == 0 }
 
+// Len returns the number of kept messages, and the sum of their lengths.
+func (o *Outbox) Len() (messages, bytes int) { return len(o.queue), o.size }
+
 // Keep adds a copy of m, of which a part may have been sent already.
 func (o *Outbox) Keep(m *link.Outgoing) {
 	if o.Empty() {
 		o.storage = o.storage[:0]
+	}
+	o.size += m.Len()
+	if len(o.storage)+m.Len() > cap(o.storage) {
+		// The old storage is not copied, so it is freed once its messages have gone.
+		o.storage = make([]byte, 0, 2*o.size)
 	}
 	start := len(o.storage)
 	o.storage = append(o.storage, m.Head...)
@@ -62,8 +71,10 @@ func (o *Outbox) SendFirst(ctx context.Context, lock sync.Locker) error {
 
 func (o *Outbox) advance(err error) {
 	if err == nil && len(o.queue) > 1 {
+		o.size -= o.queue[0].Len()
 		o.queue = o.queue[1:]
 	} else if !errors.Is(err, link.ErrNotReady) {
+		o.size = 0
 		o.queue = o.queue[:0]
 	}
 }

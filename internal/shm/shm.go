@@ -2,16 +2,8 @@
 // processes, and their users. Package grant is its public face: it says whom a back
 // end may trust, and documents each name here that it exports too.
 //
-// To add a back end:
-//
-//  1. Write a package beside memfd, region and xen, with a type that implements
-//     [Driver] and, where they apply, [ContextMapper], [Notifier] and [Publisher].
-//     Its tests call shmtest.Contract. Package memfd is the smallest example.
-//  2. Give it a [Kind] and a name in this file, and repeat the constant in grant.
-//  3. Add the function that opens it to pool.Openers.
-//
-// Links between ranks and between sockets then use it. Only if guests with no
-// network are to connect through it does package vmnet need a transport for it too.
+// A back end implements [Driver] and, where they apply, [ContextMapper], [Notifier] and
+// [Publisher]. docs/architecture.md lists the steps for adding one.
 package shm
 
 import (

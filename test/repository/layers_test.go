@@ -59,7 +59,7 @@ var allPackages = sync.OnceValue(func() (all []listed) {
 
 var (
 	packageCell = regexp.MustCompile("(?m)^\\| (`[^|]*)")
-	packageName  = regexp.MustCompile("`([^`]*[^`/])`")
+	packageName = regexp.MustCompile("`([^`]*[^`/])`")
 )
 
 // layers returns the Go packages that the tables in the manual name, from the top down.

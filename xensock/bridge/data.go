@@ -88,7 +88,6 @@ const maxKept, keptOverhead = 256 << 10, 8
 type sender struct {
 	mu     sync.Mutex
 	outbox outbox.Outbox
-	cost   int   // The cost of all that was kept since the outbox was last empty.
 	err    error // Why a kept message could not be sent.
 }
 
@@ -100,15 +99,15 @@ func (s *sender) trySend(m *link.Outgoing) error {
 }
 
 func (s *sender) keep(m *link.Outgoing) bool {
-	cost := s.cost + keptOverhead + m.Len()
+	messages, bytes := s.outbox.Len()
+	cost := (messages+1)*keptOverhead + bytes + m.Len()
 	if s.outbox.Link.FastPath().Switching.Load() == 0 || cost > maxKept {
 		return false
 	}
 	if s.outbox.Empty() {
-		go s.flushInBackground()
+		go s.flushInBackground(s.outbox.Link)
 	}
 	s.outbox.Keep(m)
-	s.cost = cost
 	return true
 }
 
@@ -120,19 +119,32 @@ func (s *sender) flush() error {
 	}
 	// Switches are rare, so the outbox's storage is given back.
 	s.outbox = outbox.Outbox{Link: s.outbox.Link}
-	s.cost = 0
 	s.err = cmp.Or(s.err, err)
 	return s.err
 }
 
-// flushInBackground takes the mutex. It polls, because the peer's C side wakes nobody.
-func (s *sender) flushInBackground() {
-	err := link.ErrNotReady
-	for pause := 50 * time.Microsecond; errors.Is(err, link.ErrNotReady); pause = min(2*pause, 10*time.Millisecond) {
-		time.Sleep(pause)
+// flushInBackground takes the mutex. It polls, because the peer's C side wakes nobody,
+// and pauses for longer and longer only while nothing moves.
+func (s *sender) flushInBackground(l *link.Link) {
+	const shortestPause, longestPause = 50 * time.Microsecond, 10 * time.Millisecond
+	select {
+	case <-l.Entered(link.Open):
+	case <-l.Entered(link.Ended):
+	}
+	pause := shortestPause
+	for {
+		before := l.Status()
 		s.mu.Lock()
-		err = s.flush()
+		err := s.flush()
 		s.mu.Unlock()
+		if !errors.Is(err, link.ErrNotReady) {
+			return
+		}
+		if after := l.Status(); after.Shared.Sent+after.TCP.Sent > before.Shared.Sent+before.TCP.Sent {
+			pause = shortestPause
+		}
+		time.Sleep(pause)
+		pause = min(2*pause, longestPause)
 	}
 }
 

@@ -20,8 +20,8 @@ import (
 // A FastPath has the ends of one link's two rings, and the lease on its socket.
 type FastPath struct {
 	In Gate // guards Reader
-	// Mail is 1 while the link's TryRecv has something to do although In is closed.
-	Mail atomic.Uint32
+	// InboxPending is 1 while the link's TryRecv has something to do although In is closed.
+	InboxPending atomic.Uint32
 	// Switching is 1 while the link's own goroutine has work, and may need the core.
 	Switching atomic.Uint32
 	Reader    ringbuf.Reader
@@ -30,8 +30,8 @@ type FastPath struct {
 	MayGrow atomic.Uint32
 	Writer  ringbuf.Writer
 	Lease   Lease
-	// Urged is set to 1 when the peer asks this end to receive, and when the link ends.
-	Urged atomic.Uint32
+	// WakeRequested is set to 1 when the peer asks this end to receive, and when the link ends.
+	WakeRequested atomic.Uint32
 }
 
 // A Gate guards one end of a ring for its one user. The user passes at the cost of two

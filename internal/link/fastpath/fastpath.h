@@ -60,7 +60,7 @@ static inline void xs_fast_commit(struct xs_fast_path *fast, uint8_t tag, size_t
 static inline xs_fast_result xs_fast_peek(struct xs_fast_path *fast, xs_record *record)
 {
     if (__builtin_expect(!xs_gate_enter(&fast->in), 0)) {
-        return __atomic_load_n(&fast->mail, __ATOMIC_RELAXED) ? XS_FAST_CALL_GO : XS_FAST_WAIT;
+        return __atomic_load_n(&fast->inbox_pending, __ATOMIC_RELAXED) ? XS_FAST_CALL_GO : XS_FAST_WAIT;
     }
     xs_ring_result result = xs_reader_peek(&fast->reader, record);
     if (result == XS_RING_OK && __builtin_expect(record->flags == 0, 1)) {

@@ -48,24 +48,24 @@ _Static_assert(sizeof(struct xs_lease) == 72, "as in Go");
 
 struct xs_fast_path {
     struct xs_gate in;
-    uint32_t mail;
+    uint32_t inbox_pending;
     uint32_t switching;
     struct xs_reader reader;
     struct xs_gate out;
     uint32_t may_grow;
     struct xs_writer writer;
     struct xs_lease lease;
-    uint32_t urged;
+    uint32_t wake_requested;
 };
 _Static_assert(offsetof(struct xs_fast_path, in) == 0, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, mail) == 8, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, inbox_pending) == 8, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, switching) == 12, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, reader) == 16, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, out) == 96, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, may_grow) == 104, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, writer) == 112, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, lease) == 200, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, urged) == 272, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 272, "as in Go");
 _Static_assert(sizeof(struct xs_fast_path) == 280, "as in Go");
 
 struct xs_signals {

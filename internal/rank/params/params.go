@@ -1,14 +1,8 @@
 // Package params defines the MCA parameters, and checks their values. Open MPI's
 // BTL and btl.Join both get theirs from here.
 //
-// To add a parameter:
-//
-//  1. Add a field to [Settings], and a row to [Table].
-//  2. Run "make generate". It rewrites xensock/parameters.h, from which the BTL
-//     registers its parameters with Open MPI without starting Go.
-//  3. Add a row to the table in docs/mpi/parameters.md. A test checks for it.
-//  4. Use the field. Most are read in internal/rank/component. One that C needs
-//     goes into xs_limits, which limitsOf in xensock/bridge fills.
+// "make generate" writes xensock/parameters.h from [Table], so that the BTL can register
+// the parameters without starting Go. docs/architecture.md lists the steps for adding one.
 package params
 
 import (

@@ -60,8 +60,8 @@ func Open(kind shm.Kind, region string) (shm.Backend, error) {
 // A Set is the back ends that could be opened.
 type Set struct {
 	List []shm.Backend
-	// Numbering is the one that gives this guest its domain ID, or nil.
-	Numbering shm.Backend
+	// DomainSource is the one that gives this guest its domain ID, or nil.
+	DomainSource shm.Backend
 	// Faults says what is wrong with back ends that are there but do not work.
 	Faults string
 	// Unavailable is Faults, or else says why the guest can reach no other.
@@ -99,7 +99,7 @@ func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 			opened = opened[:min(len(opened), 1)]
 		}
 		if len(opened) > 0 && opened[0].Identity().Domain != shm.NoDomain {
-			s.Numbering = opened[0]
+			s.DomainSource = opened[0]
 		}
 		for _, backend := range opened {
 			if slow := backend.Memory().Check(); slow != nil && !o.KeepSlow {
@@ -118,16 +118,16 @@ func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 	s.Faults = strings.Join(faults, "; ")
 	// A guest has a region or Xen, and the lack of the other is no news.
 	s.Unavailable = s.Faults
-	if s.Unavailable == "" && s.Numbering == nil && absent != nil {
+	if s.Unavailable == "" && s.DomainSource == nil && absent != nil {
 		s.Unavailable = absent.Error()
 	}
 	return s
 }
 
-// Self is the guest's identity in Numbering. Without one, its domain is NoDomain.
+// Self is the guest's identity in DomainSource. Without one, its domain is NoDomain.
 func (s Set) Self() shm.Identity {
-	if s.Numbering == nil {
+	if s.DomainSource == nil {
 		return shm.Identity{Domain: shm.NoDomain}
 	}
-	return s.Numbering.Identity()
+	return s.DomainSource.Identity()
 }

@@ -48,7 +48,7 @@ func TestGuestsAgreeOnTheOrderOfRegions(t *testing.T) {
 	if len(first) != 2 || !slices.Equal(first, second) {
 		t.Errorf("%q and %q", first, second)
 	}
-	if grant.MemoryOf(one.Numbering).Path != a || grant.MemoryOf(other.Numbering).Path != b {
+	if grant.MemoryOf(one.DomainSource).Path != a || grant.MemoryOf(other.DomainSource).Path != b {
 		t.Error("domain IDs are not those of the first device")
 	}
 	if _, only := inGuest(t, Options{ByDomain: true}, b, a); !slices.Equal(only, []string{b}) {

@@ -31,7 +31,7 @@ func (p *Pool) startChecks() {
 		p.mu.Unlock()
 		if changed {
 			for _, s := range subscribers {
-				s.Review()
+				s.BackendsChanged()
 			}
 		}
 		p.describe(subscribers)

@@ -18,8 +18,8 @@ type View struct {
 
 // A Subscriber is a link that follows the pool's changes, and shows in the process's status.
 type Subscriber interface {
-	// Review tells it that the back ends have changed. It must not wait.
-	Review()
+	// BackendsChanged must not wait.
+	BackendsChanged()
 	// Describe returns its row of the status, and why it would not follow a drain, if so.
 	Describe() (row procstatus.Row, obstacle string)
 }
@@ -155,9 +155,9 @@ func (r *Ref) Only(backend shm.Backend) *Ref {
 	return part
 }
 
-// Notice returns the worst error that the pool's checks have had from the Health of the
+// Health returns the worst error that the pool's checks have had from the Health of the
 // ref's back ends. It never waits, and is up to a second late.
-func (r *Ref) Notice() (worst error) {
+func (r *Ref) Health() (worst error) {
 	if r == nil {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (r *Ref) Notice() (worst error) {
 	return worst
 }
 
-// LostRegion returns an error if one of the ref's regions is lost. Unlike Notice, it asks
+// LostRegion returns an error if one of the ref's regions is lost. Unlike Health, it asks
 // the regions now.
 func (r *Ref) LostRegion() error {
 	if r == nil {
@@ -180,7 +180,7 @@ func (r *Ref) LostRegion() error {
 			continue
 		}
 		// A region that has been closed reports nothing, but a check may have seen its loss.
-		for _, err := range []error{h.Health(), r.Notice()} {
+		for _, err := range []error{h.Health(), r.Health()} {
 			if errors.Is(err, shm.ErrLost) {
 				return err
 			}
