@@ -84,7 +84,7 @@ func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, format 
 	if err != nil {
 		return err
 	}
-	f.noteReboot(report)
+	report.Notes = append(report.Notes, f.rebootNotes(report.Region)...)
 	text := strings.Join(report.Region.QEMUArgs(), " ")
 	if format == "libvirt" {
 		if text, err = report.Region.XML(); err != nil {

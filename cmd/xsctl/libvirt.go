@@ -115,7 +115,7 @@ func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.H
 		if err != nil {
 			return err
 		}
-		f.noteReboot(report)
+		report.Notes = append(report.Notes, f.rebootNotes(report.Region)...)
 		if f.asJSON {
 			return render.JSON(cmd.OutOrStdout(), report)
 		}
@@ -133,8 +133,8 @@ func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Conte
 		}
 		for _, d := range m.Devices {
 			// A migration's notes come from the destination.
-			if note := f.rebootNote(&d.Region); note != "" && m.Destination == "" {
-				m.Notes = append(m.Notes, note)
+			if d.Region.Change == virt.Created && m.Destination == "" {
+				m.Notes = append(m.Notes, f.rebootNotes(&d.Region)...)
 				break
 			}
 		}
@@ -145,22 +145,14 @@ func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Conte
 	})
 }
 
-func (f *hostFlags) noteReboot(report *virt.Report) {
-	if note := f.rebootNote(report.Region); note != "" {
-		report.Notes = append(report.Notes, note)
+// rebootNotes says how to get a new region back after a reboot, if there is any need.
+func (f *hostFlags) rebootNotes(r *virt.RegionReport) []string {
+	switch {
+	case r == nil || r.Change != virt.Created:
+	case f.Store != virt.SystemStore:
+		return []string{fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)}
+	case !virt.RestoredAtBoot():
+		return []string{"To have the region back after the host reboots, run systemctl enable xensock-regions."}
 	}
-}
-
-// rebootNote says how to get a new region back after a reboot, or returns "" if there is no
-// need.
-func (f *hostFlags) rebootNote(r *virt.RegionReport) string {
-	if r == nil || r.Change != virt.Created {
-		return ""
-	}
-	if f.Store != virt.SystemStore {
-		return fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)
-	} else if !virt.RestoredAtBoot() {
-		return "To have the region back after the host reboots, run systemctl enable xensock-regions."
-	}
-	return ""
+	return nil
 }

@@ -65,7 +65,7 @@ func Examine(ctx context.Context, o Options) []Check {
 	for _, err := range e.Errors {
 		e.failed(Broken, "records", err)
 	}
-	e.localMemory()
+	e.sharing("local memory", grant.OpenLocal, "processes of this machine can share pages")
 	if e.Xen != nil {
 		e.xen()
 	} else {
@@ -126,9 +126,8 @@ func splitCure(text string) (detail, cure string) {
 
 // devices checks that a machine which is not a Xen domain has a region to use.
 func (e checker) devices() {
-	usable := slices.DeleteFunc(slices.Clone(e.Regions), func(r inventory.Region) bool { return r.Ignorable })
 	switch {
-	case len(usable) > 0:
+	case slices.ContainsFunc(e.Regions, func(r inventory.Region) bool { return !r.Ignorable }):
 		// Each has its own checks.
 	case e.Libvirt != nil:
 		e.add(Warning, "devices", "this host has no region yet", "run xsctl attach DOMAIN..., or name a region's file")
@@ -144,12 +143,13 @@ func (e checker) devices() {
 	}
 }
 
-func (e checker) localMemory() {
-	if err := shareOnePage(grant.OpenLocal); err != nil {
-		e.failed(Broken, "local memory", err)
-		return
+// sharing checks a back end. success is what to say if it works.
+func (e checker) sharing(name string, open func() (grant.Backend, error), success string) {
+	if err := shareOnePage(open); err != nil {
+		e.failed(Broken, name, err)
+	} else {
+		e.ok(name, "%s", success)
 	}
-	e.ok("local memory", "processes of this machine can share pages")
 }
 
 // shareOnePage tests a back end, by having this process offer a page to itself and map it.

@@ -128,8 +128,8 @@ func holdersHere(regions []string, inspect func(string) (grant.RegionStatus, err
 	for _, c := range others {
 		names = append(names, fmt.Sprintf("%v, which uses grants by itself, and does not hear of drains", c))
 	}
-	cards, err := procstatus.OfThisGuest()
-	for _, c := range cards {
+	statuses, err := procstatus.OfThisGuest()
+	for _, c := range statuses {
 		if slices.Contains(c.Holds, grant.Xen.String()) {
 			names = append(names, describe(c))
 		}

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -201,9 +200,4 @@ func (s Snapshot) NameOf(g grant.GuestStatus) string {
 		return Printable(d.Name)
 	}
 	return g.Name
-}
-
-func hostname() string {
-	name, _ := os.Hostname() // only ever shown to people
-	return Printable(name)
 }

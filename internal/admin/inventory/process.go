@@ -33,12 +33,13 @@ type processKey struct {
 // and in several regions.
 func (s *Snapshot) findProcesses() {
 	index := map[processKey]int{}
-	cards, err := procstatus.OfThisGuest()
+	local, err := procstatus.OfThisGuest()
 	s.addError(err)
+	hostname, _ := os.Hostname() // only ever shown to people
 	const thisKernel = "self"
-	for _, c := range cards {
+	for _, c := range local {
 		index[processKey{thisKernel, innerPID(c.PID), c.Command, c.Label}] = len(s.Processes)
-		s.Processes = append(s.Processes, Process{hostname(), printableCard(c), map[string]int64{}})
+		s.Processes = append(s.Processes, Process{Printable(hostname), printableStatus(c), map[string]int64{}})
 	}
 	for _, r := range s.Regions {
 		for _, p := range r.Processes {
@@ -56,7 +57,7 @@ func (s *Snapshot) findProcesses() {
 			}
 			if _, seen := index[key]; !seen {
 				index[key] = len(s.Processes)
-				s.Processes = append(s.Processes, Process{s.NameOf(g), printableCard(c), map[string]int64{}})
+				s.Processes = append(s.Processes, Process{s.NameOf(g), printableStatus(c), map[string]int64{}})
 			}
 			s.Processes[index[key]].Held[r.Path] += p.Held
 		}
@@ -77,7 +78,7 @@ func innerPID(pid int) int {
 	return pid
 }
 
-func printableCard(c procstatus.Status) procstatus.Status {
+func printableStatus(c procstatus.Status) procstatus.Status {
 	texts := []*string{&c.Command, &c.Label, &c.Obstacle}
 	for i := range c.Holds {
 		texts = append(texts, &c.Holds[i])

@@ -175,12 +175,9 @@ func Serve(ctx context.Context, w io.Writer, address string, src inventory.Sourc
 
 func explainListen(err error) error {
 	err = fmt.Errorf("cannot serve metrics: %w", err)
-	var lookup *net.DNSError
-	switch {
-	case errors.Is(err, syscall.EADDRNOTAVAIL), errors.As(err, &lookup):
+	if _, lookup := errors.AsType[*net.DNSError](err); lookup || errors.Is(err, syscall.EADDRNOTAVAIL) {
 		return fmt.Errorf("%w (give --listen one of this machine's addresses, and a port's number)", err)
-	case errors.Is(err, syscall.EACCES):
-		return fmt.Errorf("%w (give --listen a port from 1024 up, or run as root)", err)
 	}
+	err = advice.For(err, "give --listen a port from 1024 up, or run as root", syscall.EACCES)
 	return advice.For(err, "give --listen a free port", syscall.EADDRINUSE)
 }

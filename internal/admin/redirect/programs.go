@@ -224,7 +224,6 @@ func (h *Hooks) copyNote() code {
 		onKey(asm.FnMapDeleteElem, h.pending, key))
 }
 
-// getpeername is the program for getpeername.
 func (h *Hooks) getpeername(f family) code {
 	address := context(addrUserIP4).write(noteInR9.plus(ipv4InAddr).read(4))
 	if f == ipv6 {

@@ -60,7 +60,7 @@ type Listeners struct{ IPv4, IPv6 uint16 }
 type Hooks struct {
 	routes, notes, pending *ebpf.Map
 	connect                []program
-	resources              []io.Closer
+	resources              closers
 }
 
 type program struct {
@@ -180,4 +180,4 @@ func (h *Hooks) SetPeer(socket uintptr, caller netip.AddrPort) error {
 }
 
 // Close detaches what Load attached.
-func (h *Hooks) Close() error { return closers(h.resources).Close() }
+func (h *Hooks) Close() error { return h.resources.Close() }

@@ -95,9 +95,7 @@ func openDummyDevice(hasIPv6 bool) (io.Closer, error) {
 
 func explainTun(err error) error {
 	err = fmt.Errorf("--expose needs /dev/net/tun: %w", err)
-	if errors.Is(err, os.ErrPermission) {
-		return fmt.Errorf("%w (run as root; a container or service must be allowed that device)", err)
-	}
+	err = advice.For(err, "run as root; a container or service must be allowed that device", os.ErrPermission)
 	return advice.For(err, "run modprobe tun; the kernel needs CONFIG_TUN", unix.ENOENT, unix.ENODEV, unix.ENXIO)
 }
 

@@ -71,7 +71,6 @@ func Running() bool {
 	return !errors.Is(err, ErrAbsent)
 }
 
-// askStatus asks this guest's relay.
 func askStatus() (s Status, err error) {
 	conn, err := dialStatus()
 	if err != nil {

@@ -20,17 +20,18 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 	if err != nil {
 		return nil, err
 	}
-	owner, err := h.qemuUser(domains[0].definitions()[0])
+	owner, err := h.qemuUser(domains[0].current())
 	if err != nil {
 		return nil, err
 	}
 	report := newReport(o.DryRun)
-	kvm := slices.ContainsFunc(domains, func(d *domain) bool { return d.definitions()[0].Type == "kvm" })
-	w.secureBoot = slices.ContainsFunc(domains, func(d *domain) bool { return enforcesSecureBoot(d.definitions()[0]) })
-	region, err := w.plan(o, owner, kvm, report)
+	kvm := slices.ContainsFunc(domains, func(d *domain) bool { return d.current().Type == "kvm" })
+	w.secureBoot = slices.ContainsFunc(domains, func(d *domain) bool { return enforcesSecureBoot(d.current()) })
+	region, err := w.plan(o, owner, kvm, &report.Notes)
 	if err != nil {
 		return nil, err
 	}
+	report.Region = &region.RegionReport
 
 	// The steps that are hardest to undo come last. A paused guest cannot let go of a device.
 	var configs, running, paused []step
@@ -75,15 +76,13 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, report *
 	if len(d.drainedRegions()) > 0 {
 		return outcome, fmt.Errorf("%s is drained (run xsctl resume %[1]s first)", name)
 	}
-	for _, def := range d.definitions() {
-		for _, dev := range devicesOf(def, r.Group) {
-			if dev.path != r.Path {
-				return outcome, fmt.Errorf("%s has a device for %s, which is not this host's region (run xsctl detach --group %s %[1]s first)", name, dev.path, r.Group)
-			}
+	for _, dev := range slices.Concat(devicesOf(d.live, r.Group), devicesOf(d.config, r.Group)) {
+		if dev.path != r.Path {
+			return outcome, fmt.Errorf("%s has a device for %s, which is not this host's region (run xsctl detach --group %s %[1]s first)", name, dev.path, r.Group)
 		}
 	}
 	// An owner that the user has named is not checked, as that may rely on a supplementary group.
-	if user, err := h.qemuUser(d.definitions()[0]); err != nil {
+	if user, err := h.qemuUser(d.current()); err != nil {
 		return outcome, err
 	} else if w.Owner == nil && !r.opensTo(user) {
 		return outcome, fmt.Errorf("the QEMU of %s runs as %v, and could not open a region of %v with mode %v (give --owner and --mode that suit all the group's domains)", name, user, r.Owner, r.Mode)
@@ -137,13 +136,11 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 	var refusals error
 	for _, d := range domains {
 		outcome := d.unchanged()
-		if devices := devicesOf(d.config, o.Group); len(devices) > 0 {
+		for _, dev := range devicesOf(d.config, o.Group) {
 			outcome.Config = Detached
-			for _, dev := range devices {
-				configs = append(configs, step{"take the device out of the definition of " + d.ref.Name,
-					func() error { return h.removeFromDefinition(d, dev) },
-					func() error { return h.redefine(d) }})
-			}
+			configs = append(configs, step{"take the device out of the definition of " + d.ref.Name,
+				func() error { return h.removeFromDefinition(d, dev) },
+				func() error { return h.redefine(d) }})
 		}
 		for _, dev := range devicesOf(d.live, o.Group) {
 			if o.NextBoot || dev.kind == grant.Pmem {

@@ -31,12 +31,17 @@ func changeIf(changed bool, c Change) Change {
 	return Unchanged
 }
 
+// Notes are remarks for the user, in whole sentences.
+type Notes []string
+
+func (n *Notes) note(format string, args ...any) { *n = append(*n, fmt.Sprintf(format, args...)) }
+
 // A Report is the outcome of attaching or detaching.
 type Report struct {
 	DryRun  bool           `json:"dry_run"`
 	Region  *RegionReport  `json:"region"` // nil if the group has none on this host
 	Domains []DomainReport `json:"domains"`
-	Notes   []string       `json:"notes"`
+	Notes   `json:"notes"`
 }
 
 // A RegionReport is a region, and what became of its file.
@@ -57,10 +62,6 @@ func newReport(dryRun bool) *Report {
 	return &Report{DryRun: dryRun, Domains: []DomainReport{}, Notes: []string{}}
 }
 
-func (r *Report) note(format string, args ...any) {
-	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
-}
-
 func (d *domain) unchanged() DomainReport {
 	r := DomainReport{d.ref.Name, d.uuid(), Unchanged, Unchanged}
 	if d.live == nil {
@@ -79,7 +80,7 @@ type Move struct {
 	UUID        string         `json:"uuid"`
 	Destination string         `json:"destination,omitempty"`
 	Devices     []DeviceReport `json:"devices"` // after a migration, on the destination
-	Notes       []string       `json:"notes"`
+	Notes       `json:"notes"`
 }
 
 // A DeviceReport says what became of one group's device in a guest and in its definition.
@@ -91,10 +92,6 @@ type DeviceReport struct {
 
 func newMove(name, uuid string, o Options) *Move {
 	return &Move{DryRun: o.DryRun, Name: name, UUID: uuid, Devices: []DeviceReport{}, Notes: []string{}}
-}
-
-func (m *Move) note(format string, args ...any) {
-	m.Notes = append(m.Notes, fmt.Sprintf(format, args...))
 }
 
 const pollInterval = 200 * time.Millisecond

@@ -172,11 +172,8 @@ func (h *Host) Serve(ctx context.Context, r Request, o Options) (*Move, error) {
 	move := newMove(r.Name, r.UUID, o)
 	switch r.Action {
 	case actionPrepare:
-		owner, err := h.qemuUser(&libvirtxml.Domain{SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}})
-		if err != nil {
-			return nil, err
-		}
-		regions, err := provideRegions(r.Needs, owner, r.Type == "kvm", o, move)
+		def := &libvirtxml.Domain{Type: r.Type, SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}}
+		regions, err := h.provideRegions(def, r.Needs, o, move)
 		for _, region := range regions {
 			move.Devices = append(move.Devices, DeviceReport{region, Unchanged, Unchanged})
 		}

@@ -1,6 +1,7 @@
 package virt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,10 +24,8 @@ type domain struct {
 
 func (d *domain) uuid() string { return machine.FormatUUID(d.ref.UUID) }
 
-// definitions returns the live definition and then the persistent one, as far as they exist.
-func (d *domain) definitions() []*libvirtxml.Domain {
-	return slices.DeleteFunc([]*libvirtxml.Domain{d.live, d.config}, func(def *libvirtxml.Domain) bool { return def == nil })
-}
+// current returns the live definition, or else the persistent one.
+func (d *domain) current() *libvirtxml.Domain { return cmp.Or(d.live, d.config) }
 
 var errNoDomain = errors.New("libvirt has no domain")
 
@@ -77,7 +76,7 @@ func (h *Host) describeAll() (domains []*domain, err error) {
 	}
 	for _, ref := range refs {
 		d, err := h.describe(ref)
-		if libvirt.IsNotFound(err) || err == nil && len(d.definitions()) == 0 {
+		if libvirt.IsNotFound(err) || err == nil && d.current() == nil {
 			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", ref.Name, err)

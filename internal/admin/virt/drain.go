@@ -175,11 +175,11 @@ func (d *domain) drainedRegions() []Need {
 		return nil
 	}
 	var metadata struct {
-		Notes []drainRecord `xml:"drained"`
+		Records []drainRecord `xml:"drained"`
 	}
 	// libvirt has checked the XML. A size that is no number stays zero, and is refused later.
 	_ = xml.Unmarshal([]byte("<metadata>"+d.live.Metadata.XML+"</metadata>"), &metadata)
-	for _, n := range metadata.Notes {
+	for _, n := range metadata.Records {
 		if n.XMLName.Space == drainNamespace {
 			return n.Needs
 		}

@@ -100,10 +100,7 @@ func (a Address) dial() (net.Conn, error) {
 }
 
 func (a Address) explainDial(err error) error {
-	err = fmt.Errorf("cannot reach libvirt: %w", err)
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w (use sudo, or join the group that owns the socket)", err)
-	}
+	err = advice.For(fmt.Errorf("cannot reach libvirt: %w", err), "use sudo, or join the group that owns the socket", fs.ErrPermission)
 	start := fmt.Sprintf("start libvirtd or virtqemud, or name its socket with --connect '%s?socket=PATH'", a.uri)
 	return advice.For(err, start, fs.ErrNotExist, syscall.ENOTDIR, syscall.ECONNREFUSED)
 }
@@ -113,6 +110,6 @@ type Options struct {
 	Store    Store
 	Group    string
 	DryRun   bool
-	NextBoot bool          // releaseGuest running guests alone
+	NextBoot bool          // leave running guests alone
 	Timeout  time.Duration // for a guest to let go of a region or a device
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -75,10 +76,7 @@ func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) 
 	h, err := a.Connect(ctx)
 	if err == nil {
 		defer h.Close()
-		inv.Domains, err = h.domainInfos(paths)
-	}
-	if err == nil && withQEMUs {
-		inv.QEMUs = h.qemuInfos(inv.Domains)
+		inv, err = h.inventory(paths, withQEMUs)
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return Inventory{}, context.Cause(ctx)
@@ -88,26 +86,29 @@ func (a Address) Inventory(ctx context.Context, paths []string, withQEMUs bool) 
 	return inv, err
 }
 
-func (h *Host) domainInfos(paths []string) (infos []DomainInfo, err error) {
+func (h *Host) inventory(paths []string, withQEMUs bool) (inv Inventory, err error) {
 	domains, err := h.describeAll()
 	if err != nil {
-		return nil, err
+		return Inventory{}, err
 	}
 	for _, d := range domains {
 		info := d.info(paths)
 		if len(info.Regions()) > 0 {
-			if info.User, err = h.qemuUser(d.definitions()[0]); err != nil {
-				return nil, fmt.Errorf("reading %s: %w", d.ref.Name, err)
+			if info.User, err = h.qemuUser(d.current()); err != nil {
+				return Inventory{}, fmt.Errorf("reading %s: %w", d.ref.Name, err)
 			}
 		}
-		infos = append(infos, info)
+		inv.Domains = append(inv.Domains, info)
 	}
-	slices.SortFunc(infos, func(a, b DomainInfo) int { return strings.Compare(a.Name, b.Name) })
-	return infos, nil
+	slices.SortFunc(inv.Domains, func(a, b DomainInfo) int { return strings.Compare(a.Name, b.Name) })
+	if withQEMUs {
+		inv.QEMUs = h.qemuInfos(inv.Domains)
+	}
+	return inv, nil
 }
 
 func (d *domain) info(paths []string) DomainInfo {
-	def := d.definitions()[0]
+	def := d.current()
 	info := DomainInfo{
 		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedRegions()) > 0, Emulator: def.Devices.Emulator,
 		KVM: def.Type == "kvm", OneCPU: def.VCPU == nil || def.VCPU.Value == 1,
@@ -144,15 +145,14 @@ type QEMUInfo struct {
 // qemuInfos finds out which devices the domains' emulators lack, by showing libvirt a small
 // domain with each.
 func (h *Host) qemuInfos(domains []DomainInfo) (infos []QEMUInfo) {
-	var emulators []string
+	emulators := map[string]bool{}
 	for _, d := range domains {
-		emulators = append(emulators, d.Emulator)
+		emulators[d.Emulator] = true
 	}
 	if len(emulators) == 0 {
-		emulators = []string{""}
+		emulators[""] = true
 	}
-	slices.Sort(emulators)
-	for _, emulator := range slices.Compact(emulators) {
+	for _, emulator := range slices.Sorted(maps.Keys(emulators)) {
 		info := QEMUInfo{Path: emulator}
 		probe := &libvirtxml.Domain{
 			Type: "qemu", Name: "xensock-probe", OS: &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm"}},

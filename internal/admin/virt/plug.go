@@ -87,15 +87,13 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 // libvirt would only say that there is no slot. It adds the bridge to a persistent definition
 // by itself.
 func (d *domain) canHotPlug() error {
-	def := d.live
-	isBridge := func(c libvirtxml.DomainController) bool {
-		return c.Type == "pci" && slices.Contains([]string{"pci-root", "pci-bridge", "pcie-to-pci-bridge"}, c.Model)
+	for _, c := range d.live.Devices.Controllers {
+		if c.Type == "pci" && slices.Contains([]string{"pci-root", "pci-bridge", "pcie-to-pci-bridge"}, c.Model) {
+			return nil
+		}
 	}
-	if !slices.ContainsFunc(def.Devices.Controllers, isBridge) {
-		return fmt.Errorf("%s is a %s machine with no pcie-to-pci-bridge, so ivshmem cannot be plugged in while it runs (%s)",
-			d.ref.Name, def.OS.Type.Machine, d.restartCure(`<controller type="pci" model="pcie-to-pci-bridge"/>`))
-	}
-	return nil
+	return fmt.Errorf("%s is a %s machine with no pcie-to-pci-bridge, so ivshmem cannot be plugged in while it runs (%s)",
+		d.ref.Name, d.live.OS.Type.Machine, d.restartCure(`<controller type="pci" model="pcie-to-pci-bridge"/>`))
 }
 
 // restartCure returns the cure for a guest that was started without something.
@@ -114,7 +112,7 @@ func explainAdd(err error, d *domain, kind grant.Device) error {
 	switch text := err.Error(); {
 	case lacksDevice(err):
 		return fmt.Errorf("its QEMU, %s, has no %s device: %w (install a build that has it, or try the other --device)",
-			d.definitions()[0].Devices.Emulator, Models[kind], err)
+			d.current().Devices.Emulator, Models[kind], err)
 	case strings.Contains(text, "No more available PCI slots"):
 		return fmt.Errorf("%w (%s)", err, d.restartCure("a spare PCI slot"))
 	case strings.Contains(text, "Permission denied"):

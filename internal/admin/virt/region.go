@@ -129,12 +129,12 @@ type RegionSpec struct {
 
 // A regionPlan is a group's region as it is to be, and as it was before, if it existed.
 type regionPlan struct {
-	Region
+	RegionReport
 	before *Region
 }
 
-// plan completes the spec, checks it, and adds the result to report. It changes nothing.
-func (w RegionSpec) plan(o Options, owner Owner, kvm bool, report *Report) (regionPlan, error) {
+// plan completes the spec and checks it. It changes nothing.
+func (w RegionSpec) plan(o Options, owner Owner, kvm bool, notes *Notes) (regionPlan, error) {
 	old, found, err := o.Store.load(o.Group)
 	if err != nil {
 		return regionPlan{}, err
@@ -144,9 +144,11 @@ func (w RegionSpec) plan(o Options, owner Owner, kvm bool, report *Report) (regi
 	if w.secureBoot {
 		usable = grant.Pmem
 	}
-	g := regionPlan{old, &old}
-	if !found {
-		g = regionPlan{Region: Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, usable), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}}
+	var g regionPlan
+	if found {
+		g.Region, g.before = old, &old
+	} else {
+		g.Region = Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, usable), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}
 	}
 	if err := checkSize(g.Device, cmp.Or(w.Size, g.Size)); err != nil {
 		return g, err
@@ -160,12 +162,12 @@ func (w RegionSpec) plan(o Options, owner Owner, kvm bool, report *Report) (regi
 	}
 	g.Mode = cmp.Or(w.Mode, g.Mode)
 	if g.Device == grant.Ivshmem && cached == grant.Pmem {
-		report.note("On this host's CPU, KVM guests usually map ivshmem uncached, which is slow. A group made with --device pmem is cached.")
+		notes.note("On this host's CPU, KVM guests usually map ivshmem uncached, which is slow. A group made with --device pmem is cached.")
 	}
 	if g.Device == grant.Ivshmem && w.secureBoot {
-		report.note("Under Secure Boot, a guest's kernel usually forbids mapping ivshmem, and its links use TCP. A group made with --device pmem works there.")
+		notes.note("Under Secure Boot, a guest's kernel usually forbids mapping ivshmem, and its links use TCP. A group made with --device pmem works there.")
 	}
-	report.Region = &RegionReport{g.Region, changeIf(!g.exists(), Created)}
+	g.Change = changeIf(!g.exists(), Created)
 	return g, nil
 }
 
@@ -220,11 +222,12 @@ func Prepare(o Options, w RegionSpec) (*Report, error) {
 	}
 	defer unlock()
 	report := newReport(o.DryRun)
-	g, err := w.plan(o, currentOwner(), true, report)
+	g, err := w.plan(o, currentOwner(), true, &report.Notes)
 	if err != nil {
 		return nil, err
 	}
-	g.Kept, report.Region.Kept = true, true
+	g.Kept = true
+	report.Region = &g.RegionReport
 	if g.Device == grant.Pmem {
 		report.note("virtio-pmem needs room above the guest's memory: maxmem in QEMU's -m, or in libvirt maxMemory and a NUMA cell.")
 	}

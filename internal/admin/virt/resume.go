@@ -39,12 +39,7 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		return err
 	}
 	defer unlock()
-	def := d.definitions()[0]
-	owner, err := h.qemuUser(def)
-	if err != nil {
-		return err
-	}
-	regions, err := provideRegions(d.needs(d.live, d.config), owner, def.Type == "kvm", o, move)
+	regions, err := h.provideRegions(d.current(), d.needs(d.live, d.config), o, move)
 	if err != nil {
 		return err
 	}
@@ -105,9 +100,13 @@ func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
 	return outcome, nil
 }
 
-// provideRegions returns this host's region for each need. It creates those that are missing,
-// once it knows that all can be had. The caller must hold the store's lock.
-func provideRegions(needs []Need, owner Owner, kvm bool, o Options, move *Move) (regions []RegionReport, err error) {
+// provideRegions returns this host's region for each need of a domain. It creates those that
+// are missing, once it knows that all can be had. The caller must hold the store's lock.
+func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, move *Move) (regions []RegionReport, err error) {
+	owner, err := h.qemuUser(def)
+	if err != nil {
+		return nil, err
+	}
 	var steps []step
 	for _, n := range needs {
 		if err := n.check(); err != nil {
@@ -128,13 +127,11 @@ func provideRegions(needs []Need, owner Owner, kvm bool, o Options, move *Move) 
 		default:
 			spec = RegionSpec{}
 		}
-		report := newReport(o.DryRun)
-		g, err := spec.plan(o, owner, kvm, report)
+		g, err := spec.plan(o, owner, def.Type == "kvm", &move.Notes)
 		if err != nil {
 			return nil, err
 		}
-		regions = append(regions, *report.Region)
-		move.Notes = append(move.Notes, report.Notes...)
+		regions = append(regions, g.RegionReport)
 		steps = append(steps, g.step(o.Store, func() error { return nil }))
 	}
 	if o.DryRun {
@@ -193,7 +190,6 @@ func reclaim(path string, dead grant.GuestStatus) (freed int64, err error) {
 	return 0, err
 }
 
-// releaseEverywhere calls releaseGuest for each region of the store.
 func (s Store) releaseEverywhere(vm [16]byte, dryRun bool) error {
 	regions, err := s.Regions()
 	for _, r := range regions {

@@ -1,6 +1,7 @@
 package virt
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,10 +33,8 @@ func DefaultStore() Store {
 	if os.Geteuid() == 0 {
 		return SystemStore
 	}
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
-		return Store(filepath.Join(dir, "xensock"))
-	}
-	return Store(filepath.Join(os.Getenv("HOME"), ".local/state/xensock"))
+	state := cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(os.Getenv("HOME"), ".local/state"))
+	return Store(filepath.Join(state, "xensock"))
 }
 
 const recordSuffix = ".region.json"

@@ -60,12 +60,12 @@ func TestSecureBootMeansPmem(t *testing.T) {
 		Check(t, def.Unmarshal("<domain><os>"+firmware+"</os></domain>"))
 		o := Options{Store: Store(t.TempDir()), Group: DefaultGroup}
 		spec := RegionSpec{secureBoot: enforcesSecureBoot(&def)}
-		if got := Must(spec.plan(o, currentOwner(), false, newReport(true))).Device; got != want {
+		if got := Must(spec.plan(o, currentOwner(), false, new(Notes))).Device; got != want {
 			t.Errorf("%s: %s", firmware, got)
 		}
 		spec.Device = grant.Ivshmem
 		report := newReport(true)
-		got := Must(spec.plan(o, currentOwner(), false, report)).Device
+		got := Must(spec.plan(o, currentOwner(), false, &report.Notes)).Device
 		if warned := len(report.Notes) > 0; got != grant.Ivshmem || warned != (want == grant.Pmem) {
 			t.Errorf("%s, with ivshmem asked for: %s, %q", firmware, got, report.Notes)
 		}

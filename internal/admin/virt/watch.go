@@ -43,29 +43,15 @@ type Watcher struct {
 	// of a running guest that it does not manage.
 	names map[libvirt.UUID]string
 	// ended has those that this connection saw end with no copy of their memory left.
-	ended   map[libvirt.UUID]bool
-	repeats repeatFilter
-}
-
-// A repeatFilter keeps a lasting condition from being logged at every scan.
-type repeatFilter struct{ lastScan, thisScan map[string]bool }
-
-func (f *repeatFilter) nextScan() {
-	f.lastScan = f.thisScan
-	f.thisScan = map[string]bool{}
-}
-
-// isNew records a message, and reports whether neither this scan nor the last has had it.
-func (f *repeatFilter) isNew(message string) bool {
-	repeated := f.lastScan[message] || f.thisScan[message]
-	f.thisScan[message] = true
-	return !repeated
+	ended map[libvirt.UUID]bool
+	// These have the messages of two scans, so that a lasting condition is logged only once.
+	lastScan, thisScan map[string]bool
 }
 
 // Run watches until ctx ends, however often libvirt comes and goes.
 func (w *Watcher) Run(ctx context.Context) {
 	w.names = map[libvirt.UUID]string{}
-	w.repeats.nextScan()
+	w.thisScan = map[string]bool{}
 	for {
 		err := w.follow(ctx)
 		if ctx.Err() != nil {
@@ -80,8 +66,9 @@ func (w *Watcher) Run(ctx context.Context) {
 
 func (w *Watcher) log(e Event) {
 	changedRegion := (e.Kind == "reclaimed" || e.Kind == "unmarked") && !w.DryRun
-	isNew := w.repeats.isNew(e.Message)
-	if isNew || changedRegion {
+	repeated := w.lastScan[e.Message] || w.thisScan[e.Message]
+	w.thisScan[e.Message] = true
+	if !repeated || changedRegion {
 		e.Time = time.Now()
 		w.Emit(e)
 	}
@@ -108,7 +95,7 @@ func (w *Watcher) follow(ctx context.Context) error {
 		}
 	}()
 	w.ended = map[libvirt.UUID]bool{}
-	w.repeats = repeatFilter{thisScan: map[string]bool{}}
+	w.lastScan, w.thisScan = nil, map[string]bool{}
 	w.log(Event{Kind: "connected", Message: fmt.Sprintf("Watching %s for the regions in %s.", w.Address.uri, w.Store)})
 	for {
 		if err := w.scan(h); err != nil {
@@ -146,7 +133,7 @@ func (w *Watcher) scan(h *Host) error {
 	for _, ref := range refs {
 		w.names[ref.UUID] = ref.Name
 	}
-	w.repeats.nextScan()
+	w.lastScan, w.thisScan = w.thisScan, map[string]bool{}
 	regions, err := w.Store.Regions()
 	w.logError(err)
 	for _, r := range regions {
