@@ -41,10 +41,7 @@ func chooseAccel(ctx context.Context, cfg Config, img *image, cacheDir string) (
 
 // explainKVM is for a failure to open /dev/kvm.
 func explainKVM(err error) error {
-	err = fmt.Errorf("KVM is not available: %w", err)
-	if errors.Is(err, os.ErrPermission) {
-		return fmt.Errorf("%w (join the kvm group, or use --accel tcg)", err)
-	}
+	err = advice.For(fmt.Errorf("KVM is not available: %w", err), "join the kvm group, or use --accel tcg", os.ErrPermission)
 	return advice.For(err, "enable virtualization and load the kvm module, or use --accel tcg", os.ErrNotExist, syscall.ENODEV, syscall.ENXIO)
 }
 

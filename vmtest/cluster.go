@@ -23,7 +23,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -42,7 +41,7 @@ type Cluster struct {
 	image   *image
 	regions []*os.File // by host, for QEMU
 	hosts   []*Guest   // the machines that run the guests, for Xen and NestedKVM
-	network *network
+	network network
 	closing sync.Once
 }
 
@@ -101,20 +100,19 @@ func newCluster(ctx context.Context, cfg Config) (*Cluster, error) {
 
 // layout lists the guests with a bar between hosts: "vm1, vm2 | vm3".
 func layout(cfg Config) string {
-	var b strings.Builder
-	for i := range cfg.Guests {
-		if i > 0 && cfg.hostOf(i) != cfg.hostOf(i-1) {
-			b.WriteString(" | ")
-		} else if i > 0 {
-			b.WriteString(", ")
+	text := nodeAt(0).Name
+	for i := 1; i < cfg.Guests; i++ {
+		separator := ", "
+		if _, place := cfg.locate(i); place == 0 {
+			separator = " | "
 		}
-		b.WriteString(nodeAt(i).Name)
+		text += separator + nodeAt(i).Name
 	}
-	return b.String()
+	return text
 }
 
 // assemble makes the machines. Even if it fails, they need closing.
-func (c *Cluster) assemble() (err error) {
+func (c *Cluster) assemble() error {
 	for host := range c.cfg.Hosts {
 		if c.cfg.Hypervisor == Xen {
 			c.hosts = append(c.hosts, newHost(c, host, agentproto.Dom0))
@@ -133,8 +131,7 @@ func (c *Cluster) assemble() (err error) {
 		c.Guests = append(c.Guests, g)
 		cables = max(cables, g.cable+1)
 	}
-	c.network, err = newNetwork(cables)
-	return err
+	return c.network.connect(cables)
 }
 
 // boot boots the simulated hosts, if there are any, and then the guests.
@@ -211,8 +208,6 @@ func (c *Cluster) closeMachines() {
 	for _, g := range slices.Concat(c.hosts, c.Guests) {
 		g.retire()
 	}
-	if c.network != nil {
-		c.network.close()
-	}
+	c.network.close()
 	closeFiles(c.regions...)
 }

@@ -222,29 +222,20 @@ func realPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// hostOf gives the first hosts one more guest when the guests do not divide evenly.
-func (c Config) hostOf(guest int) int {
-	size, larger := c.Guests/c.Hosts, c.Guests%c.Hosts
-	if guest < larger*(size+1) {
-		return guest / (size + 1)
+// locate returns a guest's host, and its place among that host's guests, both from 0.
+func (c Config) locate(guest int) (host, place int) {
+	for place = guest; place >= c.guestsOn(host); host++ {
+		place -= c.guestsOn(host)
 	}
-	return (guest - larger) / size
+	return host, place
 }
 
-// guestsOn counts the guests of a host.
+// guestsOn gives the first hosts one more guest when the guests do not divide evenly.
 func (c Config) guestsOn(host int) int {
 	if host < c.Guests%c.Hosts {
 		return c.Guests/c.Hosts + 1
 	}
 	return c.Guests / c.Hosts
-}
-
-// placeOf numbers the guests of each host from 0.
-func (c Config) placeOf(guest int) int {
-	for host := range c.hostOf(guest) {
-		guest -= c.guestsOn(host)
-	}
-	return guest
 }
 
 func (c Config) progress(format string, args ...any) {

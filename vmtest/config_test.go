@@ -16,7 +16,8 @@ func TestLayout(t *testing.T) {
 		"vm1, vm2 | vm3 | vm4":      {Guests: 4, Hosts: 3},
 		"vm1, vm2 | vm3, vm4 | vm5": {Guests: 5, Hosts: 3},
 	} {
-		if got := layout(cfg); got != want || cfg.hostOf(cfg.Guests-1) != cfg.Hosts-1 {
+		lastHost, _ := cfg.locate(cfg.Guests - 1)
+		if got := layout(cfg); got != want || lastHost != cfg.Hosts-1 {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

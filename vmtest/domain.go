@@ -48,7 +48,7 @@ func (d *domain) config() []string {
 	cfg, img := g.cluster.cfg, g.cluster.image
 	var cpus []string
 	for i := range cfg.CPUs {
-		nth := cfg.placeOf(g.index)*cfg.CPUs + i
+		nth := g.place*cfg.CPUs + i
 		cpus = append(cpus, fmt.Sprintf(`"%d"`, dom0CPUs+nth%(cfg.hostCPUs(g.Host)-dom0CPUs)))
 	}
 	vif := fmt.Sprintf(`"mac=%s,script=%s"`, macAt(g.index), agentproto.VIFScript)
@@ -114,7 +114,7 @@ func (d *domain) powerOn(ctx context.Context) (io.ReadWriteCloser, error) {
 func (d *domain) create(ctx context.Context) error {
 	g := d.guest
 	// Xen gives out domain IDs in order, so each guest waits for the one before.
-	if g.cluster.cfg.placeOf(g.index) > 0 {
+	if g.place > 0 {
 		select {
 		case <-g.cluster.Guests[g.index-1].created:
 		case <-ctx.Done():

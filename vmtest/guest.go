@@ -43,6 +43,7 @@ type Guest struct {
 	role    agentproto.Role
 	host    *Guest // runs this guest, and is nil if the real machine does
 	index   int    // is its place in Cluster.Guests, unless it is a host
+	place   int    // is its place among the guests of its host
 	node    agentproto.Node
 	cable   int // is the index of its cable in the network
 	console console
@@ -60,16 +61,16 @@ func newGuest(c *Cluster, index int) *Guest {
 		node = agentproto.Node{Name: node.Name}
 	}
 	g := &Guest{
-		Name: node.Name, UUID: newUUID(), Host: c.cfg.hostOf(index),
-		IPv4: node.IPv4.Addr(), IPv6: node.IPv6.Addr(),
+		Name: node.Name, UUID: newUUID(), IPv4: node.IPv4.Addr(), IPv6: node.IPv6.Addr(),
 		cluster: c, index: index, node: node, cable: index,
 	}
+	g.Host, g.place = c.cfg.locate(index)
 	if len(c.hosts) > 0 {
 		g.host, g.cable = c.hosts[g.Host], g.Host
 	}
 	if c.cfg.Hypervisor == Xen {
 		g.role = agentproto.DomU
-		g.Domain = uint16(c.cfg.placeOf(index) + 1)
+		g.Domain = uint16(g.place + 1)
 		g.created = make(chan struct{})
 	}
 	return g
@@ -168,7 +169,7 @@ func (g *Guest) newMachine() (m machine, err error) {
 			return nil, err
 		}
 	default:
-		if m, err = startQEMU(g, &g.console); err != nil {
+		if m, err = startQEMU(g); err != nil {
 			return nil, fmt.Errorf("starting QEMU for %s: %w", g.Name, err)
 		}
 	}

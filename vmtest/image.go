@@ -189,10 +189,8 @@ func readBusybox() ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	for _, segment := range program.Progs {
-		if segment.Type == elf.PT_INTERP {
-			return nil, fmt.Errorf("%s needs shared libraries, which a booting guest lacks (install the %s package)", path, busyboxTool.Package)
-		}
+	if slices.ContainsFunc(program.Progs, func(segment *elf.Prog) bool { return segment.Type == elf.PT_INTERP }) {
+		return nil, fmt.Errorf("%s needs shared libraries, which a booting guest lacks (install the %s package)", path, busyboxTool.Package)
 	}
 	return data, nil
 }

@@ -43,14 +43,6 @@ func kvmHostShape(cfg Config, host int) Config {
 // guest, so a host that ran guests there would crash now and then.
 func guestCPUs(host *Guest) string { return fmt.Sprint("1-", host.cluster.cfg.hostCPUs(host.Host)-1) }
 
-func kvmHostKernelArgs(host *Guest) []string {
-	return []string{
-		"ipv6.disable=1",
-		// The host's own timer ticks would take a third of a busy guest's time.
-		"nohz_full=" + guestCPUs(host),
-	}
-}
-
 // A nestedProcess is one run of QEMU in a KVM host. It is a command of the host's,
 // whose input and output are the line to the guest's agent.
 type nestedProcess struct {

@@ -42,28 +42,23 @@ type network struct {
 	ends []*os.File
 }
 
-func newNetwork(cables int) (*network, error) {
-	n := new(network)
-	// Two cables need no switch, and one would handicap TCP in benchmarks.
-	if cables == 2 {
-		a, b, err := socketPair(unix.SOCK_DGRAM)
-		if err != nil {
-			return nil, err
-		}
-		n.cables = []*os.File{a, b}
-		return n, nil
-	}
-	for range cables {
+// connect makes the cables. Even if it fails, the network needs closing.
+func (n *network) connect(cables int) error {
+	for len(n.cables) < cables {
 		cable, end, err := socketPair(unix.SOCK_DGRAM)
 		if err != nil {
-			n.close()
-			return nil, err
+			return err
 		}
 		n.cables = append(n.cables, cable)
-		n.ends = append(n.ends, end)
-		n.hub.plug(end)
+		if cables == 2 {
+			// Two cables need no switch, and one would handicap TCP in benchmarks.
+			n.cables = append(n.cables, end)
+		} else {
+			n.ends = append(n.ends, end)
+			n.hub.plug(end)
+		}
 	}
-	return n, nil
+	return nil
 }
 
 func (n *network) close() {

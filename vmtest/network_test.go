@@ -7,8 +7,8 @@ import (
 )
 
 func TestSwitch(t *testing.T) {
-	n, err := newNetwork(3)
-	if err != nil {
+	var n network
+	if err := n.connect(3); err != nil {
 		t.Fatal(err)
 	}
 	defer n.close()

@@ -48,8 +48,8 @@ type process struct {
 	monitor *monitor
 }
 
-// startQEMU sends the guest's serial port and QEMU's own messages to console.
-func startQEMU(g *Guest, console io.Writer) (*process, error) {
+// startQEMU sends the guest's serial port and QEMU's own messages to its console.
+func startQEMU(g *Guest) (*process, error) {
 	c := g.cluster
 	args, err := argsFor(g, inheritedWiring(c.cfg))
 	if err != nil {
@@ -68,7 +68,7 @@ func startQEMU(g *Guest, console io.Writer) (*process, error) {
 	defer qmpPeer.Close()
 
 	cmd := exec.Command(c.image.qemu, args...)
-	cmd.Stdout, cmd.Stderr = console, console
+	cmd.Stdout, cmd.Stderr = &g.console, &g.console
 	cmd.ExtraFiles = []*os.File{
 		agentFD - 3:     agentPeer,
 		monitorFD - 3:   qmpPeer,

@@ -97,7 +97,8 @@ func argsFor(g *Guest, w wiring) (qemuArgs, error) {
 	case agentproto.Dom0:
 		return append(args, xenHostArgs(g, w)...), nil
 	case agentproto.KVMHost:
-		args = append(args, linuxArgs(g, kvmHostShape(cfg, g.Host), w, kvmHostKernelArgs(g)...)...)
+		// Without nohz_full, the host's own timer ticks would take a third of a busy guest's time.
+		args = append(args, linuxArgs(g, kvmHostShape(cfg, g.Host), w, "ipv6.disable=1", "nohz_full="+guestCPUs(g))...)
 		// It only passes the region on, and ivshmem does that with no driver.
 		cfg.MemoryDevice = Ivshmem
 	default:

@@ -26,6 +26,14 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// PollUntil calls done, with ever longer sleeps between, until it reports true. It is
+// for a change that C or another process makes without waking anybody.
+func PollUntil(done func() bool) {
+	for pause := time.Microsecond; !done(); pause = min(2*pause, 10*time.Millisecond) {
+		time.Sleep(pause)
+	}
+}
+
 // CloseOnDone closes c when ctx ends, which interrupts whoever waits on c. The function
 // that it returns closes c at once, and suits a defer.
 func CloseOnDone(ctx context.Context, c io.Closer) (closeNow func()) {

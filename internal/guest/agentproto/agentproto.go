@@ -251,20 +251,19 @@ func (c *codec) send(m message) error {
 	return c.enc.Encode(m)
 }
 
-func (c *codec) receive() (message, error) {
-	var m message
-	err := c.dec.Decode(&m)
+func (c *codec) receive() (m message, err error) {
+	err = c.dec.Decode(&m)
 	return m, err
 }
 
 // A messageWriter turns each write into a message of one kind.
 type messageWriter struct {
-	ch   *codec
-	kind kind
+	codec *codec
+	kind  kind
 }
 
 func (s messageWriter) Write(p []byte) (int, error) {
-	if err := s.ch.send(message{Kind: s.kind, Data: p}); err != nil {
+	if err := s.codec.send(message{Kind: s.kind, Data: p}); err != nil {
 		return 0, err
 	}
 	return len(p), nil

@@ -66,7 +66,9 @@ func serve(conn io.ReadWriteCloser) {
 	}()
 
 	status, err := execute(ctx, start.Request, ch, input)
-	if err != nil {
+	if errors.Is(err, context.Canceled) {
+		status = 128 + int(syscall.SIGTERM) // it was stopped before it could start
+	} else if err != nil {
 		host, _ := os.Hostname()
 		fmt.Fprintf(messageWriter{ch, kindStderr}, "xsvm: %s: %v\n", host, err)
 		status = statusCannotRun
@@ -83,10 +85,12 @@ func serve(conn io.ReadWriteCloser) {
 
 // execute returns an error only if the command did not start.
 func execute(ctx context.Context, req Request, ch *codec, input <-chan message) (int, error) {
-	cmd := exec.Command(req.Args[0], req.Args[1:]...)
+	cmd := exec.CommandContext(ctx, req.Args[0], req.Args[1:]...)
 	cmd.Dir = req.Dir
 	cmd.Env = append(cmd.Environ(), req.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: req.User}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = killDelay
 	if req.Dir != "" {
 		// Start would blame the program for a missing directory.
 		if _, err := os.Stat(req.Dir); err != nil {
@@ -114,22 +118,9 @@ func execute(ctx context.Context, req Request, ch *codec, input <-chan message) 
 	}
 	go feed(stdin, ch, input)
 
-	exited := make(chan struct{})
-	go func() {
-		defer close(exited)
-		_ = cmd.Wait() // ProcessState has the outcome
-	}()
-	select {
-	case <-exited:
-	case <-ctx.Done():
-		group := -cmd.Process.Pid
-		_ = syscall.Kill(group, syscall.SIGTERM)
-		select {
-		case <-exited:
-		case <-time.After(killDelay):
-		}
-		_ = syscall.Kill(group, syscall.SIGKILL)
-		<-exited
+	_ = cmd.Wait() // ProcessState has the outcome
+	if ctx.Err() != nil {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // for the rest of its process group
 	}
 	if ws := cmd.ProcessState.Sys().(syscall.WaitStatus); ws.Signaled() {
 		return 128 + int(ws.Signal()), nil

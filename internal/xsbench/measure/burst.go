@@ -198,7 +198,7 @@ func (c *verifier) check(message []byte) {
 	c.received++
 	for len(rest) >= 8 && binary.LittleEndian.Uint64(rest) == word {
 		rest = rest[8:]
-		word = word + perWord
+		word += perWord
 	}
 	for i, got := range rest[:min(8, len(rest))] {
 		if want := byte(word >> (8 * i)); got != want && c.fault == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/modex"
@@ -73,12 +74,7 @@ const watchInterval = 250 * time.Millisecond
 func (l *link) watch() (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	go func() {
-		for ticks := time.Tick(watchInterval); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-			}
+		for syncx.Sleep(ctx, watchInterval) {
 			if err := l.state().Err; err != nil {
 				cancel(explain(err))
 			}

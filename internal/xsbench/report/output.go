@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -61,10 +62,8 @@ func writable(path string) error {
 // Present writes the table and every output, even if one of them fails.
 func Present(r measure.Result, outputs []Output, stdout, stderr io.Writer) error {
 	table := stdout
-	for _, o := range outputs {
-		if o.Path == toStdout {
-			table = stderr
-		}
+	if slices.ContainsFunc(outputs, func(o Output) bool { return o.Path == toStdout }) {
+		table = stderr
 	}
 	errs := []error{Table(table, r)}
 	for _, o := range outputs {

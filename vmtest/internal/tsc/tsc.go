@@ -3,6 +3,7 @@
 package tsc
 
 import (
+	"math"
 	"sync"
 	"time"
 )
@@ -15,9 +16,7 @@ const (
 )
 
 // KHz returns the counter's ticks in a millisecond. A busy machine does not change the answer.
-func KHz() uint64 { return measured() }
-
-var measured = sync.OnceValue(func() uint64 {
+var KHz = sync.OnceValue(func() uint64 {
 	first := bestReading()
 	time.Sleep(interval)
 	last := bestReading()
@@ -32,17 +31,13 @@ type reading struct {
 	ticks, uncertainty uint64
 }
 
-func takeReading() reading {
-	before := counter()
-	at := time.Now()
-	return reading{at: at, ticks: before, uncertainty: counter() - before}
-}
-
 func bestReading() reading {
-	best := takeReading()
+	best := reading{uncertainty: math.MaxUint64}
 	for range attempts {
-		if r := takeReading(); r.uncertainty < best.uncertainty {
-			best = r
+		before := counter()
+		at := time.Now()
+		if uncertainty := counter() - before; uncertainty < best.uncertainty {
+			best = reading{at, before, uncertainty}
 		}
 	}
 	return best
