@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -132,15 +133,10 @@ func (s *Sender) PutRecord(p []byte) bool {
 const MinRoom, MaxRoom = rings.MinSize / 4, 32 << 10
 
 // Reserve returns room in the ring for the next size bytes of a stream or fewer, and the
-// size of the ring. Commit must follow. If the path is TCP, it returns no room and no error.
+// size of the ring. Commit must follow. Without a ring, it returns no room and no error.
 func (s *Sender) Reserve(size int) (room []byte, ringSize int, err error) {
 	if !s.fast.Out.Enter() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.path != TCP {
-			err = ErrNotReady
-		}
-		return nil, 0, err
+		return nil, 0, nil
 	}
 	// A record takes an eighth of the ring, so that the reader copies one while the next is written.
 	ringSize = s.fast.Writer.Size()
@@ -186,22 +182,22 @@ func (s *Sender) askToGrow() {
 	}
 }
 
+// OnTCP reports whether the path is TCP just now.
+func (s *Sender) OnTCP() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.path == TCP
+}
+
 // TrySendOnTCP is TrySend, but gives ErrNotReady unless the path is TCP.
 func (s *Sender) TrySendOnTCP(m *Outgoing) error {
 	s.mu.Lock()
-	if s.path == TCP {
-		defer s.mu.Unlock()
-		return s.writeConnLocked(m)
+	if s.path != TCP {
+		s.mu.Unlock()
+		s.connect()
+		return cmp.Or(s.life.err(), ErrNotReady)
 	}
-	s.mu.Unlock()
-	if err := s.life.err(); err != nil {
-		return err
-	}
-	s.connect()
-	return ErrNotReady
-}
-
-func (s *Sender) writeConnLocked(m *Outgoing) error {
+	defer s.mu.Unlock()
 	for {
 		head, body, flags := m.piece(frame.MaxBody)
 		if !s.conn.SendData(m.Tag, flags, head, body) {

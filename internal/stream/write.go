@@ -77,6 +77,9 @@ func (w *writer) WriteInPlace(size int, fill func(room []byte) int) (n int, err 
 	var room []byte
 	err = w.awaitRoom(func() (err error) {
 		room, _, err = w.out.Reserve(size)
+		if room == nil && err == nil && !w.out.OnTCP() {
+			return link.ErrNotReady
+		}
 		return err
 	})
 	if err != nil {
