@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/xensock/xensock/internal/link/control"
+	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/link/rings"
 )
 
@@ -48,7 +49,7 @@ func (l *Link) StopReceiving() { l.transport.Load().stopReceiving() }
 // AttachIdle is Claim and Attach for a link that never gets its goroutine.
 func (l *Link) AttachIdle(channel control.Channel) {
 	l.life.enter(Negotiating)
-	l.Attach(channel, 1)
+	l.Attach(channel, frame.NewestVersion)
 	l.switcher.transport = l.transport.Load()
 	l.switcher.transport.monitor.Stop()
 }

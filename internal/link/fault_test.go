@@ -83,7 +83,7 @@ func TestSilence(t *testing.T) {
 			for i, conn := range connected(t) {
 				l := ends[i].To(ends[1-i])
 				l.Claim()
-				l.Attach(pausable{Must(ends[i].Poller.NewChannel(conn)), &since[i]}, 1)
+				l.Attach(pausable{Must(ends[i].Poller.NewChannel(conn)), &since[i]}, frame.NewestVersion)
 			}
 			a, b := ends[0].To(ends[1]), ends[1].To(ends[0])
 			Check(t, Talk(Bounded(t), a, b, 1))
@@ -108,7 +108,7 @@ func TestSilenceNamesTheSettingThatItsUserHas(t *testing.T) {
 		var since atomic.Pointer[time.Time]
 		since.Store(new(time.Time))
 		l.Claim()
-		l.Attach(pausable{new(fedChannel), &since}, 1)
+		l.Attach(pausable{new(fedChannel), &since}, frame.NewestVersion)
 		if err := l.WaitOpen(Bounded(t)); !errors.Is(err, ErrTimeout) || !strings.Contains(err.Error(), "raise "+name+" to") {
 			t.Errorf("want %s in: %v", name, err)
 		}

@@ -55,7 +55,7 @@ func streamPolicy(backends ...grant.Backend) *Config {
 func fedLink(cfg *Config) (l *Link, feed func([]byte)) {
 	l, c := New(cfg, "the fuzzer", true, Hooks{}), new(fedChannel)
 	l.Claim()
-	l.Attach(c, 1)
+	l.Attach(c, frame.NewestVersion)
 	return l, c.feeder(l)
 }
 

@@ -178,11 +178,12 @@ func (l *Link) GiveUp(cause error) {
 // the version. The link closes the channel.
 func (l *Link) Attach(channel control.Channel, version frame.Version) {
 	l.life.mu.Lock()
-	defer l.life.mu.Unlock()
 	if l.life.ctx.Err() != nil {
+		l.life.mu.Unlock()
 		channel.Close()
 		return
 	}
+	defer l.life.mu.Unlock()
 	l.transport.Store(newTransport(channel, version, &l.Sender, &l.Receiver))
 	syncx.Notify(l.attached)
 }

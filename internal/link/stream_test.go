@@ -45,7 +45,7 @@ func streams(t *testing.T, self grant.Identity) (s [2]linkedStream) {
 		cfg := &stream.Config{Config: Config{Backends: Fixed{backend}, RingSize: 64 << 10}, Terms: handshake.Terms{Self: self}}
 		l := New(cfg.ForLink(), "the peer", i == 1, Hooks{})
 		l.Claim()
-		l.Attach(Must(control.NewNetpollChannel(conn)), 1)
+		l.Attach(Must(control.NewNetpollChannel(conn)), frame.NewestVersion)
 		s[i] = linkedStream{stream.New(l, cfg, self.Domain), l}
 		t.Cleanup(func() {
 			s[i].Abort(errors.New("the test is over"))
