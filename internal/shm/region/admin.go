@@ -176,7 +176,7 @@ func (g *Guest) describeAndClose(f *device.File) (Status, error) {
 		}
 		return s.read(t, &g.Kernel)
 	})
-	s.Size += f.Type.Preamble()
+	s.Size += f.Preamble()
 	return s, errors.Join(err, f.Close())
 }
 

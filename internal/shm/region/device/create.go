@@ -32,9 +32,9 @@ func ParseType(name string) (Type, error) {
 	return "", fmt.Errorf("%q is not a kind of device (choose %s or %s)", name, Ivshmem, Pmem)
 }
 
-// Preamble is the part of the device's file that comes before the region.
-func (d Type) Preamble() int64 {
-	if d == Pmem {
+// Preamble is the part of the file that comes before the region.
+func (f *File) Preamble() int64 {
+	if f.Type == Pmem {
 		return daxinfo.Preamble
 	}
 	return 0

@@ -92,7 +92,7 @@ func (f *File) mapAll(flags, prot int) (err error) {
 	default:
 		f.Type = typeOf(f.fd)
 		f.Mapping = shm.MappedFile
-		f.start = f.Type.Preamble()
+		f.start = f.Preamble()
 	}
 	if st.Size < f.start+layout.MinSize {
 		return fmt.Errorf("region %s is too small: it has %s, and the least is %s (make a larger one with: xsctl region create PATH --size 64M)",
