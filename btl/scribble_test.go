@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,10 +16,6 @@ import (
 	"github.com/xensock/xensock/internal/testkit/scribble"
 	"github.com/xensock/xensock/ringbuf"
 )
-
-func isAny(err error, kinds ...error) bool {
-	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
-}
 
 // churn has two ranks send, receive, put and get until ctx ends or their link does,
 // and returns the cause. A damaged payload may make one operation fail, or never end.
@@ -44,7 +39,7 @@ func churn(ctx context.Context, t *testing.T, a, b *Rank) error {
 						end(err)
 					} else if errors.Is(err, io.ErrShortBuffer) {
 						<-brief.Done()
-					} else if err != nil && !isAny(err, context.DeadlineExceeded, context.Canceled, ErrKey, ErrBounds) {
+					} else if err != nil && !IsAny(err, context.DeadlineExceeded, context.Canceled, ErrKey, ErrBounds) {
 						t.Error(err)
 					}
 					cancel()
@@ -87,7 +82,7 @@ func TestScribbledRingsEndOnlyTheirLink(t *testing.T) {
 		s.During(t, s.Anything, s.Fresh(), func() {
 			Check(t, Together(func() error { end = churn(ctx, t, ranks[0], ranks[1]); return nil }, func() error { return talk(ctx, ranks[0], ranks[2], 1, 50000) }))
 		})
-		if !isAny(end, damage...) {
+		if !IsAny(end, damage...) {
 			t.Error(end)
 		}
 		Check(t, talk(ctx, ranks[0], ranks[2], 1, 50000))
@@ -102,7 +97,7 @@ func TestScribbledTablesStopNewRings(t *testing.T) {
 		Check(t, talk(bounded(t), ranks[0], ranks[1], 1))
 		expectPath(t, ranks[0], 1, PathShared)
 		s.During(t, s.Anything, s.Tables(), func() {
-			if end := churn(within(t, 100*time.Millisecond), t, ranks[0], ranks[1]); !isAny(end, damage...) && !isAny(end, grant.ErrLost, context.DeadlineExceeded) {
+			if end := churn(within(t, 100*time.Millisecond), t, ranks[0], ranks[1]); !IsAny(end, damage...) && !IsAny(end, grant.ErrLost, context.DeadlineExceeded) {
 				t.Error(end)
 			}
 		})

@@ -78,10 +78,6 @@ func framed(kind frame.Kind, flags ringbuf.Flags, body string) []byte {
 	return append(frame.AppendHeader(nil, kind, 7, flags, len(body)), body...)
 }
 
-func isAny(err error, kinds ...error) bool {
-	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
-}
-
 const creditBefore = frame.Window - 1000
 
 // A reading is what a link on TCP has made of some bytes.
@@ -103,7 +99,7 @@ func readInGo(t *testing.T, credit uint64, input []byte) reading {
 	}
 	end := context.Cause(l.Context())
 	credit = l.FastPath().Lease.Credit.Load()
-	if end != nil && !isAny(end, ErrProtocol, ErrPeerLost) || credit > frame.Window || len(messages) > len(input) {
+	if end != nil && !IsAny(end, ErrProtocol, ErrPeerLost) || credit > frame.Window || len(messages) > len(input) {
 		t.Errorf("%d bytes of messages, a credit of %d, and %v", len(messages), credit, end)
 	}
 	return reading{string(messages), credit, fmt.Sprint(end)}
@@ -236,7 +232,7 @@ func FuzzRoundsAndRecords(f *testing.F) {
 		synctest.Test(t, func(t *testing.T) {
 			for orderly, receive := range receivers {
 				got, end := play(own, peer, lines, receive)
-				if !isAny(end, orderly, ErrProtocol, ErrPeerLost, ErrNotShared, ringbuf.ErrCorrupt) || len(got) > len(lines) ||
+				if !IsAny(end, orderly, ErrProtocol, ErrPeerLost, ErrNotShared, ringbuf.ErrCorrupt) || len(got) > len(lines) ||
 					lines == playOnTCP && (string(got) != "one,two,three,four" || !errors.Is(end, orderly)) {
 					t.Errorf("%q, and then %v", got, end)
 				}

@@ -67,7 +67,8 @@ type Link struct {
 	dataLost  bool          // set before the link's error is published
 }
 
-// Hooks tell a link's owner what happens to it. Any of them may be nil.
+// Hooks tell a link's owner what happens to it. Started and Ended may be nil, and so may
+// Dial if the owner claims the link before it uses it.
 type Hooks struct {
 	// Started is called as the link stops being Dormant. It must not call the link.
 	Started func()

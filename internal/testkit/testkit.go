@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -20,6 +21,11 @@ func Must[T any](v T, err error) T {
 
 // Second keeps only the error.
 func Second[T any](_ T, err error) error { return err }
+
+// IsAny reports whether err matches one of the kinds.
+func IsAny(err error, kinds ...error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
+}
 
 // Check ends the test if there is any error.
 func Check(t testing.TB, errs ...error) {

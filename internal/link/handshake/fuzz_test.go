@@ -69,7 +69,7 @@ func FuzzRankHandshake(f *testing.F) {
 					case err == nil && secret != self.Secret:
 						t.Errorf("a %s without the secret is let in", role)
 					case err != nil && secret == self.Secret && form == 1 && bytes.Equal(input, valid),
-						err != nil && !isAny(err, ErrStranger, ErrWrongProcess, io.EOF, io.ErrUnexpectedEOF) && !badRecord && !strings.Contains(err.Error(), "upgrade"):
+						err != nil && !IsAny(err, ErrStranger, ErrWrongProcess, io.EOF, io.ErrUnexpectedEOF) && !badRecord && !strings.Contains(err.Error(), "upgrade"):
 						t.Errorf("from a %s: %v", role, err)
 					}
 				}
@@ -99,7 +99,7 @@ func FuzzStreamHandshake(f *testing.F) {
 					_, err = cfg.AcceptStream(conn, grant.NoDomain, nil)
 				}
 				if err != nil {
-					if !isAny(err, ErrStranger, ErrRefused, io.EOF, io.ErrUnexpectedEOF) && !strings.Contains(conn.heard.String(), `"refusal"`) {
+					if !IsAny(err, ErrStranger, ErrRefused, io.EOF, io.ErrUnexpectedEOF) && !strings.Contains(conn.heard.String(), `"refusal"`) {
 						t.Errorf("neither a stranger nor refused: %v", err)
 					}
 					continue
@@ -117,10 +117,6 @@ func FuzzStreamHandshake(f *testing.F) {
 }
 
 func encode(v any) []byte { return Must(json.Marshal(v)) }
-
-func isAny(err error, kinds ...error) bool {
-	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
-}
 
 func TestVersions(t *testing.T) {
 	if version, err := (opening{Oldest: 1, Newest: 7}).agree(); version != 1 || err != nil {
