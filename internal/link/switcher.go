@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/internal/shm/pool"
@@ -201,19 +199,6 @@ func (s *switcher) upgrade(n *negotiation) error {
 		s.cfg.Warn(fmt.Sprintf("using TCP to %s: %s", s.life.peer, failure.warning))
 	}
 	return s.move(TCP, nil, failure.why)
-}
-
-// close returns ErrClosed once the connection has taken the last marker.
-func (s *switcher) close() error {
-	if err := s.move(Closed, nil, ""); err != nil {
-		return err
-	}
-	for !s.transport.conn.Flushed() {
-		if !syncx.Sleep(s.life.ctx, time.Millisecond) {
-			return context.Cause(s.life.ctx)
-		}
-	}
-	return ErrClosed
 }
 
 // move changes the path: first for sending, and then, at the peer's marker, for receiving.

@@ -5,8 +5,6 @@ package node
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -124,28 +122,4 @@ func (n *Node) announce(p *Peer) {
 	n.arrivals = append(n.arrivals, p)
 	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
 	n.Alarm.Raise()
-}
-
-// Close closes every link as Link.Close does, and then the node.
-func (n *Node) Close(ctx context.Context) error {
-	n.acceptor.close()
-	peers := n.Peers()
-	errs := make([]error, len(peers))
-	var closing sync.WaitGroup
-	for i, p := range peers {
-		closing.Go(func() { errs[i] = p.Close(ctx) })
-	}
-	closing.Wait()
-	n.Poller.Close()
-	n.spare.close()
-	n.Alarm.Close()
-	return errors.Join(errs...)
-}
-
-// WaitReleased follows Close, and waits until no link uses the back ends. It returns at
-// once unless the context of Close had ended.
-func (n *Node) WaitReleased() {
-	for _, p := range n.Peers() {
-		<-p.Entered(link.Ended)
-	}
 }
