@@ -10,9 +10,9 @@
 static struct xs_sockets *sockets;
 static xs_link_table by_socket; /* the link that was last lent each descriptor */
 
-static void spill(void *link, const struct iovec *parts)
+static void spill(void *link, uint64_t unsent)
 {
-    GO(spill, ((xs_link *) link)->handle, (struct iovec *) parts);
+    GO(spill, ((xs_link *) link)->handle, unsent);
 }
 
 static void deliver(void *link, uint8_t tag, const void *payload, size_t size)
@@ -29,11 +29,17 @@ xs_fast_result xs_socket_send(xs_link *link, const xs_message *message)
     return xs_lease_send(&link->fast->lease, message->tag, head, body, &lease_callbacks, link);
 }
 
+/* A link gets another descriptor with each new connection, and its old one may go to another link. */
+static int socket_of(const xs_link *link)
+{
+    return (int) __atomic_load_n(&link->fast->lease.socket, __ATOMIC_RELAXED);
+}
+
 void xs_socket_register(xs_link *link)
 {
     if (xs_socket_is_lent(link)) {
         xs_mark_defined(link->fast->lease.input, link->fast->lease.room);
-        xs_table_set(&by_socket, link->fast->lease.socket, link);
+        xs_table_set(&by_socket, (size_t) socket_of(link), link);
     }
 }
 
@@ -60,7 +66,7 @@ int xs_sockets_poll(void)
     bool for_go = false;
     for (int i = 0; i < ready; i++) {
         xs_link *link = xs_table_get(&by_socket, (size_t) events[i].data.fd);
-        if (link != NULL && events[i].events == EPOLLIN && xs_socket_is_lent(link)) {
+        if (link != NULL && events[i].events == EPOLLIN && xs_socket_is_lent(link) && socket_of(link) == events[i].data.fd) {
             count += xs_socket_receive(link);
             xs_mark_active(link);
         } else {

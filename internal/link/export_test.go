@@ -46,10 +46,10 @@ func (l *Link) Rings() *rings.Pair { return l.transport.Load().rings }
 func (l *Link) StopSending()   { l.stopSending() }
 func (l *Link) StopReceiving() { l.transport.Load().stopReceiving() }
 
-// AttachIdle is Claim and Attach for a link that never gets its goroutine.
+// AttachIdle is Attach for a link that never gets its goroutine.
 func (l *Link) AttachIdle(channel control.Channel) {
-	l.life.enter(Negotiating)
-	l.Attach(channel, frame.NewestVersion)
+	l.life.enter(Connecting)
+	l.Attach(channel, frame.ResumeVersion)
 	l.switcher.transport = l.transport.Load()
 	l.switcher.transport.monitor.Stop()
 }

@@ -21,10 +21,21 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// cut ends l's channel as the death of its process would.
-func cut(l *node.Peer) {
+// die ends l without a word, as the death of its process would.
+func die(l *node.Peer) {
 	l.Conn().SendLast(frame.Wake, nil)
-	_ = unix.Shutdown(int(l.FastPath().Lease.Socket), unix.SHUT_WR)
+	l.Fail(errors.New("dead"))
+}
+
+// inject writes to l's socket behind its back, until that is done or fails.
+func inject(l *node.Peer, b []byte) {
+	for len(b) > 0 && l.Context().Err() == nil {
+		n, err := unix.SendmsgN(int(l.FastPath().Lease.Socket.Load()), b, nil, nil, unix.MSG_NOSIGNAL)
+		if err != nil && !errors.Is(err, unix.EAGAIN) {
+			return
+		}
+		b = b[n:]
+	}
 }
 
 func TestDeathComesAfterWhatWasSent(t *testing.T) {
@@ -32,7 +43,7 @@ func TestDeathComesAfterWhatWasSent(t *testing.T) {
 		a, b := Pair(t, via)
 		sizes := []int{1, 2, 3000}
 		Check(t, SendAll(Bounded(t), a, sizes))
-		cut(a)
+		die(a)
 		<-b.Entered(Ended)
 		Check(t, RecvAll(Bounded(t), b, sizes))
 		_ = ExpectEnd(t, b, ErrPeerLost)
@@ -43,7 +54,7 @@ func TestDeathEndsABlockedSend(t *testing.T) {
 	OnEveryPath(t, func(t *testing.T, via Option, _ Path) {
 		a, b := Pair(t, via)
 		Check(t, Talk(Bounded(t), a, b, 1))
-		time.AfterFunc(20*time.Millisecond, func() { cut(b) })
+		time.AfterFunc(20*time.Millisecond, func() { die(b) })
 		if err := SendAll(Bounded(t), a, []int{MaxMessage}); !errors.Is(err, ErrPeerLost) {
 			t.Error(err)
 		}
@@ -82,8 +93,7 @@ func TestSilence(t *testing.T) {
 			ends := []End{NewEnd(t, 0, Local, timeouts), NewEnd(t, 1, Local, timeouts)}
 			for i, conn := range connected(t) {
 				l := ends[i].To(ends[1-i])
-				l.Claim()
-				l.Attach(pausable{Must(ends[i].Poller.NewChannel(conn)), &since[i]}, frame.NewestVersion)
+				l.Attach(pausable{Must(ends[i].Poller.NewChannel(conn)), &since[i]}, frame.StreamVersion)
 			}
 			a, b := ends[0].To(ends[1]), ends[1].To(ends[0])
 			Check(t, Talk(Bounded(t), a, b, 1))
@@ -107,8 +117,7 @@ func TestSilenceNamesTheSettingThatItsUserHas(t *testing.T) {
 	for name, l := range map[string]*Link{"peer_timeout": rank.Link, "PeerTimeout": New(cfg, "the peer", true, Hooks{})} {
 		var since atomic.Pointer[time.Time]
 		since.Store(new(time.Time))
-		l.Claim()
-		l.Attach(pausable{new(fedChannel), &since}, frame.NewestVersion)
+		l.Attach(pausable{new(fedChannel), &since}, frame.StreamVersion)
 		if err := l.WaitOpen(Bounded(t)); !errors.Is(err, ErrTimeout) || !strings.Contains(err.Error(), "raise "+name+" to") {
 			t.Errorf("want %s in: %v", name, err)
 		}
@@ -140,6 +149,8 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 		"huge frame":        frame.AppendHeader(nil, frame.Data, 0, 0, 1<<31),
 		"short credit":      raw(frame.Credit, 0, "x"),
 		"unearned credit":   raw(frame.Credit, 0, "\xff\xff\xff\xff\xff\xff\xff\xff"),
+		"short ack":         raw(frame.Ack, 0, "x"),
+		"ack of too much":   append(frame.AppendNumber(nil, frame.Ack, 1<<40), raw(frame.Proposal, 0, "{}")...),
 		"step out of turn":  raw(frame.Marker, 0, "{}"),
 		"bad JSON":          raw(frame.Proposal, 0, "{"),
 		"unknown want":      raw(frame.Proposal, 0, `{"want":9}`),
@@ -151,7 +162,7 @@ func TestNonsenseOnTheChannelEndsTheLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, b := Pair(t)
 			Check(t, Talk(Bounded(t), a, b, 1))
-			a.Conn().Spill(nonsense)
+			inject(a, nonsense)
 			if len(nonsense) > frame.Window {
 				<-b.Entered(Ended)
 			}

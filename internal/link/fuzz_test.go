@@ -54,8 +54,7 @@ func streamPolicy(backends ...grant.Backend) *Config {
 // fedLink returns a link whose peer is the test.
 func fedLink(cfg *Config) (l *Link, feed func([]byte)) {
 	l, c := New(cfg, "the fuzzer", true, Hooks{}), new(fedChannel)
-	l.Claim()
-	l.Attach(c, frame.NewestVersion)
+	l.Attach(c, frame.StreamVersion)
 	return l, c.feeder(l)
 }
 
@@ -114,7 +113,7 @@ var soundFrames = func() [][]byte {
 	data, number := framed(frame.Data, 0, "a message of some length"), "\x00\x00\x00\x00\x00\x00\x01\x00"
 	return [][]byte{
 		slices.Repeat(data, 12),
-		slices.Concat(data, framed(frame.Credit, 0, number), framed(frame.Data, 0, ""), framed(frame.Credit, 0, number), data),
+		slices.Concat(data, framed(frame.Credit, 0, number), framed(frame.Ack, 0, number), framed(frame.Data, 0, ""), framed(frame.Credit, 0, number), data),
 		slices.Concat(data, framed(frame.Data, ringbuf.More, "in"), framed(frame.Data, ringbuf.More|ringbuf.Continued, "three"), framed(frame.Data, ringbuf.Continued, "pieces")),
 		slices.Concat(framed(frame.Ping, 0, number), framed(frame.Wake, 0, frame.WakeClosed), data, framed(frame.End, 0, number), framed(frame.Abort, 0, "why")),
 	}

@@ -22,7 +22,7 @@ type State uint8
 const (
 	Dormant     State = iota // neither end has used the link, and it has no goroutine
 	Connecting               // it waits for a connection, from either end
-	Negotiating              // it has claimed one, and its first round is choosing a path
+	Negotiating              // it has adopted one, and its first round is choosing a path
 	Open                     // messages flow, and later rounds may change the path
 	Ended                    // it has given everything back, but what had arrived can be read
 )

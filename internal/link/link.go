@@ -8,10 +8,10 @@
 //	lifecycle  the State, and the cause of the end
 //	Sender     the outgoing path, and the splitting of long messages
 //	Receiver   the incoming path, and their joining; its inbox has what is in no ring
-//	transport  the control connection and the rings that serve the link for now
+//	transport  the control connection, which outlasts each of its sockets, and the rings
 //	switcher   the link's own goroutine, which alone changes the path
 //
-// A link neither dials nor listens: packages node and stream bring it a connection.
+// A link neither dials nor listens: packages node and stream bring it connections.
 //
 // Locks are taken in this order: lifecycle, Sender, control.Conn, inbox.
 package link
@@ -61,20 +61,25 @@ type Link struct {
 	hooks Hooks
 	fast  *fastpath.FastPath
 
-	// transport is nil until Attach. It is set with the lifecycle's mutex held.
+	// transport is nil until Adopt. It is set with the lifecycle's mutex held.
 	transport atomic.Pointer[transport]
 	attached  chan struct{} // tells the link's goroutine of it
 	dataLost  bool          // set before the link's error is published
 }
 
-// Hooks tell a link's owner what happens to it. Started and Ended may be nil, and so may
-// Dial if the owner claims the link before it uses it.
+// Hooks tell a link's owner what happens to it. Started and Ended may be nil. So may
+// the others if the owner attaches a channel of frame.StreamVersion before it uses the link.
 type Hooks struct {
 	// Started is called as the link stops being Dormant. It must not call the link.
 	Started func()
 	// Dial runs on a goroutine of its own, if this end is the first to use the link. It
-	// must lead to Attach or GiveUp.
+	// must lead to Adopt or GiveUp.
 	Dial func()
+	// Redial runs on a goroutine of its own when the connection has broken or is in doubt.
+	// Its context ends once the link has a sound one. It calls Fail if the peer is gone.
+	Redial func(context.Context)
+	// Answering reports whether the peer's kernel has taken a call that awaits its process.
+	Answering func() bool
 	// Ended is called once the link has Ended.
 	Ended func()
 }
@@ -152,20 +157,7 @@ func (l *Link) startLocked() bool {
 	return true
 }
 
-// Claim reserves the link for a connection, which the caller then attaches. It reports
-// false if the link has another, or is ending.
-func (l *Link) Claim() bool {
-	l.life.mu.Lock()
-	defer l.life.mu.Unlock()
-	if l.life.ctx.Err() != nil || l.life.state > Connecting {
-		return false
-	}
-	l.startLocked()
-	l.life.enterLocked(Negotiating)
-	return true
-}
-
-// GiveUp is Fail for a link that has not been claimed. It does nothing to one that has.
+// GiveUp is Fail for a link that has never had a connection. It does nothing to any other.
 func (l *Link) GiveUp(cause error) {
 	l.life.mu.Lock()
 	defer l.life.mu.Unlock()
@@ -175,21 +167,35 @@ func (l *Link) GiveUp(cause error) {
 	}
 }
 
-// Attach gives a claimed link the channel of a connection whose handshake has agreed on
-// the version. The link closes the channel.
-func (l *Link) Attach(channel control.Channel, version frame.Version) {
+// Adopt is called for a connection whose handshake has agreed on the version. It returns
+// the link's Conn, which the caller then claims for that connection, or else the cause
+// for which the link is ending.
+func (l *Link) Adopt(version frame.Version) (*control.Conn, error) {
 	l.life.mu.Lock()
+	defer l.life.mu.Unlock()
 	if l.life.ctx.Err() != nil {
-		l.life.mu.Unlock()
+		return nil, context.Cause(l.life.ctx)
+	}
+	if l.life.state <= Connecting {
+		l.startLocked()
+		l.life.enterLocked(Negotiating)
+		l.transport.Store(newTransport(version, &l.hooks, &l.Sender, &l.Receiver))
+		syncx.Notify(l.attached)
+	}
+	return l.Conn(), nil
+}
+
+// Attach gives the link a channel to which there is no rival. The link closes the channel.
+func (l *Link) Attach(channel control.Channel, version frame.Version) {
+	conn, err := l.Adopt(version)
+	if err != nil {
 		channel.Close()
 		return
 	}
-	defer l.life.mu.Unlock()
-	l.transport.Store(newTransport(channel, version, &l.Sender, &l.Receiver))
-	syncx.Notify(l.attached)
+	conn.Resume(conn.Choose(0), channel, 0)
 }
 
-// run is the link's own goroutine. The link ends when its transport does.
+// run is the link's own goroutine. The link ends when its rounds do.
 func (l *Link) run() {
 	leave := l.cfg.Backends.Join(subscriber{l})
 	var cause error
@@ -212,7 +218,7 @@ func (l *Link) run() {
 
 // release gives everything back. What the peer had sent stays to be received.
 func (l *Link) release(cause error) {
-	// The mutex orders this after an Attach that began before the link failed.
+	// The mutex orders this after an Adopt that began before the link failed.
 	l.life.mu.Lock()
 	t := l.transport.Load()
 	l.life.mu.Unlock()
@@ -220,7 +226,7 @@ func (l *Link) release(cause error) {
 		ringReadable := !errors.Is(cause, ringbuf.ErrCorrupt) && !errors.Is(cause, grant.ErrLost)
 		l.dataLost = t.detach(cause, ringReadable)
 		// Closing a channel in shared pages may be slow, so the callers are told first.
-		defer t.conn.Channel().Close()
+		defer t.conn.Close()
 	}
 	l.life.publish(cause)
 	l.fast.WakeRequested.Store(1)
@@ -298,7 +304,7 @@ func (l *Link) Loss() error {
 	return nil
 }
 
-// Conn returns the control connection, which is nil until Attach.
+// Conn returns the control connection, which is nil until Adopt.
 func (l *Link) Conn() *control.Conn {
 	if t := l.transport.Load(); t != nil {
 		return t.conn

@@ -155,8 +155,8 @@ func TestALinkPassesThroughItsStatesInOrder(t *testing.T) {
 	expect(Dormant)
 	Check(t, Talk(Bounded(t), a, b, 1), a.WaitOpen(Bounded(t)))
 	expect(Open)
-	if a.Claim() {
-		t.Error("an open link has claimed a second connection")
+	if a.Conn().Choose(0).Serial != 0 {
+		t.Error("a link with a sound connection has claimed a second")
 	}
 	Check(t, a.Close(Bounded(t)))
 	expect(Ended)

@@ -58,7 +58,7 @@ func TestClearingPagesHoldsUpNoCaller(t *testing.T) {
 				// Together these take every mutex of the link.
 				a.Status()
 				a.Urge()
-				a.Claim()
+				a.GiveUp(nil)
 				close(free)
 			}()
 			select {

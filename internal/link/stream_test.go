@@ -42,8 +42,7 @@ func streams(t *testing.T, self grant.Identity) (s [2]linkedStream) {
 		backend := Must(grant.OpenLocal())
 		cfg := &stream.Config{Config: Config{Backends: Pinned{Fixed: Fixed{backend}}, RingSize: 64 << 10}, Terms: handshake.Terms{Self: self}}
 		l := New(cfg.ForLink(), "the peer", i == 1, Hooks{})
-		l.Claim()
-		l.Attach(Channel(t, conn), frame.NewestVersion)
+		l.Attach(Channel(t, conn), frame.StreamVersion)
 		s[i] = linkedStream{stream.New(l, cfg, self.Domain), l}
 		t.Cleanup(func() {
 			s[i].Abort(errors.New("the test is over"))

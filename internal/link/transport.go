@@ -12,34 +12,38 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
-// A transport serves a link: one control connection, and the rings that were agreed over
-// it. All that must outlast a connection is elsewhere: unread records, counts and the
-// link's identity.
+// A transport serves a link: the control connection, and the rings that were agreed over
+// it. Neither the rings nor a round notice when the connection's socket is replaced.
 type transport struct {
 	// These never change.
 	parts
 	conn    *control.Conn
 	monitor control.Monitor
+	hooks   *Hooks
 	sender  *Sender
 	inbox   *inbox
 	steps   chan frame.Frame // the peer's steps of a round, for the switcher
 
 	rings *rings.Pair // belongs to the switcher; nil on TCP
+	// ringBytesSeen belongs to the monitor. It is what the rings had brought by its last tick.
+	ringBytesSeen uint64
 }
 
 // maxStepsAhead is how many steps a correct peer can send that we have not read: its
 // answer to our last, and the one after.
 const maxStepsAhead = 2
 
-// newTransport gives the link's parts a connection on the channel, and begins to read it.
-func newTransport(channel control.Channel, version frame.Version, sender *Sender, receiver *Receiver) *transport {
-	t := &transport{parts: sender.parts, sender: sender, inbox: &receiver.inbox, steps: make(chan frame.Frame, maxStepsAhead)}
-	t.conn = control.NewConn(channel, version, &t.fast.Lease, t)
-	t.monitor = control.Monitor{Conn: t.conn, Timeout: t.cfg.PeerTimeout, Interval: t.cfg.Policy.PingInterval, Ping: sender.ping, TimedOut: t.timedOut}
+// newTransport gives the link's parts a connection, which has no channel yet.
+func newTransport(version frame.Version, hooks *Hooks, sender *Sender, receiver *Receiver) *transport {
+	t := &transport{parts: sender.parts, hooks: hooks, sender: sender, inbox: &receiver.inbox, steps: make(chan frame.Frame, maxStepsAhead)}
+	t.conn = control.NewConn(version, &t.fast.Lease, t)
+	t.monitor = control.Monitor{
+		Conn: t.conn, Timeout: t.cfg.PeerTimeout, Interval: t.cfg.Policy.PingInterval,
+		Ping: sender.ping, TimedOut: t.timedOut, Alive: t.alive,
+	}
 	sender.useConn(t.conn)
 	receiver.conn.Store(t.conn)
 	t.sleeper.UseConn(t.conn)
-	t.conn.Watch()
 	t.monitor.Start()
 	return t
 }
@@ -83,6 +87,11 @@ func (t *transport) handleWake(f frame.Frame) {
 	if string(f.Body()) == frame.WakeClosed {
 		t.sender.closed.Store(true)
 	}
+	t.wake()
+}
+
+// wake makes all who use the link look at its rings.
+func (t *transport) wake() {
 	t.sleeper.HintReceiver()
 	t.sleeper.HintSender()
 	t.fast.WakeRequested.Store(1)
@@ -101,7 +110,7 @@ func (t *transport) queueStep(f frame.Frame) error {
 // Writable is that of a control.Handler.
 func (t *transport) Writable() { t.sleeper.HintSender() }
 
-// Fail is where every failure of the connection arrives. It ends the link.
+// Fail ends the link, for a failure that no new channel would cure.
 func (t *transport) Fail(cause error) { t.life.fail(cause) }
 
 func (t *transport) timedOut() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -13,12 +14,14 @@ import (
 
 	"github.com/xensock/xensock/internal/base/admission"
 	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/handshake"
 	"github.com/xensock/xensock/internal/sys/forkmark"
+	"github.com/xensock/xensock/modex"
 )
 
 const (
-	// handshakeTimeout is how long a caller has to prove itself.
+	// handshakeTimeout is how long a caller has to prove itself, and again to finish the arbitration.
 	handshakeTimeout = 10 * time.Second
 	// Only maxHandshakes run at once. Further callers wait in the listener's backlog,
 	// until the oldest handshake has run for handshakeTurn and is cut off.
@@ -30,9 +33,12 @@ const (
 type acceptor struct {
 	node       *Node
 	handshakes *admission.Limiter
-	ctx        context.Context // ends when the node takes no more links
+	ctx        context.Context // ends when the node takes no more calls
 	cancel     context.CancelFunc
 	running    sync.WaitGroup
+
+	mu      sync.Mutex // comes before the node's
+	closing bool
 }
 
 func startAcceptor(n *Node) *acceptor {
@@ -42,6 +48,13 @@ func startAcceptor(n *Node) *acceptor {
 		a.running.Go(func() { a.serve(listener) })
 	}
 	return a
+}
+
+// refuseNewLinks leaves the acceptor to the links that the node has already.
+func (a *acceptor) refuseNewLinks() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closing = true
 }
 
 func (a *acceptor) close() {
@@ -115,21 +128,51 @@ func (a *acceptor) answer(admitted context.Context, leave func(), conn net.Conn)
 	unproved, cancel := context.WithTimeout(admitted, handshakeTimeout)
 	defer cancel()
 	stop := interruptReads(unproved, conn)
-	record, version, err := handshake.AcceptRank(conn, n.cfg.Self)
+	caller, err := handshake.AcceptRank(conn, n.cfg.Self)
 	inTime := stop()
 	leave()
-	if !inTime || err != nil || record.Process == n.cfg.Self.Process {
+	if !inTime || err != nil || caller.Record.Process == n.cfg.Self.Process {
 		return
 	}
-
-	p := n.Peer(record)
-	if p.leader {
-		_ = p.decide(conn, version)
-	} else if err := handshake.Write(conn, decideYours); err == nil {
-		proved, cancel := n.cfg.WithPeerTimeout(a.ctx)
-		defer cancel()
-		stop := interruptReads(proved, conn)
-		defer stop()
-		_ = p.readDecision(conn, version)
+	if conn.SetDeadline(time.Now().Add(handshakeTimeout)) != nil {
+		return
 	}
+	p := a.peerOf(caller)
+	if p == nil {
+		_ = refuse(conn, link.ErrClosed)
+		return
+	}
+	with := &partner{caller.Record, addressOf(caller.Record, conn)}
+	arbitration := arbitration{peer: p, conn: conn, version: caller.Version, with: with}
+	_ = arbitration.run()
+}
+
+// peerOf returns nil for a caller that must not get a new link.
+func (a *acceptor) peerOf(caller handshake.Caller) *Peer {
+	n := a.node
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if caller.Redial || a.closing {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		return n.peers[caller.Record.Process]
+	}
+	record := caller.Record
+	record.Addrs = nil
+	record.Secret = modex.Secret{}
+	return n.Peer(record)
+}
+
+// addressOf returns the record's address on the machine from which conn comes, if it has one.
+func addressOf(record modex.Record, conn net.Conn) netip.AddrPort {
+	remote, ok := conn.RemoteAddr().(*net.TCPAddr)
+	if !ok {
+		return netip.AddrPort{}
+	}
+	for _, addr := range record.Addrs {
+		if addr.Addr().Unmap() == remote.AddrPort().Addr().Unmap() {
+			return addr
+		}
+	}
+	return netip.AddrPort{}
 }

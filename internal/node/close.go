@@ -10,7 +10,8 @@ import (
 
 // Close closes every link as Link.Close does, and then the node.
 func (n *Node) Close(ctx context.Context) error {
-	n.acceptor.close()
+	// A link that is cut while it closes must still be able to call and be called.
+	n.acceptor.refuseNewLinks()
 	peers := n.Peers()
 	errs := make([]error, len(peers))
 	var closing sync.WaitGroup
@@ -18,6 +19,7 @@ func (n *Node) Close(ctx context.Context) error {
 		closing.Go(func() { errs[i] = p.Close(ctx) })
 	}
 	closing.Wait()
+	n.acceptor.close()
 	n.Poller.Close()
 	n.spare.close()
 	n.Alarm.Close()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -14,8 +13,6 @@ import (
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
-	"github.com/xensock/xensock/internal/link/handshake"
-	"github.com/xensock/xensock/internal/sys/forkmark"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -24,7 +21,7 @@ const (
 	stagger = 250 * time.Millisecond
 	// maxHangUps is how often to call again a peer that hangs up at once. A hang-up
 	// after handshakeTurn or more does not count, because it means that this end was too slow.
-	maxHangUps = 3
+	maxHangUps = 9
 )
 
 // dial tries the peer's addresses until the link has a connection from either end.
@@ -35,7 +32,7 @@ func (p *Peer) dial() {
 		p.GiveUp(fmt.Errorf("%w: it listens only at %v, which lead to this machine (let if_include and if_exclude allow a network between the two guests)", ErrUnreachable, target.Addrs))
 		return
 	}
-	ctx, cancel := p.node.cfg.WithPeerTimeout(p.Context())
+	ctx, cancel := context.WithCancel(p.Context())
 	defer cancel()
 	go func() {
 		select {
@@ -44,68 +41,83 @@ func (p *Peer) dial() {
 		case <-ctx.Done():
 		}
 	}()
-	errs := syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error { return p.dialAddress(ctx, addr) })
+	go p.warnOfLongWait(ctx)
+	errs := syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error { return p.dialAddress(ctx, &partner{target, addr}) })
 	// If the link has got a connection, this does nothing.
 	p.GiveUp(unreachable(addrs, errs, self.Guest.Same(target.Guest)))
 }
 
-// dialAddress returns only when the address is given up, or is no longer needed.
-func (p *Peer) dialAddress(ctx context.Context, addr netip.AddrPort) error {
-	// The attempt that the timeout cuts short may say less than an earlier one.
-	outcome := errNoAnswer
+// warnOfLongWait tells the user, once, of a peer that is waited for beyond peer_timeout.
+func (p *Peer) warnOfLongWait(dialing context.Context) {
+	cfg := &p.node.cfg
+	ctx, cancel := cfg.WithPeerTimeout(dialing)
+	defer cancel()
+	<-ctx.Done()
+	if dialing.Err() == nil && p.unanswered.Load() > 0 && cfg.Warn != nil {
+		cfg.Warn(fmt.Sprintf("still waiting for %s after %v: %v (continue its process if it is stopped; if it is running, leave the wrong address out with if_exclude)",
+			p.Record.NameBeside(cfg.Self), cfg.PeerTimeout, errSilent))
+	}
+}
+
+// dialAddress returns only when the address is given up, or is no longer needed. There is
+// no limit to the wait for a process whose kernel takes the calls, as it may be in a debugger.
+func (p *Peer) dialAddress(ctx context.Context, to *partner) error {
+	patience := firstPatience
 	hangUps := 0
 	for {
-		began := time.Now()
-		conn, err := connect(ctx, addr)
-		if err == nil {
-			outcome = errSilent
-			err = p.shakeHands(ctx, conn)
+		conn, err := p.reach(ctx, to.addr)
+		if err != nil {
+			return err
 		}
+		began := time.Now()
+		err = p.shakeHands(ctx, conn, to, &patience)
+		pause := stagger
 		switch {
 		case err == nil:
 			// This connection was kept, or another that is about to arrive. If the
 			// peer dies before that does, only calling again shows it.
-		case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		case isHangUp(err):
 			if time.Since(began) < handshakeTurn {
 				hangUps++
 			}
 			if hangUps > maxHangUps {
 				return errHangsUp
 			}
-		// A paused guest gives the next two. All else is final.
-		case errors.Is(err, syscall.EHOSTUNREACH):
-			outcome = syscall.EHOSTUNREACH
-		case errors.Is(err, syscall.ETIMEDOUT):
-			outcome = errNoAnswer
-		case ctx.Err() == nil, advice.Exhausted(err):
+			pause = minRedialPause << hangUps
+		case !errors.Is(err, errSilent) && !isPaused(err):
 			return err
 		}
-		if !syncx.Sleep(ctx, stagger) {
-			return fmt.Errorf("%w within peer_timeout, %v", outcome, p.node.cfg.PeerTimeout)
+		if !syncx.Sleep(ctx, pause) {
+			return ctx.Err()
 		}
 	}
 }
 
-func connect(ctx context.Context, addr netip.AddrPort) (conn net.Conn, err error) {
-	dialer := net.Dialer{Control: forkmark.Control}
-	err = retryShortage(ctx, func() error {
-		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
-		return err
-	})
-	return conn, err
+// reach gives the kernel at an address peer_timeout to take a call.
+func (p *Peer) reach(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
+	ctx, cancel := p.node.cfg.WithPeerTimeout(ctx)
+	defer cancel()
+	// The attempt that the timeout cuts short may say less than an earlier one.
+	outcome := errNoAnswer
+	for {
+		conn, err := connect(ctx, addr)
+		switch {
+		case err == nil:
+			return conn, nil
+		case errors.Is(err, syscall.EHOSTUNREACH):
+			outcome = syscall.EHOSTUNREACH
+		case isPaused(err), isHangUp(err):
+		case ctx.Err() == nil, advice.Exhausted(err):
+			return nil, err
+		}
+		if !syncx.Sleep(ctx, stagger) {
+			return nil, fmt.Errorf("%w within peer_timeout, %v", outcome, p.node.cfg.PeerTimeout)
+		}
+	}
 }
 
-// shakeHands is the dialer's side of a handshake. It closes conn.
-func (p *Peer) shakeHands(ctx context.Context, conn net.Conn) error {
-	defer p.node.closeConn(conn)
-	stop := interruptReads(ctx, conn)
-	defer stop()
-	version, err := handshake.DialRank(conn, p.node.cfg.Self, *p.target.Load())
-	if err != nil {
-		return err
-	}
-	return p.readDecision(conn, version)
-}
+// isPaused reports whether a paused guest gives the error.
+func isPaused(err error) bool { return isAny(err, syscall.EHOSTUNREACH, syscall.ETIMEDOUT) }
 
 // candidates orders the peer's addresses, the likeliest first. In another guest,
 // loopback and any address that we hold ourselves, as every docker0 does, would

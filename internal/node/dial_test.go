@@ -30,7 +30,7 @@ func expectCures(t *testing.T, err error, all []string, want ...string) {
 }
 
 func TestEachFailureToConnectGetsItsOwnCure(t *testing.T) {
-	all := []string{"firewall", "ulimit -n", "file-max", "memory", "a route", "if_include", "if_exclude", "stopped", "has ended", "policy"}
+	all := []string{"firewall", "ulimit -n", "file-max", "memory", "a route", "if_include", "if_exclude", "has ended", "policy"}
 	addr := netip.MustParseAddrPort("127.0.0.1:1")
 	for _, c := range []struct {
 		cause     error
@@ -46,7 +46,6 @@ func TestEachFailureToConnectGetsItsOwnCure(t *testing.T) {
 		{errNoAnswer, false, []string{"firewall", "if_include"}},
 		{syscall.ENETUNREACH, false, []string{"a route", "if_include"}},
 		{syscall.EPERM, false, []string{"policy", "firewall"}},
-		{errSilent, false, []string{"stopped"}},
 		{handshake.ErrWrongProcess, false, []string{"if_exclude"}},
 		{handshake.ErrStranger, true, []string{"has ended"}},
 		{errHangsUp, false, nil},
@@ -95,6 +94,6 @@ func TestOnlyAShortageIsTriedAgain(t *testing.T) {
 func versionError() error {
 	const hello = `{"oldest":7,"newest":7}`
 	said := append(binary.BigEndian.AppendUint16([]byte("xensock\n"), uint16(len(hello))), hello...)
-	_, _, err := handshake.AcceptRank(bufio.NewReadWriter(bufio.NewReader(bytes.NewReader(said)), bufio.NewWriter(io.Discard)), modex.Record{})
+	_, err := handshake.AcceptRank(bufio.NewReadWriter(bufio.NewReader(bytes.NewReader(said)), bufio.NewWriter(io.Discard)), modex.Record{})
 	return err
 }

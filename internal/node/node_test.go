@@ -58,15 +58,15 @@ func TestDialWhileThePeersCallIsHalfDone(t *testing.T) {
 	conn := Must(net.Dial("tcp", called.Config.Self.Addrs[0].String()))
 	defer conn.Close()
 	// By now the called end has made a link, and waits for the caller's choice.
-	Check(t, Second(handshake.DialRank(conn, caller.Config.Self, called.Config.Self)), Second(conn.Read(make([]byte, 1))))
+	Check(t, Second(handshake.DialRank(conn, caller.Config.Self, called.Config.Self, false)), Second(conn.Read(make([]byte, 1))))
 	Check(t, SendAll(Bounded(t), called.To(caller), []int{9}), RecvAll(Bounded(t), caller.To(called), []int{9}))
 }
 
 // impostors returns addresses at which a peer is not, and what each gives.
 func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
-	closed, silent, web := Listen(), Listen(), Listen()
+	closed, web := Listen(), Listen()
 	closed.Close()
-	t.Cleanup(func() { silent.Close(); web.Close() })
+	t.Cleanup(func() { web.Close() })
 	go func() {
 		for conn, err := web.Accept(); err == nil; conn, err = web.Accept() {
 			_, _ = io.WriteString(conn, "HTTP/1.1 400 Bad Request\r\n\r\n")
@@ -74,7 +74,7 @@ func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
 			conn.Close()
 		}
 	}()
-	for _, l := range []*net.TCPListener{closed, silent, web} {
+	for _, l := range []*net.TCPListener{closed, web} {
 		addrs = append(addrs, l.Addr().(*net.TCPAddr).AddrPort())
 	}
 	// The same rank of the same job number, on another machine.
@@ -84,14 +84,16 @@ func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
 			t.Error("the wrong process made a link")
 		}
 	})
-	return append(addrs, other.Config.Self.Addrs...), []string{"connection refused", "connected, but no answer within peer_timeout", "other than xensock", "another process"}
+	return append(addrs, other.Config.Self.Addrs...), []string{"connection refused", "other than xensock", "another process"}
 }
 
 func TestWrongMachinesAreToldApart(t *testing.T) {
 	a, b := NewEnd(t, 0, Local), NewEnd(t, 1, Local)
 	record := b.Config.Self
 	wrong, _ := impostors(t)
-	record.Addrs = append(wrong, record.Addrs...)
+	silent := Listen()
+	defer silent.Close()
+	record.Addrs = slices.Concat(wrong, []netip.AddrPort{silent.Addr().(*net.TCPAddr).AddrPort()}, record.Addrs)
 	Check(t, SendAll(Bounded(t), a.Peer(record), []int{5}), RecvAll(Bounded(t), b.To(a), []int{5}))
 }
 
@@ -126,7 +128,7 @@ func TestStrangersGetNothing(t *testing.T) {
 	// greet exchanges hellos, and returns the acceptor's proof.
 	var transcript []byte
 	greet := func(conn net.Conn) []byte {
-		hello := Must(json.Marshal(map[string]any{"oldest": 1, "newest": 1, "record": Must(a.Config.Self.Pack())}))
+		hello := Must(json.Marshal(map[string]any{"oldest": 2, "newest": 2}))
 		hello = append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(hello))), hello...)
 		Check(t, Second(conn.Write(hello)))
 		head := make([]byte, len(magic)+2)

@@ -28,15 +28,11 @@ var (
 // cure returns "" if the failure speaks for itself. A firewall between guests is
 // no suspect if the peer is in this one.
 func cure(err error, sameGuest bool) string {
-	is := func(causes ...error) bool {
-		return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
-	}
+	is := func(causes ...error) bool { return isAny(err, causes...) }
 	const openPorts = "let the firewall pass the ports that port_min and port_range choose"
 	switch {
 	case advice.Exhausted(err):
 		return advice.Cure(err)
-	case is(errSilent):
-		return "its process is stopped, or cannot accept a connection: continue it, or raise peer_timeout"
 	case is(syscall.EACCES, syscall.EPERM):
 		return "a security policy or a firewall rule forbids this process to connect: allow it"
 	case is(syscall.ENETUNREACH, syscall.EADDRNOTAVAIL, syscall.EAFNOSUPPORT):
@@ -57,10 +53,7 @@ func cure(err error, sameGuest bool) string {
 func unreachable(addrs []netip.AddrPort, errs []error, sameGuest bool) error {
 	var causes, cures []string
 	for i, err := range errs {
-		// An OpError would repeat the address.
-		if op, ok := errors.AsType[*net.OpError](err); ok {
-			err = op.Err
-		}
+		err = withoutAddress(err)
 		causes = append(causes, fmt.Sprintf("%v: %v", addrs[i], err))
 		if cure := cure(err, sameGuest); cure != "" && !slices.Contains(cures, cure) {
 			cures = append(cures, cure)
@@ -71,4 +64,12 @@ func unreachable(addrs []netip.AddrPort, errs []error, sameGuest bool) error {
 		text += " (" + strings.Join(cures, "; ") + ")"
 	}
 	return fmt.Errorf("%w: %s", ErrUnreachable, text)
+}
+
+// withoutAddress unwraps an OpError, which would repeat the address.
+func withoutAddress(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
 }

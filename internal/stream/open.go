@@ -64,7 +64,6 @@ func (r RawConn) open(ctx context.Context, cfg *Config, leader bool, shake func(
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	l := link.New(cfg.ForLink(), r.Name, leader, link.Hooks{Ended: cfg.Release})
-	l.Claim()
 	l.Attach(channel, agreed.Version)
 	if err := l.WaitOpen(ctx); err != nil {
 		return nil, err

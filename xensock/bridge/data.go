@@ -48,12 +48,8 @@ func xs_go_poll() { rank.Node.Poller.Poll() }
 func xs_go_serve(handle C.uintptr_t) { lookUp(handle).link.Conn().Serve() }
 
 //export xs_go_spill
-func xs_go_spill(handle C.uintptr_t, three *C.struct_iovec) {
-	var parts [3][]byte
-	for i, part := range unsafe.Slice(three, len(parts)) {
-		parts[i] = bytesAt(part.iov_base, part.iov_len)
-	}
-	lookUp(handle).link.Conn().Spill(parts[:]...)
+func xs_go_spill(handle C.uintptr_t, unsent C.uint64_t) {
+	lookUp(handle).link.Conn().Spill(uint64(unsent))
 }
 
 // xs_go_send sets viaGo while the outbox has messages, and C must not write the link itself.

@@ -1,5 +1,6 @@
 // Package control is a link's control connection: the frames on it, their buffers and
-// credit, and the watch on a silent peer. It knows nothing of rings or of rounds.
+// credit, their replay on a new channel, and the watch on a silent peer. It knows nothing
+// of rings or of rounds.
 package control
 
 import "time"

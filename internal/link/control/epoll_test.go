@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"net"
 	"testing"
 
@@ -20,8 +21,9 @@ func (r *recorder) Handle(f frame.Frame) error {
 	return nil
 }
 
-func (*recorder) Writable()        {}
-func (r *recorder) Fail(err error) { r.t.Error(err) }
+func (r *recorder) Repair(context.Context) { r.t.Error("a sound channel is repaired") }
+func (*recorder) Writable()                {}
+func (r *recorder) Fail(err error)         { r.t.Error(err) }
 
 func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
@@ -38,7 +40,8 @@ func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 
 	got := &recorder{t: t}
 	var lease fastpath.Lease
-	NewConn(channel, 1, &lease, got).Watch()
+	conn := NewConn(frame.StreamVersion, &lease, got)
+	conn.Resume(conn.Choose(0), channel, 0)
 	Check(t, Second(peer.Write(append(frame.AppendHeader(nil, frame.Data, 0, 0, 5), "hello"...))))
 	Eventually(t, "the message arrives", func() bool {
 		poller.Poll()

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/xensock/xensock/internal/base/syncx"
@@ -17,7 +16,7 @@ func (c *Conn) LendIn(idle func() bool) {
 		return
 	}
 	buffer := unsafe.SliceData(c.input)
-	c.pinner.Pin(buffer)
+	c.inputPinner.Pin(buffer)
 	c.lease.Input = unsafe.Pointer(buffer)
 	c.lease.Filled = uint64(len(c.input))
 	c.lease.Room = uint64(cap(c.input))
@@ -25,26 +24,35 @@ func (c *Conn) LendIn(idle func() bool) {
 	c.lease.In.Store(fastpath.Lent)
 }
 
-// LendOut lets C write to the socket, unless a frame is still waiting to go.
+// LendOut lets C write to the socket and the log, unless a frame is still waiting to go.
 func (c *Conn) LendOut() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// The order matters: only once the direction is kept is it sure that no spill will come.
-	if c.lendableLocked() && c.lease.Out.Load() == fastpath.Kept && c.spilled.Load() == nil && len(c.output) == 0 {
-		c.lease.Out.Store(fastpath.Lent)
+	if !c.lendableLocked() || c.lease.Out.Load() != fastpath.Kept {
+		return
 	}
+	// C may just have spilled a frame.
+	c.reclaimOutLocked()
+	if c.log.unsent > 0 || len(c.log.buffer) == 0 {
+		return
+	}
+	buffer := unsafe.SliceData(c.log.buffer)
+	c.logPinner.Pin(buffer)
+	c.lease.Log = unsafe.Pointer(buffer)
+	c.lease.LogSize = uint64(len(c.log.buffer))
+	c.sentAtLend = c.lease.Sent.Load()
+	c.lease.Out.Store(fastpath.Lent)
 }
 
 func (c *Conn) lendableLocked() bool {
 	_, epoll := c.channel.(epollChannel)
-	return epoll && !c.readClosed
+	return epoll && c.activeLocked() && c.resumable()
 }
 
-// Spill takes over the rest of a frame that C has begun to write, and ends C's writing.
-func (c *Conn) Spill(parts ...[]byte) {
-	rest := slices.Concat(parts...)
+// Spill ends C's writing, when the socket has not taken the last bytes that C has logged.
+func (c *Conn) Spill(unsent uint64) {
 	// The mutex is taken last, because its holder may be waiting for C to leave.
-	c.spilled.Store(&rest)
+	c.spilled.Store(unsent)
 	c.lease.Out.Store(fastpath.Kept)
 	c.ReclaimOut()
 }
@@ -56,12 +64,19 @@ func (c *Conn) ReclaimOut() {
 	c.reclaimOutLocked()
 }
 
-// reclaimOutLocked comes before each write. It may wait, as C stays for one system call.
+// reclaimOutLocked comes before each use of the log. It may wait, as C stays for one system call.
 func (c *Conn) reclaimOutLocked() {
+	if c.lease.Log == nil {
+		return
+	}
 	syncx.PollUntil(func() bool { return fastpath.Reclaim(&c.lease.Out) })
-	if rest := c.spilled.Load(); rest != nil {
-		c.spilled.Store(nil)
-		c.output = *rest
+	c.lease.Log = nil
+	c.logPinner.Unpin()
+	if c.lease.Sent.Load() != c.sentAtLend {
+		c.dataEnd = c.log.end()
+	}
+	c.log.unsent = c.spilled.Swap(0)
+	if c.log.unsent > 0 {
 		c.watchLocked()
 	}
 }
@@ -83,7 +98,7 @@ func (c *Conn) reclaimInLocked() bool {
 	}
 	if c.lease.Input != nil {
 		c.lease.Input = nil
-		c.pinner.Unpin()
+		c.inputPinner.Unpin()
 		c.input = c.input[:c.lease.Filled]
 		c.unpaid = int(c.lease.Consumed)
 		c.consumed = 0

@@ -3,13 +3,16 @@ package control
 import (
 	"math"
 	"time"
+
+	"github.com/xensock/xensock/internal/link/frame"
 )
 
 // epoch makes all monitors tick together, so that an idle process wakes once for all.
 var epoch = time.Now()
 
-// A Monitor notices a peer whose guest has fallen silent. Set its exported fields, and
-// call Start. One tick sets the timer for the next, so ticks need no lock.
+// A Monitor notices a channel that has stopped carrying bytes, and a peer whose guest has
+// fallen silent. Set its exported fields, and call Start. One tick sets the timer for the
+// next, so ticks need no lock.
 type Monitor struct {
 	Conn *Conn
 	// Timeout is how long the guest may be silent. 0 means for ever.
@@ -20,9 +23,13 @@ type Monitor struct {
 	Ping func()
 	// TimedOut is called in its place, and for the last time, when the silence is too long.
 	TimedOut func()
+	// Alive reports whether the guest has given a sign of life off the channel since the last tick.
+	Alive func() bool
 
 	timer   *time.Timer
-	silence time.Duration
+	silence time.Duration // of the guest
+	quiet   time.Duration // since the last byte from the peer's process
+	read    uint64        // the count of those bytes at the last tick
 }
 
 // Start begins the ticks. They end by themselves once Conn has been aborted.
@@ -40,17 +47,59 @@ func (m *Monitor) Stop() { m.timer.Stop() }
 func (m *Monitor) schedule() { m.timer.Reset(m.Interval - time.Since(epoch)%m.Interval) }
 
 func (m *Monitor) tick() {
-	silence, open := m.Conn.silence()
+	health, open := m.Conn.inspect()
 	if !open {
 		return
 	}
-	// Silence grows by one interval for each tick at most, because time for which this
+	// Both times grow by one interval for each tick at most, because time for which this
 	// guest was paused itself says nothing about the peer.
-	m.silence = min(silence, m.silence+m.Interval)
+	m.silence = min(health.silence, m.silence+m.Interval)
+	m.quiet += m.Interval
+	if health.read != m.read {
+		m.read = health.read
+		m.quiet = 0
+	}
+	if m.Alive() {
+		m.silence = 0
+	}
 	if m.Timeout > 0 && m.silence >= m.Timeout {
 		m.TimedOut()
 		return
 	}
+	// A proxy that has lost its other half still acknowledges packets, but brings no pings.
+	nearTimeout := m.Timeout > 0 && health.silence >= m.Timeout*3/8
+	m.Conn.setDoubt(health.stalled || nearTimeout || m.quiet >= frame.MaxPingInterval)
 	m.Ping()
 	m.schedule()
+}
+
+// A health is what a tick learns of the channel.
+type health struct {
+	silence time.Duration
+	stalled bool // the kernel sends the same bytes again and again
+	read    uint64
+}
+
+// inspect returns the channel's health, unless the connection is closed. It also lets both
+// ends' logs shrink.
+func (c *Conn) inspect() (h health, open bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return h, false
+	}
+	c.reclaimOutLocked()
+	c.log.trim()
+	h = health{silence: math.MaxInt64, read: c.lease.Read.Load()}
+	if !c.tenure.attached() {
+		return h, true
+	}
+	h.silence = c.channel.Silence()
+	if epoll, ok := c.channel.(epollChannel); ok {
+		h.stalled = epoll.stalled()
+	}
+	if h.read-c.acknowledged >= minLog/2 {
+		c.acknowledgeLocked()
+	}
+	return h, true
 }

@@ -53,4 +53,16 @@ func (s socket) Silence() time.Duration {
 	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond
 }
 
+// stalled reports whether a packet has been lost several times in a row.
+func (s socket) stalled() bool {
+	const hopeless = 3 // timeouts, which take 1.4 s on a fast network
+	info, err := unix.GetsockoptTCPInfo(int(s), unix.IPPROTO_TCP, unix.TCP_INFO)
+	return err == nil && max(info.Retransmits, info.Probes) >= hopeless
+}
+
+// resetOnClose keeps the kernel from going on sending to a peer that never answers.
+func (s socket) resetOnClose() {
+	_ = unix.SetsockoptLinger(int(s), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // any socket takes it
+}
+
 func (socket) Lag() time.Duration { return 0 }

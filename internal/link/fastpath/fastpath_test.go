@@ -19,7 +19,8 @@ func TestGeneratedHeader(t *testing.T) {
 		value uint64
 	}{
 		{"LEASE_LENT", Lent}, {"LEASE_BUSY", Busy}, {"FRAME_HEADER", frame.HeaderSize}, {"MAX_FRAME_BODY", frame.MaxBody},
-		{"FRAME_DATA", uint64(frame.Data)}, {"FRAME_CREDIT", uint64(frame.Credit)}, {"WINDOW", frame.Window}, {"REPAY_AT", frame.RepayAt},
+		{"FRAME_DATA", uint64(frame.Data)}, {"FRAME_CREDIT", uint64(frame.Credit)}, {"FRAME_ACK", uint64(frame.Ack)},
+		{"WINDOW", frame.Window}, {"REPAY_AT", frame.RepayAt},
 	} {
 		h.Const(c.name, c.value)
 	}

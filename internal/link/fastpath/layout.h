@@ -11,6 +11,7 @@
 #define XS_MAX_FRAME_BODY UINT64_C(0x40000)
 #define XS_FRAME_DATA UINT64_C(0x1)
 #define XS_FRAME_CREDIT UINT64_C(0x2)
+#define XS_FRAME_ACK UINT64_C(0xb)
 #define XS_WINDOW UINT64_C(0x400000)
 #define XS_REPAY_AT UINT64_C(0x100000)
 
@@ -29,6 +30,11 @@ struct xs_lease {
     uint64_t credit;
     uint64_t sent;
     uint64_t received;
+    uint64_t read;
+    uint64_t acknowledged;
+    void * log;
+    uint64_t log_size;
+    uint64_t logged;
     void * input;
     uint64_t filled;
     uint64_t room;
@@ -40,11 +46,16 @@ _Static_assert(offsetof(struct xs_lease, socket) == 8, "as in Go");
 _Static_assert(offsetof(struct xs_lease, credit) == 16, "as in Go");
 _Static_assert(offsetof(struct xs_lease, sent) == 24, "as in Go");
 _Static_assert(offsetof(struct xs_lease, received) == 32, "as in Go");
-_Static_assert(offsetof(struct xs_lease, input) == 40, "as in Go");
-_Static_assert(offsetof(struct xs_lease, filled) == 48, "as in Go");
-_Static_assert(offsetof(struct xs_lease, room) == 56, "as in Go");
-_Static_assert(offsetof(struct xs_lease, consumed) == 64, "as in Go");
-_Static_assert(sizeof(struct xs_lease) == 72, "as in Go");
+_Static_assert(offsetof(struct xs_lease, read) == 40, "as in Go");
+_Static_assert(offsetof(struct xs_lease, acknowledged) == 48, "as in Go");
+_Static_assert(offsetof(struct xs_lease, log) == 56, "as in Go");
+_Static_assert(offsetof(struct xs_lease, log_size) == 64, "as in Go");
+_Static_assert(offsetof(struct xs_lease, logged) == 72, "as in Go");
+_Static_assert(offsetof(struct xs_lease, input) == 80, "as in Go");
+_Static_assert(offsetof(struct xs_lease, filled) == 88, "as in Go");
+_Static_assert(offsetof(struct xs_lease, room) == 96, "as in Go");
+_Static_assert(offsetof(struct xs_lease, consumed) == 104, "as in Go");
+_Static_assert(sizeof(struct xs_lease) == 112, "as in Go");
 
 struct xs_fast_path {
     struct xs_gate in;
@@ -65,8 +76,8 @@ _Static_assert(offsetof(struct xs_fast_path, out) == 96, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, may_grow) == 104, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, writer) == 112, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, lease) == 200, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 272, "as in Go");
-_Static_assert(sizeof(struct xs_fast_path) == 280, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 312, "as in Go");
+_Static_assert(sizeof(struct xs_fast_path) == 320, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;

@@ -1,5 +1,5 @@
-/* The C side of a link's lease on its socket: see lease_unsafe.go. C knows data frames
- * that hold a whole message, and credit. It leaves all else to Go, errors too. */
+/* The C side of a link's lease on its socket: see lease_unsafe.go. C knows data frames that
+ * hold a whole message, credit and acknowledgements. It leaves all else to Go, errors too. */
 #ifndef XENSOCK_LEASE_H
 #define XENSOCK_LEASE_H
 
@@ -25,20 +25,46 @@ static inline void xs_lease_leave(uint32_t *state)
 
 /* What a caller of the functions below supplies. Each gets the context. */
 typedef struct {
-    /* Must pass the three parts to the connection's Spill. */
-    void (*spill)(void *context, const struct iovec *parts);
+    /* Must pass the count to the connection's Spill. */
+    void (*spill)(void *context, uint64_t unsent);
     /* Takes a message, which lasts until it returns. It may send. */
     void (*deliver)(void *context, uint8_t tag, const void *payload, size_t size);
 } xs_lease_callbacks;
 
-/* Writes one frame. The caller has entered the lease, and this function leaves it. */
-static inline xs_fast_result xs_lease_write(struct xs_lease *s, uint8_t kind, uint8_t tag, struct iovec head,
-                                            struct iovec body, const xs_lease_callbacks *callbacks, void *context)
+static inline uint64_t xs_frame_header(uint8_t kind, uint8_t tag, size_t size)
 {
-    uint64_t header = htobe64((uint64_t) kind << 56 | (uint64_t) tag << 48 | (head.iov_len + body.iov_len));
-    struct iovec parts[3] = {{&header, sizeof header}, head, body};
+    return htobe64((uint64_t) kind << 56 | (uint64_t) tag << 48 | size);
+}
+
+static inline bool xs_log_has_room(const struct xs_lease *s, size_t size)
+{
+    uint64_t acknowledged = __atomic_load_n(&s->acknowledged, __ATOMIC_RELAXED);
+    return acknowledged <= s->logged && s->logged - acknowledged + size <= s->log_size;
+}
+
+static inline void xs_log_append(struct xs_lease *s, struct iovec part)
+{
+    if (part.iov_len == 0) {
+        return;
+    }
+    size_t at = s->logged & (s->log_size - 1);
+    size_t first = part.iov_len < s->log_size - at ? part.iov_len : s->log_size - at;
+    memcpy((char *) s->log + at, part.iov_base, first);
+    memcpy(s->log, (char *) part.iov_base + first, part.iov_len - first);
+    s->logged += part.iov_len;
+}
+
+/* Writes whole frames, of which only a data frame has a cost in credit. The caller has
+ * entered the lease, and this function leaves it. */
+static inline xs_fast_result xs_lease_write(struct xs_lease *s, struct iovec parts[3], uint64_t cost,
+                                            const xs_lease_callbacks *callbacks, void *context)
+{
+    size_t size = parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
+    if (!xs_log_has_room(s, size)) {
+        xs_lease_leave(&s->out);
+        return XS_FAST_CALL_GO;
+    }
     /* Spent first, as another thread may read the repayment at once. */
-    uint64_t cost = kind == XS_FRAME_DATA ? sizeof header + head.iov_len + body.iov_len : 0;
     __atomic_fetch_sub(&s->credit, cost, __ATOMIC_RELAXED);
     ssize_t written = sendmsg((int) s->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, MSG_NOSIGNAL);
     if (written < 0) {
@@ -46,18 +72,15 @@ static inline xs_fast_result xs_lease_write(struct xs_lease *s, uint8_t kind, ui
         xs_lease_leave(&s->out);
         return errno == EAGAIN ? XS_FAST_WAIT : XS_FAST_CALL_GO;
     }
-    if (kind == XS_FRAME_DATA) {
-        __atomic_fetch_add(&s->sent, head.iov_len + body.iov_len, __ATOMIC_RELAXED);
+    if (cost > 0) {
+        __atomic_fetch_add(&s->sent, cost - XS_FRAME_HEADER, __ATOMIC_RELAXED);
     }
-    size_t rest = 0;
-    for (struct iovec *part = parts; part < parts + 3; part++) {
-        size_t gone = (size_t) written < part->iov_len ? (size_t) written : part->iov_len;
-        *part = (struct iovec){gone > 0 ? (char *) part->iov_base + gone : part->iov_base, part->iov_len - gone};
-        written -= (ssize_t) gone;
-        rest += part->iov_len;
+    /* The copy comes second, so that the peer need not wait for it. */
+    for (int i = 0; i < 3; i++) {
+        xs_log_append(s, parts[i]);
     }
-    if (rest > 0) {
-        callbacks->spill(context, parts);
+    if ((size_t) written < size) {
+        callbacks->spill(context, size - (size_t) written);
     } else {
         xs_lease_leave(&s->out);
     }
@@ -76,7 +99,9 @@ static inline xs_fast_result xs_lease_send(struct xs_lease *s, uint8_t tag, stru
         xs_lease_leave(&s->out);
         return XS_FAST_WAIT;
     }
-    return xs_lease_write(s, XS_FRAME_DATA, tag, head, body, callbacks, context);
+    uint64_t header = xs_frame_header(XS_FRAME_DATA, tag, size);
+    struct iovec parts[3] = {{&header, sizeof header}, head, body};
+    return xs_lease_write(s, parts, XS_FRAME_HEADER + size, callbacks, context);
 }
 
 static inline uint64_t xs_lease_word(const char *at)
@@ -105,12 +130,19 @@ static inline bool xs_lease_handle(struct xs_lease *s, const char *frame, uint64
         ++*count;
         return true;
     }
-    if (kind != XS_FRAME_CREDIT || size != sizeof(uint64_t) ||
-        xs_lease_word(body) > XS_WINDOW - __atomic_load_n(&s->credit, __ATOMIC_RELAXED)) {
+    if (size != sizeof(uint64_t)) {
         return false;
     }
-    __atomic_fetch_add(&s->credit, xs_lease_word(body), __ATOMIC_RELAXED);
-    return true;
+    uint64_t number = xs_lease_word(body);
+    if (kind == XS_FRAME_CREDIT && number <= XS_WINDOW - __atomic_load_n(&s->credit, __ATOMIC_RELAXED)) {
+        __atomic_fetch_add(&s->credit, number, __ATOMIC_RELAXED);
+        return true;
+    }
+    if (kind == XS_FRAME_ACK && number >= __atomic_load_n(&s->acknowledged, __ATOMIC_RELAXED)) {
+        __atomic_store_n(&s->acknowledged, number, __ATOMIC_RELAXED);
+        return true;
+    }
+    return false;
 }
 
 /* Handles the whole frames in the input, and reports false if it stopped at one for Go. */
@@ -149,10 +181,12 @@ static inline size_t xs_lease_read_size(const struct xs_lease *s)
 
 static inline bool xs_lease_repay(struct xs_lease *s, const xs_lease_callbacks *callbacks, void *context)
 {
-    uint64_t number = htobe64(s->consumed);
-    struct iovec body = {&number, sizeof number};
-    if (!xs_lease_enter(&s->out) ||
-        xs_lease_write(s, XS_FRAME_CREDIT, 0, body, (struct iovec){0}, callbacks, context) != XS_FAST_OK) {
+    uint64_t frames[] = {
+        xs_frame_header(XS_FRAME_ACK, 0, sizeof(uint64_t)), htobe64(__atomic_load_n(&s->read, __ATOMIC_RELAXED)),
+        xs_frame_header(XS_FRAME_CREDIT, 0, sizeof(uint64_t)), htobe64(s->consumed),
+    };
+    struct iovec parts[3] = {{frames, sizeof frames}};
+    if (!xs_lease_enter(&s->out) || xs_lease_write(s, parts, 0, callbacks, context) != XS_FAST_OK) {
         return false;
     }
     s->consumed = 0;
@@ -174,6 +208,7 @@ static inline xs_fast_result xs_lease_receive(struct xs_lease *s, const xs_lease
         more = n == (ssize_t) read_size;
         if (n > 0) {
             s->filled += (uint64_t) n;
+            __atomic_fetch_add(&s->read, (uint64_t) n, __ATOMIC_RELAXED);
             handled = xs_lease_take_frames(s, callbacks, context, count);
         } else {
             handled = n < 0 && errno == EAGAIN;

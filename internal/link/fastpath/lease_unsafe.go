@@ -14,11 +14,19 @@ import (
 // C is busy only during a call, so Go has the socket back at once while the rank computes.
 type Lease struct {
 	In, Out atomic.Uint32
-	Socket  uint32
+	Socket  atomic.Uint32 // changes only while both directions are kept
 	// Credit is what is left of the peer's window.
 	Credit atomic.Uint64
 	// Sent and Received count the bytes of messages on TCP, whether Go or C moved them.
 	Sent, Received atomic.Uint64
+	// Read counts the bytes of all frames that have been read. Acknowledged is the peer's
+	// count, as it has last told it. The side that holds In changes them.
+	Read, Acknowledged atomic.Uint64
+
+	// The side that holds Out owns these: the circular log of the bytes that are not
+	// acknowledged, whose size is a power of two, and the count of all bytes ever put there.
+	Log             unsafe.Pointer
+	LogSize, Logged uint64
 
 	// The side that holds In owns these: the buffer for input, and the number of bytes
 	// that have been consumed but not repaid.

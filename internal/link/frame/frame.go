@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -21,6 +22,10 @@ const (
 	Window = 4 << 20
 	// RepayAt is how many bytes a receiver consumes before it sends a Credit.
 	RepayAt = Window / 4
+	// NumberSize is the length of a frame that carries a number.
+	NumberSize = HeaderSize + 8
+	// MaxPingInterval is the longest time for which a running peer sends nothing.
+	MaxPingInterval = 15 * time.Second
 	// WakeClosed is the body of a Wake from a stream that has been closed.
 	WakeClosed = "closed"
 )
@@ -29,8 +34,13 @@ const (
 // speak, and a peer ends the link on a kind of frame that is not in that version.
 type Version int
 
-// This release speaks these versions, and all between them.
-const OldestVersion, NewestVersion Version = 1, 1
+// The versions.
+const (
+	// StreamVersion is for a socket on the vm network, whose channel cannot break.
+	StreamVersion Version = 1
+	// ResumeVersion is for ranks. It adds the Ack, and with it the replay on a new channel.
+	ResumeVersion Version = 2
+)
 
 // A Kind says what the body of a frame is. Its values are part of the protocol.
 type Kind uint8
@@ -48,10 +58,11 @@ const (
 	Verdict
 	Marker
 	End // a number: a stream ends after so many bytes
+	Ack // a number: so many bytes of frames have been read in all
 )
 
 func (k Kind) String() string {
-	names := [...]string{"saved", "data", "credit", "ping", "wake", "abort", "proposal", "offer", "verdict", "marker", "end"}
+	names := [...]string{"saved", "data", "credit", "ping", "wake", "abort", "proposal", "offer", "verdict", "marker", "end", "ack"}
 	if int(k) < len(names) {
 		return names[k]
 	}
@@ -74,6 +85,11 @@ func AppendHeader(b []byte, kind Kind, tag ringbuf.Tag, flags ringbuf.Flags, len
 
 // Number returns the body of a frame that carries a number.
 func Number(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+
+// AppendNumber appends a whole frame that carries a number.
+func AppendNumber(b []byte, kind Kind, n uint64) []byte {
+	return binary.BigEndian.AppendUint64(AppendHeader(b, kind, 0, 0, NumberSize-HeaderSize), n)
+}
 
 // Length returns the length of the frame whose header starts b, including that header.
 func Length(b []byte) int { return HeaderSize + int(binary.BigEndian.Uint32(b[4:])) }

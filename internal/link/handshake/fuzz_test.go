@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -41,15 +40,15 @@ func recitals(input []byte) [][]byte {
 
 func FuzzRankHandshake(f *testing.F) {
 	self := modex.Record{Host: "vm1", Secret: modex.Secret{1}}
-	valid := encode(rankHello{opening{1, 1, "nonce"}, Must(modex.Record{Host: "vm2"}.Pack())})
+	hello := encode(rankVersions.newOpening())
+	valid := slices.Concat(hello, []byte("\n"), encode(introduction{Record: Must(modex.Record{Host: "vm2"}.Pack())}))
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
-		for form, said := range recitals(input) {
+		// The first line comes before the proof, and the rest after it.
+		first, rest, _ := bytes.Cut(input, []byte("\n"))
+		for form, said := range recitals(first) {
 			for role, hear := range map[string]func(io.ReadWriter) error{
-				roleAcceptor: func(conn io.ReadWriter) error { return Second(DialRank(conn, self, self)) },
-				roleDialer: func(conn io.ReadWriter) error {
-					_, _, err := AcceptRank(conn, self)
-					return err
-				},
+				roleAcceptor: func(conn io.ReadWriter) error { return Second(DialRank(conn, self, self, false)) },
+				roleDialer:   func(conn io.ReadWriter) error { return Second(AcceptRank(conn, self)) },
 			} {
 				for _, secret := range []modex.Secret{self.Secret, {2}} {
 					conn := new(recital)
@@ -62,20 +61,19 @@ func FuzzRankHandshake(f *testing.F) {
 						}
 						return (&exchange{transcript: transcript}).proof(secret, role)
 					})
-					conn.Reader = io.MultiReader(bytes.NewReader(said), io.LimitReader(prove, sha256.Size))
+					conn.Reader = io.MultiReader(bytes.NewReader(said), io.LimitReader(prove, sha256.Size), bytes.NewReader(recitals(rest)[form]))
 					err := hear(conn)
-					_, badRecord := errors.AsType[*modex.SizeError](err)
 					switch {
 					case err == nil && secret != self.Secret:
 						t.Errorf("a %s without the secret is let in", role)
 					case err != nil && secret == self.Secret && form == 1 && bytes.Equal(input, valid),
-						err != nil && !IsAny(err, ErrStranger, ErrWrongProcess, io.EOF, io.ErrUnexpectedEOF) && !badRecord && !strings.Contains(err.Error(), "upgrade"):
+						err != nil && !IsAny(err, ErrStranger, ErrWrongProcess, io.EOF, io.ErrUnexpectedEOF) && !strings.Contains(err.Error(), "upgrade"):
 						t.Errorf("from a %s: %v", role, err)
 					}
 				}
 			}
 		}
-	}, valid, recitals(valid)[1])
+	}, valid, recitals(hello)[1])
 }
 
 func FuzzStreamHandshake(f *testing.F) {
@@ -119,10 +117,10 @@ func FuzzStreamHandshake(f *testing.F) {
 func encode(v any) []byte { return Must(json.Marshal(v)) }
 
 func TestVersions(t *testing.T) {
-	if version, err := frameVersions.agree(opening{Oldest: 1, Newest: 7}); version != 1 || err != nil {
+	if version, err := streamVersions.agree(opening{Oldest: 1, Newest: 7}); version != 1 || err != nil {
 		t.Errorf("a later release that still speaks ours: %d, %v", version, err)
 	}
-	if _, err := frameVersions.agree(opening{Oldest: 2, Newest: 7}); err == nil || !strings.Contains(err.Error(), "2 to 7") {
+	if _, err := streamVersions.agree(opening{Oldest: 2, Newest: 7}); err == nil || !strings.Contains(err.Error(), "2 to 7") {
 		t.Errorf("one that does not: %v", err)
 	}
 }

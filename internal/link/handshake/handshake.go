@@ -34,7 +34,8 @@ type opening struct {
 type versions struct{ oldest, newest frame.Version }
 
 var (
-	frameVersions = versions{frame.OldestVersion, frame.NewestVersion}
+	rankVersions   = versions{frame.ResumeVersion, frame.ResumeVersion}
+	streamVersions = versions{frame.StreamVersion, frame.StreamVersion}
 	// socketVersions are for a TCP connection with a key. In version 1 it carried frames.
 	socketVersions = versions{2, 2}
 )
@@ -49,8 +50,8 @@ func (v versions) agree(peer opening) (frame.Version, error) {
 	return version, nil
 }
 
-// Write sends any message that comes before the frames.
-func Write(conn io.Writer, message ...byte) error {
+// write sends any message that comes before the frames.
+func write(conn io.Writer, message []byte) error {
 	defer trace.Sending("greeting")()
 	_, err := conn.Write(message)
 	return err
@@ -70,7 +71,7 @@ func (e *exchange) send(v any) error {
 	message := binary.BigEndian.AppendUint16([]byte(magic), uint16(len(body)))
 	message = append(message, body...)
 	e.transcript = append(e.transcript, message...)
-	return Write(e.conn, message...)
+	return write(e.conn, message)
 }
 
 // recv gives up at the first wrong byte, because a stranger may have no more to say.

@@ -173,7 +173,7 @@ func (t *Terms) versions() versions {
 	if t.OverTCP {
 		return socketVersions
 	}
-	return frameVersions
+	return streamVersions
 }
 
 func (t *Terms) hello(role string) streamHello {

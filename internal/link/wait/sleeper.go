@@ -81,7 +81,7 @@ func (s *Sleeper) WakePeer() {
 	if events := s.events.Load(); events != nil {
 		(*events).Wake()
 		NoteWake(time.Since(start))
-	} else if conn := s.conn.Load(); conn.SendWake() && conn.Channel().Lag() == 0 {
+	} else if conn := s.conn.Load(); conn.SendWake() && conn.Lag() == 0 {
 		NoteWake(time.Since(start))
 	}
 }
@@ -102,7 +102,7 @@ func (s *Sleeper) await(ctx context.Context, own, other *Waiter, gate *fastpath.
 	}
 	conn := s.conn.Load()
 	if conn != nil {
-		own.Spinner.least = 2 * conn.Channel().Lag()
+		own.Spinner.least = 2 * conn.Lag()
 	}
 	if s.spin && gate.IsOpen() && own.Spinner.Spin(try) {
 		return nil

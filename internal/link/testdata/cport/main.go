@@ -1,13 +1,13 @@
 // Command cport sends numbered messages through the C side of a link's FastPath while
-// both ends switch paths, and fails if one is lost, repeated, late or damaged. A
-// ring that is unmapped under C crashes it.
+// both ends switch paths and lose their connection, and fails if one is lost, repeated, late
+// or damaged. A ring that is unmapped under C crashes it.
 package main
 
 /*
 #cgo CFLAGS: -O2 -Wall -Werror -I${SRCDIR}/../../fastpath
 #include "lease.h"
 
-void spill(void *, struct iovec *);
+void spill(void *, uint64_t);
 
 typedef struct { uint64_t next, wrong, in_ring, on_socket; } tally;
 
@@ -25,14 +25,12 @@ static void check(tally *t, const void *payload, size_t size) {
 	t->wrong += size != size_of(t->next++) || memcmp(payload, want, size) != 0;
 }
 
-static void on_spill(void *context, const struct iovec *parts) { spill(context, (struct iovec *) parts); }
-
 static void on_message(void *context, uint8_t tag, const void *payload, size_t size) {
 	check(context, payload, size);
 	((tally *) context)->on_socket++;
 }
 
-static const xs_lease_callbacks callbacks = {on_spill, on_message};
+static const xs_lease_callbacks callbacks = {spill, on_message};
 
 // Both stay in C for long, so that switches find them inside a gate or a lease.
 
@@ -132,16 +130,12 @@ var (
 // spill has no context from the sender, and the tally from the receiver, which writes credit.
 //
 //export spill
-func spill(context unsafe.Pointer, three *C.struct_iovec) {
-	var parts [][]byte
-	for _, part := range unsafe.Slice(three, 3) {
-		parts = append(parts, unsafe.Slice((*byte)(part.iov_base), part.iov_len))
-	}
+func spill(context unsafe.Pointer, unsent C.uint64_t) {
 	spills.Add(1)
 	if context == nil {
-		sender.Conn().Spill(parts...)
+		sender.Conn().Spill(uint64(unsent))
 	} else {
-		receiver.Conn().Spill(parts...)
+		receiver.Conn().Spill(uint64(unsent))
 	}
 }
 
@@ -183,16 +177,18 @@ func main() {
 	nodeA, recordA := newNode(0)
 	nodeB, recordB := newNode(1)
 	sender, receiver = nodeA.Peer(recordB).Link, nodeB.Peer(recordA).Link
-	// A small buffer makes partial writes common.
 	must(0, sender.Upgrade(context.Background()))
-	must(0, unix.SetsockoptInt(int(sender.FastPath().Lease.Socket), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10))
 	var stop atomic.Bool
 	go func() {
 		for i := range 100 {
 			l := []*link.Link{sender, receiver}[i/4%2]
 			if i%4 == 0 {
 				must(0, l.Withdraw(context.Background()))
+				// A small buffer makes partial writes common.
+				must(0, unix.SetsockoptInt(int(sender.FastPath().Lease.Socket.Load()), unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10))
 				time.Sleep(20 * time.Millisecond)
+				linktest.Reset(l)
+				time.Sleep(5 * time.Millisecond)
 			}
 			must(0, l.Upgrade(context.Background()))
 		}

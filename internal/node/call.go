@@ -1,0 +1,96 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/sys/forkmark"
+)
+
+const (
+	// firstPatience is how long a first call waits for the peer's process. Such a wait must end,
+	// because a proxy may have swallowed the call. Each one is twice as long as the last,
+	// because a stopped process keeps every call in its backlog.
+	firstPatience = 5 * time.Second
+	// kernelTimeout is how long the peer's kernel may leave a call's packets unanswered.
+	kernelTimeout = 4 * time.Second
+)
+
+// dialer makes connections that end by themselves unless the peer's kernel keeps answering.
+var dialer = net.Dialer{
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: kernelTimeout / 2, Interval: kernelTimeout / 4},
+	Control: func(network, address string, raw syscall.RawConn) error {
+		var optionErr error
+		err := raw.Control(func(fd uintptr) {
+			optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(kernelTimeout.Milliseconds()))
+		})
+		return errors.Join(err, optionErr, forkmark.Control(network, address, raw))
+	},
+}
+
+// call offers the link one new connection. It returns nil if that was kept, or dropped for
+// another, and errSilent after it has used up and doubled its patience.
+func (p *Peer) call(ctx context.Context, to *partner, patience *time.Duration) error {
+	conn, err := connect(ctx, to.addr)
+	if err != nil {
+		return err
+	}
+	return p.shakeHands(ctx, conn, to, patience)
+}
+
+func connect(ctx context.Context, addr netip.AddrPort) (conn net.Conn, err error) {
+	err = retryShortage(ctx, func() error {
+		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
+		return err
+	})
+	return conn, err
+}
+
+// shakeHands is call for a connection that has been made. It closes conn.
+func (p *Peer) shakeHands(ctx context.Context, conn net.Conn, to *partner, patience *time.Duration) error {
+	defer p.node.closeConn(conn)
+	p.unanswered.Add(1)
+	defer p.unanswered.Add(-1)
+	if err := conn.SetDeadline(time.Now().Add(*patience)); err != nil {
+		return err
+	}
+	// The arbitration goes on without ctx, which its own success may end.
+	stop := interruptReads(ctx, conn)
+	version, err := handshake.DialRank(conn, p.node.cfg.Self, to.record, p.Conn() != nil)
+	if !stop() {
+		return ctx.Err()
+	}
+	if err == nil {
+		a := arbitration{peer: p, conn: conn, version: version, with: to}
+		err = a.run()
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		*patience *= 2
+		return errSilent
+	}
+	return err
+}
+
+// interruptReads ends conn's reads when ctx ends, until the result is called. The socket
+// stays open, because the link may have kept it by then.
+func interruptReads(ctx context.Context, conn net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })
+}
+
+func isHangUp(err error) bool {
+	return isAny(err, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE)
+}
+
+func isAny(err error, causes ...error) bool {
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
+}

@@ -1,0 +1,284 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/frame"
+	"github.com/xensock/xensock/internal/link/handshake"
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
+	"github.com/xensock/xensock/internal/testkit/seed"
+	"github.com/xensock/xensock/modex"
+)
+
+// A firewall stands before the listeners of some ends, and harms the flows through it.
+type firewall struct {
+	t *testing.T
+	// allowance gives the bytes that a new flow may carry before harm is done to it.
+	allowance func() int64
+	// swallowing makes all flows drop their bytes, and stay open.
+	swallowing atomic.Bool
+	cuts       atomic.Int32
+
+	mu    sync.Mutex
+	flows []*net.TCPConn
+}
+
+// guard makes an end advertise a port of the firewall.
+func (f *firewall) guard(cfg *Setup) {
+	front, back := Listen(), cfg.Self.Addrs[0]
+	f.t.Cleanup(func() { front.Close() })
+	cfg.Self.Addrs = []netip.AddrPort{front.Addr().(*net.TCPAddr).AddrPort()}
+	go func() {
+		for outer, err := front.AcceptTCP(); err == nil; outer, err = front.AcceptTCP() {
+			inner, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(back))
+			if err != nil {
+				front.Close()
+				outer.Close()
+				return
+			}
+			left := new(atomic.Int64)
+			f.mu.Lock()
+			left.Store(f.allowance())
+			f.flows = append(f.flows, outer, inner)
+			f.mu.Unlock()
+			go f.carry(inner, outer, left)
+			go f.carry(outer, inner, left)
+		}
+	}()
+}
+
+// carry ends the flow with a FIN or a reset once its allowance is used up.
+func (f *firewall) carry(to, from *net.TCPConn, left *atomic.Int64) {
+	defer to.Close()
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		if f.swallowing.Load() {
+			_, _ = io.Copy(io.Discard, from)
+			return
+		}
+		excess := max(-left.Add(-int64(n)), 0)
+		_, _ = to.Write(buffer[:max(int64(n)-excess, 0)])
+		if excess > 0 {
+			f.cuts.Add(1)
+			_ = to.SetLinger(int(excess % 2))
+			return
+		}
+	}
+}
+
+func (f *firewall) resetAll() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, flow := range f.flows {
+		_ = flow.SetLinger(0)
+		flow.Close()
+	}
+}
+
+func unlimited() int64 { return 1 << 60 }
+
+func randomSizes(r *rand.Rand, count int) (sizes []int) {
+	for range count {
+		sizes = append(sizes, r.IntN(1<<r.IntN(20)))
+	}
+	return sizes
+}
+
+// The first flows are cut after so many bytes, which are in the handshake, the first round,
+// the messages or the close.
+func TestACutAtAnyByteOfALinksLife(t *testing.T) {
+	r := seed.Random(t)
+	OnEveryPath(t, func(t *testing.T, via Option, path link.Path) {
+		for total := int64(r.IntN(20)); ; total += 20 {
+			budget := total
+			f := &firewall{t: t, allowance: func() int64 {
+				allowance := budget
+				budget = unlimited()
+				return allowance
+			}}
+			ends := []End{NewEnd(t, 0, via, f.guard), NewEnd(t, 1, via, f.guard)}
+			caller, called := ends[total/20%2], ends[1-total/20%2]
+			a, b := caller.To(called), called.To(caller)
+			sizes := []int{1, 100}
+			Check(t, SendAll(Bounded(t), a, sizes), RecvAll(Bounded(t), b, sizes), SendAll(Bounded(t), b, sizes))
+			Check(t, caller.Close(Bounded(t)), RecvAll(Bounded(t), a, sizes))
+			_ = ExpectEnd(t, b, link.ErrClosed)
+			ExpectPath(t, path, a, b)
+			if f.cuts.Load() == 0 {
+				if total < 1000 {
+					t.Errorf("a link's life has only %d bytes", total)
+				}
+				return
+			}
+		}
+	})
+}
+
+func TestMessagesSurviveCutsInTrafficAndInReconnections(t *testing.T) {
+	r := seed.Random(t)
+	sizes := randomSizes(r, 1500)
+	f := &firewall{t: t, allowance: func() int64 { return r.Int64N(1 << (9 + r.IntN(14))) }}
+	a, b := Pair(t, f.guard)
+	Check(t, Talk(Bounded(t), a, b, sizes...), a.Close(Bounded(t)))
+	ExpectPath(t, link.TCP, a, b)
+	if cuts := f.cuts.Load(); cuts < 50 {
+		t.Errorf("only %d cuts", cuts)
+	}
+}
+
+func TestRingsCarryOnThroughAnOutageLongerThanTheTimeout(t *testing.T) {
+	t.Parallel()
+	const timeout = time.Second
+	f := &firewall{t: t, allowance: unlimited}
+	a, b := Pair(t, Local, f.guard, RingSize(16<<10), func(cfg *Setup) { cfg.PeerTimeout = timeout })
+	Check(t, Talk(Bounded(t), a, b, 1))
+	f.swallowing.Store(true)
+	f.resetAll()
+	// Both ends sleep, and no Wake frame gets through.
+	for began := time.Now(); time.Since(began) < 2*timeout; {
+		Check(t, Talk(Bounded(t), a, b, 1, 100<<10))
+	}
+	f.swallowing.Store(false)
+	Check(t, a.Close(Bounded(t)))
+	ExpectPath(t, link.Shared, a, b)
+}
+
+func TestAFlowThatSwallowsItsBytesIsReplaced(t *testing.T) {
+	t.Parallel()
+	f := &firewall{t: t, allowance: unlimited}
+	a, b := Pair(t, f.guard, func(cfg *Setup) { cfg.PeerTimeout = 2 * time.Second })
+	Check(t, Talk(Bounded(t), a, b, 1))
+	f.swallowing.Store(true)
+	time.AfterFunc(frame.MaxPingInterval/2, func() { f.swallowing.Store(false) })
+	Check(t, Talk(Bounded(t), a, b, 1, 2*frame.Window))
+}
+
+// stopped makes an end that accepts no call while the mutex is held, as in a debugger.
+func stopped(mu *sync.RWMutex) Option {
+	return func(cfg *Setup) { cfg.Listeners[0] = stoppable{cfg.Listeners[0], mu} }
+}
+
+type stoppable struct {
+	net.Listener
+	mu *sync.RWMutex
+}
+
+func (s stoppable) Accept() (net.Conn, error) {
+	conn, err := s.Listener.Accept()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return conn, err
+}
+
+func TestAStoppedPeerIsWaitedFor(t *testing.T) {
+	const timeout = 400 * time.Millisecond
+	for _, when := range []string{"before the first message", "after a cut"} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			var debugger sync.RWMutex
+			options := []Option{stopped(&debugger), func(cfg *Setup) { cfg.PeerTimeout = timeout }}
+			own, other := NewEnd(t, 0, options...), NewEnd(t, 1, options...)
+			a, b := own.To(other), other.To(own)
+			early := when == "before the first message"
+			if !early {
+				Check(t, Talk(Bounded(t), a, b, 1))
+			}
+			debugger.Lock()
+			if !early {
+				Reset(a.Link)
+			}
+			time.AfterFunc(node.FirstPatience+timeout, debugger.Unlock)
+			Check(t, SendAll(Bounded(t), a, []int{5}), RecvAll(Bounded(t), b, []int{5}))
+			if early && (len(own.Warnings) != 1 || !strings.Contains(<-own.Warnings, "still waiting for rank 1")) {
+				t.Error("the user is not told, once, what the wait is for")
+			}
+		})
+	}
+}
+
+// vanish ends a link without a word, and lets a successor have its node's port first.
+func vanish(e End, l *node.Peer, successor func(net.Listener)) {
+	e.Config.Listeners[0].Close()
+	if successor != nil {
+		successor(Must(net.Listen("tcp", e.Config.Self.Addrs[0].String())))
+	}
+	l.Conn().SendLast(frame.Wake, nil)
+	l.Fail(context.Canceled)
+}
+
+func TestADeathIsReportedWhoeverHasThePortNow(t *testing.T) {
+	for want, successor := range map[string]func(*testing.T, End) func(net.Listener){
+		"connection refused": func(*testing.T, End) func(net.Listener) { return nil },
+		"another process": func(t *testing.T, dead End) func(net.Listener) {
+			return func(port net.Listener) {
+				NewEnd(t, dead.Config.Self.Process.Rank, func(cfg *Setup) { cfg.Listeners = append(cfg.Listeners, port) })
+			}
+		},
+	} {
+		for dying := range 2 {
+			// With no timeout, only the new call can show the death.
+			forEver := func(cfg *Setup) { cfg.PeerTimeout = 0 }
+			ends := []End{NewEnd(t, 0, forEver), NewEnd(t, 1, forEver)}
+			Check(t, SendAll(Bounded(t), ends[0].To(ends[1]), []int{1}))
+			dead := ends[dying]
+			Eventually(t, "the called end has the link", func() bool { return len(ends[1].Peers()) == 1 })
+			Check(t, RecvAll(Bounded(t), ends[1].Peers()[0], []int{1}))
+			vanish(dead, dead.Peers()[0], successor(t, dead))
+			err := ExpectEnd(t, ends[1-dying].Peers()[0], link.ErrPeerLost)
+			if !strings.Contains(err.Error(), want) {
+				t.Errorf("want %q in: %v", want, err)
+			}
+		}
+	}
+}
+
+func TestANewProcessOfTheSameRankCannotTakeALinkOver(t *testing.T) {
+	for rank := range uint32(2) {
+		own, other := NewEnd(t, rank), NewEnd(t, 1-rank)
+		a, b := own.To(other), other.To(own)
+		Check(t, Talk(Bounded(t), a, b, 1))
+		// It has read the address record, and says that the link's connection is lost.
+		impostor := other.Config.Self
+		impostor.Secret = modex.Secret{1}
+		conn := Must(net.Dial("tcp", own.Config.Self.Addrs[0].String()))
+		Check(t, Second(handshake.DialRank(conn, impostor, own.Config.Self, true)))
+		_ = handshake.Standing{Serial: 99}.Send(conn)
+		_, err := handshake.RecvStanding(conn)
+		conn.Close()
+		if !errors.Is(err, link.ErrPeerLost) || !strings.Contains(err.Error(), "another process") {
+			t.Errorf("the impostor got %v", err)
+		}
+		Check(t, Talk(Bounded(t), a, b, 2))
+	}
+}
+
+func TestAnEndThatHasForgottenWhatItAcknowledgedIsRefused(t *testing.T) {
+	own, other := NewEnd(t, 0), NewEnd(t, 1)
+	a, b := own.To(other), other.To(own)
+	Check(t, Talk(Bounded(t), a, b, 2*frame.Window))
+	conn := Must(net.Dial("tcp", own.Config.Self.Addrs[0].String()))
+	defer conn.Close()
+	Check(t, Second(handshake.DialRank(conn, other.Config.Self, own.Config.Self, true)), handshake.Standing{Serial: 99}.Send(conn))
+	choice := Must(handshake.RecvStanding(conn))
+	Check(t, handshake.Standing{Serial: choice.Serial, Received: 5}.Send(conn))
+	if err := ExpectEnd(t, a, link.ErrProtocol); !strings.Contains(err.Error(), "snapshot") {
+		t.Error(err)
+	}
+}
