@@ -19,14 +19,14 @@ import (
 )
 
 // TestMain makes the test binary a rank, if asked, which waits to be killed.
-// Rank 1 first sends rank 0 a short message, and offers a long one.
+// Unless it is to be quiet, rank 1 first sends rank 0 a short message, and offers a long one.
 func TestMain(m *testing.M) {
 	if os.Getenv("XENSOCK_TEST_RANK") == "" {
 		os.Exit(m.Run())
 	}
 	ctx := context.Background()
 	r := Must(Join(ctx, Config{}))
-	if r.Rank() == 1 {
+	if r.Rank() == 1 && os.Getenv("XENSOCK_TEST_QUIET") == "" {
 		r.StartSend(0, 0, content(0, 10))
 		r.StartSend(0, 1, content(1, 1<<20))
 	}
@@ -124,7 +124,7 @@ func TestKilledPeers(t *testing.T) {
 
 func TestProtocolErrorEndsOnlyThatLink(t *testing.T) {
 	// The kinds of frame, as docs/contributing/protocol.md lists them.
-	const eager, offer, data, withdraw, credit, put, got, done = 1, 2, 4, 5, 6, 8, 10, 11
+	const eager, offer, data, withdraw, credit, bye, put, got, done = 1, 2, 4, 5, 6, 7, 8, 10, 11
 	frame := func(kind ringbuf.Tag, extra int, fields ...uint64) []link.Outgoing {
 		return []link.Outgoing{{Tag: kind, Head: Must(binary.Append(nil, binary.LittleEndian, fields)), Body: make([]byte, extra)}}
 	}
@@ -137,6 +137,7 @@ func TestProtocolErrorEndsOnlyThatLink(t *testing.T) {
 		"unasked data":     slices.Concat(frame(offer, 4, 1, 1<<40), frame(data, 10)),
 		"nothing on offer": frame(withdraw, 0, 7),
 		"false credit":     frame(credit, 0, 1<<40),
+		"false receipt":    frame(bye, 0, 1),
 		"overlong put":     frame(put, 16+11, 1, 0, 10),
 		"overlong get":     frame(got, 11, 1),
 		"early end":        frame(done, 0, 1, 0, 0),

@@ -106,7 +106,7 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 		return nil, fmt.Errorf("%s cannot join its job: %w", r.component.Self.Name(), err)
 	}
 	r.endpoint = messaging.New(messaging.Config{
-		Rank: r.rank, Size: o.Job.Size, Link: r.link, EagerLimit: o.EagerLimit, RingSize: o.RingSize,
+		Rank: r.rank, Size: o.Job.Size, Link: r.link, Probe: r.probe, EagerLimit: o.EagerLimit, RingSize: o.RingSize,
 		PeerError: func(rank int, cause error) error { return &PeerError{rank, r.members[rank].record.Host, cause} },
 	})
 	for rank, m := range r.members {
@@ -146,4 +146,8 @@ func (r *Rank) link(rank int) (*link.Link, error) {
 		r.component.Outbid(m.record)
 	}
 	return l, nil
+}
+
+func (r *Rank) probe(ctx context.Context, rank int) error {
+	return r.component.Node.Probe(ctx, r.members[rank].record)
 }

@@ -3,6 +3,7 @@ package btl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -74,6 +75,7 @@ func (r *Rank) Size() int { return len(r.members) }
 // Send sends a message of any length. Those to one peer arrive once each, in
 // order. Above eager_limit, or when the peer has 768 KiB to 1 MiB waiting, Send
 // waits for the peer to receive. If it returns an error, the message does not arrive.
+// If the peer closes without receiving the message, [Rank.Close] says so.
 func (r *Rank) Send(ctx context.Context, to int, tag Tag, data []byte) error {
 	return r.endpoint.Send(ctx, to, uint32(tag), data)
 }
@@ -104,7 +106,7 @@ func (q Request) Wait(ctx context.Context) error {
 // as when ctx ends, the message stays for the next Recv.
 //
 // Recv from Any returns a PeerError once for each connected peer that dies, and
-// every time when no other rank is left.
+// every time when no other rank is left, whether or not the two ever connected.
 func (r *Rank) Recv(ctx context.Context, from int, buf []byte) (Message, error) {
 	m, err := r.endpoint.Recv(ctx, from, buf)
 	return Message{m.From, Tag(m.Tag), m.Size}, err
@@ -133,14 +135,16 @@ func (r *Rank) Get(ctx context.Context, from int, key Key, offset int, buf []byt
 }
 
 // Close delivers what was sent or started, ends all other calls with ErrClosed,
-// and gives all pages back. If ctx ends first, the remaining links are cut. The
-// error names the peers that may not have got all that was sent to them. A later
+// and gives all pages back. If ctx ends first, the remaining links are cut. A later
 // Close only waits for the first one's result.
+//
+// The error has a PeerError for each peer that has closed without receiving all
+// that was sent to it, or that may not have got it all. Close drops the messages
+// that this rank has not received, and tells their senders. If a sender has
+// closed or died already, the error names those messages too.
 func (r *Rank) Close(ctx context.Context) error {
 	if !r.closing.Swap(true) {
-		r.closeErr = r.endpoint.Close(ctx)
-		// The endpoint has reported on the links that matter.
-		_ = r.component.Close(ctx)
+		r.closeErr = r.closeLinks(ctx)
 		why := map[uint32]string{}
 		for _, m := range r.members {
 			why[m.record.Process.Rank] = m.why
@@ -158,6 +162,16 @@ func (r *Rank) Close(ctx context.Context) error {
 	default:
 		return ctx.Err()
 	}
+}
+
+func (r *Rank) closeLinks(ctx context.Context) error {
+	errs := []error{r.endpoint.Close(ctx)}
+	// The endpoint reports on the links that matter.
+	_ = r.component.Close(ctx)
+	for _, p := range r.component.Node.Peers() {
+		errs = append(errs, r.endpoint.CheckUnserved(int(p.Record.Process.Rank), p.Link))
+	}
+	return errors.Join(errs...)
 }
 
 // A Path is the way that a peer's bytes take.

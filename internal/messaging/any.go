@@ -93,6 +93,7 @@ func (s *search) sleep(ctx context.Context) {
 	if s.scan() {
 		return
 	}
+	s.endpoint.lookout.ask()
 	select {
 	case <-a.wake:
 		s.woken = true
@@ -106,8 +107,9 @@ func (s *search) scan() (progress bool) {
 	// The list only grows, so it covers an index that was loaded before it.
 	next := e.anySource.next.Load()
 	peers := *e.inUse.Load()
-	var exhausted int
-	var lastErr error
+	// This is loaded after the list, so it counts no rank that the list has.
+	absent := e.absence.Load()
+	exhausted, lastErr := absent.ranks, absent.lastErr
 	for range peers {
 		p := peers[next]
 		next = (next + 1) % uint32(len(peers))

@@ -154,7 +154,7 @@ func (w *backgroundWriter) run() {
 			p.yieldLock()
 		} else {
 			err := p.writer.outbox.SendFirst(p.endpoint.running, &p.mu)
-			p.writer.closeOnError(err)
+			p.writer.afterOutbox(err)
 		}
 	}
 	w.state = writerIdle

@@ -20,7 +20,7 @@ const (
 	kindData                            // The next piece of the message that was asked for follows.
 	kindWithdraw                        // id. The rest of that message will not come.
 	kindCredit                          // bytes. So much of the window is free again.
-	kindBye                             // The frame's sender will receive no more messages.
+	kindBye                             // The frame's sender will receive no more messages. How many it has received may follow.
 	kindPut                             // id, offset, bytes left, key (16). A piece follows.
 	kindGet                             // id, offset, size, key (16).
 	kindGot                             // id. A piece of that get follows.
@@ -80,7 +80,7 @@ func (p *peer) handle(kind ringbuf.Tag, head, body []byte) error {
 	case kindCredit:
 		return p.sender.onCredit(field(head, 0))
 	case kindBye:
-		p.stopSending(p.wrap(errPeerClosed))
+		return p.onBye(body)
 	case kindPut:
 		return p.target.onPut(parseAccess(head), body)
 	case kindGet:

@@ -27,6 +27,7 @@ func FuzzFrames(f *testing.F) {
 	const size = 100
 	fuzzkit.Fuzz(f, func(t *testing.T, input []byte) {
 		e := New(Config{Size: 2, Link: func(int) (*link.Link, error) { return nil, nil }, PeerError: func(_ int, err error) error { return err }})
+		defer e.stop()
 		p := Must(e.lockPeer(t.Context(), 1))
 		defer p.mu.Unlock()
 		s, r := &p.sender, &p.receiver
@@ -73,7 +74,7 @@ func FuzzFrames(f *testing.F) {
 			}
 		}
 	},
-		slices.Concat(step(kindEager, 4+10), step(doRecv, 0), step(doRecv, 0), step(kindEager, 4+size), step(kindCredit, 0, overhead), step(kindAsk, 0, 1), step(kindBye, 0)),
+		slices.Concat(step(kindEager, 4+10), step(doRecv, 0), step(doRecv, 0), step(kindEager, 4+size), step(kindCredit, 0, overhead), step(kindAsk, 0, 1), step(kindBye, 0), step(kindBye, 0, 0)),
 		slices.Concat(step(kindOffer, 4, 1, 30), step(doRecv, 0), step(kindData, 10), step(doCancel, 0), step(kindData, 10), step(doRecv, 0), step(kindData, 10)),
 		slices.Concat(step(doRecv, 0), step(kindOffer, 4, 1, 30), step(kindOffer, 4, 2, 5), step(kindData, 10), step(kindWithdraw, 0, 1), step(kindData, 5)),
 		slices.Concat(step(kindPut, 8, 9, size-16, 16, 1, 0), step(kindPut, 8, 9, size-8, 8, 1, 0), step(kindGet, 0, 10, size-8, 8, 1, 0)),

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
 )
 
@@ -32,6 +33,9 @@ type Config struct {
 	Rank, Size int
 	// Link returns the link to a rank, or nil for the endpoint's own rank.
 	Link func(rank int) (*link.Link, error)
+	// Probe returns nil if a rank is still in the job, or else why it seems not to be. It
+	// makes no link, and waits for a rank that is slow or stopped.
+	Probe func(ctx context.Context, rank int) error
 	// PeerError turns the cause of a peer's end into the error that callers get.
 	PeerError func(rank int, cause error) error
 	// EagerLimit is the longest message that is sent before it is asked for.
@@ -45,15 +49,20 @@ type Endpoint struct {
 	cfg        Config
 	registry   registry
 	anySource  anySource
-	goroutines sync.WaitGroup  // The peers' background readers and writers.
+	lookout    lookout
+	added      chan struct{}   // It tells Close of a new peer.
+	goroutines sync.WaitGroup  // The lookout, and the peers' background readers and writers.
 	running    context.Context // It ends once the links have been closed or cut.
 	stop       context.CancelFunc
 
-	// mu is held to change the fields below, which are read without it.
-	mu     sync.Mutex
-	closed atomic.Bool
-	byRank []atomic.Pointer[peer]  // An entry is nil until its first use.
-	inUse  atomic.Pointer[[]*peer] // The entries that are not nil.
+	// mu is held to change the fields below. The atomic ones are read without it.
+	mu      sync.Mutex
+	closed  atomic.Bool             // Close has begun.
+	ended   bool                    // Close has closed all peers, and no more are added.
+	absent  map[int]bool            // The ranks that are not in use, and that a probe has found gone.
+	absence atomic.Pointer[absence] // It sums up absent.
+	byRank  []atomic.Pointer[peer]  // An entry is nil until its first use.
+	inUse   atomic.Pointer[[]*peer] // The entries that are not nil.
 }
 
 // New returns an endpoint with no peers yet.
@@ -61,25 +70,34 @@ func New(cfg Config) *Endpoint {
 	e := &Endpoint{cfg: cfg, byRank: make([]atomic.Pointer[peer], cfg.Size)}
 	e.registry.buffers = map[Key][]byte{}
 	e.anySource.wake = make(chan struct{}, 1)
+	e.lookout = lookout{endpoint: e, wanted: make(chan struct{}, 1), next: cfg.Rank}
+	e.added = make(chan struct{}, 1)
+	e.absent = map[int]bool{}
+	e.absence.Store(new(absence))
 	e.running, e.stop = context.WithCancel(context.Background())
 	e.inUse.Store(new([]*peer))
+	e.goroutines.Go(e.lookout.run)
 	return e
 }
 
-// Add starts to serve a peer that has called, or notes that one is out of reach.
+// Add starts to serve a peer that has called, or notes that one is out of reach. It does
+// so even during Close, because a peer that calls then must learn that this rank is closing.
 func (e *Endpoint) Add(rank int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed.Load() || rank < 0 || rank >= len(e.byRank) || e.byRank[rank].Load() != nil {
+	if e.ended || rank < 0 || rank >= len(e.byRank) || e.byRank[rank].Load() != nil {
 		return
 	}
 	l, err := e.cfg.Link(rank)
 	p := newPeer(e, rank, l)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// This comes first, so that no receive from Any counts the peer twice.
+	e.forgetAbsentLocked(rank)
 	inUse := append(*e.inUse.Load(), p)
 	e.inUse.Store(&inUse)
 	e.byRank[rank].Store(p)
+	syncx.Notify(e.added)
 	if err != nil {
 		p.fail(p.wrap(err))
 	} else if l != nil {
@@ -96,7 +114,7 @@ func (e *Endpoint) lockPeer(ctx context.Context, rank int) (*peer, error) {
 	if rank < 0 || rank >= len(e.byRank) {
 		return nil, fmt.Errorf("there is no rank %d: the job has 0 to %d", rank, len(e.byRank)-1)
 	}
-	if e.byRank[rank].Load() == nil {
+	if e.byRank[rank].Load() == nil && !e.closed.Load() {
 		e.Add(rank)
 	}
 	p := e.byRank[rank].Load()
@@ -127,25 +145,4 @@ func (e *Endpoint) State(rank int) State {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return State{p.link, p.writer.looped, p.err}
-}
-
-// Close ends all receives, puts and gets, finishes the sends, and closes the
-// links. It reports the peers that may not have got all that was sent to them.
-func (e *Endpoint) Close(ctx context.Context) error {
-	e.mu.Lock()
-	e.closed.Store(true)
-	e.mu.Unlock()
-	e.anySource.notify()
-	e.registry.close()
-
-	peers := *e.inUse.Load()
-	errs := make([]error, len(peers))
-	var closing sync.WaitGroup
-	for i, p := range peers {
-		closing.Go(func() { errs[i] = p.close(ctx) })
-	}
-	closing.Wait()
-	e.stop()
-	e.goroutines.Wait()
-	return errors.Join(errs...)
 }

@@ -30,8 +30,10 @@ type peer struct {
 	backgroundReader backgroundReader
 	backgroundWriter backgroundWriter
 	flush            *Op   // Close waits for it. It is done once nothing is left to send.
+	end              *Op   // Close waits for it next. It is done once err is set.
 	err              error // Why nothing more will come from the peer.
 	deathReported    bool  // A receive from Any has returned err.
+	saidBye          bool  // The peer has begun to close.
 }
 
 func newPeer(e *Endpoint, rank int, l *link.Link) *peer {
@@ -54,7 +56,7 @@ func newPeer(e *Endpoint, rank int, l *link.Link) *peer {
 func (p *peer) connect() {
 	if p.writer.state == writeUnused && p.err == nil {
 		p.writer.state = writeOpen
-		p.writer.writeOrKeep(kindCredit, p.writer.fields(0))
+		p.writer.writeOrKeep(kindCredit, p.writer.fields(0), nil)
 		p.backgroundWriter.start()
 	}
 }
@@ -77,7 +79,7 @@ func (p *peer) writeDue() (progress bool) {
 		if errors.Is(err, link.ErrNotReady) {
 			return false
 		}
-		p.writer.closeOnError(err)
+		p.writer.afterOutbox(err)
 		progress = true
 	}
 	progress = p.receiver.writeCredit() || progress
@@ -113,6 +115,9 @@ func (p *peer) fail(err error) {
 	p.stopSending(err)
 	p.receiver.fail(err)
 	p.checkFlush()
+	if p.end != nil {
+		p.end.finish(nil)
+	}
 	p.backgroundReader.notify()
 }
 
@@ -134,53 +139,4 @@ func (p *peer) cutLink() {
 	ended, end := context.WithCancel(context.Background())
 	end()
 	_ = p.link.Close(ended)
-}
-
-// close takes the mutex. It fails only if a message may not have been delivered.
-func (p *peer) close(ctx context.Context) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.receiver.posted) > 0 {
-		p.receiver.cancel(p.receiver.posted[0], ErrClosed)
-	}
-	finishAll(&p.origin.queue, ErrClosed)
-	if p.callers.linkBusy {
-		// The caller of one of those operations may be asleep on the link.
-		p.link.InterruptRecv()
-	}
-	if p.sender.history != nothingSent {
-		// Without a bye, two ranks that close would wait for each other to receive.
-		p.writer.writeOrKeep(kindBye, nil)
-		p.flush = &Op{kind: opFlush, peer: p}
-		p.checkFlush()
-		if err := p.wait(ctx, p.flush); err != nil {
-			p.fail(p.wrap(fmt.Errorf("the close was given up: %w", err)))
-		}
-	}
-	err := p.closeLink(ctx)
-	p.fail(ErrClosed)
-	switch p.sender.history {
-	case nothingSent:
-		return nil
-	case someLost:
-		return fmt.Errorf("not all messages were received: %w", p.sender.err)
-	}
-	return err
-}
-
-// closeLink releases the mutex while it waits for the peer.
-func (p *peer) closeLink(ctx context.Context) error {
-	if p.link == nil {
-		return nil
-	}
-	if p.err != nil && !errors.Is(p.err, link.ErrClosed) {
-		p.cutLink()
-		return p.err
-	}
-	p.mu.Unlock()
-	defer p.mu.Lock()
-	if err := p.link.Close(ctx); err != nil {
-		return p.wrapLinkError(err)
-	}
-	return nil
 }

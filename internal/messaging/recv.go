@@ -70,6 +70,8 @@ type receiver struct {
 	ask    askState
 	unpaid int // The cost of all the messages for which no credit has been sent.
 	owed   int // The part of that cost whose messages have been received.
+
+	received uint64 // The messages that the program has been given.
 }
 
 func (r *receiver) post(o *Op) {
@@ -110,6 +112,7 @@ func (r *receiver) match() {
 			}
 			return
 		}
+		r.received++
 		r.finishFirst(nil)
 		r.discard(0)
 	}
@@ -163,6 +166,7 @@ func (r *receiver) onEager(tag uint32, body []byte) error {
 		copy(o.buf, body)
 		o.message = Message{r.rank, tag, len(body)}
 		r.owed += overhead + len(body)
+		r.received++
 		r.finishFirst(nil)
 		return nil
 	}

@@ -31,6 +31,10 @@ func (e *Endpoint) StartSend(to int, tag uint32, data []byte) (*Op, error) {
 		return nil, nil
 	}
 	o := &Op{kind: opSend, peer: p, buf: data}
+	if p.sender.err != nil {
+		o.unseen = true
+		p.sender.unseen++
+	}
 	p.queueSend(o, tag)
 	p.backgroundWriter.schedule()
 	return o, nil
@@ -84,6 +88,10 @@ type sender struct {
 	credit    int   // The free part of the window.
 	history   sendHistory
 	err       error // Why nothing more can be sent.
+
+	accepted uint64 // The messages whose sends have succeeded.
+	dropped  uint64 // Those of them that the peer has closed without receiving.
+	unseen   int    // The sends that were refused without the program's knowing.
 }
 
 func (s *sender) isEager(data []byte) bool { return len(data) <= s.eagerLimit }
@@ -106,6 +114,7 @@ func (s *sender) writeEager(tag uint32, data []byte) bool {
 		return false
 	}
 	s.credit -= overhead + len(data)
+	s.accepted++
 	return true
 }
 
@@ -146,6 +155,7 @@ func (s *sender) writeData() bool {
 	o.moved += len(piece)
 	if o.moved == len(o.buf) {
 		s.streaming = nil
+		s.accepted++
 		o.finish(nil)
 	}
 	return true
@@ -181,7 +191,7 @@ func (s *sender) cancel(o *Op, err error) {
 	}
 	o.finish(err)
 	if o.id != 0 {
-		s.writer.writeOrKeep(kindWithdraw, s.writer.fields(o.id))
+		s.writer.writeOrKeep(kindWithdraw, s.writer.fields(o.id), nil)
 	}
 }
 

@@ -18,7 +18,7 @@ const (
 	opRecvAny
 	opPut
 	opGet
-	opFlush
+	opClose
 )
 
 // An Op is an operation that could not be completed at once. Its peer's mutex guards it.
@@ -34,7 +34,8 @@ type Op struct {
 
 	done     bool
 	err      error
-	sleepers int // Several goroutines may wait for one send.
+	unseen   bool // StartSend has refused it, and Wait has not said so yet.
+	sleepers int  // Several goroutines may wait for one send.
 	wake     chan struct{}
 }
 
@@ -42,6 +43,10 @@ type Op struct {
 func (o *Op) Wait(ctx context.Context) error {
 	o.peer.mu.Lock()
 	defer o.peer.mu.Unlock()
+	if o.unseen {
+		o.unseen = false
+		o.peer.sender.unseen--
+	}
 	return o.peer.wait(ctx, o)
 }
 
@@ -159,7 +164,7 @@ func (p *peer) cancel(o *Op, err error) {
 		p.receiver.cancel(o, err)
 	case opPut, opGet:
 		p.origin.finish(o, err)
-	case opFlush:
+	case opClose:
 		o.finish(err)
 	}
 }

@@ -37,6 +37,10 @@ type frameWriter struct {
 	piece   int           // The size of the pieces of long transfers.
 	lastID  uint64        // The id of the latest long message, put or get.
 	looped  uint64        // The bytes that have gone to loopback.
+
+	// keptMessage is set from when bytes of a message go into the outbox until they have left
+	// it for the link.
+	keptMessage bool
 }
 
 // fields starts the head of the next frame.
@@ -64,10 +68,19 @@ func (w *frameWriter) write(kind ringbuf.Tag, head, body []byte) bool {
 	}
 	if errors.Is(err, link.ErrNotReady) && (m.Sent > 0 || w.keepAll) {
 		w.outbox.Keep(&m)
+		w.keptMessage = kind == kindEager || kind == kindData
 		return true
 	}
 	w.closeOnError(err)
 	return false
+}
+
+// afterOutbox takes the result of sending from the outbox.
+func (w *frameWriter) afterOutbox(err error) {
+	if err == nil {
+		w.keptMessage = false
+	}
+	w.closeOnError(err)
 }
 
 func (w *frameWriter) closeOnError(err error) {
@@ -78,9 +91,9 @@ func (w *frameWriter) closeOnError(err error) {
 }
 
 // writeOrKeep is for a short frame, which goes into the outbox if the link has no room.
-func (w *frameWriter) writeOrKeep(kind ringbuf.Tag, head []byte) {
-	if !w.write(kind, head, nil) && w.link != nil && w.state != writeClosed {
-		w.outbox.Keep(&link.Outgoing{Tag: kind, Head: head})
+func (w *frameWriter) writeOrKeep(kind ringbuf.Tag, head, body []byte) {
+	if !w.write(kind, head, body) && w.link != nil && w.state != writeClosed {
+		w.outbox.Keep(&link.Outgoing{Tag: kind, Head: head, Body: body})
 	}
 }
 

@@ -1,0 +1,20 @@
+package handshake
+
+import (
+	"io"
+
+	"github.com/xensock/xensock/modex"
+)
+
+// ProbeRank checks that the peer itself answers on conn. It withholds the dialer's proof,
+// so the peer makes no link of the connection.
+func ProbeRank(conn io.ReadWriter, self, peer modex.Record) error {
+	e := exchange{conn: conn}
+	if err := e.sendRankHello(self); err != nil {
+		return err
+	}
+	if err := e.recv(new(rankHello)); err != nil {
+		return err
+	}
+	return e.checkRankProof(peer.Secret, roleAcceptor)
+}
