@@ -18,7 +18,7 @@ func startClosing(t *testing.T, a *Rank) <-chan error {
 	a.StartSend(1, 0, content(0, 1<<20))
 	ctx, closed := bounded(t), make(chan error, 1)
 	go func() { closed <- a.Close(ctx) }()
-	for !errors.Is(a.Send(ctx, 0, 0, nil), ErrClosed) && ctx.Err() == nil {
+	for !errors.Is(a.Get(ctx, 0, Key{}, 0, nil), ErrClosed) && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
 	return closed

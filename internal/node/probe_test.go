@@ -1,0 +1,90 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/xensock/xensock/internal/node"
+	. "github.com/xensock/xensock/internal/testkit"
+	. "github.com/xensock/xensock/internal/testkit/linktest"
+	"github.com/xensock/xensock/modex"
+)
+
+func impatient(cfg *Setup) { cfg.PeerTimeout = 200 * time.Millisecond }
+
+func addressOf(l net.Listener) netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
+
+// recordAt describes a process in the guest of every End.
+func recordAt(addrs ...netip.AddrPort) modex.Record {
+	return modex.Record{Process: modex.Process{Job: 1, Rank: 1}, Guest: modex.ID{1}, Addrs: addrs}
+}
+
+func refusingAddress() netip.AddrPort {
+	l := Listen()
+	defer l.Close()
+	return addressOf(l)
+}
+
+// deafAddress drops calls as a destroyed guest does, because its backlog is full.
+func deafAddress(t *testing.T) netip.AddrPort {
+	l := Listen()
+	t.Cleanup(func() { l.Close() })
+	Check(t, Must(l.SyscallConn()).Control(func(fd uintptr) { Check(t, syscall.Listen(int(fd), 0)) }))
+	filler := Must(net.Dial("tcp", l.Addr().String()))
+	t.Cleanup(func() { filler.Close() })
+	return addressOf(l)
+}
+
+func TestAProbeFindsAProcessAndMakesNoLink(t *testing.T) {
+	a, b := NewEnd(t, 0, Local), NewEnd(t, 1, Local)
+	record := b.Config.Self
+	record.Addrs = append([]netip.AddrPort{refusingAddress(), deafAddress(t)}, record.Addrs...)
+	Check(t, a.Probe(Bounded(t), record))
+	if len(a.Peers())+len(b.Peers()) > 0 {
+		t.Error("the probe made a link")
+	}
+}
+
+func TestAProbeSaysWhyAProcessIsGone(t *testing.T) {
+	elsewhere := recordAt(refusingAddress())
+	elsewhere.Guest = modex.ID{2}
+	patient, hasty := NewEnd(t, 0), NewEnd(t, 0, impatient)
+	for cause, c := range map[string]struct {
+		prober End
+		record modex.Record
+	}{
+		"connection refused":            {patient, recordAt(refusingAddress())},
+		"another process":               {patient, recordAt(NewEnd(t, 1).Config.Self.Addrs...)},
+		"no answer within peer_timeout": {hasty, recordAt(deafAddress(t))},
+		"listens only at":               {hasty, elsewhere},
+	} {
+		ctx := Bounded(t)
+		err := c.prober.Probe(ctx, c.record)
+		if !errors.Is(err, node.ErrUnreachable) || !strings.Contains(err.Error(), cause) || ctx.Err() != nil {
+			t.Errorf("want %q, got %v", cause, err)
+		}
+	}
+}
+
+func TestAProbeOutwaitsPeerTimeoutForAStoppedProcess(t *testing.T) {
+	stopped := Listen()
+	defer stopped.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 1500*time.Millisecond)
+	defer cancel()
+	err := NewEnd(t, 0, impatient).Probe(ctx, recordAt(addressOf(stopped)))
+	if ctx.Err() == nil {
+		t.Errorf("the probe gave up: %v", err)
+	}
+}
+
+func TestAProbeLeavesAProcessThatHasCalledToItsLink(t *testing.T) {
+	a, b := NewEnd(t, 0, Local), NewEnd(t, 1, Local)
+	ctx := Bounded(t)
+	Check(t, SendAll(ctx, b.To(a), []int{9}), b.Close(ctx), a.Probe(ctx, b.Config.Self))
+}
