@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -13,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link/handshake"
 	"github.com/xensock/xensock/internal/sys/forkmark"
 )
@@ -54,6 +57,33 @@ func connect(ctx context.Context, addr netip.AddrPort) (conn net.Conn, err error
 		return err
 	})
 	return conn, err
+}
+
+// reach gives the kernel at an address peer_timeout to take a call. It calls again after
+// each error that may pass.
+func (n *Node) reach(ctx context.Context, addr netip.AddrPort, mayPass func(error) bool) (net.Conn, error) {
+	ctx, cancel := n.cfg.WithPeerTimeout(ctx)
+	defer cancel()
+	// The attempt that the timeout cuts short may say less than an earlier one.
+	outcome := errNoAnswer
+	for {
+		conn, err := connect(ctx, addr)
+		if err == nil || advice.Exhausted(err) || ctx.Err() == nil && !mayPass(err) {
+			return conn, err
+		}
+		errno, isErrno := errors.AsType[syscall.Errno](err)
+		if isErrno && errno != syscall.ETIMEDOUT {
+			outcome = errno
+		}
+		if !syncx.Sleep(ctx, stagger) {
+			return nil, fmt.Errorf("%w within peer_timeout, %v", outcome, n.cfg.PeerTimeout)
+		}
+	}
+}
+
+// isPassing reports whether a paused guest or a cut gives the error.
+func isPassing(err error) bool {
+	return isHangUp(err) || isAny(err, syscall.EHOSTUNREACH, syscall.ETIMEDOUT)
 }
 
 // shakeHands is call for a connection that has been made. It closes conn.

@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
-	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/modex"
@@ -65,7 +62,7 @@ func (p *Peer) dialAddress(ctx context.Context, to *partner) error {
 	patience := firstPatience
 	hangUps := 0
 	for {
-		conn, err := p.reach(ctx, to.addr)
+		conn, err := p.node.reach(ctx, to.addr, isPassing)
 		if err != nil {
 			return err
 		}
@@ -84,7 +81,7 @@ func (p *Peer) dialAddress(ctx context.Context, to *partner) error {
 				return errHangsUp
 			}
 			pause = minRedialPause << hangUps
-		case !errors.Is(err, errSilent) && !isPaused(err):
+		case !errors.Is(err, errSilent) && !isPassing(err):
 			return err
 		}
 		if !syncx.Sleep(ctx, pause) {
@@ -92,32 +89,6 @@ func (p *Peer) dialAddress(ctx context.Context, to *partner) error {
 		}
 	}
 }
-
-// reach gives the kernel at an address peer_timeout to take a call.
-func (p *Peer) reach(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
-	ctx, cancel := p.node.cfg.WithPeerTimeout(ctx)
-	defer cancel()
-	// The attempt that the timeout cuts short may say less than an earlier one.
-	outcome := errNoAnswer
-	for {
-		conn, err := connect(ctx, addr)
-		switch {
-		case err == nil:
-			return conn, nil
-		case errors.Is(err, syscall.EHOSTUNREACH):
-			outcome = syscall.EHOSTUNREACH
-		case isPaused(err), isHangUp(err):
-		case ctx.Err() == nil, advice.Exhausted(err):
-			return nil, err
-		}
-		if !syncx.Sleep(ctx, stagger) {
-			return nil, fmt.Errorf("%w within peer_timeout, %v", outcome, p.node.cfg.PeerTimeout)
-		}
-	}
-}
-
-// isPaused reports whether a paused guest gives the error.
-func isPaused(err error) bool { return isAny(err, syscall.EHOSTUNREACH, syscall.ETIMEDOUT) }
 
 // candidates orders the peer's addresses, the likeliest first. In another guest,
 // loopback and any address that we hold ourselves, as every docker0 does, would

@@ -72,7 +72,7 @@ func (n *Node) probeAddresses(ctx context.Context, peer modex.Record) error {
 // probeAddress returns nil if the process answers, or if this one lacks the means to ask.
 func (n *Node) probeAddress(ctx context.Context, addr netip.AddrPort, peer modex.Record) error {
 	for hangUps := 0; hangUps <= maxHangUps; hangUps++ {
-		conn, err := n.connectPatiently(ctx, addr)
+		conn, err := n.reach(ctx, addr, mayYetCall)
 		if advice.Exhausted(err) {
 			return nil
 		}
@@ -91,24 +91,9 @@ func (n *Node) probeAddress(ctx context.Context, addr netip.AddrPort, peer modex
 	return errHangsUp
 }
 
-// connectPatiently calls until a kernel takes or refuses the call, or PeerTimeout has passed.
-func (n *Node) connectPatiently(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
-	ctx, cancel := n.cfg.WithPeerTimeout(ctx)
-	defer cancel()
-	outcome := errNoAnswer
-	for {
-		conn, err := connect(ctx, addr)
-		if err == nil || errors.Is(err, syscall.ECONNREFUSED) || advice.Exhausted(err) {
-			return conn, err
-		}
-		errno, isErrno := errors.AsType[syscall.Errno](err)
-		if isErrno && errno != syscall.ETIMEDOUT {
-			outcome = errno
-		}
-		if !syncx.Sleep(ctx, stagger) {
-			return nil, fmt.Errorf("%w within peer_timeout, %v", outcome, n.cfg.PeerTimeout)
-		}
-	}
+// mayYetCall reports whether a process that this one fails to call, with that error, may be alive.
+func mayYetCall(err error) bool {
+	return !errors.Is(err, syscall.ECONNREFUSED) && !advice.Exhausted(err)
 }
 
 // askForProof closes conn. While a stopped process keeps it waiting, the connection's
@@ -121,5 +106,5 @@ func (n *Node) askForProof(ctx context.Context, conn net.Conn, peer modex.Record
 	}
 	stop := interruptReads(ctx, conn)
 	defer stop()
-	return handshake.ProbeRank(conn, n.cfg.Self, peer)
+	return handshake.ProbeRank(conn, peer)
 }
