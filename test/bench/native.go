@@ -70,10 +70,13 @@ func (b bench) before(ctx context.Context) error {
 	rows := append(slices.Clone(b.sizes), rate)
 	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
 	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
-	return comparison{
-		title: "MPI ping-pong over a region file", peerName: "before", rows: rows, rounds: cmp.Or(*rounds, 40),
-		xensock: local(ctx, b.system(), twoRanks, b.overRegion(), program), peer: local(ctx, other, twoRanks, b.overRegion(), program),
-	}.print()
+	over := func(path string, options []string) error {
+		return comparison{
+			title: "MPI ping-pong over " + path, peerName: "before", rows: rows, rounds: cmp.Or(*rounds, 40),
+			xensock: local(ctx, b.system(), twoRanks, options, program), peer: local(ctx, other, twoRanks, options, program),
+		}.print()
+	}
+	return errors.Join(over("a region file", b.overRegion()), over("TCP on loopback", ownTCP))
 }
 
 func (b bench) tcp(ctx context.Context) error {
