@@ -8,6 +8,8 @@ import (
 )
 
 const (
+	// repairInterval keeps a path that cuts every connection from taking a whole core.
+	repairInterval = 5 * time.Millisecond
 	// closingPause lets a link that is closing finish, before it takes the peer's hang-up for a cut.
 	closingPause = 20 * time.Millisecond
 	// While no Wake frame can arrive, the rings are polled. The pause doubles while they are idle.
@@ -16,9 +18,14 @@ const (
 
 // Repair is that of a control.Handler.
 func (t *transport) Repair(ctx context.Context) {
+	pause := time.Until(t.lastRepair.Add(repairInterval))
+	if t.sender.closed.Load() {
+		pause = closingPause
+	}
+	t.lastRepair = time.Now()
 	go t.pollRings(ctx)
 	go func() {
-		if !t.sender.closed.Load() || syncx.Sleep(ctx, closingPause) {
+		if syncx.Sleep(ctx, pause) {
 			t.hooks.Redial(ctx)
 		}
 	}()
@@ -42,12 +49,9 @@ func (t *transport) pollRings(ctx context.Context) {
 	}
 }
 
-// alive reports whether the peer's guest has shown life off the connection since the last call.
-func (t *transport) alive() bool {
-	if t.hooks.Answering == nil {
-		return false
-	}
+// ringMoved reports whether the rings have brought anything since the last call.
+func (t *transport) ringMoved() bool {
 	before := t.ringBytesSeen
 	t.ringBytesSeen = t.inbox.ringBytes()
-	return t.ringBytesSeen != before || t.hooks.Answering()
+	return t.ringBytesSeen != before
 }

@@ -312,7 +312,7 @@ func (s *Sender) ping() {
 	if s.path == Shared {
 		written = s.fast.Writer.Position()
 	}
-	s.conn.SendIfIdle(frame.Ping, frame.Number(uint64(written)))
+	s.conn.Ping(uint64(written))
 	s.allowGrowthLocked()
 }
 

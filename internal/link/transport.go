@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/xensock/xensock/internal/link/control"
 	"github.com/xensock/xensock/internal/link/frame"
@@ -27,6 +28,7 @@ type transport struct {
 	rings *rings.Pair // belongs to the switcher; nil on TCP
 	// ringBytesSeen belongs to the monitor. It is what the rings had brought by its last tick.
 	ringBytesSeen uint64
+	lastRepair    time.Time // guarded by the connection's mutex
 }
 
 // maxStepsAhead is how many steps a correct peer can send that we have not read: its
@@ -39,7 +41,7 @@ func newTransport(version frame.Version, hooks *Hooks, sender *Sender, receiver 
 	t.conn = control.NewConn(version, &t.fast.Lease, t)
 	t.monitor = control.Monitor{
 		Conn: t.conn, Timeout: t.cfg.PeerTimeout, Interval: t.cfg.Policy.PingInterval,
-		Ping: sender.ping, TimedOut: t.timedOut, Alive: t.alive,
+		Ping: sender.ping, TimedOut: t.timedOut, RingMoved: t.ringMoved, Answering: hooks.Answering,
 	}
 	sender.useConn(t.conn)
 	receiver.conn.Store(t.conn)

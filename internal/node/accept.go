@@ -134,9 +134,6 @@ func (a *acceptor) answer(admitted context.Context, leave func(), conn net.Conn)
 	if !inTime || err != nil || caller.Record.Process == n.cfg.Self.Process {
 		return
 	}
-	if conn.SetDeadline(time.Now().Add(handshakeTimeout)) != nil {
-		return
-	}
 	p := a.peerOf(caller)
 	if p == nil {
 		_ = refuse(conn, link.ErrClosed)

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"net"
+	"time"
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link/control"
@@ -33,6 +34,9 @@ func (a *arbitration) run() error {
 	if !a.peer.accepts(a.with) {
 		return a.refuse(errOtherProcess)
 	}
+	if err := a.conn.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
+		return err
+	}
 	stop := interruptReads(a.peer.Context(), a.conn)
 	defer stop()
 	channel, err := a.newChannel()
@@ -55,7 +59,6 @@ func (a *arbitration) run() error {
 	}
 	if errors.Is(err, control.ErrPeerLost) {
 		a.peer.GiveUp(err)
-		a.peer.failIfBroken(func(error) error { return err })
 	}
 	return err
 }

@@ -89,8 +89,12 @@ func isPassing(err error) bool {
 // shakeHands is call for a connection that has been made. It closes conn.
 func (p *Peer) shakeHands(ctx context.Context, conn net.Conn, to *partner, patience *time.Duration) error {
 	defer p.node.closeConn(conn)
-	p.unanswered.Add(1)
-	defer p.unanswered.Add(-1)
+	// What answers at any other address says nothing about the partner's guest.
+	known := p.partner.Load()
+	if known == nil || !known.addr.IsValid() || known.addr == to.addr {
+		p.unanswered.Add(1)
+		defer p.unanswered.Add(-1)
+	}
 	if err := conn.SetDeadline(time.Now().Add(*patience)); err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
@@ -62,7 +61,7 @@ func New(cfg Config) (*Node, error) {
 	// A rank's ring grows to its full size in one round.
 	growth := rings.Growth{Factor: ringbuf.MaxSize / rings.MinSize, Budget: new(rings.Budget)}
 	cfg.Spin = !cfg.Polled
-	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: 5 * time.Second, Growth: growth, Alarm: alarm}
+	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: pingInterval, Growth: growth, Alarm: alarm}
 	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}}
 	n.spare.refill()
 	n.acceptor = startAcceptor(n)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,12 +16,17 @@ import (
 )
 
 const (
+	// pingInterval is the time between two pings on an idle link.
+	pingInterval = 5 * time.Second
 	// The pause between two calls to one address doubles, from the first to the second.
 	minRedialPause, maxRedialPause = time.Millisecond, 500 * time.Millisecond
 	// An address that hangs up so often in a row, which takes 10 s, counts as a stranger.
 	maxRedialHangUps = 28
-	// callBackTime is how long a peer has to call again if this end has no way to call it.
-	callBackTime = 2 * time.Second
+	// callBackTime is how long a peer has to call again if this end may have no way to call it.
+	// The peer's next ping shows it the cut by then.
+	callBackTime = pingInterval + time.Second
+	// lastWordsTime is how long a connection in doubt has to bring what an ended peer had sent.
+	lastWordsTime = time.Second
 )
 
 // redial calls the link's partner until ctx ends, or until it finds that process gone. The
@@ -32,24 +38,63 @@ func (p *Peer) redial(ctx context.Context) {
 	if known.addr.IsValid() {
 		others := slices.DeleteFunc(addrs, func(addr netip.AddrPort) bool { return addr == known.addr })
 		addrs = slices.Insert(others, 0, known.addr)
+	} else if len(addrs) == 0 {
+		p.awaitCallBack(ctx, errors.New("it has no address that this guest can call"))
+		return
 	}
-	for {
-		errs := syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error {
-			err := p.redialAddress(ctx, &partner{known.record, addr})
-			// Any other address may lead to another machine.
-			if addr == known.addr && ctx.Err() == nil {
-				p.failIfGone(addr, err)
-			}
-			return err
-		})
-		if len(addrs) == 0 && syncx.Sleep(ctx, callBackTime) {
-			p.failIfBroken(func(breakage error) error { return breakage })
-		} else if ctx.Err() == nil {
-			p.failIfGone(addrs[0], errs[0])
+	var absences atomic.Int32
+	syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error {
+		to := &partner{known.record, addr}
+		absence := p.redialAddress(ctx, to)
+		everywhere := int(absences.Add(1)) == len(addrs)
+		switch {
+		case ctx.Err() != nil:
+		case addr == known.addr, everywhere:
+			p.confirmDeath(ctx, to, absence)
+		case !known.addr.IsValid():
+			// This address may lead to another machine, but the rest may never answer.
+			p.awaitCallBack(ctx, absence)
 		}
-		if !syncx.Sleep(ctx, maxRedialPause) {
+		return absence
+	})
+}
+
+// confirmDeath ends the link to a partner that is not at its address. While the old connection
+// is only in doubt, the partner may be stopped behind a firewall, and has peer_timeout to show.
+func (p *Peer) confirmDeath(ctx context.Context, to *partner, absence error) {
+	grace, cancel := p.node.cfg.WithPeerTimeout(ctx)
+	defer cancel()
+	for ctx.Err() == nil {
+		certain, trouble := p.Conn().Trouble()
+		if trouble != nil && (certain || grace.Err() != nil) && ctx.Err() == nil {
+			p.failFor(trouble, absence)
 			return
 		}
+		syncx.Sleep(ctx, lastWordsTime)
+		if errors.Is(absence, control.ErrPeerLost) {
+			cancel() // it has said so itself
+		} else {
+			absence = p.redialAddress(ctx, to)
+		}
+	}
+}
+
+// awaitCallBack ends a link whose connection has broken, unless the partner calls in time.
+func (p *Peer) awaitCallBack(ctx context.Context, absence error) {
+	for syncx.Sleep(ctx, callBackTime) {
+		certain, trouble := p.Conn().Trouble()
+		if certain && p.unanswered.Load() == 0 {
+			p.failFor(trouble, absence)
+			return
+		}
+	}
+}
+
+func (p *Peer) failFor(trouble, absence error) {
+	if errors.Is(absence, control.ErrPeerLost) {
+		p.Fail(absence)
+	} else {
+		p.Fail(fmt.Errorf("%w, and calling it again failed: %w", trouble, absence))
 	}
 }
 
@@ -61,40 +106,18 @@ func (p *Peer) redialAddress(ctx context.Context, to *partner) error {
 		began := time.Now()
 		err := p.call(ctx, to, &patience)
 		switch {
-		case isGone(err):
+		case errors.Is(err, control.ErrPeerLost):
 			return err
+		case isAny(err, syscall.ECONNREFUSED, handshake.ErrStranger, handshake.ErrWrongProcess):
+			return fmt.Errorf("%v: %w", to.addr, withoutAddress(err))
 		case !isHangUp(err) || time.Since(began) >= handshakeTurn:
 			hangUps = 0
 		case hangUps == maxRedialHangUps:
-			return errHangsUp
+			return fmt.Errorf("%v: %w", to.addr, errHangsUp)
 		default:
 			hangUps++
 		}
 		syncx.Sleep(ctx, pause)
 	}
 	return ctx.Err()
-}
-
-func isGone(err error) bool {
-	return isAny(err, syscall.ECONNREFUSED, handshake.ErrStranger, handshake.ErrWrongProcess, control.ErrPeerLost)
-}
-
-func (p *Peer) failIfGone(addr netip.AddrPort, err error) {
-	p.failIfBroken(func(breakage error) error {
-		if errors.Is(err, control.ErrPeerLost) {
-			return err
-		}
-		return fmt.Errorf("%w, and a new call to %v gave: %w", breakage, addr, withoutAddress(err))
-	})
-}
-
-// failIfBroken ends the link, unless it still has a connection that may bring the peer's last words.
-func (p *Peer) failIfBroken(explain func(breakage error) error) {
-	conn := p.Conn()
-	if conn == nil {
-		return
-	}
-	if breakage := conn.Breakage(); breakage != nil {
-		p.Fail(explain(breakage))
-	}
 }

@@ -3,13 +3,11 @@ package node_test
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,77 +20,6 @@ import (
 	"github.com/xensock/xensock/internal/testkit/seed"
 	"github.com/xensock/xensock/modex"
 )
-
-// A firewall stands before the listeners of some ends, and harms the flows through it.
-type firewall struct {
-	t *testing.T
-	// allowance gives the bytes that a new flow may carry before harm is done to it.
-	allowance func() int64
-	// swallowing makes all flows drop their bytes, and stay open.
-	swallowing atomic.Bool
-	cuts       atomic.Int32
-
-	mu    sync.Mutex
-	flows []*net.TCPConn
-}
-
-// guard makes an end advertise a port of the firewall.
-func (f *firewall) guard(cfg *Setup) {
-	front, back := Listen(), cfg.Self.Addrs[0]
-	f.t.Cleanup(func() { front.Close() })
-	cfg.Self.Addrs = []netip.AddrPort{front.Addr().(*net.TCPAddr).AddrPort()}
-	go func() {
-		for outer, err := front.AcceptTCP(); err == nil; outer, err = front.AcceptTCP() {
-			inner, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(back))
-			if err != nil {
-				front.Close()
-				outer.Close()
-				return
-			}
-			left := new(atomic.Int64)
-			f.mu.Lock()
-			left.Store(f.allowance())
-			f.flows = append(f.flows, outer, inner)
-			f.mu.Unlock()
-			go f.carry(inner, outer, left)
-			go f.carry(outer, inner, left)
-		}
-	}()
-}
-
-// carry ends the flow with a FIN or a reset once its allowance is used up.
-func (f *firewall) carry(to, from *net.TCPConn, left *atomic.Int64) {
-	defer to.Close()
-	buffer := make([]byte, 32<<10)
-	for {
-		n, err := from.Read(buffer)
-		if err != nil {
-			return
-		}
-		if f.swallowing.Load() {
-			_, _ = io.Copy(io.Discard, from)
-			return
-		}
-		excess := max(-left.Add(-int64(n)), 0)
-		_, _ = to.Write(buffer[:max(int64(n)-excess, 0)])
-		if excess > 0 {
-			f.cuts.Add(1)
-			_ = to.SetLinger(int(excess % 2))
-			return
-		}
-	}
-}
-
-func (f *firewall) resetAll() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, flow := range f.flows {
-		_ = flow.SetLinger(0)
-		flow.Close()
-	}
-}
-
-func unlimited() int64 { return 1 << 60 }
 
 func randomSizes(r *rand.Rand, count int) (sizes []int) {
 	for range count {
@@ -168,6 +95,43 @@ func TestAFlowThatSwallowsItsBytesIsReplaced(t *testing.T) {
 	f.swallowing.Store(true)
 	time.AfterFunc(frame.MaxPingInterval/2, func() { f.swallowing.Store(false) })
 	Check(t, Talk(Bounded(t), a, b, 1, 2*frame.Window))
+}
+
+func TestADeathBehindAFlowThatSwallowsItsBytesIsReported(t *testing.T) {
+	t.Parallel()
+	f := &firewall{t: t, allowance: unlimited}
+	short := func(cfg *Setup) { cfg.PeerTimeout = 2 * time.Second }
+	own, other := NewEnd(t, 0, f.guard, short), NewEnd(t, 1, f.guard, short)
+	a, b := own.To(other), other.To(own)
+	Check(t, Talk(Bounded(t), a, b, 1))
+	f.swallowing.Store(true)
+	vanish(other, b, nil)
+	_ = ExpectEnd(t, a, link.ErrPeerLost)
+}
+
+func TestAPeerThatCannotBeCalledCallsAgain(t *testing.T) {
+	t.Parallel()
+	caller, called := NewEnd(t, 1, func(cfg *Setup) { cfg.Self.Addrs = nil }), NewEnd(t, 0)
+	a := caller.To(called)
+	Check(t, SendAll(Bounded(t), a, []int{1}))
+	b := called.Arrival()
+	Check(t, RecvAll(Bounded(t), b, []int{1}))
+	Reset(b.Link)
+	Check(t, Talk(Bounded(t), a, b, 2))
+	vanish(caller, a, nil)
+	_ = ExpectEnd(t, b, link.ErrPeerLost)
+}
+
+func TestAPathThatCutsEveryReplayEndsTheLink(t *testing.T) {
+	t.Parallel()
+	f := &firewall{t: t, allowance: unlimited}
+	a, b := Pair(t, f.guard, func(cfg *Setup) { cfg.PeerTimeout = time.Second })
+	Check(t, Talk(Bounded(t), a, b, 1))
+	f.poisoned.Store(true)
+	Check(t, a.Send(Bounded(t), &link.Outgoing{Body: []byte(poison)}))
+	if _, err := a.Recv(Bounded(t)); !strings.Contains(fmt.Sprint(err), link.ErrTimeout.Error()) {
+		t.Error(err)
+	}
 }
 
 // stopped makes an end that accepts no call while the mutex is held, as in a debugger.

@@ -57,8 +57,7 @@ type Conn struct {
 	inputPinner  runtime.Pinner // holds input while C has it
 	unpaid       int            // bytes of data frames for which no credit has been sent
 	consumed     int            // the part of those that the program is done with
-	acknowledged uint64         // what Go has last told the peer of lease.Read
-	controlBytes int            // bytes of other frames that have come since then
+	controlBytes int            // bytes of other frames that have come since Go last sent an Ack
 
 	writeClosed bool
 	log         replayLog

@@ -23,13 +23,15 @@ type Monitor struct {
 	Ping func()
 	// TimedOut is called in its place, and for the last time, when the silence is too long.
 	TimedOut func()
-	// Alive reports whether the guest has given a sign of life off the channel since the last tick.
-	Alive func() bool
+	// RingMoved reports whether the peer's ring has brought anything since the last tick.
+	RingMoved func() bool
+	// Answering, if set, reports whether the peer's kernel holds a call for a new channel.
+	Answering func() bool
 
-	timer   *time.Timer
-	silence time.Duration // of the guest
-	quiet   time.Duration // since the last byte from the peer's process
-	read    uint64        // the count of those bytes at the last tick
+	timer    *time.Timer
+	silence  time.Duration // of the guest
+	quiet    time.Duration // since the last byte from the peer's process
+	progress progress      // at the last tick
 }
 
 // Start begins the ticks. They end by themselves once Conn has been aborted.
@@ -55,11 +57,12 @@ func (m *Monitor) tick() {
 	// guest was paused itself says nothing about the peer.
 	m.silence = min(health.silence, m.silence+m.Interval)
 	m.quiet += m.Interval
-	if health.read != m.read {
-		m.read = health.read
+	if health.progress != m.progress {
+		m.progress = health.progress
 		m.quiet = 0
 	}
-	if m.Alive() {
+	answering := m.Answering != nil && m.Answering()
+	if m.RingMoved() || answering && !health.futile {
 		m.silence = 0
 	}
 	if m.Timeout > 0 && m.silence >= m.Timeout {
@@ -67,7 +70,7 @@ func (m *Monitor) tick() {
 		return
 	}
 	// A proxy that has lost its other half still acknowledges packets, but brings no pings.
-	nearTimeout := m.Timeout > 0 && health.silence >= m.Timeout*3/8
+	nearTimeout := m.Timeout > 0 && m.silence >= m.Timeout*3/8
 	m.Conn.setDoubt(health.stalled || nearTimeout || m.quiet >= frame.MaxPingInterval)
 	m.Ping()
 	m.schedule()
@@ -75,13 +78,20 @@ func (m *Monitor) tick() {
 
 // A health is what a tick learns of the channel.
 type health struct {
-	silence time.Duration
-	stalled bool // the kernel sends the same bytes again and again
-	read    uint64
+	silence  time.Duration
+	stalled  bool // the kernel sends the same bytes again and again
+	futile   bool // the path keeps cutting connections, so their signs of life do not count
+	progress progress
 }
 
-// inspect returns the channel's health, unless the connection is closed. It also lets both
-// ends' logs shrink.
+// A progress changes whenever the peer's process has been heard from.
+type progress struct {
+	serial Serial
+	read   uint64
+}
+
+// inspect returns the channel's health, unless the connection is closed. It also lets the
+// log shrink.
 func (c *Conn) inspect() (h health, open bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,16 +100,16 @@ func (c *Conn) inspect() (h health, open bool) {
 	}
 	c.reclaimOutLocked()
 	c.log.trim()
-	h = health{silence: math.MaxInt64, read: c.lease.Read.Load()}
+	h = health{silence: math.MaxInt64, progress: progress{c.tenure.serial, c.lease.Read.Load()}}
+	h.futile = c.tenure.futile(c.lease.Acknowledged.Load())
 	if !c.tenure.attached() {
 		return h, true
 	}
-	h.silence = c.channel.Silence()
+	if !h.futile {
+		h.silence = c.channel.Silence()
+	}
 	if epoll, ok := c.channel.(epollChannel); ok {
 		h.stalled = epoll.stalled()
-	}
-	if h.read-c.acknowledged >= minLog/2 {
-		c.acknowledgeLocked()
 	}
 	return h, true
 }

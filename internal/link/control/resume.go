@@ -35,6 +35,23 @@ type tenure struct {
 	cause  error // why the last channel broke
 	// stopRepair ends the Handler's Repair. It is nil unless that is under way.
 	stopRepair context.CancelFunc
+	// replays counts the channels in a row on which a replay has begun at replayFrom.
+	replays    int
+	replayFrom uint64
+}
+
+// noteReplay is called for each channel that begins with bytes to send, or fails to begin.
+func (t *tenure) noteReplay(from uint64) {
+	if from != t.replayFrom {
+		t.replays = 0
+	}
+	t.replayFrom = from
+	t.replays++
+}
+
+// futile reports whether new channels keep failing to carry the same bytes.
+func (t *tenure) futile(acknowledged uint64) bool {
+	return t.replays > 2 && acknowledged == t.replayFrom
 }
 
 func (t *tenure) attached() bool { return t.phase == trusted || t.phase == doubted }
@@ -47,7 +64,10 @@ func (t *tenure) lost() Serial {
 	return t.serial - 1
 }
 
+// beginRepair replaces a repair that is under way. That one may be pausing, and the peer's
+// death must show at once.
 func (t *tenure) beginRepair(handler Handler) {
+	t.endRepair()
 	ctx, cancel := context.WithCancel(context.Background())
 	t.stopRepair = cancel
 	handler.Repair(ctx)
@@ -109,6 +129,12 @@ func (c *Conn) claim(next func() (serial Serial, wanted bool)) Claim {
 	if !c.holdsLocked(serial) {
 		return Claim{}
 	}
+	// C may have left whole frames for Go, and they count as received.
+	if err := c.parseLocked(); err != nil {
+		c.closeReadLocked()
+		c.handler.Fail(err)
+		return Claim{}
+	}
 	c.dropChannelLocked()
 	return Claim{serial, c.lease.Read.Load()}
 }
@@ -151,6 +177,9 @@ func (c *Conn) resume(claim Claim, channel Channel, peerReceived uint64) bool {
 	}
 	c.lease.Acknowledged.Store(peerReceived)
 	c.log.unsent = c.log.end() - peerReceived
+	if c.log.unsent > 0 {
+		c.tenure.noteReplay(peerReceived)
+	}
 	c.channel = channel
 	c.lag.Store(int64(channel.Lag()))
 	if epoll, ok := channel.(epollChannel); ok {
@@ -174,9 +203,8 @@ func (c *Conn) Abandon(claim Claim, cause error) {
 	}
 	c.tenure.phase = broken
 	c.tenure.cause = fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, cause)
-	if c.tenure.stopRepair == nil {
-		c.tenure.beginRepair(c.handler)
-	}
+	c.tenure.noteReplay(c.lease.Acknowledged.Load())
+	c.tenure.beginRepair(c.handler)
 }
 
 // breakLocked deals with the end of the channel. It returns the cause if that is final.
@@ -187,8 +215,6 @@ func (c *Conn) breakLocked(cause error) error {
 	c.tenure.phase = broken
 	c.tenure.cause = cause
 	c.dropChannelLocked()
-	// A repair that began with a doubt may be pausing, and the peer's death must show at once.
-	c.tenure.endRepair()
 	c.tenure.beginRepair(c.handler)
 	c.handler.Writable()
 	return nil
@@ -209,13 +235,16 @@ func (c *Conn) setDoubt(doubt bool) {
 	}
 }
 
-// Breakage returns why there is no channel. It returns nil while there is one, even if in
-// doubt, because that may still bring what the peer has sent, and nil during a claim.
-func (c *Conn) Breakage() error {
+// Trouble returns why the Conn needs a new channel, or nil if it has or is getting a sound one.
+// Unless that is certain, the old channel may still bring what the peer has sent.
+func (c *Conn) Trouble() (certain bool, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.tenure.phase != broken {
-		return nil
+	switch c.tenure.phase {
+	case broken:
+		return true, c.tenure.cause
+	case doubted:
+		return false, fmt.Errorf("%w: its connection has fallen silent", ErrPeerLost)
 	}
-	return c.tenure.cause
+	return false, nil
 }

@@ -21,10 +21,25 @@ func (c *Conn) Send(kind frame.Kind, body []byte) {
 func (c *Conn) SendIfIdle(kind frame.Kind, body []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reclaimOutLocked()
-	if c.log.unsent == 0 && c.log.held() < crowdedLog {
+	if c.idleLocked() {
 		c.writeFrameLocked(kind, 0, 0, body, nil)
 	}
+}
+
+// Ping is SendIfIdle for a Ping frame, which an Ack comes with. That lets the peer's log
+// shrink, and lets the peer tell later if this guest has been reverted to a snapshot.
+func (c *Conn) Ping(position uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idleLocked() {
+		frames := c.appendAckLocked(c.scratch[:0])
+		c.writeLocked(frame.AppendNumber(frames, frame.Ping, position), nil, nil)
+	}
+}
+
+func (c *Conn) idleLocked() bool {
+	c.reclaimOutLocked()
+	return !c.writeClosed && c.log.unsent == 0 && c.log.held() < crowdedLog
 }
 
 // SendLast is Send, after which only Finish sends anything. Neither end then closes a socket
@@ -116,9 +131,8 @@ func (c *Conn) appendAckLocked(b []byte) []byte {
 	}
 	// This comes first, or C could send a later count ahead of this one.
 	c.reclaimOutLocked()
-	c.acknowledged = c.lease.Read.Load()
 	c.controlBytes = 0
-	return frame.AppendNumber(b, frame.Ack, c.acknowledged)
+	return frame.AppendNumber(b, frame.Ack, c.lease.Read.Load())
 }
 
 func (c *Conn) sendLocked(kind frame.Kind, body []byte) {
