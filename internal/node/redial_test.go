@@ -134,6 +134,27 @@ func TestAPathThatCutsEveryReplayEndsTheLink(t *testing.T) {
 	}
 }
 
+func TestTheLogIsOnlyAsLargeAsTheTrafficNeeds(t *testing.T) {
+	t.Parallel()
+	a, b := Pair(t, func(cfg *Setup) { cfg.PeerTimeout = 2 * time.Second })
+	logSize := func() uint64 {
+		a.LendOut()
+		return a.FastPath().Lease.LogSize
+	}
+	const size = 10_000
+	for range 300 {
+		Check(t, Talk(Bounded(t), a, b, size))
+	}
+	if got := logSize(); got < size || got > 8*size {
+		t.Errorf("a dialogue of %d bytes at a time has a log of %d", size, got)
+	}
+	Check(t, Talk(Bounded(t), a, b, 4*frame.Window))
+	if got := logSize(); got > 2*frame.Window {
+		t.Errorf("a log of %d bytes", got)
+	}
+	Eventually(t, "an idle link's log shrinks", func() bool { return logSize() < size })
+}
+
 // stopped makes an end that accepts no call while the mutex is held, as in a debugger.
 func stopped(mu *sync.RWMutex) Option {
 	return func(cfg *Setup) { cfg.Listeners[0] = stoppable{cfg.Listeners[0], mu} }

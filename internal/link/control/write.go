@@ -22,7 +22,7 @@ func (c *Conn) SendIfIdle(kind frame.Kind, body []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.idleLocked() {
-		c.writeFrameLocked(kind, 0, 0, body, nil)
+		c.writeFrameLocked(kind, body)
 	}
 }
 
@@ -72,7 +72,7 @@ func (c *Conn) SendWake() bool {
 	if c.wakeEnd > c.log.flushed() || c.log.held() >= crowdedLog {
 		return false
 	}
-	c.writeFrameLocked(frame.Wake, 0, 0, nil, nil)
+	c.writeFrameLocked(frame.Wake, nil)
 	c.wakeEnd = c.log.end()
 	return !c.writeClosed && c.log.unsent == 0
 }
@@ -91,7 +91,11 @@ func (c *Conn) SendData(tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte)
 	// The credit is spent first, because C may read its repayment at once.
 	c.lease.Credit.Add(-(frame.HeaderSize + size))
 	c.lease.Sent.Add(size)
-	c.writeFrameLocked(frame.Data, tag, flags, head, body)
+	headers := c.scratch[:0]
+	if c.lease.Read.Load()-c.lease.Told >= frame.AckWithDataAt {
+		headers = c.appendAckLocked(headers)
+	}
+	c.writeLocked(frame.AppendHeader(headers, frame.Data, tag, flags, int(size)), head, body)
 	c.dataEnd = c.log.end()
 	return true
 }
@@ -129,22 +133,22 @@ func (c *Conn) appendAckLocked(b []byte) []byte {
 	if !c.resumable() {
 		return b
 	}
-	// This comes first, or C could send a later count ahead of this one.
 	c.reclaimOutLocked()
 	c.controlBytes = 0
-	return frame.AppendNumber(b, frame.Ack, c.lease.Read.Load())
+	c.lease.Told = c.lease.Read.Load()
+	return frame.AppendNumber(b, frame.Ack, c.lease.Told)
 }
 
 func (c *Conn) sendLocked(kind frame.Kind, body []byte) {
 	if !c.writeClosed {
 		defer trace.Sending(kind.String())()
 	}
-	c.writeFrameLocked(kind, 0, 0, body, nil)
+	c.writeFrameLocked(kind, body)
 }
 
-func (c *Conn) writeFrameLocked(kind frame.Kind, tag ringbuf.Tag, flags ringbuf.Flags, head, body []byte) {
+func (c *Conn) writeFrameLocked(kind frame.Kind, body []byte) {
 	if !c.writeClosed {
-		c.writeLocked(frame.AppendHeader(c.scratch[:0], kind, tag, flags, len(head)+len(body)), head, body)
+		c.writeLocked(frame.AppendHeader(c.scratch[:0], kind, 0, 0, len(body)), body, nil)
 	}
 }
 

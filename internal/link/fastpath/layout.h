@@ -14,6 +14,7 @@
 #define XS_FRAME_ACK UINT64_C(0xb)
 #define XS_WINDOW UINT64_C(0x400000)
 #define XS_REPAY_AT UINT64_C(0x100000)
+#define XS_ACK_WITH_DATA_AT UINT64_C(0x1000)
 
 struct xs_gate {
     uint32_t open;
@@ -35,6 +36,7 @@ struct xs_lease {
     void * log;
     uint64_t log_size;
     uint64_t logged;
+    uint64_t told;
     void * input;
     uint64_t filled;
     uint64_t room;
@@ -51,11 +53,12 @@ _Static_assert(offsetof(struct xs_lease, acknowledged) == 48, "as in Go");
 _Static_assert(offsetof(struct xs_lease, log) == 56, "as in Go");
 _Static_assert(offsetof(struct xs_lease, log_size) == 64, "as in Go");
 _Static_assert(offsetof(struct xs_lease, logged) == 72, "as in Go");
-_Static_assert(offsetof(struct xs_lease, input) == 80, "as in Go");
-_Static_assert(offsetof(struct xs_lease, filled) == 88, "as in Go");
-_Static_assert(offsetof(struct xs_lease, room) == 96, "as in Go");
-_Static_assert(offsetof(struct xs_lease, consumed) == 104, "as in Go");
-_Static_assert(sizeof(struct xs_lease) == 112, "as in Go");
+_Static_assert(offsetof(struct xs_lease, told) == 80, "as in Go");
+_Static_assert(offsetof(struct xs_lease, input) == 88, "as in Go");
+_Static_assert(offsetof(struct xs_lease, filled) == 96, "as in Go");
+_Static_assert(offsetof(struct xs_lease, room) == 104, "as in Go");
+_Static_assert(offsetof(struct xs_lease, consumed) == 112, "as in Go");
+_Static_assert(sizeof(struct xs_lease) == 120, "as in Go");
 
 struct xs_fast_path {
     struct xs_gate in;
@@ -76,8 +79,8 @@ _Static_assert(offsetof(struct xs_fast_path, out) == 96, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, may_grow) == 104, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, writer) == 112, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, lease) == 200, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 312, "as in Go");
-_Static_assert(sizeof(struct xs_fast_path) == 320, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 320, "as in Go");
+_Static_assert(sizeof(struct xs_fast_path) == 328, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;

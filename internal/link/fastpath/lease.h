@@ -54,11 +54,25 @@ static inline void xs_log_append(struct xs_lease *s, struct iovec part)
     s->logged += part.iov_len;
 }
 
-/* Writes whole frames, of which only a data frame has a cost in credit. The caller has
- * entered the lease, and this function leaves it. */
-static inline xs_fast_result xs_lease_write(struct xs_lease *s, struct iovec parts[3], uint64_t cost,
+typedef struct {
+    uint64_t header;
+    struct iovec head, body;
+    uint64_t cost;   /* in credit; 0 except for a data frame */
+    uint64_t ack_at; /* an Ack goes ahead of it if so many bytes have been read since the last */
+} xs_lease_frame;
+
+/* Writes one frame. The caller has entered the lease, and this function leaves it. */
+static inline xs_fast_result xs_lease_write(struct xs_lease *s, const xs_lease_frame *frame,
                                             const xs_lease_callbacks *callbacks, void *context)
 {
+    const uint64_t cost = frame->cost;
+    const uint64_t read = __atomic_load_n(&s->read, __ATOMIC_RELAXED);
+    const bool acks = read - s->told >= frame->ack_at;
+    uint64_t words[] = {xs_frame_header(XS_FRAME_ACK, 0, sizeof read), htobe64(read), frame->header};
+    struct iovec parts[3] = {{&words[2], sizeof words[2]}, frame->head, frame->body};
+    if (acks) {
+        parts[0] = (struct iovec){words, sizeof words};
+    }
     size_t size = parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
     if (!xs_log_has_room(s, size)) {
         xs_lease_leave(&s->out);
@@ -71,6 +85,9 @@ static inline xs_fast_result xs_lease_write(struct xs_lease *s, struct iovec par
         __atomic_fetch_add(&s->credit, cost, __ATOMIC_RELAXED);
         xs_lease_leave(&s->out);
         return errno == EAGAIN ? XS_FAST_WAIT : XS_FAST_CALL_GO;
+    }
+    if (acks) {
+        s->told = read;
     }
     if (cost > 0) {
         __atomic_fetch_add(&s->sent, cost - XS_FRAME_HEADER, __ATOMIC_RELAXED);
@@ -100,8 +117,8 @@ static inline xs_fast_result xs_lease_send(struct xs_lease *s, uint8_t tag, stru
         return XS_FAST_WAIT;
     }
     uint64_t header = xs_frame_header(XS_FRAME_DATA, tag, size);
-    struct iovec parts[3] = {{&header, sizeof header}, head, body};
-    return xs_lease_write(s, parts, XS_FRAME_HEADER + size, callbacks, context);
+    const xs_lease_frame frame = {header, head, body, .cost = XS_FRAME_HEADER + size, .ack_at = XS_ACK_WITH_DATA_AT};
+    return xs_lease_write(s, &frame, callbacks, context);
 }
 
 static inline uint64_t xs_lease_word(const char *at)
@@ -181,12 +198,9 @@ static inline size_t xs_lease_read_size(const struct xs_lease *s)
 
 static inline bool xs_lease_repay(struct xs_lease *s, const xs_lease_callbacks *callbacks, void *context)
 {
-    uint64_t frames[] = {
-        xs_frame_header(XS_FRAME_ACK, 0, sizeof(uint64_t)), htobe64(__atomic_load_n(&s->read, __ATOMIC_RELAXED)),
-        xs_frame_header(XS_FRAME_CREDIT, 0, sizeof(uint64_t)), htobe64(s->consumed),
-    };
-    struct iovec parts[3] = {{frames, sizeof frames}};
-    if (!xs_lease_enter(&s->out) || xs_lease_write(s, parts, 0, callbacks, context) != XS_FAST_OK) {
+    uint64_t number = htobe64(s->consumed);
+    const xs_lease_frame credit = {xs_frame_header(XS_FRAME_CREDIT, 0, sizeof number), {&number, sizeof number}, .ack_at = 0};
+    if (!xs_lease_enter(&s->out) || xs_lease_write(s, &credit, callbacks, context) != XS_FAST_OK) {
         return false;
     }
     s->consumed = 0;

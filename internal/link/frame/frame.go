@@ -22,6 +22,9 @@ const (
 	Window = 4 << 20
 	// RepayAt is how many bytes a receiver consumes before it sends a Credit.
 	RepayAt = Window / 4
+	// AckWithDataAt is how many bytes an end reads before it puts an Ack ahead of its next
+	// data frame. That costs no packet, and keeps the logs of a dialogue as small as its messages.
+	AckWithDataAt = 4 << 10
 	// NumberSize is the length of a frame that carries a number.
 	NumberSize = HeaderSize + 8
 	// MaxPingInterval is the longest time for which a running peer sends nothing.
