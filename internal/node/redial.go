@@ -60,14 +60,14 @@ func (p *Peer) redial(ctx context.Context) {
 }
 
 // confirmDeath ends the link to a partner that is not at its address. While the old connection
-// is only in doubt, the partner may be stopped behind a firewall, and has peer_timeout to show.
+// is only quiet, the partner may be stopped behind a firewall, and has peer_timeout to show.
 func (p *Peer) confirmDeath(ctx context.Context, to *partner, absence error) {
 	grace, cancel := p.node.cfg.WithPeerTimeout(ctx)
 	defer cancel()
 	for ctx.Err() == nil {
-		certain, trouble := p.Conn().Trouble()
-		if trouble != nil && (certain || grace.Err() != nil) && ctx.Err() == nil {
-			p.failFor(trouble, absence)
+		trouble, cause := p.Conn().Trouble()
+		if trouble >= control.Stalled || trouble == control.Quiet && grace.Err() != nil {
+			p.failFor(cause, absence)
 			return
 		}
 		syncx.Sleep(ctx, lastWordsTime)
@@ -82,19 +82,19 @@ func (p *Peer) confirmDeath(ctx context.Context, to *partner, absence error) {
 // awaitCallBack ends a link whose connection has broken, unless the partner calls in time.
 func (p *Peer) awaitCallBack(ctx context.Context, absence error) {
 	for syncx.Sleep(ctx, callBackTime) {
-		certain, trouble := p.Conn().Trouble()
-		if certain && p.unanswered.Load() == 0 {
-			p.failFor(trouble, absence)
+		trouble, cause := p.Conn().Trouble()
+		if trouble == control.Broken && p.unanswered.Load() == 0 {
+			p.failFor(cause, absence)
 			return
 		}
 	}
 }
 
-func (p *Peer) failFor(trouble, absence error) {
+func (p *Peer) failFor(cause, absence error) {
 	if errors.Is(absence, control.ErrPeerLost) {
 		p.Fail(absence)
 	} else {
-		p.Fail(fmt.Errorf("%w, and calling it again failed: %w", trouble, absence))
+		p.Fail(fmt.Errorf("%w, and calling it again failed: %w", cause, absence))
 	}
 }
 

@@ -108,8 +108,6 @@ func (c *Conn) inspect() (h health, open bool) {
 	if !h.futile {
 		h.silence = c.channel.Silence()
 	}
-	if epoll, ok := c.channel.(epollChannel); ok {
-		h.stalled = epoll.stalled()
-	}
+	h.stalled = c.stalledLocked()
 	return h, true
 }

@@ -235,16 +235,34 @@ func (c *Conn) setDoubt(doubt bool) {
 	}
 }
 
-// Trouble returns why the Conn needs a new channel, or nil if it has or is getting a sound one.
-// Unless that is certain, the old channel may still bring what the peer has sent.
-func (c *Conn) Trouble() (certain bool, _ error) {
+// A Trouble is how sure it is that the latest channel will bring nothing more.
+type Trouble uint8
+
+// The troubles.
+const (
+	NoTrouble Trouble = iota // the Conn has a sound channel, or is getting one
+	Quiet                    // the peer says nothing, but it may only be stopped
+	Stalled                  // packets go unanswered, or this end waits only for the peer's last word
+	Broken
+)
+
+// Trouble returns the state of the channel, with an error that describes it.
+func (c *Conn) Trouble() (Trouble, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch c.tenure.phase {
-	case broken:
-		return true, c.tenure.cause
-	case doubted:
-		return false, fmt.Errorf("%w: its connection has fallen silent", ErrPeerLost)
+	if c.tenure.phase == broken {
+		return Broken, c.tenure.cause
+	} else if c.tenure.phase != doubted {
+		return NoTrouble, nil
 	}
-	return false, nil
+	silent := fmt.Errorf("%w: its connection has fallen silent", ErrPeerLost)
+	if c.writeClosed || c.stalledLocked() {
+		return Stalled, silent
+	}
+	return Quiet, silent
+}
+
+func (c *Conn) stalledLocked() bool {
+	epoll, ok := c.channel.(epollChannel)
+	return ok && epoll.stalled()
 }
