@@ -15,15 +15,18 @@ type Finder struct{ PCI, DAX string }
 // System finds the devices of this machine.
 var System = Finder{PCI: "/sys/bus/pci/devices", DAX: "/sys/bus/dax/devices"}
 
-// List returns the devices that may hold a region, and opens none of them. It puts
+// List returns the devices that may hold a region, and writes to none of them. It puts
 // DAX first, since that is always cached. If there are none, the error says why.
 func (d Finder) List() ([]string, error) {
 	var s sysfs
 	found := s.daxDevices(d.DAX)
+	hasPmem := len(s.pciDevicesOf(d.PCI, virtioPmemID)) > 0
 	for _, dir := range s.pciDevicesOf(d.PCI, ivshmemID) {
-		found = append(found, filepath.Join(dir, "resource2"))
+		resource := filepath.Join(dir, "resource2")
+		if !hasPmem || !isInterlock(resource) {
+			found = append(found, resource)
+		}
 	}
-	barePmem := len(found) == 0 && len(s.pciDevicesOf(d.PCI, virtioPmemID)) > 0
 	switch {
 	case s.exhausted != nil:
 		return nil, s.exhausted
@@ -31,7 +34,7 @@ func (d Finder) List() ([]string, error) {
 		return found, nil
 	case s.denied != nil:
 		return nil, fmt.Errorf("%w: %w", shm.ErrAbsent, s.denied)
-	case barePmem:
+	case hasPmem:
 		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", shm.ErrAbsent)
 	}
 	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", shm.ErrAbsent)
