@@ -26,6 +26,9 @@ func attach() *cobra.Command {
 		Long: `Create the group's region, and add its device to running guests and to their
 definitions. Domains of one group can read and write all of its region.
 
+virtio-pmem comes with an interlock: a small ivshmem device, which makes libvirt
+refuse to migrate, save or snapshot the guest until xsctl drain has unplugged it.
+
 Running this twice is harmless. If a step fails, the earlier ones are undone.
 
 With --print, create the region and print what adds it to a guest. That takes no

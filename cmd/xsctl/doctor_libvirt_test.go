@@ -46,10 +46,9 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 		Finds("dead guests", doctor.Warning, "alpha", "32 KiB", "--domain 1")
 
 	// A drain with virtio-pmem is also noted in libvirt, where it outlasts the region's mark.
-	h.define(6, "pc", roomForPmem, "")
+	h.define(6, "pc", roomForPmem, h.obliging())
 	pmem := h.Report("attach vm6 --group pmem --device pmem --size 4M").Region
-	vm6 := h.start(Must(h.DomainLookupByName("vm6")))
-	Check(t, h.DomainResume(vm6))
+	vm6 := h.run(Must(h.DomainLookupByName("vm6")))
 	h.Run("drain vm6", 0)
 	Check(t, grant.ResumeRegion(pmem.Path, vm6.UUID))
 	examine(t, here).Finds("drain", doctor.Broken, "xsctl resume vm6")

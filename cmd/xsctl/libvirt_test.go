@@ -179,9 +179,11 @@ func testPmem(t *testing.T, h host) {
 	h.define(1, "pc", lines[1]+"<cpu>"+lines[2]+"</cpu>", "")
 	const theirs = `<commandline xmlns="http://libvirt.org/schemas/domain/qemu/1.0"><arg value="-device"/><arg value="pci-testdev,addr=0x1e"/><env name="A" value="b"/></commandline>`
 	vm2 := h.define(2, "q35", roomForPmem+theirs, "")
-	original := h.xml(vm2)
 	h.Run("attach vm1 vm2 --device pmem", 0, "vm1 gets the device when it is next shut down")
 	h.untouched("attach vm1 vm2", 0, "next-boot")
+	h.Run("detach vm2", 0, "detached")
+	original := h.xml(vm2) // which keeps the bridge that libvirt has added for the interlock
+	h.Run("attach vm2", 0)
 	h.untouched("attach vm1 --device pmem --group more", 1, `unit="KiB">163840<`)
 	h.Run("attach vm2 --device pmem --group more", 0)
 	Check(t, h.DomainDestroy(vm1))
@@ -201,6 +203,8 @@ func testPmem(t *testing.T, h host) {
 	h.Run("detach vm1", 0, "removed")
 	h.Run("detach vm2 --group more", 0, "removed")
 	h.mentions(0, "commandline", vm1)
+	h.mentions(0, "<shmem", vm1, vm2)
+	h.mentions(2, "pci-testdev", vm2)
 	if h.xml(vm2) != original {
 		t.Error(h.xml(vm2))
 	}
@@ -225,8 +229,9 @@ func testReboot(t *testing.T, h host) {
 	vm1 := h.define(1, "pc", roomForPmem, "")
 	regions := []*virt.RegionReport{h.Report("attach vm1 --size 2M --mode 0660").Region, h.Report("attach vm1 --group b --size 4M --device pmem").Region}
 	h.Kill()
-	Check(t, os.Remove(regions[0].Path), os.Remove(regions[1].Path))
+	Check(t, os.Remove(regions[0].Path), os.Remove(regions[1].Path), os.Remove(regions[1].InterlockPath()))
 	region(t, "restore --state-dir "+string(h.Store), 0, "created (2 MiB, ivshmem", "created (4 MiB, pmem")
+	h.hasInterlockFile(regions[1])
 	h.Resume()
 	h.start(vm1)
 	for _, r := range regions {
@@ -237,17 +242,21 @@ func testReboot(t *testing.T, h host) {
 }
 
 func testPrinted(t *testing.T, h host) {
-	shmem, line := regexp.MustCompile(`(?s)<shmem.*</shmem>`), regexp.MustCompile(`(?s)<commandline.*</commandline>`)
+	elements := regexp.MustCompile(`(?s)<.*>`)
 	for i, kind := range []string{"ivshmem", "pmem"} {
 		flags := " --size 4M --device " + kind + " --group " + kind
-		printed := h.Run("attach --print libvirt"+flags, 0)
-		h.start(h.define(i+1, "pc", roomForPmem+line.FindString(printed), shmem.FindString(printed)))
+		inDomain, inDevices := "", elements.FindString(h.Run("attach --print libvirt"+flags, 0))
+		if kind == "pmem" {
+			inDomain, inDevices = inDevices, ""
+		}
+		h.cannotLeave(h.start(h.define(i+1, "pc", roomForPmem+inDomain, inDevices)))
 		h.Run(fmt.Sprintf("detach vm%d --next-boot --group %s", i+1, kind), 0, "detached")
 
 		args := regexp.MustCompile(`(?m)^-object.*`).FindString(h.Run("attach --print qemu"+flags, 0))
 		qemu := exec.Command("qemu-system-x86_64", strings.Fields("-nodefaults -S -display none -monitor stdio -m 32M,maxmem=64M "+args)...)
-		qemu.Stdin = strings.NewReader("info qtree\nquit\n")
-		if out, err := qemu.CombinedOutput(); err != nil || !strings.Contains(string(out), "dev: "+[]string{"ivshmem-plain", "virtio-pmem-pci"}[i]) {
+		qemu.Stdin = strings.NewReader("info qtree\nmigrate exec:true\nquit\n")
+		out, err := qemu.CombinedOutput()
+		if err != nil || !strings.Contains(string(out), "dev: "+[]string{"ivshmem-plain", "virtio-pmem-pci"}[i]) || !strings.Contains(string(out), "Migration is disabled") {
 			t.Errorf("%s: %v\n%s", args, err, out)
 		}
 	}
@@ -291,6 +300,7 @@ func testWatch(t *testing.T, h host) {
 func testWatchPmem(t *testing.T, h host) {
 	vm1 := h.define(1, "pc", roomForPmem, "")
 	r := h.Report("attach vm1 --device pmem --size 4M").Region
+	h.RemoveInterlocks(vm1)
 	h.start(vm1)
 	h.populate(r)
 	await := h.Watch("")

@@ -96,9 +96,9 @@ func drainCommand() *cobra.Command {
 		Long: `Move a guest's links to TCP, and wait until none of its processes holds shared
 memory. One that does not let go in time is named, and everything is put back.
 
-With a DOMAIN, run this on its libvirt host. It also unplugs ivshmem devices, and
-notes them in the running domain for xsctl resume. With none, run it as root inside
-the guest, as for Xen.`,
+With a DOMAIN, run this on its libvirt host. It also unplugs ivshmem devices and
+interlocks, and notes them in the running domain for xsctl resume. With none, run it
+as root inside the guest, as for Xen.`,
 		Example: "  xsctl drain vm1 && virsh managedsave vm1\n  xsctl drain",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {

@@ -28,6 +28,9 @@ func TestMigration(t *testing.T) {
 		{"away and back", testAwayAndBack}, {"refusals", testMigrationRefusals}, {"put back", testPutBack},
 		{"with another tool", testAnotherTool}, {"no answer to unplugging", testNoAnswer}, {"stale marks", testStaleMarks},
 		{"a note from elsewhere", testNote},
+		{"interlock", testInterlock}, {"interlock on arrival", testInterlockOnArrival}, {"interlock that is late", testLateUnplugging},
+		{"interlock that cannot return", testNoSlotForInterlock}, {"interlock and watch", testWatchKeepsDrained},
+		{"no interlock", testWithoutInterlock}, {"no interlock on q35", testWithoutInterlockOnQ35},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			defer source.DestroyAll()
@@ -40,9 +43,9 @@ func TestMigration(t *testing.T) {
 
 // withPmem starts vm1 with a region.
 func (h host) withPmem() (libvirt.Domain, *virt.RegionReport) {
-	vm1 := h.define(1, "pc", roomForPmem, "")
+	vm1 := h.define(1, "pc", roomForPmem, h.obliging())
 	r := h.Report("attach vm1 --device pmem --size 4M").Region
-	return h.start(vm1), r
+	return h.run(vm1), r
 }
 
 func (h host) marks(r *virt.RegionReport, d libvirt.Domain) bool {
@@ -67,7 +70,8 @@ func testAwayAndBack(t *testing.T, a, b host) {
 	}
 	b.mentions(2, second.Path, vm1)
 	b.mentions(1, filepath.Base(blue.Path)+"' role='peer'>\n      <model type='ivshmem-plain'/>\n      <size unit='M'>2<", vm1)
-	b.mentions(3, "xensock-v1-", vm1)
+	b.mentions(2, filepath.Base(second.InterlockPath()), vm1)
+	b.mentions(5, "xensock-v1-", vm1)
 	b.mentions(0, "drained", vm1)
 	if state := a.state(); state != "[] []" {
 		t.Errorf("the source still has %s", state)
@@ -102,7 +106,12 @@ func testMigrationRefusals(t *testing.T, a, b host) {
 	a.untouched("migrate vm1 --remote-xsctl false "+b.URI, 1, "cannot run xsctl on the destination", "exit status 1")
 	a.untouched("migrate vm1 --remote-xsctl echo "+b.URI, 1, "not xsctl's answer")
 	host{a.Daemon, a.Daemon.Xsctl(t, "../../build/bin/xsctl"), t}.untouched("drain vm1", 1, "which is not a region in")
+	Check(t, a.DomainSuspend(vm1))
+	a.untouched("drain vm1", 1, "vm1 is not running its CPUs")
+	Check(t, a.DomainDestroy(vm1))
+	a.Run("detach vm1", 0)
 	a.Run("attach vm1 --group blue --size 1M", 0)
+	a.start(vm1)
 	a.untouched("drain vm1", 1, "vm1 is not running its CPUs")
 	Check(t, a.DomainDestroy(vm1))
 	a.untouched("migrate vm1"+b.Destination(), 1, "vm1 is not running (")
@@ -143,7 +152,7 @@ func testAnotherTool(t *testing.T, a, b host) {
 
 	// The note outlives a save.
 	Check(t, a.DomainManagedSave(vm1, 0))
-	a.start(vm1)
+	a.run(vm1)
 	a.untouched("resume vm1 --dry-run", 0, "resumed")
 	a.Run("resume vm1", 0, "resumed")
 	a.mentions(0, "drained", vm1)
@@ -192,9 +201,9 @@ func testNote(t *testing.T, a, _ host) {
 
 func testStaleMarks(t *testing.T, a, _ host) {
 	vm1, r := a.withPmem()
-	vm2 := a.define(2, "pc", roomForPmem, "")
+	vm2 := a.define(2, "pc", roomForPmem, a.obliging())
 	a.Run("attach vm2", 0)
-	a.start(vm2)
+	a.run(vm2)
 	a.Run("drain vm1", 0)
 	a.Run("drain vm2", 0)
 	await := a.Watch("")

@@ -28,6 +28,10 @@ func (e checker) host(store virt.Store, optional bool) {
 	for _, q := range e.Libvirt.QEMUs {
 		e.qemu(q)
 	}
+	if len(e.Domains()) > 0 && store == virt.SystemStore && savesGuestsAtShutdown("/") {
+		e.add(Warning, "shutdown", "libvirt-guests saves guests when the host shuts down; it cannot save those with a region, which are then killed",
+			"set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests or /etc/sysconfig/libvirt-guests")
+	}
 	if store != virt.SystemStore || !slices.ContainsFunc(e.Regions, func(r inventory.Region) bool { return r.Record != nil }) {
 		return
 	}
@@ -47,7 +51,8 @@ func (e checker) qemu(q virt.QEMUInfo) {
 		result := Warning
 		needed := func(d virt.DomainInfo) bool {
 			return d.Emulator == q.Path && slices.ContainsFunc(e.Regions, func(r inventory.Region) bool {
-				return r.Device == device && slices.Contains(d.Regions(), r.Path)
+				// Every region needs ivshmem, if only as its interlock.
+				return (r.Device == device || device == grant.Ivshmem) && slices.Contains(d.Regions(), r.Path)
 			})
 		}
 		if len(q.Lacks) == 2 || slices.ContainsFunc(e.Domains(), needed) {
@@ -67,6 +72,10 @@ func (e checker) domain(d virt.DomainInfo) {
 		} else {
 			e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path), "name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
 		}
+	}
+	for _, path := range d.Unguarded {
+		e.add(Warning, "interlock", fmt.Sprintf("it has no interlock for %s, so it can be migrated, saved or snapshotted without a drain, which breaks its links", path),
+			"run "+d.InterlockCure(path))
 	}
 	marked := func(r inventory.Region) bool {
 		return r.Drains(d.UUID) || slices.ContainsFunc(r.Guests, func(g grant.GuestStatus) bool { return g.UUID == d.UUID && g.Drained })

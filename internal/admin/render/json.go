@@ -22,11 +22,12 @@ type SnapshotJSON struct {
 }
 
 type domainJSON struct {
-	Name    string     `json:"name"`
-	UUID    string     `json:"uuid"`
-	State   virt.State `json:"state"`
-	Drained bool       `json:"drained"`
-	Regions []string   `json:"regions"`
+	Name              string     `json:"name"`
+	UUID              string     `json:"uuid"`
+	State             virt.State `json:"state"`
+	Drained           bool       `json:"drained"`
+	Regions           []string   `json:"regions"`
+	MissingInterlocks []string   `json:"missing_interlocks"`
 }
 
 type xenJSON struct {
@@ -66,7 +67,7 @@ func SnapshotToJSON(s inventory.Snapshot) SnapshotJSON {
 		out.Regions = append(out.Regions, RegionToJSON(withLibvirtNames(s, r)))
 	}
 	for _, d := range s.Domains() {
-		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Drained, append([]string{}, d.Regions()...)})
+		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Drained, append([]string{}, d.Regions()...), append([]string{}, d.Unguarded...)})
 	}
 	if x := s.Xen; x != nil && x.Known {
 		out.Xen = &xenJSON{Guest: x.Guest, Guests: append([]xen.Guest{}, x.Guests...)}

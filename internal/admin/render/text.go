@@ -49,6 +49,9 @@ func Snapshot(w io.Writer, s, before inventory.Snapshot) error {
 			if d.Drained {
 				state += ", drained"
 			}
+			if len(d.Unguarded) > 0 {
+				state += ", no interlock"
+			}
 			fmt.Fprintf(table, "%s\t%s\t%s\n", inventory.Printable(d.Name), state, cmp.Or(strings.Join(d.Regions(), " "), "-"))
 		}
 		fmt.Fprintln(table)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/xensock/xensock/grant"
 )
@@ -36,24 +37,23 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 	// The steps that are hardest to undo come last. A paused guest cannot let go of a device.
 	var configs, running, paused []step
 	var refusals error
-	dev := device{kind: grant.Ivshmem, path: region.Path, shmem: region.shmem()} // pmem is never hot-plugged
 	for _, d := range domains {
 		outcome, err := h.planAttach(d, region.Region, o, w, report)
 		refusals = errors.Join(refusals, err)
 		report.Domains = append(report.Domains, outcome)
 		if outcome.Config == Attached {
-			configs = append(configs, step{"add the device to the definition of " + d.ref.Name,
-				func() error { return h.addToDefinition(d, region.Region) },
-				func() error { return h.redefine(d) }})
+			configs = append(configs, h.definitionSteps(d, region.Region)...)
 		}
 		if outcome.Live == Attached {
 			guests := &running
 			if d.paused {
 				guests = &paused
 			}
-			*guests = append(*guests, step{"plug the device into " + d.ref.Name,
-				func() error { return h.add(d, dev.shmem, inGuest) },
-				func() error { return h.unplug(context.WithoutCancel(ctx), d, dev, o.Timeout) }})
+			what, shmem := "the device", region.shmem()
+			if region.Device == grant.Pmem { // which is never hot-plugged itself
+				what, shmem = "the interlock", region.interlock()
+			}
+			*guests = append(*guests, h.plugStep(ctx, d, what, shmem, o.Timeout))
 		}
 	}
 	if refusals != nil || o.DryRun {
@@ -67,6 +67,20 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 		return err
 	})
 	return report, apply(ctx, slices.Concat([]step{create}, configs, running, paused))
+}
+
+// definitionSteps returns the steps that add what a domain's definition lacks of a region.
+func (h *Host) definitionSteps(d *domain, r Region) (steps []step) {
+	undo := func() error { return h.redefine(d) }
+	if r.Device == grant.Pmem && !hasInterlock(d.config, r.Group) {
+		steps = append(steps, step{"add the interlock to the definition of " + d.ref.Name,
+			func() error { return h.add(d, r.interlock(), inConfig) }, undo})
+	}
+	if !hasDevice(d.config, r.Path) {
+		steps = append(steps, step{"add the device to the definition of " + d.ref.Name,
+			func() error { return h.addToDefinition(d, r) }, undo})
+	}
+	return steps
 }
 
 // planAttach says what attaching will do to one domain, or why it cannot be done.
@@ -90,12 +104,22 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, report *
 	if d.config != nil && !hasDevice(d.config, r.Path) {
 		outcome.Config = Attached
 		if r.Device == grant.Pmem {
-			if err := r.fitsInMemory(d); err != nil {
+			if err := h.canAddPmem(d, r); err != nil {
 				return outcome, err
 			}
 		}
 	}
+	if lacksInterlock(d.config, r.Group) {
+		outcome.Config = Attached
+	}
+	if lacksInterlock(d.saveImage, r.Group) {
+		report.note("%s will wake from its managed save without an interlock. Run this again then.", name)
+	}
 	switch {
+	case lacksInterlock(d.live, r.Group):
+		var err error
+		outcome.Live, err = d.planInterlock(o, report)
+		return outcome, err
 	case d.live == nil || hasDevice(d.live, r.Path):
 	case r.Device == grant.Pmem && d.config == nil:
 		return outcome, fmt.Errorf("%s is transient, and virtio-pmem is added only at boot (create it with what xsctl attach --print libvirt gives)", name)
@@ -109,6 +133,19 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, report *
 		return outcome, d.canHotPlug()
 	}
 	return outcome, nil
+}
+
+// planInterlock says how a guest that is running with virtio-pmem gets the interlock.
+func (d *domain) planInterlock(o Options, report *Report) (Change, error) {
+	obstacle := d.canHotPlug()
+	switch {
+	case o.NextBoot && d.config == nil:
+		return Unchanged, errTransient(d)
+	case o.NextBoot, obstacle != nil && d.config != nil:
+		report.note("%s gets its interlock when it is next shut down and started. Until then, nothing keeps it from being migrated or saved without a drain.", d.ref.Name)
+		return NextBoot, nil
+	}
+	return Attached, obstacle
 }
 
 func errTransient(d *domain) error {
@@ -136,13 +173,17 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 	var refusals error
 	for _, d := range domains {
 		outcome := d.unchanged()
-		for _, dev := range devicesOf(d.config, o.Group) {
+		for _, dev := range slices.Concat(devicesOf(d.config, o.Group), interlocksOf(d.config, o.Group)) {
 			outcome.Config = Detached
 			configs = append(configs, step{"take the device out of the definition of " + d.ref.Name,
 				func() error { return h.removeFromDefinition(d, dev) },
 				func() error { return h.redefine(d) }})
 		}
-		for _, dev := range devicesOf(d.live, o.Group) {
+		plugged := devicesOf(d.live, o.Group)
+		if len(plugged) == 0 { // otherwise an interlock stays for as long as its region
+			plugged = interlocksOf(d.live, o.Group)
+		}
+		for _, dev := range plugged {
 			if o.NextBoot || dev.kind == grant.Pmem {
 				outcome.Live = NextBoot
 				refusals = errors.Join(refusals, d.keepUntilShutdown(dev, report))
@@ -203,7 +244,7 @@ func (d *domain) canUnplug(dev device, force bool) error {
 	if d.paused {
 		return fmt.Errorf("%s is not running its CPUs, so it cannot let go of a device (resume it, or add --next-boot)", d.ref.Name)
 	}
-	if force || !(Region{Path: dev.path}).exists() {
+	if force || guardedBy(dev.path) != "" || !(Region{Path: dev.path}).exists() {
 		return nil
 	}
 	status, err := grant.InspectRegion(dev.path)
@@ -237,7 +278,7 @@ func (h *Host) removeIfUnused(r Region, o Options, report *Report) error {
 		}
 	}
 	if r.Kept {
-		report.note("The region stays, since --print may have given it to other guests. To be rid of it, delete %s and %s.", r.Path, o.Store.file(r.Group))
+		report.note("The region stays, since --print may have given it to other guests. To be rid of it, delete %s and %s.", strings.Join(r.files(), ", "), o.Store.file(r.Group))
 		return nil
 	}
 	report.Region.Change = Removed

@@ -12,7 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // ServeCommand is the command of xsctl that reads a Request and answers it.
@@ -112,6 +116,9 @@ func (to Destination) regions(ctx context.Context, r Request, here Store) (regio
 		if i < 0 {
 			return nil, nil, fmt.Errorf("the destination offered no region for group %s (install the same xsctl on both hosts)", n.Group)
 		}
+		if n.Interlock && answer.Devices[i].Live != Drained {
+			return nil, nil, fmt.Errorf("the destination would not give the guest an interlock for group %s (install the same xsctl on both hosts)", n.Group)
+		}
 		region := answer.Devices[i].Region
 		if own, _, _ := here.load(n.Group); own.Path == region.Path {
 			return nil, nil, fmt.Errorf("both hosts call their region %s, so a guest that is not drained could overwrite the other's (check that --remote-xsctl reaches the other host; if the state directory was copied, detach the group there and attach it again)", own.Path)
@@ -121,13 +128,21 @@ func (to Destination) regions(ctx context.Context, r Request, here Store) (regio
 	return regions, answer.Notes, nil
 }
 
+// unmark has the destination clear the marks that it made for a guest which has not arrived.
+func (to Destination) unmark(ctx context.Context, r Request) error {
+	r.Needs = slices.DeleteFunc(slices.Clone(r.Needs), func(n Need) bool { return !n.Interlock })
+	_, err := to.call(ctx, r, actionUnmark)
+	return err
+}
+
 const requestVersion = 1
 
 // An action is one of the destination's parts in a migration.
 type action string
 
 const (
-	actionPrepare action = "prepare" // create the regions
+	actionPrepare action = "prepare" // create the regions, and mark the guest as drained where it lacks an interlock
+	actionUnmark  action = "unmark"  // clear those marks, unless the domain has arrived
 	actionAbandon action = "abandon" // delete them, unless a domain has them
 	actionResume  action = "resume"  // the domain has arrived
 )
@@ -172,16 +187,61 @@ func (h *Host) Serve(ctx context.Context, r Request, o Options) (*Move, error) {
 	move := newMove(r.Name, r.UUID, o)
 	switch r.Action {
 	case actionPrepare:
-		def := &libvirtxml.Domain{Type: r.Type, SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}}
-		regions, err := h.provideRegions(def, r.Needs, o, move)
-		for _, region := range regions {
-			move.Devices = append(move.Devices, DeviceReport{region, Unchanged, Unchanged})
-		}
-		return move, err
+		return move, h.prepare(r, o, move)
+	case actionUnmark:
+		return move, h.unmarkIfAbsent(r, o)
 	case actionAbandon:
 		return move, h.removeUnused(r.Needs, o)
 	}
 	return nil, fmt.Errorf("%q is not a part of a migration (install the same xsctl on both hosts)", r.Action)
+}
+
+// prepare creates the regions for a guest that is to arrive. A guest with virtio-pmem is on its
+// region from its first instruction here, so a mark keeps it drained until it has its interlock.
+func (h *Host) prepare(r Request, o Options, move *Move) error {
+	def := &libvirtxml.Domain{Type: r.Type, SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}}
+	regions, err := h.provideRegions(def, r.Needs, o, move)
+	if err != nil {
+		return err
+	}
+	for i, region := range regions {
+		marked := r.Needs[i].Interlock
+		move.Devices = append(move.Devices, DeviceReport{region, changeIf(marked, Drained), Unchanged})
+		if !marked || o.DryRun {
+			continue
+		}
+		vm, err := r.vm()
+		if err != nil {
+			return err
+		}
+		if err := grant.DrainRegion(region.Path, vm); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// vm returns the domain's UUID. It refuses zero, which in a mark stands for the host itself.
+func (r Request) vm() ([16]byte, error) {
+	vm, err := machine.ParseUUID(r.UUID)
+	if err != nil || vm == [16]byte{} {
+		return vm, fmt.Errorf("%q is not a domain's UUID", r.UUID)
+	}
+	return vm, nil
+}
+
+// unmarkIfAbsent clears the marks of prepare. A migration that is reported to have failed may
+// still have brought the guest here, which then stays drained until it is resumed.
+func (h *Host) unmarkIfAbsent(r Request, o Options) error {
+	vm, err := r.vm()
+	if err != nil {
+		return err
+	}
+	state, _, err := h.state(libvirt.Domain{Name: r.Name, UUID: vm})
+	if libvirt.IsNotFound(err) || err == nil && state == libvirt.DomainShutoff {
+		return o.Store.releaseEverywhere(vm, o.DryRun)
+	}
+	return err
 }
 
 // removeUnused calls removeIfUnused for the group of each need. The caller must hold the

@@ -29,10 +29,10 @@ func TestDestinations(t *testing.T) {
 func TestABadRequestIsRefused(t *testing.T) {
 	refuses(t, Request{Version: 2}.Check(), "the same xsctl on both hosts")
 	for want, need := range map[string]Need{
-		"cannot name a group":  {"../a", grant.Pmem, 4 << 20},
-		"not a kind of device": {"a", "nvdimm", 4 << 20},
-		"said to have 0 bytes": {"a", grant.Pmem, 0},
-		"the next is 4 MiB":    {"a", grant.Pmem, 1 << 20},
+		"cannot name a group":  {Group: "../a", Device: grant.Pmem, Size: 4 << 20},
+		"not a kind of device": {Group: "a", Device: "nvdimm", Size: 4 << 20},
+		"said to have 0 bytes": {Group: "a", Device: grant.Pmem, Size: 0},
+		"the next is 4 MiB":    {Group: "a", Device: grant.Pmem, Size: 1 << 20},
 	} {
 		refuses(t, Request{Version: requestVersion, Needs: []Need{need}}.Check(), want)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -17,40 +18,63 @@ type device struct {
 	path  string
 	size  int64
 	shmem *libvirtxml.DomainShmem // of ivshmem
+	alias string                  // of ivshmem in a running guest
 }
 
 // Models has the name that QEMU and libvirt give each kind of device. NVDIMM would be cached
 // too, but migrating one overwrites the destination's file.
 var Models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
 
-func (r Region) shmem() *libvirtxml.DomainShmem {
+func (r Region) shmem() *libvirtxml.DomainShmem { return peerShmem(r.Path, r.Size) }
+
+func peerShmem(path string, size int64) *libvirtxml.DomainShmem {
 	// With the role "master", a migration would copy the memory over the destination's file.
 	return &libvirtxml.DomainShmem{
-		Name: filepath.Base(r.Path), Role: "peer",
+		Name: filepath.Base(path), Role: "peer",
 		Model: &libvirtxml.DomainShmemModel{Type: Models[grant.Ivshmem]},
-		Size:  &libvirtxml.DomainShmemSize{Value: uint(r.Size >> 20), Unit: "M"},
+		Size:  &libvirtxml.DomainShmemSize{Value: uint(size >> 20), Unit: "M"},
 	}
 }
 
-// XML returns an element for a domain's <devices>, or for pmem, for <domain> itself.
+// XML returns an element for a domain's <devices>. For pmem it returns two for <domain> itself,
+// where libvirt accepts a second <devices>, and would silently drop a bare <shmem>.
 func (r Region) XML() (string, error) {
-	if r.Device == grant.Pmem {
-		return commandLineXML(r.argsAt(firstPmemSlot), nil)
+	if r.Device != grant.Pmem {
+		return r.shmem().Marshal()
 	}
-	return r.shmem().Marshal()
+	interlock, err := r.interlock().Marshal()
+	if err != nil {
+		return "", err
+	}
+	line, err := commandLineXML(r.argsAt(firstPmemSlot), nil)
+	if err != nil {
+		return "", err
+	}
+	return "<devices>\n  " + strings.ReplaceAll(interlock, "\n", "\n  ") + "\n</devices>\n" + line, nil
 }
 
-// QEMUArgs returns the arguments that add the device.
+// QEMUArgs returns the arguments that add the device, and for pmem its interlock.
 func (r Region) QEMUArgs() []string {
+	if r.Device == grant.Pmem {
+		return append(r.deviceArgs(), r.interlockArgs()...)
+	}
+	return r.deviceArgs()
+}
+
+func (r Region) deviceArgs() []string {
 	id := "xensock-" + r.Group
 	model := Models[r.Device]
 	if r.Device == grant.Pmem {
 		model += "-pci"
 	}
 	return []string{
-		"-object", fmt.Sprintf("memory-backend-file,id=%s,mem-path=%s,size=%dM,share=on", id, r.Path, r.Size>>20),
+		"-object", backendOf(id, r.Path, r.Size),
 		"-device", fmt.Sprintf("%s,memdev=%s", model, id),
 	}
+}
+
+func backendOf(id, path string, size int64) string {
+	return fmt.Sprintf("memory-backend-file,id=%s,mem-path=%s,size=%dM,share=on", id, path, size>>20)
 }
 
 // devicesOf returns a group's devices, whichever host named them. def may be nil.
@@ -75,6 +99,9 @@ func sharedMemoryOf(def *libvirtxml.Domain) []device {
 		if s.Size != nil {
 			dev.size = int64(s.Size.Value) << 20 // libvirt prints it in MiB
 		}
+		if s.Alias != nil {
+			dev.alias = s.Alias.Name
+		}
 		found = append(found, dev)
 	}
 	return found
@@ -82,6 +109,12 @@ func sharedMemoryOf(def *libvirtxml.Domain) []device {
 
 func hasDevice(def *libvirtxml.Domain, path string) bool {
 	return slices.ContainsFunc(devicesOf(def, groupOf(path)), func(d device) bool { return d.path == path })
+}
+
+// isIn reports whether a running guest still has this very ivshmem device. It may have several
+// interlocks with one file, which only their aliases tell apart.
+func (dev device) isIn(live *libvirtxml.Domain) bool {
+	return slices.ContainsFunc(sharedMemoryOf(live), func(d device) bool { return d.path == dev.path && d.alias == dev.alias })
 }
 
 // enforcesSecureBoot reports whether a definition asks for firmware with enrolled

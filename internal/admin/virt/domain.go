@@ -86,11 +86,13 @@ func (h *Host) describeAll() (domains []*domain, err error) {
 	return domains, nil
 }
 
-// users returns the domains that have the region, running, saved or in their definition.
+// users returns the domains that have the region or its interlock, running, saved or in their
+// definition.
 func (h *Host) users(r Region) ([]*domain, error) {
 	domains, err := h.describeAll()
 	return slices.DeleteFunc(domains, func(d *domain) bool {
-		return !hasDevice(d.live, r.Path) && !hasDevice(d.saveImage, r.Path) && !hasDevice(d.config, r.Path)
+		devices := slices.Concat(sharedMemoryOf(d.live), sharedMemoryOf(d.saveImage), sharedMemoryOf(d.config))
+		return !slices.ContainsFunc(devices, func(dev device) bool { return slices.Contains(r.files(), dev.path) })
 	}), err
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/xensock/xensock/internal/admin/drain"
 )
 
-// Drain moves a guest's links to TCP and unplugs its ivshmem devices, after which
+// Drain moves a guest's links to TCP and unplugs its ivshmem devices and interlocks, after which
 // it can be migrated or saved. If a process does not let go, all is put back.
 func (h *Host) Drain(ctx context.Context, name string, o Options) (*Move, error) {
 	d, release, err := h.lockIdleDomain(name, o)
@@ -43,7 +43,7 @@ func planDrain(d *domain, o Options, move *Move) error {
 			return err
 		case r.Path != dev.path:
 			return fmt.Errorf("%s has a device for %s, which is not a region in %s (check --state-dir; if it came here without xsctl, run xsctl resume %[1]s, then shut it down and start it)", name, dev.path, o.Store)
-		case dev.kind == grant.Ivshmem && d.paused:
+		case d.paused && (dev.kind == grant.Ivshmem || hasInterlock(d.live, r.Group)):
 			return fmt.Errorf("%s is not running its CPUs, so it cannot let go of a device (run virsh resume %[1]s)", name)
 		}
 		change := Drained
@@ -96,7 +96,7 @@ func (h *Host) drain(ctx context.Context, d *domain, o Options) error {
 }
 
 // startDrain marks the guest as drained in each region, waits for its processes to let go, and
-// unplugs its ivshmem devices.
+// unplugs its ivshmem devices. The interlocks go last.
 func (h *Host) startDrain(ctx context.Context, d *domain, o Options) error {
 	devices := allDevicesOf(d.live)
 	if len(devices) == 0 {
@@ -120,16 +120,27 @@ func (h *Host) startDrain(ctx context.Context, d *domain, o Options) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		// The request cannot be taken back, so an interrupt waits for the answer.
-		if err := h.unplug(context.WithoutCancel(ctx), d, dev, o.Timeout); err != nil {
-			return fmt.Errorf("%w; %w (run this again, or else xsctl resume %s)", err, errStillPlugged, d.ref.Name)
+		if err := h.unplugForDrain(ctx, d, dev, o); err != nil {
+			return err
 		}
 		// The guest cannot reach this region now, and may never come back to clear the mark.
 		if err := releaseGuest(dev.path, d.ref.UUID); err != nil {
 			return err
 		}
 	}
+	if err := h.takeInterlocks(ctx, d, o); err != nil {
+		return err
+	}
 	return context.Cause(ctx)
+}
+
+// unplugForDrain waits for the guest's answer even after an interrupt, since the request cannot
+// be taken back.
+func (h *Host) unplugForDrain(ctx context.Context, d *domain, dev device, o Options) error {
+	if err := h.unplug(context.WithoutCancel(ctx), d, dev, o.Timeout); err != nil {
+		return fmt.Errorf("%w; %w (run this again, or else xsctl resume %s)", err, errStillPlugged, d.ref.Name)
+	}
+	return nil
 }
 
 // undoDrain resumes a domain after a drain or a migration has failed with cause, and adds to
@@ -157,6 +168,8 @@ type Need struct {
 	Group  string       `json:"group" xml:"group,attr"`
 	Device grant.Device `json:"device" xml:"device,attr"`
 	Size   int64        `json:"size_bytes" xml:"size,attr"`
+	// Interlock is set if the guest must be given an interlock before it uses the region again.
+	Interlock bool `json:"interlock,omitempty" xml:"interlock,attr,omitempty"`
 }
 
 // A drainRecord lists the regions that a drained guest had. It is kept in the domain's live
@@ -207,7 +220,7 @@ func (d *domain) needs(defs ...*libvirtxml.Domain) []Need {
 	for _, def := range defs {
 		for _, dev := range allDevicesOf(def) {
 			if group := groupOf(dev.path); !slices.ContainsFunc(needs, inGroup(group)) {
-				needs = append(needs, Need{group, dev.kind, dev.size})
+				needs = append(needs, Need{Group: group, Device: dev.kind, Size: dev.size})
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func FuzzRequest(f *testing.F) {
 		if !reflect.DeepEqual(again, r) || r.Version != requestVersion {
 			t.Errorf("%+v came back as %+v", r, again)
 		}
-	}, Must(json.Marshal(Request{Version: requestVersion, Action: actionPrepare, Needs: []Need{{"web", grant.Pmem, 64 << 20}}})))
+	}, Must(json.Marshal(Request{Version: requestVersion, Action: actionPrepare, Needs: []Need{{Group: "web", Device: grant.Pmem, Size: 64 << 20}}})))
 }
 
 func FuzzDomainsNeeds(f *testing.F) {
@@ -66,7 +66,7 @@ func FuzzDomainsNeeds(f *testing.F) {
 		if again := domainWith(noted(needs)).drainedRegions(); !slices.Equal(again, needs) {
 			t.Errorf("%+v came back as %+v", needs, again)
 		}
-	}, noted([]Need{{"web", grant.Pmem, 64 << 20}, {"db", grant.Ivshmem, 1 << 20}}), soundRegion.QEMUArgs()[1])
+	}, noted([]Need{{Group: "web", Device: grant.Pmem, Size: 64 << 20, Interlock: true}, {Group: "db", Device: grant.Ivshmem, Size: 1 << 20}}), soundRegion.QEMUArgs()[1])
 }
 
 func FuzzRecord(f *testing.F) {

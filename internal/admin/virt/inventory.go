@@ -31,11 +31,14 @@ type DomainInfo struct {
 	// Live are the running guest's regions, and Config those of its next boot.
 	Live, Config []string
 	// Copied are the ones that a migration would write over the destination's file.
-	Copied   []string
-	Emulator string
-	User     Owner // of its QEMU
-	KVM      bool
-	OneCPU   bool // is set if it has one CPU, and no room for a second
+	Copied []string
+	// Unguarded are the virtio-pmem regions that lack an interlock, in the definition or in a
+	// guest that no drain has taken it from.
+	Unguarded []string
+	Emulator  string
+	User      Owner // of its QEMU
+	KVM       bool
+	OneCPU    bool // is set if it has one CPU, and no room for a second
 }
 
 // A State says whether a domain's CPUs run.
@@ -51,6 +54,11 @@ const (
 // Regions returns both Live and Config.
 func (d DomainInfo) Regions() []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Live, d.Config))))
+}
+
+// InterlockCure returns the command that gives a domain the interlock for one of Unguarded.
+func (d DomainInfo) InterlockCure(path string) string {
+	return fmt.Sprintf("xsctl attach --group %s %s", groupOf(path), d.Name)
 }
 
 // Uncached reports whether a domain would probably map this kind of device uncached.
@@ -133,6 +141,8 @@ func (d *domain) info(paths []string) DomainInfo {
 		return found
 	}
 	info.Live, info.Config = regionsOf(d.live), regionsOf(d.config)
+	now := slices.DeleteFunc(unguardedRegions(d.live), func(path string) bool { return d.isOwedInterlock(groupOf(path)) })
+	info.Unguarded = slices.Compact(slices.Sorted(slices.Values(append(now, unguardedRegions(d.config)...))))
 	return info
 }
 
@@ -159,7 +169,7 @@ func (h *Host) qemuInfos(domains []DomainInfo) (infos []QEMUInfo) {
 			Memory:        &libvirtxml.DomainMemory{Value: 32, Unit: "MiB"},
 			MaximumMemory: &libvirtxml.DomainMaxMemory{Value: 64, Unit: "MiB", Slots: 1},
 			CPU:           &libvirtxml.DomainCPU{Numa: &libvirtxml.DomainNuma{Cell: []libvirtxml.DomainCell{{CPUs: "0", Memory: 32, Unit: "MiB"}}}},
-			Devices:       &libvirtxml.DomainDeviceList{Emulator: emulator, Shmems: []libvirtxml.DomainShmem{*Region{Path: "probe", Size: 1 << 20}.shmem()}},
+			Devices:       &libvirtxml.DomainDeviceList{Emulator: emulator, Shmems: []libvirtxml.DomainShmem{*peerShmem("probe", 1<<20)}},
 		}
 		if h.probe(probe) != nil {
 			info.Lacks = append(info.Lacks, grant.Ivshmem)

@@ -73,6 +73,9 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	}
 	if err != nil {
 		err = h.undoDrain(ctx, d, o, fmt.Errorf("cannot migrate %s: %w", d.ref.Name, err))
+		if failure := to.unmark(uninterruptible, request); failure != nil {
+			err = errors.Join(err, fmt.Errorf("its drain may be left on the destination: %w (run xsctl resume %s there)", failure, d.uuid()))
+		}
 		request.Needs = slices.DeleteFunc(request.Needs, func(n Need) bool {
 			return !slices.ContainsFunc(move.Devices, func(d DeviceReport) bool { return d.Region.Group == n.Group && d.Region.Change == Created })
 		})
@@ -94,7 +97,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 }
 
 func (d *domain) request() Request {
-	r := Request{Name: d.ref.Name, UUID: d.uuid(), Type: d.live.Type, Needs: d.needs(d.live, d.config)}
+	r := Request{Name: d.ref.Name, UUID: d.uuid(), Type: d.live.Type, Needs: d.needsWithInterlocks(d.live, d.config)}
 	// A dynamic label is this host's user, whose number may differ there.
 	static := slices.DeleteFunc(slices.Clone(d.live.SecLabel), func(l libvirtxml.DomainSecLabel) bool { return l.Type != "static" })
 	r.User = dacLabel(libvirtxml.CapsHost{}, &libvirtxml.Domain{SecLabel: static})

@@ -71,7 +71,7 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 	}
 	for {
 		now, err := h.describe(d.ref)
-		if libvirt.IsNotFound(err) || err == nil && !hasDevice(now.live, dev.path) {
+		if libvirt.IsNotFound(err) || err == nil && !dev.isIn(now.live) {
 			return nil
 		} else if err != nil {
 			return err
@@ -81,6 +81,23 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 			return advice.For(err, "it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot", tooSlow)
 		}
 	}
+}
+
+// plugStep returns the step that gives a running guest an ivshmem device that it lacks.
+func (h *Host) plugStep(ctx context.Context, d *domain, what string, shmem *libvirtxml.DomainShmem, timeout time.Duration) step {
+	undo := func() error {
+		now, err := h.describe(d.ref) // libvirt has given the device an alias
+		if err != nil {
+			return err
+		}
+		for _, dev := range sharedMemoryOf(now.live) {
+			if dev.shmem != nil && dev.shmem.Name == shmem.Name {
+				return h.unplug(context.WithoutCancel(ctx), d, dev, timeout)
+			}
+		}
+		return nil
+	}
+	return step{"plug " + what + " into " + d.ref.Name, func() error { return h.add(d, shmem, inGuest) }, undo}
 }
 
 // canHotPlug refuses a guest that has no PCI bus for ivshmem, before anything is changed.

@@ -46,7 +46,7 @@ func pmemsOf(def *libvirtxml.Domain) (found []device) {
 }
 
 func (r Region) argsAt(slot int) []string {
-	args := r.QEMUArgs()
+	args := r.deviceArgs()
 	args[len(args)-1] += fmt.Sprintf(",addr=%#x", slot)
 	return args
 }
@@ -77,8 +77,12 @@ func (h *Host) setArgs(d *domain, args []string) error {
 }
 
 func (h *Host) addPmem(d *domain, r Region) error {
-	if err := h.probePmem(*d.config); err != nil {
-		return explainAdd(err, d, grant.Pmem)
+	d, err := h.describe(d.ref) // the definition has gained the interlock
+	if err != nil {
+		return err
+	}
+	if d.config == nil {
+		return errors.New("it has just been undefined")
 	}
 	for slot := firstPmemSlot; slot >= lastPmemSlot; slot-- {
 		if !strings.Contains(d.configXML, fmt.Sprintf("bus='0x00' slot='%#x'", slot)) && !strings.Contains(d.configXML, fmt.Sprintf("addr=%#x", slot)) {
@@ -122,6 +126,17 @@ func (h *Host) removePmem(d *domain, group string) error {
 		}
 	}
 	return h.setArgs(d, args)
+}
+
+// canAddPmem checks that a domain could start with the region.
+func (h *Host) canAddPmem(d *domain, r Region) error {
+	if err := r.fitsInMemory(d); err != nil {
+		return err
+	}
+	if err := h.probePmem(*d.config); err != nil {
+		return fmt.Errorf("cannot add the device to %s: %w", d.ref.Name, explainAdd(err, d, grant.Pmem))
+	}
+	return nil
 }
 
 // fitsInMemory checks that a definition leaves room above its memory for the region. It counts

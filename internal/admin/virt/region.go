@@ -80,38 +80,69 @@ func (r Region) exists() bool {
 	return err == nil
 }
 
-// create makes the file if it is missing, and sets its owner and mode.
+// files returns the region's path, and that of its interlock if it has one.
+func (r Region) files() []string {
+	if r.Device == grant.Pmem {
+		return []string{r.Path, r.InterlockPath()}
+	}
+	return []string{r.Path}
+}
+
+func (r Region) removeFiles() error {
+	for _, path := range r.files() {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// create makes the files that are missing, and sets their owner and mode. It reports whether
+// the region's own file is new.
 func (r Region) create() (created bool, err error) {
+	err = r.setUpFile(r.Path, func(*os.File) (err error) {
+		created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600)
+		return err
+	})
+	if err == nil && r.Device == grant.Pmem {
+		err = r.createInterlock()
+	}
+	return created && err == nil, err
+}
+
+// setUpFile opens or creates one of the region's files, calls fill, and sets the file's owner
+// and mode. If that fails, a file that it has created is deleted.
+func (r Region) setUpFile(path string, fill func(*os.File) error) error {
 	// Anyone can put a file or a link into /dev/shm before we do.
 	const flags = os.O_RDWR | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
-	file, err := os.OpenFile(r.Path, flags|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile(path, flags|os.O_CREATE|os.O_EXCL, 0o600)
 	fresh := err == nil
 	if errors.Is(err, fs.ErrExist) {
-		file, err = os.OpenFile(r.Path, flags, 0)
+		file, err = os.OpenFile(path, flags, 0)
 		err = advice.For(err, "if xsctl did not make that file, delete it", fs.ErrPermission, syscall.ELOOP, syscall.EISDIR, syscall.ENXIO)
 	}
 	if err != nil {
-		return false, advice.Explain(fmt.Errorf("cannot open the region of group %s: %w", r.Group, err))
+		return advice.Explain(fmt.Errorf("cannot open the region of group %s: %w", r.Group, err))
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		return false, err
+		return err
 	}
 	stat := info.Sys().(*syscall.Stat_t)
 	if uid := int(stat.Uid); !info.Mode().IsRegular() || stat.Nlink != 1 || uid != r.UID && uid != os.Geteuid() {
-		return false, fmt.Errorf("%s is not a plain file of user %d with one name, and was left alone (delete it, and run this again)", r.Path, r.UID)
+		return fmt.Errorf("%s is not a plain file of user %d with one name, and was left alone (delete it, and run this again)", path, r.UID)
 	}
-	created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600)
+	err = fill(file)
 	if err == nil {
 		if err = errors.Join(file.Chown(r.UID, r.GID), file.Chmod(fs.FileMode(r.Mode))); err != nil {
 			err = advice.For(fmt.Errorf("cannot give the region to %v: %w", r.Owner, err), "run xsctl as root", fs.ErrPermission)
 		}
 	}
 	if err != nil && fresh {
-		err = errors.Join(err, os.Remove(r.Path))
+		err = errors.Join(err, os.Remove(path))
 	}
-	return created && err == nil, err
+	return err
 }
 
 // A RegionSpec is what the user asks of a region. A field that is zero is taken from the
@@ -202,12 +233,12 @@ func (g regionPlan) step(s Store, inUse func() error) step {
 		return s.remove(g.Region)
 	}
 	do := func() error {
-		if _, err := g.create(); err != nil {
-			return err
+		_, err := g.create()
+		if err == nil {
+			err = s.save(g.Region)
 		}
-		err := s.save(g.Region)
 		if err != nil && g.before == nil {
-			_ = os.Remove(g.Path) // the first error is the one to report
+			_ = g.removeFiles() // the first error is the one to report
 		}
 		return err
 	}
@@ -230,6 +261,7 @@ func Prepare(o Options, w RegionSpec) (*Report, error) {
 	report.Region = &g.RegionReport
 	if g.Device == grant.Pmem {
 		report.note("virtio-pmem needs room above the guest's memory: maxmem in QEMU's -m, or in libvirt maxMemory and a NUMA cell.")
+		report.note("The small ivshmem device is an interlock, which keeps the guest from being migrated or saved. Unplug it only while the guest is drained.")
 	}
 	if o.DryRun {
 		return report, nil

@@ -57,6 +57,13 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		if d.live == nil {
 			unmark = releaseGuest
 		}
+		if d.isOwedInterlock(r.Group) && lacksInterlock(d.config, r.Group) {
+			// A migration has made the definition from the drained guest.
+			steps = append(steps, func() error { return h.add(d, r.interlock(), inConfig) })
+		}
+		if d.isOwedInterlock(r.Group) && hasDevice(d.live, r.Path) {
+			steps = append(steps, func() error { return h.returnInterlock(d, r.Region) })
+		}
 		steps = append(steps, func() error { return unmark(r.Path, d.ref.UUID) })
 		if outcome.Live == Attached {
 			steps = append(steps, func() error { return h.add(d, r.shmem(), inGuest) })
@@ -86,10 +93,16 @@ func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
 	if len(devicesOf(d.config, r.Group)) > 0 && !hasDevice(d.config, r.Path) {
 		outcome.Config = Attached
 	}
+	if d.isOwedInterlock(r.Group) && lacksInterlock(d.config, r.Group) {
+		outcome.Config = Attached
+	}
 	drained := slices.ContainsFunc(d.drainedRegions(), inGroup(r.Group))
 	switch others := devicesOf(d.live, r.Group); {
 	case hasDevice(d.live, r.Path):
 		outcome.Live = changeIf(drained, Resumed)
+		if lacksInterlock(d.live, r.Group) && !d.isOwedInterlock(r.Group) {
+			move.note("%s has no interlock, so nothing keeps it from being migrated or saved without a drain. Run xsctl attach --group %s %[1]s.", d.ref.Name, r.Group)
+		}
 	case len(others) > 0:
 		outcome.Live = NextBoot
 		move.note("%s has a device for %s, which is not this host's region. It uses TCP until it is shut down and started; delete that file then.", d.ref.Name, others[0].path)
@@ -149,6 +162,9 @@ func relocate(text string, def *libvirtxml.Domain, regions []RegionReport) strin
 			size := regexp.MustCompile(`(<shmem name='` + old + `'[^>]*>\s*<model [^>]*>\s*<size unit='M'>)\d+`)
 			text = size.ReplaceAllString(text, fmt.Sprintf("${1}%d", r.Size>>20))
 			text = strings.ReplaceAll(text, old, filepath.Base(r.Path))
+		}
+		for _, dev := range interlocksOf(def, r.Group) {
+			text = strings.ReplaceAll(text, filepath.Base(dev.path), filepath.Base(r.InterlockPath()))
 		}
 	}
 	return text

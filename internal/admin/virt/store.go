@@ -98,7 +98,7 @@ func (s Store) save(r Region) error {
 }
 
 func (s Store) remove(r Region) error {
-	if err := os.Remove(r.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := r.removeFiles(); err != nil {
 		return err
 	}
 	return os.Remove(s.file(r.Group))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
@@ -23,7 +24,7 @@ const (
 // An Event is one line of a Watcher's log.
 type Event struct {
 	Time    time.Time `json:"time"`
-	Kind    string    `json:"event"` // connected, disconnected, reclaimed, unmarked, kept or error
+	Kind    string    `json:"event"` // connected, disconnected, reclaimed, marked, unmarked, kept or error
 	Message string    `json:"message"`
 	Domain  string    `json:"domain,omitempty"`
 	UUID    string    `json:"uuid,omitempty"`
@@ -65,7 +66,7 @@ func (w *Watcher) Run(ctx context.Context) {
 }
 
 func (w *Watcher) log(e Event) {
-	changedRegion := (e.Kind == "reclaimed" || e.Kind == "unmarked") && !w.DryRun
+	changedRegion := (e.Kind == "reclaimed" || e.Kind == "marked" || e.Kind == "unmarked") && !w.DryRun
 	repeated := w.lastScan[e.Message] || w.thisScan[e.Message]
 	w.thisScan[e.Message] = true
 	if !repeated || changedRegion {
@@ -98,7 +99,7 @@ func (w *Watcher) follow(ctx context.Context) error {
 	w.lastScan, w.thisScan = nil, map[string]bool{}
 	w.log(Event{Kind: "connected", Message: fmt.Sprintf("Watching %s for the regions in %s.", w.Address.uri, w.Store)})
 	for {
-		if err := w.scan(h); err != nil {
+		if err := w.scan(ctx, h); err != nil {
 			return err
 		}
 		select {
@@ -125,7 +126,7 @@ func (w *Watcher) record(e libvirt.DomainEventLifecycleMsg) {
 
 // scan looks for stopped domains in every region. It logs most errors, and returns only
 // libvirt's.
-func (w *Watcher) scan(h *Host) error {
+func (w *Watcher) scan(ctx context.Context, h *Host) error {
 	refs, err := h.list()
 	if err != nil {
 		return err
@@ -136,6 +137,11 @@ func (w *Watcher) scan(h *Host) error {
 	w.lastScan, w.thisScan = w.thisScan, map[string]bool{}
 	regions, err := w.Store.Regions()
 	w.logError(err)
+	if slices.ContainsFunc(regions, func(r Region) bool { return r.Device == grant.Pmem }) {
+		for _, ref := range refs {
+			w.logError(w.keepDrained(ctx, h, ref, regions))
+		}
+	}
 	for _, r := range regions {
 		// The region is read before libvirt is asked. So if the domain is off, the boot
 		// that was seen in the region has ended, and reclaiming it cannot harm a later one.
@@ -153,6 +159,62 @@ func (w *Watcher) scan(h *Host) error {
 	return nil
 }
 
+// keepDrained marks a guest that has come onto a region without the interlock that it is owed:
+// one that was drained, and then restored, reverted to a snapshot or migrated by another tool.
+func (w *Watcher) keepDrained(ctx context.Context, h *Host, ref libvirt.Domain, regions []Region) error {
+	unmarked, err := h.missingMarks(ref, regions)
+	if len(unmarked) == 0 {
+		return err
+	}
+	// Resume holds this lock, so a second look cannot fall between its steps.
+	unlock, err := w.Store.awaitLock(ctx, Options{DryRun: w.DryRun})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	unmarked, err = h.missingMarks(ref, regions)
+	for _, r := range unmarked {
+		did := "would keep"
+		if !w.DryRun {
+			if err := grant.DrainRegion(r.Path, ref.UUID); err != nil {
+				return err
+			}
+			did = "keeping"
+		}
+		w.log(Event{Kind: "marked", Domain: ref.Name, UUID: machine.FormatUUID(ref.UUID), Group: r.Group,
+			Message: fmt.Sprintf("%s has no interlock: %s it drained in group %s until xsctl resume %[1]s.", ref.Name, did, r.Group)})
+	}
+	return err
+}
+
+// missingMarks returns the regions that a running guest is free to use although it is owed
+// their interlock.
+func (h *Host) missingMarks(ref libvirt.Domain, regions []Region) (unmarked []Region, err error) {
+	live, _, err := h.definition(ref, 0)
+	if libvirt.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", ref.Name, err)
+	}
+	if live.ID == nil { // it is not running
+		return nil, nil
+	}
+	d := &domain{ref: ref, live: live}
+	for _, r := range regions {
+		if !d.isOwedInterlock(r.Group) || !slices.Contains(unguardedRegions(live), r.Path) {
+			continue
+		}
+		status, err := grant.ObserveRegion(r.Path)
+		if err != nil {
+			return nil, err
+		}
+		if !status.Drains(ref.UUID) {
+			unmarked = append(unmarked, r)
+		}
+	}
+	return unmarked, nil
+}
+
 // unmark ends the drain of each domain that has stopped or left. Its mark would
 // otherwise drain its next boot, and meanwhile every guest that gave no UUID.
 func (w *Watcher) unmark(h *Host, r Region, status grant.RegionStatus) error {
@@ -163,6 +225,11 @@ func (w *Watcher) unmark(h *Host, r Region, status grant.RegionStatus) error {
 		if off, _, err := w.stopState(h, libvirt.Domain{Name: name, UUID: vm}); err != nil {
 			return err
 		} else if !off {
+			continue
+		}
+		// It will wake from a managed save on this region, and without its interlock.
+		image, err := h.managedSave(libvirt.Domain{Name: name, UUID: vm})
+		if err == nil && r.Device == grant.Pmem && hasDevice(image, r.Path) {
 			continue
 		}
 		did := "would end"

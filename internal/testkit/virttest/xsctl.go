@@ -31,6 +31,7 @@ func (d *Daemon) Xsctl(t *testing.T, program string) Xsctl {
 		regions, _ := x.Store.Regions()
 		for _, r := range regions {
 			os.Remove(d.Path(r.Path))
+			os.Remove(d.Path(r.InterlockPath()))
 		}
 	})
 	return x
