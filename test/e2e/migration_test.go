@@ -190,14 +190,16 @@ func (m *migration) undrained(device grant.Device) {
 	s := startStream(t, m.Guests[0], m.Guests[1], 7003)
 	s.hasTaken(onRegion)
 	err := m.home.MigrateTo(m.away.Daemon, m.vm2)
+	if err == nil || !strings.Contains(err.Error(), "shmem") {
+		t.Fatalf("libvirt did not refuse the device: %v", err)
+	}
 	if device == grant.Ivshmem {
-		if err == nil || !strings.Contains(err.Error(), "shmem") {
-			t.Fatalf("libvirt did not refuse the device: %v", err)
-		}
 		s.passes()
 		return
 	}
-	Check(t, err)
+	m.checkInterlock()
+	m.home.RemoveInterlocks(m.vm2)
+	Check(t, m.home.MigrateTo(m.away.Daemon, m.vm2))
 	// The stream's own patience is ten minutes. The guest may have been stopped as it copied a record.
 	if out := s.ends[1].fails(30 * time.Second).output(); !strings.Contains(out, "xsctl migrate") && !strings.Contains(out, "wrong bytes") {
 		s.ends[1].fatalf("the error does not name the cure")
