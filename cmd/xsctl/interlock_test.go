@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -167,11 +169,12 @@ func testInterlockOnArrival(t *testing.T, a, b host) {
 	b.hasInterlocks(vm1, 1, 1)
 }
 
-// answerOnce has a guest with no operating system give up the device that it was asked for.
-func (h host) answerOnce(d libvirt.Domain) {
+// eject gives up a PCI device on behalf of a guest that has no operating system.
+func (h host) eject(d libvirt.Domain, element string) {
 	const hmp = 1
-	_, slots, _ := strings.Cut(Must(h.QEMUDomainMonitorCommand(d, "i /w 0xae04", hmp)), "= ")
-	Must(h.QEMUDomainMonitorCommand(d, "o /w 0xae08 "+strings.TrimSpace(slots), hmp))
+	slot := Must(strconv.ParseUint(regexp.MustCompile(`slot='(\w+)'`).FindStringSubmatch(element)[1], 0, 5))
+	Must(h.QEMUDomainMonitorCommand(d, fmt.Sprintf("o /w 0xae08 %#x", 1<<slot), hmp))
+	Eventually(h.t, "the device is gone", func() bool { return !strings.Contains(h.xml(d), element) })
 }
 
 func testLateUnplugging(t *testing.T, a, _ host) {
@@ -184,9 +187,14 @@ func testLateUnplugging(t *testing.T, a, _ host) {
 	}
 	a.Run("resume vm1", 0, "resumed")
 	a.hasInterlocks(vm1, 2, 1)
-	a.answerOnce(vm1)
-	Eventually(t, "the first interlock is gone", func() bool { return len(a.Interlocks(vm1, 0)) == 1 })
-	a.cannotLeave(vm1)
+
+	// The next drain takes both, and one is gone before it is asked for.
+	interlocks := a.Interlocks(vm1, 0)
+	_, wait := a.Begin("drain vm1 --timeout 1h")
+	Eventually(t, "the drain has come to the interlocks", func() bool { return strings.Contains(a.xml(vm1), `interlock="true"`) })
+	a.eject(vm1, interlocks[1])
+	a.eject(vm1, interlocks[0])
+	wait(0, "Drained vm1")
 }
 
 func testNoSlotForInterlock(t *testing.T, a, _ host) {

@@ -1,6 +1,7 @@
 package virt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -66,15 +67,13 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 	tooSlow := fmt.Errorf("the guest has not let go of the device in %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
 	defer cancel()
-	if err := h.remove(d, dev.shmem, inGuest); err != nil {
-		return err
-	}
+	refusal := h.remove(d, dev.shmem, inGuest) // also if the guest has just obeyed an earlier request
 	for {
 		now, err := h.describe(d.ref)
 		if libvirt.IsNotFound(err) || err == nil && !dev.isIn(now.live) {
 			return nil
-		} else if err != nil {
-			return err
+		} else if err != nil || refusal != nil {
+			return cmp.Or(refusal, err)
 		}
 		if !syncx.Sleep(ctx, pollInterval) {
 			err := fmt.Errorf("%w, though it still may", context.Cause(ctx))
