@@ -30,9 +30,10 @@ const (
 
 // A tenure is the state of a Conn's latest channel.
 type tenure struct {
-	serial Serial
-	phase  phase
-	cause  error // why the last channel broke
+	serial   Serial
+	phase    phase
+	cause    error  // why the last channel broke
+	rejected Serial // the latest channel for which an ICMP error has come
 	// stopRepair ends the Handler's Repair. It is nil unless that is under way.
 	stopRepair context.CancelFunc
 	// replays counts the channels in a row on which a replay has begun at replayFrom.
@@ -241,8 +242,8 @@ type Trouble uint8
 // The troubles.
 const (
 	NoTrouble Trouble = iota // the Conn has a sound channel, or is getting one
-	Quiet                    // the peer says nothing, but it may only be stopped
-	Stalled                  // packets go unanswered, or this end waits only for the peer's last word
+	Quiet                    // the peer says nothing, but it may only be stopped, or behind a firewall
+	Stalled                  // packets vanish, or this end waits only for the peer's last word
 	Broken
 )
 
@@ -256,7 +257,11 @@ func (c *Conn) Trouble() (Trouble, error) {
 		return NoTrouble, nil
 	}
 	silent := fmt.Errorf("%w: its connection has fallen silent", ErrPeerLost)
-	if c.writeClosed || c.stalledLocked() {
+	// A firewall that rejects this channel's packets for a while rejects new calls too.
+	if epoll, ok := c.channel.(epollChannel); ok && epoll.takeRejection() {
+		c.tenure.rejected = c.tenure.serial
+	}
+	if c.tenure.rejected != c.tenure.serial && (c.writeClosed || c.stalledLocked()) {
 		return Stalled, silent
 	}
 	return Quiet, silent
