@@ -77,6 +77,9 @@ typedef struct {
     const bool *threaded; /* whether several threads may call; NULL for never */
     const xs_setting *settings;
     size_t setting_count;
+    /* The record stays good for the next xs_open, in case a peer is then given the old one.
+     * For that, xs_close keeps a descriptor for each address, at which calls are refused. */
+    bool keeps_record;
 } xs_config;
 
 /* What the parameters ask of a client. The library itself takes any message up to 16 MiB. */

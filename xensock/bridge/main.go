@@ -31,6 +31,9 @@ var (
 	rank *component.Component
 	// pinned holds what C keeps pointers to, until the library is closed.
 	pinned runtime.Pinner
+	// contact outlasts rank if keepsRecord is set.
+	contact     *component.Contact
+	keepsRecord bool
 )
 
 // setReason writes text into why, and cuts it if it is too long.
@@ -84,7 +87,11 @@ func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_op
 		return C.XS_BAD_SETTING
 	}
 	self := modex.Process{Job: uint32(config.self.job), Rank: uint32(config.self.rank)}
-	rank, err = component.Open(self, settings, os.Stderr, nil)
+	if contact == nil {
+		contact = component.NewContact()
+	}
+	keepsRecord = bool(config.keeps_record)
+	rank, err = contact.Open(self, settings, os.Stderr, nil)
 	if err != nil {
 		setReason(why, err.Error())
 		return C.XS_UNAVAILABLE
@@ -108,6 +115,12 @@ func xs_go_close() {
 	}
 	clear(peers.byLink)
 	_ = rank.Close(context.Background())
+	if keepsRecord {
+		contact.Keep(rank)
+	} else {
+		contact = nil
+	}
 	rank.Report(nil)
 	pinned.Unpin()
+	rank = nil
 }

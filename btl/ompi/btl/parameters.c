@@ -92,6 +92,9 @@ xs_open_result xs_open_library(xs_self *self, xs_reason *why)
         .threaded = &opal_uses_threads,
         .settings = settings,
         .setting_count = count + TCP_PARAMETERS,
+        /* A rank that starts a session can be given the record of its peer's previous one. PMIx keeps that, and
+         * the fence that should wait for the new one is optional, and can end early once a rank has finalized. */
+        .keeps_record = XS_HAS_SESSIONS,
     };
     return xs_open(&config, self, why);
 }

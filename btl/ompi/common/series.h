@@ -18,6 +18,7 @@
 
 #define XS_MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define XS_SHARED_MEMORY_BTL "vader"
+#define XS_HAS_SESSIONS false
 
 typedef char *xs_info_text;
 
@@ -55,6 +56,7 @@ static inline char *xs_host_name(const opal_proc_t *proc)
 
 #define XS_MODEX_GLOBAL PMIX_GLOBAL
 #define XS_SHARED_MEMORY_BTL "sm"
+#define XS_HAS_SESSIONS true
 
 typedef const char *xs_info_text;
 

@@ -6,7 +6,6 @@ package component
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -49,6 +48,11 @@ type Component struct {
 // A rank that waits in its links' Send and Recv gives arrived, which is called with
 // each peer whose link comes into use. A rank that polls the node instead gives nil.
 func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(*node.Peer)) (*Component, error) {
+	return NewContact().Open(process, s, log, arrived)
+}
+
+// Open is the function Open, for a component that peers reach through this contact.
+func (contact *Contact) Open(process modex.Process, s params.Settings, log io.Writer, arrived func(*node.Peer)) (*Component, error) {
 	host, hostErr := os.Hostname()
 	boot, bootErr := machine.BootID()
 	if err := errors.Join(hostErr, bootErr); err != nil {
@@ -58,7 +62,7 @@ func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(
 	if err != nil {
 		return nil, advice.Explain(err)
 	}
-	listeners, err := listen.On(s, ips)
+	listeners, err := contact.ports.Listen(s, ips)
 	if err != nil {
 		return nil, advice.Explain(err)
 	}
@@ -67,7 +71,7 @@ func Open(process modex.Process, s params.Settings, log io.Writer, arrived func(
 	for _, l := range listeners {
 		c.Self.Addrs = append(c.Self.Addrs, l.Addr().(*net.TCPAddr).AddrPort())
 	}
-	rand.Read(c.Self.Secret[:])
+	c.Self.Secret = contact.secret
 	c.openBackends()
 	c.Packed, err = c.Self.Pack()
 	if err == nil {

@@ -19,10 +19,16 @@ import (
 var ErrNoPort = errors.New("no port")
 
 // On binds each address by itself, so that nothing answers on the others.
-func On(s params.Settings, ips []netip.Addr) (listeners []net.Listener, err error) {
+func On(s params.Settings, ips []netip.Addr) ([]net.Listener, error) {
+	return new(Reservation).Listen(s, ips)
+}
+
+// Listen is On, but takes the reserved port of each address where it can. It frees the others.
+func (r *Reservation) Listen(s params.Settings, ips []netip.Addr) (listeners []net.Listener, err error) {
+	r.release()
 	for _, ip := range ips {
 		var listener net.Listener
-		listener, err = onFreePort(s, ip)
+		listener, err = r.onBestPort(s, ip)
 		// An IPv6 address that is still tentative is not available, and is skipped.
 		if err == nil {
 			listeners = append(listeners, listener)
@@ -52,13 +58,31 @@ func LastPort(s params.Settings) uint32 {
 	return min(math.MaxUint16, s.PortMin+s.PortRange-1)
 }
 
-func onFreePort(s params.Settings, ip netip.Addr) (net.Listener, error) {
+func (r *Reservation) onBestPort(s params.Settings, ip netip.Addr) (net.Listener, error) {
+	for _, addr := range r.addrs {
+		port := uint32(addr.Port())
+		if addr.Addr() != ip || port < s.PortMin || port > LastPort(s) {
+			continue
+		}
+		listener, err := onPort(addr)
+		if err == nil {
+			return listener, nil
+		}
+	}
+	return onFreePort(s, ip)
+}
+
+func onPort(addr netip.AddrPort) (net.Listener, error) {
 	config := net.ListenConfig{Control: forkmark.Control}
 	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", addr.String())
+}
+
+func onFreePort(s params.Settings, ip netip.Addr) (net.Listener, error) {
 	last := LastPort(s)
 	allDenied := true
 	for port := s.PortMin; port <= last; port++ {
-		listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, uint16(port)).String())
+		listener, err := onPort(netip.AddrPortFrom(ip, uint16(port)))
 		taken := errors.Is(err, syscall.EADDRINUSE)
 		if s.PortMin == 0 || !taken && !errors.Is(err, syscall.EACCES) {
 			return listener, err
