@@ -80,6 +80,7 @@ int xs_send_queued(xs_link *link);
 void xs_socket_register(xs_link *link);
 int xs_socket_receive(xs_link *link);
 int xs_sockets_poll(void);
+void xs_socket_forget(const xs_link *link);
 void xs_sockets_close(void);
 
 static inline bool xs_socket_is_lent(const xs_link *link)
@@ -89,9 +90,11 @@ static inline bool xs_socket_is_lent(const xs_link *link)
 
 /* progress.c */
 void xs_start_polling(xs_link *link);
+/* Takes a link off every list. The caller runs progress, and holds the lock. */
+void xs_unlist(const xs_link *link);
 void xs_stop_polling(void);
 void xs_finish_sends(void);
-/* The helper runs a loop of its own between these two. The first fails if another thread runs progress. */
+/* Between these two, a thread counts as the one that runs progress. The first fails if one does already. */
 bool xs_claim_progress(void);
 void xs_release_progress(void);
 /* Returns the first of the links that have begun. The others follow through next_polled. */

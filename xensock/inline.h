@@ -25,11 +25,12 @@ typedef struct xs_link {
     bool via_go;              /* Go holds earlier messages, so later ones must go through it too */
     bool active, had_traffic;
     /* The thread that runs progress owns these, except that the lock guards next_active of a newly active link. */
-    bool ended;
+    bool begun, ended;
     struct xs_link *next_active, *next_polled;
     xs_cache_state cache;   /* cache.h says who may use it */
     ptrdiff_t defer_budget; /* helper.c explains it */
     uintptr_t handle;       /* Go's name for the link, which never changes */
+    size_t number;          /* nor does its place in the table of links */
 } xs_link;
 
 typedef void xs_receiver(xs_peer *peer, uint8_t tag, const void *payload, size_t size);

@@ -29,7 +29,8 @@ static xs_link *find_or_make(const xs_described *described)
     xs_link *link = xs_table_get(&by_number, described->number);
     if (link == NULL) {
         link = xs_check_alloc(malloc(sizeof *link));
-        *link = (xs_link){.peer = described->peer, .fast = described->fast, .handle = described->handle};
+        *link = (xs_link){
+            .peer = described->peer, .fast = described->fast, .handle = described->handle, .number = described->number};
         xs_mark_defined(link->fast, sizeof *link->fast);
         xs_table_set(&by_number, described->number, link);
     }
@@ -51,9 +52,38 @@ void xs_accept_new_links(void)
     xs_described described = {0};
     while (GO(arrival, &described)) {
         xs_link *link = find_or_make(&described);
+        link->begun = true;
         xs_notify_begin(link);
         xs_start_polling(link);
     }
+}
+
+/* The caller runs progress. The lock keeps find_or_make from the link's number until its place is empty. */
+static bool remove_link(xs_link *link)
+{
+    const xs_lock_token token = xs_lock();
+    const bool owes_callbacks = (link->begun && !link->ended) || link->first != NULL || xs_deferred.first != NULL;
+    const bool is_removed = !owes_callbacks && GO(remove_peer, link->handle);
+    if (is_removed) {
+        xs_unlist(link);
+        xs_socket_forget(link);
+        xs_table_set(&by_number, link->number, NULL);
+        free(link);
+    }
+    xs_unlock(token);
+    return is_removed;
+}
+
+bool xs_remove_peer(xs_peer *peer)
+{
+    bool is_removed = false;
+    const xs_lock_token token = xs_pass_gate(&xs_engine.gate);
+    if (xs_claim_progress()) {
+        is_removed = remove_link(xs_link_of(peer));
+        xs_release_progress();
+    }
+    xs_leave_gate(&xs_engine.gate, token);
+    return is_removed;
 }
 
 void xs_links_close(void)

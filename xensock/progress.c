@@ -41,6 +41,30 @@ xs_link *xs_polled_links(void)
     return polling.polled;
 }
 
+static void remove_from_active(xs_link **list, const xs_link *link)
+{
+    for (xs_link **at = list; *at != NULL; at = &(*at)->next_active) {
+        if (*at == link) {
+            __atomic_store_n(at, link->next_active, __ATOMIC_RELAXED);
+            return;
+        }
+    }
+}
+
+void xs_unlist(const xs_link *link)
+{
+    remove_from_active(&xs_engine.newly_active, link);
+    remove_from_active(&polling.active, link);
+    for (xs_link **at = &polling.polled; *at != NULL; at = &(*at)->next_polled) {
+        if (*at == link) {
+            *at = link->next_polled;
+            polling.polled_count--;
+            polling.turn = at;
+            return;
+        }
+    }
+}
+
 void xs_stop_polling(void)
 {
     memset(&polling, 0, sizeof polling);

@@ -79,6 +79,15 @@ int xs_sockets_poll(void)
     return count;
 }
 
+void xs_socket_forget(const xs_link *link)
+{
+    for (size_t i = 0; i < by_socket.capacity; i++) {
+        if (by_socket.links[i] == link) {
+            by_socket.links[i] = NULL;
+        }
+    }
+}
+
 void xs_sockets_close(void)
 {
     free(by_socket.links);

@@ -115,7 +115,7 @@ void xs_close(void);
 
 /* ---- Peers ---- */
 
-/* The library makes one for each process, and frees it in xs_close. */
+/* The library makes one for each process, and frees it in xs_remove_peer or xs_close. */
 typedef struct {
     xs_name name;
     bool near;     /* the two records promise shared memory; the peer thinks so too */
@@ -125,6 +125,13 @@ typedef struct {
 /* Returns the peer of a record, which is connected when either end first sends. If the record
  * is unusable, it returns NULL and fills in why, where the peer is called what description says. */
 xs_peer *xs_add_peer(const void *record, size_t size, const char *description, xs_reason *why);
+
+/* Frees all that the library has for a peer, and prints its line of the report. If either end uses the other
+ * after that, it is a new peer. No other thread may be using the peer, or adding it.
+ *
+ * It returns false and does nothing if the link has begun, unless its end and the outcome of every send have
+ * been told. It also does so while xs_progress is under way, and in the moments before a link is wholly closed. */
+bool xs_remove_peer(xs_peer *peer);
 
 /* Whether messages to the peer now go through a ring. */
 bool xs_is_on_ring(const xs_peer *peer);

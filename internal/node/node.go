@@ -45,9 +45,11 @@ type Node struct {
 
 	// mu may be taken with the mutex of a link's lifecycle held.
 	mu sync.Mutex
-	// A peer whose link has ended stays, without its pages and buffers. The end is final
-	// for that peer, and its Status goes into the report.
-	peers    map[modex.Process]*Peer
+	// A peer whose link has ended stays until Forget, without its pages and buffers. The
+	// end is final for that peer, and its Status goes into the report.
+	peers map[modex.Process]*Peer
+	// unused has the peers that only Expect has returned, and whose links have not started.
+	unused   map[*Peer]bool
 	arrivals []*Peer
 }
 
@@ -62,7 +64,7 @@ func New(cfg Config) (*Node, error) {
 	growth := rings.Growth{Factor: ringbuf.MaxSize / rings.MinSize, Budget: new(rings.Budget)}
 	cfg.Spin = !cfg.Polled
 	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: pingInterval, Growth: growth, Alarm: alarm}
-	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}}
+	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}, unused: map[*Peer]bool{}}
 	n.spare.refill()
 	n.acceptor = startAcceptor(n)
 	// The kernel takes milliseconds over this, which the first link would otherwise wait for.
@@ -74,16 +76,55 @@ func New(cfg Config) (*Node, error) {
 func (n *Node) Peer(record modex.Record) *Peer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	p := n.peerLocked(record)
+	// The caller may be a handshake, which is about to start the link.
+	delete(n.unused, p)
+	return p
+}
+
+// Expect is Peer for an owner that may Forget the peer without having used its link.
+func (n *Node) Expect(record modex.Record) *Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.peerLocked(record)
+}
+
+func (n *Node) peerLocked(record modex.Record) *Peer {
 	p := n.peers[record.Process]
 	if p == nil {
 		p = newPeer(n, record)
 		n.peers[record.Process] = p
+		n.unused[p] = true
 	}
 	// The Peer may have been made for a caller, which does not say how to call back.
 	if len(record.Addrs) > 0 {
 		p.target.Store(&record)
 	}
 	return p
+}
+
+// Forget drops a peer, so that the next use of its process, by either end, makes a new
+// link. It reports false and does nothing unless the link has Ended and has been announced,
+// or else is Dormant and has come only from Expect. Nobody may use the link meanwhile.
+func (n *Node) Forget(p *Peer) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	over := hasEnded(p) && !slices.Contains(n.arrivals, p)
+	if n.peers[p.Record.Process] != p || !over && !n.unused[p] {
+		return false
+	}
+	delete(n.peers, p.Record.Process)
+	delete(n.unused, p)
+	return true
+}
+
+func hasEnded(p *Peer) bool {
+	select {
+	case <-p.Entered(link.Ended):
+		return true
+	default:
+		return false
+	}
 }
 
 // Peers returns all peers, in order of job and rank.
@@ -106,18 +147,20 @@ func (n *Node) Arrival() *Peer {
 		return nil
 	}
 	p := n.arrivals[0]
+	n.arrivals[0] = nil
 	n.arrivals = n.arrivals[1:]
 	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
 	return p
 }
 
 func (n *Node) announce(p *Peer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.unused, p)
 	if n.cfg.Arrived != nil {
 		go n.cfg.Arrived(p)
 		return
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.arrivals = append(n.arrivals, p)
 	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
 	n.Alarm.Raise()

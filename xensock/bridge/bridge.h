@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     xs_peer peer;
     uintptr_t handle;
-    size_t number; /* links are numbered from 0, in the order in which Go describes them */
+    size_t number; /* small, and used again once its link has been removed */
     void *fast;    /* struct xs_fast_path */
 } xs_described;
 

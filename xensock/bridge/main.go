@@ -110,10 +110,8 @@ func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_op
 //export xs_go_close
 func xs_go_close() {
 	for _, p := range peers.byLink {
-		p.release()
-		p.handle.Delete()
+		p.drop()
 	}
-	clear(peers.byLink)
 	_ = rank.Close(context.Background())
 	if keepsRecord {
 		contact.Keep(rank)

@@ -23,6 +23,7 @@ type peer struct {
 	sender     sender
 	handle     cgo.Handle
 	number     int                   // This is C's index for the peer.
+	fast       runtime.Pinner        // It pins the link's FastPath.
 	payload    runtime.Pinner        // It pins the message that C is reading.
 	failure    atomic.Pointer[error] // The first error that the link gave.
 	reportOnce sync.Once
@@ -31,7 +32,20 @@ type peer struct {
 var peers = struct {
 	sync.Mutex
 	byLink map[*node.Peer]*peer
+	// vacant has the numbers of removed peers. With those in use, they run from 0 without a gap.
+	vacant []int
 }{byLink: map[*node.Peer]*peer{}}
+
+// takeNumber returns a number that no peer has. The caller holds the mutex of peers.
+func takeNumber() int {
+	last := len(peers.vacant) - 1
+	if last < 0 {
+		return len(peers.byLink)
+	}
+	number := peers.vacant[last]
+	peers.vacant = peers.vacant[:last]
+	return number
+}
 
 // describe returns what C needs to use a link, and makes its peer on first use.
 func describe(l *node.Peer) C.xs_described {
@@ -39,11 +53,11 @@ func describe(l *node.Peer) C.xs_described {
 	defer peers.Unlock()
 	p := peers.byLink[l]
 	if p == nil {
-		p = &peer{link: l, number: len(peers.byLink)}
+		p = &peer{link: l, number: takeNumber()}
 		p.sender.outbox.Link = l.Link
 		p.handle = cgo.NewHandle(p)
 		peers.byLink[l] = p
-		pinned.Pin(l.FastPath())
+		p.fast.Pin(l.FastPath())
 	}
 	record := l.Record
 	name := C.xs_name{job: C.uint32_t(record.Process.Job), rank: C.uint32_t(record.Process.Rank)}
@@ -107,6 +121,27 @@ func (p *peer) release() {
 	p.link.Release()
 }
 
+// drop takes the peer away from C.
+func (p *peer) drop() {
+	p.release()
+	p.handle.Delete()
+	p.fast.Unpin()
+	peers.Lock()
+	defer peers.Unlock()
+	delete(peers.byLink, p.link)
+	peers.vacant = append(peers.vacant, p.number)
+}
+
+//export xs_go_remove_peer
+func xs_go_remove_peer(handle C.uintptr_t) C.bool {
+	p := lookUp(handle)
+	forgotten := rank.Forget(p.link)
+	if forgotten {
+		p.drop()
+	}
+	return C.bool(forgotten)
+}
+
 //export xs_go_add_peer
 func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, description *C.char, out *C.xs_described, why *C.xs_reason) C.bool {
 	record, err := modex.Unpack(bytesAt(packed, size), C.GoString(description))
@@ -114,7 +149,7 @@ func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, description *C.char, o
 		setReason(why, err.Error())
 		return false
 	}
-	*out = describe(rank.Node.Peer(record))
+	*out = describe(rank.Node.Expect(record))
 	return true
 }
 

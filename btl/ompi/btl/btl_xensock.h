@@ -24,13 +24,14 @@ typedef struct {
     _Alignas(16) unsigned char buffer[];
 } xs_frag;
 
-/* An endpoint lasts until the component closes, whatever del_procs says: the
- * peer may still be sending. It is its peer's context. */
+/* An endpoint lasts until the component closes, as Open MPI keeps its address that long. It is its peer's
+ * context. The peer of a process in another job is removed once the two jobs have parted. */
 typedef struct mca_btl_base_endpoint_t {
-    /* These are set once, under endpoint.c's lock. The first two are NULL if xensock cannot reach the process. */
-    xs_peer *peer;
-    mca_btl_base_module_t *module;
-    opal_process_name_t name;
+    /* These change under endpoint.c's lock. */
+    xs_peer *peer;                 /* use xs_peer_of */
+    mca_btl_base_module_t *module; /* set once; NULL if xensock cannot reach the process */
+    opal_process_name_t name;      /* set with the module */
+    struct mca_btl_base_endpoint_t *next_foreign;
     bool failed; /* set once, atomically, by xs_fail */
     /* The lock of rdma_origin.c guards these. */
     opal_list_t rdma_pending; /* the puts and gets that await an answer */
@@ -57,6 +58,13 @@ void xs_endpoints_close(void);
 /* These two make the endpoint on first use. */
 xs_endpoint *xs_endpoint_of_peer(xs_peer *peer);
 xs_endpoint *xs_endpoint_of_proc(opal_proc_t *proc);
+xs_peer *xs_restore_peer(xs_endpoint *endpoint) __attribute__((cold));
+/* Returns the peer of an endpoint that has a module. It lasts while a communicator has a process of its job. */
+static inline xs_peer *xs_peer_of(xs_endpoint *endpoint)
+{
+    xs_peer *peer = __atomic_load_n(&endpoint->peer, __ATOMIC_ACQUIRE);
+    return OPAL_LIKELY(peer != NULL) ? peer : xs_restore_peer(endpoint);
+}
 int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints,
                  opal_bitmap_t *reachable);
 int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, xs_endpoint **endpoints);
@@ -77,11 +85,18 @@ xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why);
 /* service.h describes it. */
 uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size);
 
+/* connected.c */
+/* Whether the job is this rank's own, or a communicator has a process of it. */
+bool xs_is_connected(opal_jobid_t job);
+
 /* fail.c */
 /* Ends the job, or returns if the job can go on without the peer. Only the first call for a peer does anything. */
 void xs_fail(xs_endpoint *endpoint) __attribute__((cold));
 /* Ends the job, for a peer that require_shm rules out before it has a link. */
 void xs_fail_unshared(opal_proc_t *proc, const char *why) __attribute__((noreturn));
+
+/* Ends the job, for a process whose record could be had once, and no longer can. */
+void xs_fail_unreachable(xs_endpoint *endpoint, const char *why) __attribute__((noreturn));
 
 /* frag.c */
 void xs_frags_open(const xs_limits *limits);

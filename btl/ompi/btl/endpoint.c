@@ -4,29 +4,117 @@
 #include "ompi/mca/bml/bml.h"
 #include "ompi/proc/proc.h"
 #include "opal/class/opal_hash_table.h"
+#include "opal/runtime/opal_progress.h"
 
+/* The lock guards all of these. */
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
-static opal_hash_table_t table; /* by process name; the lock guards it */
+static opal_hash_table_t table; /* by process name */
+static xs_endpoint *foreign;    /* the endpoints in other jobs that have a peer, linked by next_foreign */
+static opal_jobid_t newest_job; /* the other job that was met last, or else this rank's own */
+static int fetching;            /* the threads that may have a peer which is not yet its endpoint's */
 
 static uint64_t key(opal_process_name_t name)
 {
     return (uint64_t) name.jobid << 32 | name.vpid;
 }
 
+/* Removes an endpoint's peer, unless that is still in use. The caller holds the lock. */
+static bool remove_peer(xs_endpoint *endpoint)
+{
+    xs_peer *peer = endpoint->peer;
+    __atomic_store_n(&endpoint->peer, NULL, __ATOMIC_RELAXED);
+    /* Another thread may be connecting to the job. Either it finds no peer, or the next line finds its communicator. */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    const bool is_removed = !xs_is_connected(endpoint->name.jobid) && xs_remove_peer(peer);
+    if (!is_removed) {
+        __atomic_store_n(&endpoint->peer, peer, __ATOMIC_RELEASE);
+    }
+    return is_removed;
+}
+
+/* The caller holds the lock. A job's endpoints mostly lie together, so a connected job is asked about once.
+ * The newest job is spared, as its first communicator may still be in the making. */
+static void remove_parted_peers(void)
+{
+    opal_jobid_t connected = OPAL_PROC_MY_NAME.jobid;
+    xs_endpoint **at = &foreign;
+    while (*at != NULL) {
+        xs_endpoint *endpoint = *at;
+        const opal_jobid_t job = endpoint->name.jobid;
+        if (job != connected && xs_is_connected(job)) {
+            connected = job;
+        }
+        const bool is_removed = job != connected && job != newest_job && remove_peer(endpoint);
+        if (is_removed) {
+            *at = endpoint->next_foreign;
+        } else {
+            at = &endpoint->next_foreign;
+        }
+    }
+}
+
+/* Open MPI tells no BTL that a job has gone. So what earlier jobs have left is freed whenever another
+ * comes. That may be inside xs_progress, where no peer can be removed, so this is a progress function. */
+static int tidy(void)
+{
+    OPAL_THREAD_LOCK(&lock);
+    const bool can_tidy = fetching == 0;
+    if (can_tidy) {
+        opal_progress_unregister(tidy);
+        remove_parted_peers();
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+    if (can_tidy) {
+        xs_report_fallbacks();
+    }
+    return 0;
+}
+
 void xs_endpoints_open(void)
 {
     OBJ_CONSTRUCT(&table, opal_hash_table_t);
     opal_hash_table_init(&table, 64);
+    foreign = NULL;
+    newest_job = OPAL_PROC_MY_NAME.jobid;
 }
 
 void xs_endpoints_close(void)
 {
+    opal_progress_unregister(tidy);
     uint64_t name;
     xs_endpoint *endpoint;
     OPAL_HASH_TABLE_FOREACH(name, uint64, endpoint, &table) {
         free(endpoint);
     }
     OBJ_DESTRUCT(&table);
+}
+
+/* The caller holds the lock. */
+static void add_foreign(xs_endpoint *endpoint)
+{
+    endpoint->next_foreign = foreign;
+    foreign = endpoint;
+    if (endpoint->name.jobid != newest_job) {
+        newest_job = endpoint->name.jobid;
+        opal_progress_register(tidy);
+    }
+}
+
+/* Gives a peer to an endpoint that has none. The caller holds the lock. */
+static void adopt(xs_endpoint *endpoint, opal_process_name_t name, xs_peer *peer)
+{
+    if (endpoint->module == NULL) {
+        endpoint->module = &xs_component.modules[peer->near ? XS_NEAR : XS_FAR];
+        endpoint->name = name;
+        OBJ_CONSTRUCT(&endpoint->rdma_pending, opal_list_t);
+    }
+    endpoint->failed = false;
+    endpoint->rdma_ended = false;
+    if (name.jobid != OPAL_PROC_MY_NAME.jobid) {
+        add_foreign(endpoint);
+    }
+    peer->context = endpoint;
+    __atomic_store_n(&endpoint->peer, peer, __ATOMIC_RELEASE);
 }
 
 /* Returns the one endpoint for a name, creating it if need be, and gives it peer unless that is NULL. */
@@ -42,10 +130,7 @@ static xs_endpoint *find_or_add(opal_process_name_t name, xs_peer *peer)
     }
     xs_endpoint *endpoint = found;
     if (peer != NULL && endpoint->peer == NULL) {
-        mca_btl_base_module_t *module = &xs_component.modules[peer->near ? XS_NEAR : XS_FAR];
-        *endpoint = (xs_endpoint){.peer = peer, .module = module, .name = name};
-        OBJ_CONSTRUCT(&endpoint->rdma_pending, opal_list_t);
-        peer->context = endpoint;
+        adopt(endpoint, name, peer);
     }
     OPAL_THREAD_UNLOCK(&lock);
     return endpoint;
@@ -54,6 +139,23 @@ static xs_endpoint *find_or_add(opal_process_name_t name, xs_peer *peer)
 xs_endpoint *xs_endpoint_of_peer(xs_peer *peer)
 {
     return find_or_add((opal_process_name_t){.jobid = peer->name.job, .vpid = peer->name.rank}, peer);
+}
+
+static void count_fetch(int change)
+{
+    OPAL_THREAD_LOCK(&lock);
+    fetching += change;
+    OPAL_THREAD_UNLOCK(&lock);
+}
+
+/* Gives a process's endpoint the peer of its record, or else says why there is none. Open MPI
+ * may run its progress during the fetch, so that cannot hold the lock. */
+static xs_endpoint *fetch(opal_proc_t *proc, xs_reason *why)
+{
+    count_fetch(1);
+    xs_endpoint *endpoint = find_or_add(proc->proc_name, xs_fetch_peer(proc, why));
+    count_fetch(-1);
+    return endpoint;
 }
 
 xs_endpoint *xs_endpoint_of_proc(opal_proc_t *proc)
@@ -66,11 +168,22 @@ xs_endpoint *xs_endpoint_of_proc(opal_proc_t *proc)
         return found;
     }
     xs_reason why;
-    xs_peer *peer = xs_fetch_peer(proc, &why);
-    if (peer == NULL) {
+    xs_endpoint *endpoint = fetch(proc, &why);
+    if (endpoint->module == NULL) {
         xs_note_absent(proc, why.text);
     }
-    return find_or_add(proc->proc_name, peer);
+    return endpoint;
+}
+
+xs_peer *xs_restore_peer(xs_endpoint *endpoint)
+{
+    xs_reason why;
+    fetch(opal_proc_for_name(endpoint->name), &why);
+    xs_peer *peer = __atomic_load_n(&endpoint->peer, __ATOMIC_ACQUIRE);
+    if (peer == NULL) {
+        xs_fail_unreachable(endpoint, why.text);
+    }
+    return peer;
 }
 
 /* reachable is NULL when Open MPI adds one peer on first use. */

@@ -64,7 +64,7 @@ void xs_note_outbid(opal_proc_t *proc, const xs_endpoint *endpoint)
     if (local != NULL && local->btl_module->btl_exclusivity > own) {
         xs_set_reason(&why, "the two are on one machine, where the %s BTL bids %u, and xensock %u",
                       name_of(local), local->btl_module->btl_exclusivity, own);
-    } else if (endpoint->peer->near && network != NULL) {
+    } else if (endpoint->module == &xs_component.modules[XS_NEAR] && network != NULL) {
         xs_set_reason(&why, "the %s BTL bids %u, and xensock only %u (raise " XS_PREFIX "exclusivity)",
                       name_of(network), network->btl_module->btl_exclusivity, own);
     } else {
@@ -75,9 +75,11 @@ void xs_note_outbid(opal_proc_t *proc, const xs_endpoint *endpoint)
 
 void xs_report_fallbacks(void)
 {
+    OPAL_THREAD_LOCK(&lock);
     for (int i = 0; i < opal_argv_count(lines); i++) {
         xs_log("%s", lines[i]);
     }
     opal_argv_free(lines);
     lines = NULL;
+    OPAL_THREAD_UNLOCK(&lock);
 }

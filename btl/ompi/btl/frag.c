@@ -74,7 +74,7 @@ mca_btl_base_descriptor_t *xs_prepare_src(mca_btl_base_module_t *btl, xs_endpoin
     /* A module's fragments may be sized for TCP, and a ring wants shorter ones. */
     bool packed = xs_must_pack(convertor);
     size_t room = pools[FOR_RINGS].capacity;
-    if (!packed && btl->btl_max_send_size > room && !xs_is_on_ring(endpoint->peer)) {
+    if (!packed && btl->btl_max_send_size > room && !xs_is_on_ring(xs_peer_of(endpoint))) {
         room = btl->btl_max_send_size;
     }
     if (reserve > room) {

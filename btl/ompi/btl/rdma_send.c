@@ -16,7 +16,7 @@ void xs_rdma_send_header(xs_endpoint *endpoint, const xs_rdma_header *header)
 }
 
 /* Moves past the piece that has gone, and returns the length of the next. */
-static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
+static size_t advance(xs_frag *frag, xs_endpoint *endpoint)
 {
     xs_rdma_header header;
     mca_btl_base_segment_t *piece = &frag->segments[1];
@@ -26,7 +26,8 @@ static size_t advance(xs_frag *frag, const xs_endpoint *endpoint)
     memcpy(frag->buffer, &header, sizeof header);
 
     /* The far module's size is meant for TCP, but a far peer may turn out to share memory. */
-    const mca_btl_base_module_t *module = xs_is_on_ring(endpoint->peer) ? &xs_component.modules[XS_NEAR] : endpoint->module;
+    const bool is_on_ring = xs_is_on_ring(xs_peer_of(endpoint));
+    const mca_btl_base_module_t *module = is_on_ring ? &xs_component.modules[XS_NEAR] : endpoint->module;
     size_t room = module->btl_max_send_size - sizeof header;
     piece->seg_addr.lval += piece->seg_len;
     piece->seg_len = header.length < room ? header.length : room;

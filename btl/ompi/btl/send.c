@@ -40,7 +40,7 @@ int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base
         .body_size = frag->segments[1].seg_len,
         .tag = tag,
     };
-    xs_status status = xs_send(endpoint->peer, &frag->request);
+    xs_status status = xs_send(xs_peer_of(endpoint), &frag->request);
     if (status == XS_WAIT) {
         return 0;
     }
@@ -58,16 +58,17 @@ int xs_sendi(mca_btl_base_module_t *btl, xs_endpoint *endpoint, opal_convertor_t
              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
              mca_btl_base_descriptor_t **descriptor)
 {
+    xs_peer *peer = xs_peer_of(endpoint);
     bool sent;
     /* Without a payload, the convertor may not have been initialised. */
     if (OPAL_UNLIKELY(payload_size > 0 && xs_must_pack(convertor))) {
-        sent = xs_try_pack(endpoint->peer, &(xs_message){header, convertor, header_size, payload_size, tag}, pack);
+        sent = xs_try_pack(peer, &(xs_message){header, convertor, header_size, payload_size, tag}, pack);
     } else {
         void *payload = NULL;
         if (payload_size > 0) {
             opal_convertor_get_current_pointer(convertor, &payload);
         }
-        sent = xs_try_send(endpoint->peer, &(xs_message){header, payload, header_size, payload_size, tag});
+        sent = xs_try_send(peer, &(xs_message){header, payload, header_size, payload_size, tag});
     }
     if (OPAL_LIKELY(sent)) {
         return OPAL_SUCCESS;

@@ -6,7 +6,8 @@
 
 static xs_peer *peer_of(opal_proc_t *proc)
 {
-    return xs_endpoint_of_proc(proc)->peer;
+    xs_endpoint *endpoint = xs_endpoint_of_proc(proc);
+    return endpoint->module != NULL ? xs_peer_of(endpoint) : NULL;
 }
 
 static bool carries(opal_proc_t *proc)

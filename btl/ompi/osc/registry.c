@@ -94,6 +94,8 @@ void xs_unregister(xs_window *window)
     xs_osc_unlock();
     if (count == 0) {
         xs_btl->helper_pause();
+        /* A faulty peer may have been removed by the time of the next window. */
+        xs_fail_faulty_peer();
         opal_progress_unregister(xs_osc_progress);
     }
     pthread_mutex_unlock(&lifecycle_lock);

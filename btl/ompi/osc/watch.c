@@ -131,6 +131,14 @@ static void visit_watched(void)
     }
 }
 
+void xs_fail_faulty_peer(void)
+{
+    xs_peer *faulty = __atomic_exchange_n(&xs_faulty_peer, NULL, __ATOMIC_RELAXED);
+    if (faulty != NULL) {
+        xs_btl->fail(faulty);
+    }
+}
+
 int xs_osc_progress(void)
 {
     if (__atomic_load_n(&watched, __ATOMIC_RELAXED) != NULL && !__atomic_load_n(&is_spinning, __ATOMIC_RELAXED)) {
@@ -139,10 +147,7 @@ int xs_osc_progress(void)
         xs_osc_unlock();
     }
     if (OPAL_UNLIKELY(__atomic_load_n(&xs_faulty_peer, __ATOMIC_RELAXED) != NULL)) {
-        xs_peer *faulty = __atomic_exchange_n(&xs_faulty_peer, NULL, __ATOMIC_RELAXED);
-        if (faulty != NULL) {
-            xs_btl->fail(faulty);
-        }
+        xs_fail_faulty_peer();
     }
     return __atomic_load_n(&xs_finished, __ATOMIC_RELAXED) != NULL ? xs_pending_reap() : 0;
 }

@@ -276,6 +276,8 @@ extern xs_client xs_window_client;
 void xs_handle_deferred(xs_member *member);
 /* A peer that has broken the protocol. The helper must not end the job, so the next progress does. */
 extern xs_peer *xs_faulty_peer;
+/* Tells the BTL of that peer, if there is one. The caller must not hold the lock. */
+void xs_fail_faulty_peer(void);
 
 /* target.c and answers.c; these two return false for a command that no xensock sends */
 bool xs_handle_request(xs_member *member, xs_command command, const char *payload);

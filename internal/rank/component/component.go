@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/advice"
@@ -37,7 +38,8 @@ type Component struct {
 	log       io.Writer
 	pool      *pool.Pool
 	view      *pool.View
-	faults    string // What is wrong with the back ends that are there but do not work.
+	faults    string      // What is wrong with the back ends that are there but do not work.
+	reported  atomic.Bool // The report has had a line about a peer.
 	warnOnce  sync.Once
 	closeOnce sync.Once
 }
@@ -203,27 +205,40 @@ func (c *Component) SayOf(peer modex.Record, line string) {
 	fmt.Fprintf(c.log, "xensock: %s: %s\n", c.Self.NameBeside(peer), line)
 }
 
+// Forget is Node.Forget, but also writes the line that the peer would have had in the report.
+func (c *Component) Forget(p *node.Peer) bool {
+	forgotten := c.Node.Forget(p)
+	if forgotten && c.settings.Report {
+		c.reportPeer(p, "")
+	}
+	return forgotten
+}
+
 // Report writes a line for each peer that the rank has talked to, if the report
 // parameter is set. A reason in whyByRank replaces the link's own.
 func (c *Component) Report(whyByRank map[uint32]string) {
 	if !c.settings.Report {
 		return
 	}
-	talked := false
-	for _, l := range c.Node.Peers() {
-		peer := l.Record
-		s := l.Status()
-		if s.Path != link.Shared && s.Path != link.TCP {
-			continue
-		}
-		talked = true
-		c.SayOf(peer, fmt.Sprintf("peer %s: domains=%s,%s path=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
-			peer.NameBeside(c.Self), domain(c.Self.Domain), domain(peer.Domain), s.Path, s.RingSize,
-			s.Shared.Sent, s.Shared.Received, s.TCP.Sent, s.TCP.Received, cmp.Or(whyByRank[peer.Process.Rank], s.Why)))
+	for _, p := range c.Node.Peers() {
+		c.reportPeer(p, whyByRank[p.Record.Process.Rank])
 	}
-	if !talked {
+	if !c.reported.Load() {
 		c.Say("no peers: nothing was sent through xensock")
 	}
+}
+
+// reportPeer writes nothing for a link that never had a path.
+func (c *Component) reportPeer(p *node.Peer, why string) {
+	peer := p.Record
+	s := p.Status()
+	if s.Path != link.Shared && s.Path != link.TCP {
+		return
+	}
+	c.reported.Store(true)
+	c.SayOf(peer, fmt.Sprintf("peer %s: domains=%s,%s path=%s ring=%d shm_sent=%d shm_received=%d tcp_sent=%d tcp_received=%d why=%q",
+		peer.NameBeside(c.Self), domain(c.Self.Domain), domain(peer.Domain), s.Path, s.RingSize,
+		s.Shared.Sent, s.Shared.Received, s.TCP.Sent, s.TCP.Received, cmp.Or(why, s.Why)))
 }
 
 func domain(id uint32) string {
