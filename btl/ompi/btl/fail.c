@@ -1,17 +1,8 @@
 /* What becomes of a job when a link fails. */
 #include "job.h"
+#include "ulfm.h"
 
 #include <unistd.h>
-
-#include "ompi/runtime/params.h"
-
-#if OPAL_ENABLE_FT_MPI
-/* So that it is abi_check.c, and not the loader, that refuses another Open MPI. */
-#pragma weak ompi_ftmpi_enabled
-#define FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
-#else
-#define FAULT_TOLERANT false
-#endif
 
 /* If the peer crashed or called MPI_Abort, mpirun is about to end the job with
  * that as the cause, which says more than ours. Under ULFM, the mpirun of 5.0.7
@@ -19,11 +10,11 @@
 static __attribute__((noreturn)) void abort_job(mca_btl_base_module_t *module, opal_proc_t *proc)
 {
     enum { TURN_SECONDS = 2, LAST_TURN = 8 };
-    const opal_vpid_t turn = FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
+    const opal_vpid_t turn = XS_FAULT_TOLERANT ? OPAL_PROC_MY_NAME.vpid : 0;
     sleep(1 + TURN_SECONDS * (turn < LAST_TURN ? turn : LAST_TURN));
     if (xs_component.on_error != NULL) {
         /* Given a process, ULFM would go on without it. */
-        xs_component.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, FAULT_TOLERANT ? NULL : proc,
+        xs_component.on_error(module, MCA_BTL_ERROR_FLAGS_FATAL, XS_FAULT_TOLERANT ? NULL : proc,
                         "xensock: ending the job, as a link has failed");
     }
     _exit(EXIT_FAILURE);
@@ -40,7 +31,7 @@ void xs_fail(xs_endpoint *endpoint)
     }
     opal_proc_t *proc = opal_proc_for_name(endpoint->name);
     xs_failure failure = xs_tell_failure(xs_peer_of(endpoint));
-    bool survives = FAULT_TOLERANT && xs_component.on_error != NULL && failure != XS_NOT_SHARED;
+    bool survives = XS_FAULT_TOLERANT && xs_component.on_error != NULL && failure != XS_NOT_SHARED;
     if (failure == XS_GUEST_SILENT) {
         /* Open MPI has no timeout of its own for this, and no call that forces an exit. */
         xs_log("%s, but mpirun waits for that guest until TCP gives up, by default 15 minutes (interrupt it, or set "

@@ -47,6 +47,7 @@ mca_btl_base_descriptor_t *xs_alloc(mca_btl_base_module_t *btl, xs_endpoint *end
     frag->base.des_segments = frag->segments;
     frag->base.des_segment_count = 1;
     frag->base.des_cbfunc = NULL;
+    frag->base.des_cbdata = NULL;
     frag->base.des_flags = flags;
     frag->base.order = MCA_BTL_NO_ORDER;
     return &frag->base;

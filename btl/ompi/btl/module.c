@@ -1,6 +1,7 @@
 /* The modules that the component gives Open MPI once libxensock is open. */
 #include "job.h"
 #include "rdma.h"
+#include "ulfm.h"
 
 #include "opal/runtime/opal_progress.h"
 
@@ -23,6 +24,7 @@ static int finalize(mca_btl_base_module_t *btl)
     opal_progress_unregister(xs_progress);
     xs_close();
     xs_report_fallbacks();
+    xs_ulfm_close();
     xs_rdma_close();
     xs_endpoints_close();
     xs_frags_close();
@@ -63,6 +65,7 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
     xs_endpoints_open();
     xs_frags_open(limits);
     xs_rdma_open();
+    xs_ulfm_open();
     xs_service_open(limits);
 
     mca_btl_base_module_t **modules = xs_check_alloc(calloc(XS_MODULES, sizeof *modules));

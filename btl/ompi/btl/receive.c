@@ -1,5 +1,5 @@
 /* Hands what libxensock receives to Open MPI. */
-#include "btl_xensock.h"
+#include "ulfm.h"
 
 #include "opal/runtime/opal_progress.h"
 
@@ -65,6 +65,7 @@ static void end(xs_peer *peer, xs_status status)
 {
     if (status == XS_FAILED) {
         xs_fail(peer->context);
+        xs_ulfm_free_buffers(peer->context);
     }
 }
 

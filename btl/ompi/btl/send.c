@@ -1,17 +1,19 @@
 /* Sending. A send is never refused, as ob1 does not always retry an acknowledgement. */
-#include "btl_xensock.h"
+#include "ulfm.h"
 
 /* A peer that has finalized will receive nothing more, so a send to it is over too. */
 static void complete(xs_endpoint *endpoint, xs_frag *frag, xs_status status, bool call_back)
 {
+    bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
     if (status == XS_FAILED && !xs_component.closing) {
         xs_fail(endpoint);
-        /* Under ULFM, ob1 fails a dead peer's requests itself, and ends the job if one is completed after that. */
         const uint8_t tag = frag->request.message.tag;
         const bool is_ob1s = tag >= MCA_BTL_TAG_PML && tag < MCA_BTL_TAG_OSC_RDMA;
-        call_back = call_back && !(is_ob1s && endpoint->failed);
+        if (is_ob1s && endpoint->failed) {
+            xs_ulfm_fail_frag(endpoint, frag);
+            call_back = false;
+        }
     }
-    bool ours = frag->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP; /* the callback may free it otherwise */
     if (call_back && frag->base.des_cbfunc != NULL && !xs_component.closing) {
         const int rc = status == XS_FAILED ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
         frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, rc);
@@ -40,6 +42,9 @@ int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base
         .body_size = frag->segments[1].seg_len,
         .tag = tag,
     };
+    if (OPAL_UNLIKELY(XS_FAULT_TOLERANT)) {
+        xs_ulfm_note(frag);
+    }
     xs_status status = xs_send(xs_peer_of(endpoint), &frag->request);
     if (status == XS_WAIT) {
         return 0;
