@@ -47,8 +47,8 @@ static MPI_Comm start(int count, char *fate, char *host)
     return children;
 }
 
-/* child FATE: "returns" through a port after it has disconnected, "vanishes"
- * after that, or "deserts" before. */
+/* child FATE: "returns" through a port after it has disconnected, "leaves" or
+ * "vanishes" after that, or "deserts" before. */
 static void child(char **args)
 {
     MPI_Comm parents;
@@ -56,6 +56,10 @@ static void child(char **args)
     talk(parents);
     if (strcmp(args[0], "deserts") == 0) {
         _exit(0);
+    }
+    if (strcmp(args[0], "leaves") == 0) {
+        MPI_Comm_disconnect(&parents);
+        exit(MPI_Finalize());
     }
     if (strcmp(args[0], "vanishes") == 0) {
         MPI_Comm_disconnect(&parents);
@@ -124,6 +128,46 @@ static void again(char **args)
     }
 }
 
+/* parted: a rank frees what earlier jobs have left when it meets the next. The first child stays, and
+ * returns at the end. Only then does it talk to rank 1, which must find it again. */
+static void parted(char **args)
+{
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm first;
+    MPI_Comm_spawn(program, (char *[]){"sleeper", NULL}, 1, MPI_INFO_NULL, 0, WORLD, &first, MPI_ERRCODES_IGNORE);
+    if (rank == 0) {
+        MPI_Open_port(MPI_INFO_NULL, port);
+        MPI_Send(port, sizeof port, MPI_CHAR, 0, 0, first);
+    }
+    MPI_Comm_disconnect(&first);
+    for (int round = 0; round < atoi(args[0]); round++) {
+        MPI_Comm children = start(1, "leaves", NULL);
+        const int connected = holdings();
+        MPI_Comm_disconnect(&children);
+        await_holdings(connected - 1);
+        for (int i = 0; i < 20; i++) {
+            progress();
+        }
+    }
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &first);
+    talk(first);
+    MPI_Comm_disconnect(&first);
+    fprintf(stderr, "rank %d is about to finalize\n", rank);
+}
+
+static void sleeper(char **args)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm parents;
+    MPI_Comm_get_parent(&parents);
+    MPI_Recv(port, sizeof port, MPI_CHAR, 0, 0, parents, MPI_STATUS_IGNORE);
+    MPI_Comm_disconnect(&parents);
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &parents);
+    talk(parents);
+    MPI_Comm_disconnect(&parents);
+    exit(MPI_Finalize());
+}
+
 /* outlive: a child ends without MPI_Finalize, after it has disconnected. */
 static void outlive(char **args)
 {
@@ -145,7 +189,8 @@ static void deserted(char **args)
 int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {
-        {"child", child}, {"again", again}, {"outlive", outlive}, {"deserted", deserted}, {NULL, NULL},
+        {"child", child}, {"again", again}, {"outlive", outlive}, {"deserted", deserted},
+        {"parted", parted}, {"sleeper", sleeper}, {NULL, NULL},
     };
     program = argv[0];
     return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
