@@ -42,7 +42,7 @@ func TestPeerThatIsCallingIsNotForgotten(t *testing.T) {
 	conn := Must(net.Dial("tcp", called.Config.Self.Addrs[0].String()))
 	defer conn.Close()
 	// The called end now waits for the caller's choice, and its link is still dormant.
-	Check(t, Second(handshake.DialRank(conn, caller.Config.Self, called.Config.Self)), Second(conn.Read(make([]byte, 1))))
+	Check(t, Second(handshake.DialRank(conn, caller.Config.Self, called.Config.Self, false)), Second(conn.Read(make([]byte, 1))))
 	if called.Forget(p) {
 		t.Error("the peer is forgotten in the middle of its call")
 	}
