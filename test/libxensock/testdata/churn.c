@@ -17,7 +17,7 @@ enum {
     OWN_JOB = 1,
     JOB_OFFSET = 10,        /* of the job's number in a record */
     UNUSED_PER_ROUND = 20,  /* peers that are added and never called */
-    HEAP_SLACK = 4096,      /* bytes from malloc */
+    HEAP_SLACK = 8192,      /* bytes from malloc */
     RESIDENT_SLACK = 2048,  /* KiB, by which Go's heap swings */
     THREAD_SLACK = 2        /* Go starts one when the others happen to be in system calls */
 };

@@ -92,7 +92,7 @@ static void meet(bool both_add)
     begun = 0;
     ending = XS_WAIT;
 
-    const xs_config config = {{7, rank}, 2, 2, false, &threaded, settings, setting_count};
+    const xs_config config = {{7, rank}, 2, 2, false, &threaded, settings, setting_count, false};
     xs_self self;
     xs_reason why;
     xs_open_result result = xs_open(&config, &self, &why);
