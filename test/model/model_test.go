@@ -53,6 +53,8 @@ func TestModels(t *testing.T) {
 			"RETIRED_FIRST": hangs, "SAVING": wrong, "OLDEST_SAVED_FIRST": wrong, "INTERRUPT_AFTER_SAVING": hangs, "WINDING_DOWN": hangs},
 		"board": {"NOTHING": sound, "ENTRY_FIRST": hangs, "COUNTING": hangs, "READ_AFTER_WAKE": hangs, "TELLING_ALL": hangs,
 			"ARM_AFTER_SPIN": hangs, "POLLING_ENDED_FIRST": hangs, "READ_AFTER_SPIN": hangs, "PARKED_FIRST": hangs, "SECOND_LOOK": hangs},
+		"resume": {"NOTHING": sound, "COUNT_LAST": wrong, "CHOOSING": wrong, "FOLLOWING": wrong, "LOG": wrong, "HIGHEST_ACK": wrong,
+			"ACK_BEFORE_MARKER": wrong, "SETTLING": wrong, "SECRET": wrong, "DOUBT": hangs, "GIVING_UP": hangs},
 	} {
 		for without, want := range outcomes {
 			t.Run(model+" without "+strings.ToLower(without), func(t *testing.T) {

@@ -176,7 +176,8 @@ inline claim()
     :: me == LEADER -> my.serial++
     :: else -> my.serial = number
     fi;
-    assert(my.serial <= 1 + faults + ends[1 - me].over); /* each fault costs one connection at most */
+    /* Each fault costs one connection at most, and so does a call from an end that has left since. */
+    assert(my.serial <= 1 + faults + ends[1 - me].over || replaced);
     enter(claimed);
     socket.step = claiming; socket.serial = my.serial;
 #ifdef WITHOUT_COUNT_LAST
