@@ -3,12 +3,8 @@ package compat
 import (
 	"bytes"
 	"crypto/rand"
-	"encoding/base64"
 	"encoding/hex"
-	"fmt"
 	"io"
-	"net"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,11 +15,7 @@ import (
 	"github.com/xensock/xensock"
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/link"
-	"github.com/xensock/xensock/internal/node"
 	. "github.com/xensock/xensock/internal/testkit"
-	"github.com/xensock/xensock/internal/testkit/linktest"
-	"github.com/xensock/xensock/modex"
 )
 
 // If a test in this file fails, the last release can no longer talk to this one.
@@ -55,7 +47,9 @@ func loadDice(t *testing.T) {
 // frames of kinds that come when they like. In want, … is any run of bytes.
 func (p *peer) expectHeard(want ...string) {
 	p.t.Helper()
-	heard := slices.DeleteFunc(p.heard, func(s string) bool { return s == wake || len(s) == 16 && kind(s[0]) == kindPing })
+	heard := slices.DeleteFunc(p.heard, func(s string) bool {
+		return s == wake || len(s) == 16 && (kind(s[0]) == kindPing || kind(s[0]) == kindAck)
+	})
 	p.heard = nil
 	for i := range max(len(heard), len(want)) {
 		if i >= min(len(heard), len(want)) {
@@ -69,6 +63,17 @@ func (p *peer) expectHeard(want ...string) {
 			p.t.Errorf("heard %q,\nwant  %q", heard[i], want[i])
 		}
 	}
+}
+
+// kindsHeard returns the kind of each frame that the peer has heard, except pings.
+func (p *peer) kindsHeard() string {
+	var kinds []byte
+	for _, f := range p.heard {
+		if kind(f[0]) != kindPing {
+			kinds = append(kinds, f[0])
+		}
+	}
+	return string(kinds)
 }
 
 // awaitFrame waits for one of the frames that expectHeard leaves out.
@@ -115,77 +120,6 @@ func TestVersion1BytesOfAStreamsHandshake(t *testing.T) {
 	p.socketHello("dialer", "a key")
 	p.hear()
 	p.expectHeard("xensock\n…" + opening + `"socket":"listener","domain":4294967295,"refusal":"…"}`)
-}
-
-func TestVersion1BytesOfARanksHandshake(t *testing.T) {
-	loadDice(t)
-	// A proof covers the peer's hello, so that must not hold this machine's boot ID.
-	fixed := first
-	fixed.anonymous = true
-	for _, c := range []struct {
-		rank  uint32 // the peer is rank 1
-		dials bool
-		proof string
-	}{
-		{0, true, "9c8506ca85f8bb4522f1d2ae71e9572e087351c61694ad7f50cbb1e3f60047d5"},
-		{0, false, "f529623372acd08bd7efaf6d368df13bd30079c493f0174db8a5f750464c15b5"},
-		{2, true, "af6dc5ce6cdcc1e3e84da7f22c483c9c7e77fa13e28068888924a0740081db99"},
-		{2, false, "d41b9fcba14f4043deab8f84b86e3df7a6f7726a7724bf5b74c6cce90cff27b8"},
-	} {
-		own, other := listen(t), listen(t)
-		self := modex.Record{Process: modex.Process{Rank: c.rank}, Domain: 7, Guest: modex.ID{1}, Secret: modex.Secret{9}, Host: "vm", Addrs: addressOf(own)}
-		n := Must(node.New(node.Config{Self: self, Listeners: []net.Listener{own}, Config: link.Config{Backends: linktest.Fixed{}, RingSize: grant.PageSize}}))
-		record := fromHex("0001" + "00000072" + "00010008" + "00000000" + fmt.Sprintf("%08x", c.rank) +
-			"00020034" + "00000007" + "01" + strings.Repeat("00", 47) + "00030020" + strings.Repeat("00", 32) + "00040002" + "766d" + "00050000")
-		want := []string{"xensock\n\x00\xe8" + opening + `"record":"` + base64.StdEncoding.EncodeToString([]byte(record)) + `"}`, fromHex(c.proof)}
-		var p *peer
-		if c.dials {
-			_ = n.Peer(modex.Record{Process: modex.Process{Rank: 1}, Guest: self.Guest, Secret: peerSecret, Addrs: addressOf(other)}).TrySend(new(link.Outgoing))
-			p = fixed.on(t, Must(other.Accept()))
-			p.answerRank(peerSecret, c.rank > 1)
-		} else {
-			p = fixed.on(t, Must(net.Dial("tcp", own.Addr().String())))
-			p.dialRank(self.Secret, c.rank > 1)
-		}
-		if c.rank == 0 {
-			want = append(want, "k")
-		} else if !c.dials {
-			want = append(want, "y")
-		}
-		p.round(wantRings)
-		p.expectHeard(append(want,
-			"\x06\x00\x00\x00\x00\x00\x00\x2e"+`{"want":0,"ring_versions":[1],"backends":null}`,
-			"\x09\x00\x00\x00\x00\x00\x00\x0e"+`{"position":0}`)...)
-
-		// A second connection is dropped, and one to a link that has ended is told so.
-		choice := func() string {
-			again := fixed.on(t, Must(net.Dial("tcp", own.Addr().String())))
-			again.rankHello()
-			again.hear()
-			again.read(32)
-			again.write(again.proof(self.Secret, "dialer"))
-			return string(again.read(1))
-		}
-		if c.rank == 0 {
-			l := n.Peer(modex.Record{Process: modex.Process{Rank: 1}})
-			sent := start(func() (struct{}, error) {
-				return struct{}{}, l.Send(bounded(t), &link.Outgoing{Tag: 0x41, Body: make([]byte, 256<<10+1)})
-			})
-			p.recvMessage()
-			p.expectHeard("\x01\x41\x01\x00\x00\x04\x00\x00…", "\x01\x41\x02\x00\x00\x00\x00\x01\x00")
-			second := choice()
-			Check(t, Second(sent()), p.conn.Close())
-			if _, err := l.Recv(bounded(t)); err == nil || second+choice() != "de" {
-				t.Errorf("the choices are %q and %q, and the link gives %v", second, choice(), err)
-			}
-		}
-		p.conn.Close()
-		_ = n.Close(bounded(t))
-	}
-}
-
-func addressOf(l net.Listener) []netip.AddrPort {
-	return []netip.AddrPort{l.Addr().(*net.TCPAddr).AddrPort()}
 }
 
 func TestVersion1BytesOfFramesAndPages(t *testing.T) {
@@ -273,11 +207,10 @@ func TestVersion1BytesOfRefusals(t *testing.T) {
 	p.expectHeard("xensock\n…", "\x06…", "\x07\x00\x00\x00…"+`{"refusal":"…"}`)
 }
 
-func TestVersion1BytesOfCreditAndOfADrain(t *testing.T) {
+func TestVersion2BytesOfCreditAndOfADrain(t *testing.T) {
 	seat, path := formatRegion(t)
-	j, ctx := first.join(t, path, 1), bounded(t)
-	p := j.dial(t, seat)
-	p.dialRank([32]byte(field(j.record, 3)), false)
+	j, ctx := second.join(t, path, 1), bounded(t)
+	p := j.call(t, seat)
 	p.round(wantRings)
 
 	// A drain withdraws the rings, and says what is lacking.
@@ -300,5 +233,9 @@ func TestVersion1BytesOfCreditAndOfADrain(t *testing.T) {
 		p.send(record{tag: tagEager, payload: make([]byte, size)})
 	}
 	p.awaitFrame("\x02\x00\x00\x00\x00\x00\x00\x08" + "\x00\x00\x00\x00\x00\x10\x00\x00")
+	ack := "\x0b\x00\x00\x00\x00\x00\x00\x08" + string(be.AppendUint64(nil, uint64(p.logEnd())))
+	if got := p.heard[len(p.heard)-2]; got != ack {
+		t.Errorf("the credit follows %q, not %q", got, ack)
+	}
 	Check(t, Second(received()))
 }

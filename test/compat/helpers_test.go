@@ -155,11 +155,31 @@ func (r release) join(t *testing.T, region string, versions ...int) job {
 	})
 	j.record = r.attend(t, venue.Addr().String(), "key", r.addressRecord(peerSecret, own.Addr().(*net.TCPAddr)), versions)
 	j.rank, j.listener = Must(joined()), own
-	t.Cleanup(func() { _ = j.rank.Close(ctx) })
+	t.Cleanup(func() {
+		own.Close() // or the product would wait for the peer to take its call
+		_ = j.rank.Close(ctx)
+	})
 	return j
 }
 
 func (j job) dial(t *testing.T, backends ...backend) *peer {
 	at := field(j.record, 6)
 	return j.on(t, Must(net.DialTCP("tcp", nil, &net.TCPAddr{IP: at[2:], Port: int(be.Uint16(at))})), backends...)
+}
+
+func (j job) secret() [32]byte { return [32]byte(field(j.record, 3)) }
+
+// call and answer return a peer whose link has its first connection.
+func (j job) call(t *testing.T, backends ...backend) *peer {
+	p := j.dial(t, backends...)
+	p.dialRank(j.secret(), peerSecret, j.listener.Addr())
+	p.arbitrate()
+	return p
+}
+
+func (j job) answer(t *testing.T, backends ...backend) *peer {
+	p := j.on(t, Must(j.listener.Accept()), backends...)
+	p.answerRank(j.secret())
+	p.arbitrate()
+	return p
 }

@@ -16,9 +16,9 @@ import (
 
 var (
 	onLocal = xensock.Config{Backends: []grant.Kind{grant.Local}}
-	// laterRings has dropped the ring of version 1, and laterLinks all of it.
+	// laterRings has dropped the ring of version 1, and laterLinks both versions of the link too.
 	laterRings = release{oldest: 1, newest: 7, ringVersions: []int{2, 3}, novel: true}
-	laterLinks = release{oldest: 2, newest: 7, ringVersions: []int{2, 3}, novel: true}
+	laterLinks = release{oldest: 3, newest: 7, ringVersions: []int{2, 3}, novel: true}
 )
 
 func onRegion(path string) xensock.Config {
@@ -121,7 +121,7 @@ func TestStreamsFailWithNoRingsInCommon(t *testing.T) {
 }
 
 func TestStreamsWithNoVersionInCommon(t *testing.T) {
-	const advice = "link versions 2 to 7, and we 1 to 1: upgrade the older xensock"
+	const advice = "link versions 3 to 7, and we 1 to 1: upgrade the older xensock"
 	p, result := laterLinks.connect(t, onLocal, true)
 	p.answerSocket("")
 	err := Second(result())
@@ -135,7 +135,7 @@ func TestStreamsWithNoVersionInCommon(t *testing.T) {
 	expectWords(t, p.hear().Refusal, advice)
 }
 
-func TestALaterReleaseUsesVersion1OfJobs(t *testing.T) {
+func TestALaterReleaseUsesVersion2OfJobs(t *testing.T) {
 	for path, r := range map[btl.Path]release{btl.PathShared: later, btl.PathTCP: laterRings} {
 		t.Run(string(path), func(t *testing.T) {
 			eitherWay(t, func(t *testing.T, dials bool) {
@@ -143,8 +143,7 @@ func TestALaterReleaseUsesVersion1OfJobs(t *testing.T) {
 				j, ctx, data := r.join(t, file, 2, 1), bounded(t), noise(30000)
 				var p *peer
 				if !dials {
-					p = j.dial(t, seat)
-					p.dialRank([32]byte(field(j.record, 3)), false)
+					p = j.call(t, seat)
 				}
 				echoed := start(func() (btl.Message, error) {
 					buf := make([]byte, len(data))
@@ -152,8 +151,7 @@ func TestALaterReleaseUsesVersion1OfJobs(t *testing.T) {
 					return m, errors.Join(err, j.rank.Send(ctx, 1, m.Tag, buf), j.rank.Close(ctx))
 				})
 				if dials {
-					p = r.on(t, Must(j.listener.Accept()), seat)
-					p.answerRank(peerSecret, false)
+					p = j.answer(t, seat)
 				}
 				p.round(wantRings)
 				eager := append(le.AppendUint32(nil, 77), data...)
@@ -166,6 +164,8 @@ func TestALaterReleaseUsesVersion1OfJobs(t *testing.T) {
 				for !p.closed {
 					p.sleep()
 				}
+				p.sendAck()
+				p.awaitLastAck()
 				Check(t, Second(echoed()))
 				got := j.rank.Peers()[1]
 				unused := map[btl.Path]btl.Traffic{btl.PathShared: got.TCP, btl.PathTCP: got.Shared}[path]
@@ -187,22 +187,30 @@ func TestRanksWithNoVersionInCommon(t *testing.T) {
 	t.Run("of messages", func(t *testing.T) {
 		expectUnreachable(t, Second(later.join(t, "", 2, 3).rank.Recv(bounded(t), 1, nil)), "message versions [2 3], and we 1: install the same")
 	})
-	t.Run("of links", func(t *testing.T) {
-		j, ctx := laterLinks.join(t, "", 1), bounded(t)
-		// A later dialer learns the range, and can trust it.
-		p := j.dial(t)
-		p.rankHello()
-		h := p.hear()
-		p.expect("the acceptor's proof", p.proof([32]byte(field(j.record, 3)), "acceptor"))
-		if rest, err := io.ReadAll(p.conn); h.Oldest != 1 || h.Newest != 1 || len(rest) > 0 || err != nil {
-			t.Errorf("%+v, and then %q and %v", h, rest, err)
-		}
+	for name, c := range map[string]struct {
+		release
+		advice string
+	}{
+		"of links, with version 1":   {first, "link versions 1 to 1, and we 2 to 2: upgrade the older xensock"},
+		"of links, with a later one": {laterLinks, "link versions 3 to 7, and we 2 to 2: upgrade the older xensock"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j, ctx := c.join(t, "", 1), bounded(t)
+			// The other release learns the range when it dials, and can trust it.
+			p := j.dial(t)
+			p.rankHello()
+			h := p.hear()
+			p.expect("the acceptor's proof", p.proof(j.secret(), "acceptor"))
+			if rest, err := io.ReadAll(p.conn); h.Oldest != 2 || h.Newest != 2 || len(rest) > 0 || err != nil {
+				t.Errorf("%+v, and then %q and %v", h, rest, err)
+			}
 
-		received := start(func() (btl.Message, error) { return j.rank.Recv(ctx, 1, nil) })
-		p = j.on(t, Must(j.listener.Accept()))
-		p.hear()
-		p.rankHello()
-		p.write(p.proof(peerSecret, "acceptor"))
-		expectUnreachable(t, Second(received()), "link versions 2 to 7, and we 1 to 1: upgrade the older xensock")
-	})
+			received := start(func() (btl.Message, error) { return j.rank.Recv(ctx, 1, nil) })
+			p = j.on(t, Must(j.listener.Accept()))
+			p.hear()
+			p.rankHello()
+			p.write(p.proof(peerSecret, "acceptor"))
+			expectUnreachable(t, Second(received()), c.advice)
+		})
+	}
 }

@@ -21,6 +21,7 @@ const (
 	kindVerdict
 	kindMarker
 	kindEnd
+	kindAck
 )
 
 type want int
@@ -66,16 +67,20 @@ type paths struct {
 }
 
 func (p *peer) frame(k kind, r record) {
-	p.write(be.AppendUint32([]byte{byte(k), r.tag, r.flags, 0}, uint32(len(r.payload))), r.payload)
+	head := be.AppendUint32([]byte{byte(k), r.tag, r.flags, 0}, uint32(len(r.payload)))
+	p.writeFrames(append(head, r.payload...))
 }
 
 func (p *peer) number(k kind, n int) { p.frame(k, record{payload: be.AppendUint64(nil, uint64(n))}) }
 
 func (p *peer) readFrame() (kind, record) {
-	head := p.read(8)
-	body := p.read(int(be.Uint32(head[4:])))
-	p.heard = append(p.heard, string(head)+string(body))
-	return kind(head[0]), record{head[1], head[2], body}
+	p.fill(8)
+	length := 8 + int(be.Uint32(p.input[4:]))
+	p.fill(length)
+	f := p.input[:length:length]
+	p.input = p.input[length:]
+	p.heard = append(p.heard, string(f))
+	return kind(f[0]), record{f[1], f[2], f[8:]}
 }
 
 // take waits for a frame and deals with it, unless it is a step.
@@ -86,11 +91,14 @@ func (p *peer) take() (kind, *step) {
 		p.arrived = append(p.arrived, r)
 		p.owed += 8 + len(r.payload)
 		if p.owed >= 1<<20 {
+			p.sendAck()
 			p.number(kindCredit, p.owed)
 			p.owed = 0
 		}
 	case kindCredit:
 		p.credit += int(be.Uint64(r.payload))
+	case kindAck:
+		p.takeAck(int(be.Uint64(r.payload)))
 	case kindEnd:
 		p.end = new(be.Uint64(r.payload))
 	case kindPing, kindWake:
@@ -164,7 +172,12 @@ func (p *peer) finishRound(w want, theirs *step) {
 	if old != nil {
 		written = old.written
 	}
-	marker := p.exchange(kindMarker, object{"position": written})
+	if w == wantClose {
+		p.sendAck()
+	}
+	p.frame(kindMarker, record{payload: p.encode(object{"position": written})})
+	p.markerEnd = p.logEnd()
+	marker := p.awaitStep(kindMarker)
 	if old != nil {
 		for old.read != marker.Position {
 			if r, found := old.get(); !found {

@@ -28,13 +28,12 @@ type release struct {
 	ringVersions   []int
 	// novel adds fields, kinds of field and back ends that version 1 does not have.
 	novel bool
-	// anonymous leaves this machine's boot ID out of the address record.
-	anonymous bool
 }
 
 var (
-	first = release{oldest: 1, newest: 1, ringVersions: []int{1}}
-	later = release{oldest: 1, newest: 7, ringVersions: []int{3, 2, 1}, novel: true}
+	first  = release{oldest: 1, newest: 1, ringVersions: []int{1}}
+	second = release{oldest: 2, newest: 2, ringVersions: []int{1}}
+	later  = release{oldest: 1, newest: 7, ringVersions: []int{3, 2, 1}, novel: true}
 )
 
 func (r release) encode(o object) []byte {
@@ -56,10 +55,7 @@ func (r release) addressRecord(secret [32]byte, addrs ...*net.TCPAddr) []byte {
 		version, more = 4, []byte("more")
 		add(0x7777, more)
 	}
-	var boot [16]byte
-	if !r.anonymous {
-		boot = bootID()
-	}
+	boot := bootID()
 	add(3, secret[:], more)
 	add(1, be.AppendUint64(nil, 1), more)
 	add(2, be.AppendUint32(nil, noDomain), boot[:], make([]byte, 32), more)
@@ -89,12 +85,24 @@ type peer struct {
 	// heard is the handshake's parts and then the frames, as they came.
 	heard []string
 	paths
+	rankLink
+}
+
+func (r release) peer(t *testing.T, backends ...backend) *peer {
+	return &peer{release: r, t: t, paths: paths{backends: backends, credit: 4 << 20}}
 }
 
 func (r release) on(t *testing.T, conn net.Conn, backends ...backend) *peer {
-	t.Cleanup(func() { conn.Close() })
-	Check(t, conn.SetDeadline(time.Now().Add(patience)))
-	return &peer{release: r, t: t, conn: conn, paths: paths{backends: backends, credit: 4 << 20}}
+	p := r.peer(t, backends...)
+	p.use(conn)
+	return p
+}
+
+// use readies the peer for a handshake on conn.
+func (p *peer) use(conn net.Conn) {
+	p.t.Cleanup(func() { conn.Close() })
+	Check(p.t, conn.SetDeadline(time.Now().Add(patience)))
+	p.conn, p.messages = conn, nil
 }
 
 func (p *peer) write(parts ...[]byte) {
@@ -120,9 +128,12 @@ func (p *peer) expect(what string, want []byte) {
 
 // A message has the fields of all that the other end may send in a handshake.
 type message struct {
-	Oldest, Newest  int
-	Record, Proof   []byte
-	Socket, Refusal string
+	Oldest, Newest   int
+	Record, Proof    []byte
+	Socket, Refusal  string
+	Redial           bool
+	Serial, Received int
+	Ended            string
 }
 
 func (p *peer) say(o object) {
@@ -189,34 +200,5 @@ func (p *peer) answerSocket(key string) {
 	if key != "" {
 		p.checkKeyProof("dialer", key)
 		p.giveKeyProof("listener", key)
-	}
-}
-
-func (p *peer) rankHello() { p.hello(object{"record": p.addressRecord([32]byte{})}) }
-
-// dialRank and answerRank are told whether this end is the one to choose.
-func (p *peer) dialRank(secret [32]byte, chooses bool) {
-	p.rankHello()
-	p.hear()
-	p.expect("the acceptor's proof", p.proof(secret, "acceptor"))
-	p.write(p.proof(secret, "dialer"))
-	if chooses {
-		p.expect("the choice", []byte("y"))
-		p.write([]byte("k"))
-	} else {
-		p.expect("the choice", []byte("k"))
-	}
-}
-
-func (p *peer) answerRank(secret [32]byte, chooses bool) {
-	p.hear()
-	p.rankHello()
-	p.write(p.proof(secret, "acceptor"))
-	p.expect("the dialer's proof", p.proof(secret, "dialer"))
-	if chooses {
-		p.write([]byte("k"))
-	} else {
-		p.write([]byte("y"))
-		p.expect("the choice", []byte("k"))
 	}
 }

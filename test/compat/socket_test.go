@@ -15,7 +15,7 @@ var withKey = xensock.Config{Key: []byte("a key"), TCPOnly: true}
 func TestVersion2BytesOfASocketsHandshake(t *testing.T) {
 	const opening = `{"oldest":2,"newest":2,"nonce":"HHHHHHHHHHHHHHHHHHHHHHHHHH",`
 	loadDice(t)
-	for _, r := range []release{{oldest: 2, newest: 2}, later} {
+	for _, r := range []release{second, later} {
 		eitherWay(t, func(t *testing.T, dials bool) {
 			p, result := r.connectTCP(t, withKey, dials)
 			p.meetSocket(withKey, dials)
