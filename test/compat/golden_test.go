@@ -65,17 +65,6 @@ func (p *peer) expectHeard(want ...string) {
 	}
 }
 
-// kindsHeard returns the kind of each frame that the peer has heard, except pings.
-func (p *peer) kindsHeard() string {
-	var kinds []byte
-	for _, f := range p.heard {
-		if kind(f[0]) != kindPing {
-			kinds = append(kinds, f[0])
-		}
-	}
-	return string(kinds)
-}
-
 // awaitFrame waits for one of the frames that expectHeard leaves out.
 func (p *peer) awaitFrame(want string) {
 	for !slices.Contains(p.heard, want) {

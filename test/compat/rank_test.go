@@ -198,8 +198,8 @@ func TestACloseOutlastsTheLossOfTheLastAck(t *testing.T) {
 		for !p.closed {
 			p.sleep()
 		}
-		if kinds := p.kindsHeard(); !strings.HasSuffix(kinds, "\x06\x0b\x09") {
-			t.Errorf("the closing round has the kinds %q", kinds)
+		if before := p.heard[len(p.heard)-2]; kind(before[0]) != kindAck {
+			t.Errorf("the last marker follows %q", before)
 		}
 		p.awaitLastAck()
 

@@ -1,6 +1,7 @@
 /* A link between ranks outlives its connections: control's resume.go and log.go, node's
  * arbitrate.go and redial.go, and link's closing.go. One end sends records, and both close.
- * Offsets count frames, not bytes. Each d_step is one hold of a Conn's mutex.
+ * Offsets count frames, not bytes. There are no clocks: a doubt or a deadline may come at any
+ * step. Each end makes one call at a time, and a log holds only the frames not yet acknowledged.
  *
  * No run is endless, because faults and serials are bounded, and a call is repeated only
  * if something has changed since the last. So a link that never ends is an invalid end state. */
