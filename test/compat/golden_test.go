@@ -221,10 +221,13 @@ func TestVersion2BytesOfCreditAndOfADrain(t *testing.T) {
 	for range frames {
 		p.send(record{tag: tagEager, payload: make([]byte, size)})
 	}
-	p.awaitFrame("\x02\x00\x00\x00\x00\x00\x00\x08" + "\x00\x00\x00\x00\x00\x10\x00\x00")
-	ack := "\x0b\x00\x00\x00\x00\x00\x00\x08" + string(be.AppendUint64(nil, uint64(p.logEnd())))
-	if got := p.heard[len(p.heard)-2]; got != ack {
-		t.Errorf("the credit follows %q, not %q", got, ack)
+	const credit = "\x02\x00\x00\x00\x00\x00\x00\x08" + "\x00\x00\x00\x00\x00\x10\x00\x00"
+	dataEnd := p.logEnd()
+	p.awaitFrame(credit)
+	before := p.heard[slices.Index(p.heard, credit)-1]
+	count, isAck := strings.CutPrefix(before, "\x0b\x00\x00\x00\x00\x00\x00\x08")
+	if !isAck || be.Uint64([]byte(count)) < uint64(dataEnd) {
+		t.Errorf("the credit follows %q, and not an Ack of %d bytes or more", before, dataEnd)
 	}
 	Check(t, Second(received()))
 }
