@@ -1,7 +1,7 @@
 /* A link between ranks outlives its connections: control's resume.go and log.go, node's
  * arbitrate.go and redial.go, and link's closing.go. One end sends records, and both close.
  * Offsets count frames, not bytes. There are no clocks: a doubt or a deadline may come at any
- * step. Each end makes one call at a time, and a log holds only the frames not yet acknowledged.
+ * step. Each end makes one call at a time.
  *
  * No run is endless, because faults and serials are bounded, and a call is repeated only
  * if something has changed since the last. So a link that never ends is an invalid end state. */
@@ -26,9 +26,11 @@ typedef End {
     mtype phase = broken;
     byte current; /* the slot of the channel, plus 1 */
     byte call;    /* that of the call that is under way, plus 1 */
-    bool calling, called, over;
+    bool calling; /* it needs a connection */
+    bool called;  /* nothing has changed since its last call began */
+    bool over;
     byte read, acknowledged, logged, data_end, last_end;
-    Frame log[STREAM];
+    Frame log[STREAM]; /* by offset, and cleared once acknowledged */
     bool marked /* it has the peer's marker */
 };
 
@@ -238,6 +240,7 @@ end:
         :: socket.step == waiting ->
             wire[HERE]?standing,number,count;
             if
+            /* errOtherLink */
             :: (me == LEADER -> number : count) > 0 && my.serial == 0 -> assert(replaced); close(slot)
 #ifndef WITHOUT_CHOOSING
             :: me == LEADER && number < my.serial && LOST(me) < my.serial -> close(slot)
@@ -335,6 +338,9 @@ end:
     :: d_step { /* a needless doubt */
         faults < max_faults && my.phase == trusted && !ENDED(my.current - 1) ->
         faults++; enter(doubted); my.calling = true
+    }
+    :: d_step { /* a sign of the peer again */
+        my.phase == doubted && !cut[my.current - 1] -> enter(trusted); my.calling = false
     }
     :: atomic { /* a death, after which a new process of the same rank may take the port and call */
         faults < max_faults && !died && !my.over && (ends[1 - me].serial || ends[1 - me].calling) ->
