@@ -5,7 +5,9 @@
  *
  * No run is endless, because faults and serials are bounded, and a call is repeated only
  * if something has changed since the last. So a link that never ends is an invalid end state. */
+#define RECORDS 2
 #define WINDOW 1
+#define FAULTS 2 /* cuts, needless doubts and deaths; one may strike the repair of another */
 #define SLOTS 3  /* for connections */
 #define STREAM 5 /* the most frames that an end sends */
 
@@ -46,7 +48,6 @@ Socket sockets[2 * SLOTS];
 chan wire[2 * SLOTS] = [STREAM + 1] of { mtype, byte, byte };
 bool cut[SLOTS];
 
-byte records, max_faults; /* a fault is a cut, a needless doubt or a death */
 byte sent, delivered, credits = WINDOW, faults;
 bool died, replaced;
 hidden byte i, j, came, number, count, held, at_once;
@@ -215,7 +216,7 @@ inline handle()
         delivered++;
         assert(number == delivered);
         if
-        :: delivered < records -> write(ack, my.read); write(credit, 0)
+        :: delivered < RECORDS -> write(ack, my.read); write(credit, 0)
         :: else /* too little is owed */
         fi
     :: came == credit -> credits++; assert(credits <= WINDOW)
@@ -224,7 +225,7 @@ inline handle()
         number = (number > my.acknowledged -> number : my.acknowledged);
 #endif
         acknowledge(number)
-    :: came == marker -> assert(!my.marked && delivered == records); my.marked = true; finish()
+    :: came == marker -> assert(!my.marked && delivered == RECORDS); my.marked = true; finish()
     :: else -> assert(false)
     fi
 }
@@ -293,7 +294,7 @@ proctype rank(bit me)
 end:
     do
     :: d_step {
-        me == SENDER && my.serial && sent < records && credits ->
+        me == SENDER && my.serial && sent < RECORDS && credits ->
         credits--; sent++;
         write(data, sent);
         my.data_end = my.logged;
@@ -302,7 +303,7 @@ end:
         assert(held <= WINDOW)
     }
     :: d_step { /* SendLast, after the proposals, which follow the records */
-        my.serial && !my.last_end && (me == SENDER -> sent : delivered) == records ->
+        my.serial && !my.last_end && (me == SENDER -> sent : delivered) == RECORDS ->
 #ifndef WITHOUT_ACK_BEFORE_MARKER
         write(ack, my.read);
 #endif
@@ -314,7 +315,7 @@ end:
 #ifndef WITHOUT_SETTLING
         my.acknowledged >= my.last_end &&
 #endif
-        FINISHED -> assert(delivered == records); leave()
+        FINISHED -> assert(delivered == RECORDS); leave()
     }
     :: d_step { /* a call, up to the follower's first standing */
         my.calling && !my.call && !my.called && !GONE && (FREE(0) || FREE(1) || FREE(2)) ->
@@ -330,20 +331,20 @@ end:
 #endif
         ) ->
         if
-        :: FINISHED && my.acknowledged >= my.data_end -> assert(delivered == records)
+        :: FINISHED && my.acknowledged >= my.data_end -> assert(delivered == RECORDS)
         :: else -> assert(died) /* the link fails */
         fi;
         leave()
     }
     :: d_step { /* a needless doubt */
-        faults < max_faults && my.phase == trusted && !ENDED(my.current - 1) ->
+        faults < FAULTS && my.phase == trusted && !ENDED(my.current - 1) ->
         faults++; enter(doubted); my.calling = true
     }
     :: d_step { /* a sign of the peer again */
         my.phase == doubted && !cut[my.current - 1] -> enter(trusted); my.calling = false
     }
     :: atomic { /* a death, after which a new process of the same rank may take the port and call */
-        faults < max_faults && !died && !my.over && (ends[1 - me].serial || ends[1 - me].calling) ->
+        faults < FAULTS && !died && !my.over && (ends[1 - me].serial || ends[1 - me].calling) ->
         d_step { faults++; died = true; leave() };
         if
         :: ends[1 - me].serial -> replaced = true; my.over = false; my.calling = true
@@ -353,7 +354,7 @@ end:
     od
 }
 
-inline cut_off(slot) { faults < max_faults && !FREE(slot) && !cut[slot] -> faults++; cut[slot] = true; changed() }
+inline cut_off(slot) { faults < FAULTS && !FREE(slot) && !cut[slot] -> faults++; cut[slot] = true; changed() }
 
 /* A cut connection takes no more frames. Each end finds out in its own way, or never. */
 proctype network()
@@ -369,10 +370,6 @@ end:
 init
 {
     atomic {
-        if
-        :: records = 2; max_faults = 1
-        :: records = 0; max_faults = 2 /* so that one may strike the repair of the other */
-        fi;
         if
         :: ends[LEADER].calling = true
         :: ends[FOLLOWER].calling = true
