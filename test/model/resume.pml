@@ -138,7 +138,6 @@ inline write(what, body)
 
 inline resume(from)
 {
-    assert(!replaced || ENDED(slot)); /* the link has one partner for life */
     assert(from >= my.acknowledged);
     acknowledge(from);
     for (i : from .. my.logged - 1) { put(slot, my.log[i].kind, my.log[i].value, i) }
@@ -175,13 +174,14 @@ inline tell_count()
 
 inline claim()
 {
+    assert(!replaced || ENDED(slot)); /* the link has one partner for life */
     my.calling = my.calling && my.serial > 0; /* the first dial ends here, and a repair goes on */
     if
     :: me == LEADER -> my.serial++
     :: else -> my.serial = number
     fi;
     /* Each fault costs one connection at most, and so does a call from an end that has left since. */
-    assert(my.serial <= 1 + faults + ends[1 - me].over || replaced);
+    assert(my.serial <= 1 + faults + ends[1 - me].over);
     enter(claimed);
     socket.step = claiming; socket.serial = my.serial;
 #ifdef WITHOUT_COUNT_LAST
