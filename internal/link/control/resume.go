@@ -184,6 +184,7 @@ func (c *Conn) resume(claim Claim, channel Channel, peerReceived uint64) bool {
 	c.channel = channel
 	c.lag.Store(int64(channel.Lag()))
 	if epoll, ok := channel.(epollChannel); ok {
+		epoll.neverTimeOut()
 		c.lease.Socket.Store(uint32(epoll.socket))
 	}
 	c.tenure.phase = trusted

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -14,7 +13,7 @@ import (
 // A socket is a non-blocking TCP socket. It has every method of a Channel but Watch and Close.
 type socket int
 
-// socketOf prepares the socket of conn, which still owns it.
+// socketOf returns the socket of conn, which still owns it.
 func socketOf(conn net.Conn) (socket, error) {
 	c, ok := conn.(syscall.Conn)
 	if !ok {
@@ -28,14 +27,14 @@ func socketOf(conn net.Conn) (socket, error) {
 	if err := raw.Control(func(original uintptr) { fd = int(original) }); err != nil {
 		return 0, err
 	}
-	// The link decides when a silent peer is dead, not the kernel.
-	err = errors.Join(
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0),
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, math.MaxInt32))
-	if err != nil {
-		return 0, fmt.Errorf("setsockopt: %w", err)
-	}
 	return socket(fd), nil
+}
+
+// neverTimeOut leaves it to the link, and not the kernel, to decide when a silent peer is dead.
+func (s socket) neverTimeOut() {
+	// Any TCP socket takes both options.
+	_ = unix.SetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0)
+	_ = unix.SetsockoptInt(int(s), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, math.MaxInt32)
 }
 
 // Silence counts the kernel's acknowledgements as signs of life, so a process
