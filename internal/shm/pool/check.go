@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/device"
@@ -74,7 +75,7 @@ func (p *Pool) maintainSource(s *source, plugged bool) {
 	defer s.opening.Unlock()
 	p.mu.Lock()
 	retired := p.retireUnfit(s)
-	if plugged || errors.Is(s.err, shm.ErrDrained) {
+	if plugged || mayPass(s.err) {
 		s.rescans = maxRescans
 	}
 	due := s.rescans > 0 && s.views > 0
@@ -92,6 +93,11 @@ func (p *Pool) maintainSource(s *source, plugged bool) {
 	if s.err == nil && !lacksDevices {
 		s.rescans = 0
 	}
+}
+
+// mayPass reports whether a back end that failed to open with err may open later by itself.
+func mayPass(err error) bool {
+	return errors.Is(err, shm.ErrDrained) || errors.Is(err, shm.ErrNoSpace) || advice.Exhausted(err)
 }
 
 // expire closes the sources that have had no view for so long, stops the checks if

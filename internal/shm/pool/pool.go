@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -86,7 +87,7 @@ type sourceKey struct {
 // A source opens the back ends of one kind, for all views with the same options.
 type source struct {
 	sourceKey
-	generation atomic.Uint64 // counts the changes of its back ends
+	generation atomic.Uint64 // counts the changes of its back ends, and of err
 	opening    sync.Mutex    // is held while its back ends are opened or retired
 
 	// The pool's mu guards these.
@@ -155,6 +156,11 @@ func (p *Pool) scan(s *source) {
 	}
 
 	p.mu.Lock()
+	// Links on TCP give the error as their reason, so they must hear of a new one.
+	if fmt.Sprint(err) != fmt.Sprint(s.err) {
+		s.generation.Add(1)
+		p.changed.Store(true)
+	}
 	s.err = err
 	s.scanned = time.Now()
 	for _, h := range fresh {
