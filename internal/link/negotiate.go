@@ -23,6 +23,17 @@ type negotiation struct {
 	backends  *pool.Ref
 	own, peer proposal
 	ringSize  int
+
+	shortages []shortage // this end's failures that may pass
+	// refused are pairs whose offer from this end the peer has mapped in vain. They stay open
+	// until the round ends, because Xen is slow to take back a grant that is freed while mapped.
+	refused []*rings.Pair
+}
+
+func (n *negotiation) close() {
+	for _, pair := range n.refused {
+		pair.Close()
+	}
 }
 
 // A verdict says whether an end could map the other's offer.
@@ -52,7 +63,7 @@ func (n *negotiation) run() (*rings.Pair, fallback, error) {
 		}
 	}
 	for i, own := range n.own.Backends {
-		j := slices.IndexFunc(n.peer.Backends, func(peer identity) bool { return peer.Kind == own.Kind && peer.Scope == own.Scope })
+		j := slices.IndexFunc(n.peer.Backends, own.reaches)
 		if j < 0 {
 			continue
 		}
@@ -63,7 +74,9 @@ func (n *negotiation) run() (*rings.Pair, fallback, error) {
 		if err == nil && last.why == "" {
 			return pair, last, nil
 		}
-		pair.Close()
+		if !slices.Contains(n.refused, pair) {
+			pair.Close()
+		}
 		if err != nil {
 			return nil, last, err
 		}
@@ -77,15 +90,25 @@ func (n *negotiation) share(pair *rings.Pair) (fallback, error) {
 	if err != nil {
 		ownOffer.Refusal = advice.Explain(err).Error()
 	}
+	if offerMaySucceed(err) {
+		n.shortages = append(n.shortages, shortage{pair.Via, err})
+	}
 	peerOffer, err := exchange(n.transport, frame.Offer, ownOffer)
 	if err != nil || ownOffer.Refusal != "" || peerOffer.Refusal != "" {
 		return n.explain(ownOffer.Refusal, peerOffer.Refusal), err
 	}
 	var own verdict
-	if err := pair.Accept(n.life.ctx, peerOffer, n.peerDied); err != nil {
-		own = verdict{advice.Explain(err).Error(), errors.Is(err, grant.ErrElsewhere)}
+	mapErr := pair.Accept(n.life.ctx, peerOffer, n.peerDied)
+	if mapErr != nil {
+		own = verdict{advice.Explain(mapErr).Error(), errors.Is(mapErr, grant.ErrElsewhere)}
 	}
 	peer, err := exchange(n.transport, frame.Verdict, own)
+	if mapErr != nil && !peer.Elsewhere && mapMaySucceed(pair.Via.Kind, mapErr) {
+		n.shortages = append(n.shortages, shortage{via: pair.Via})
+	}
+	if mapErr != nil && peer.Refusal == "" {
+		n.refused = append(n.refused, pair)
+	}
 	n.sender.growthBlocked.Store(own.Refusal != "" || peer.Refusal != "")
 	// Without a scope, trying was the only way to find that out, so it is no fault.
 	if (own.Elsewhere || peer.Elsewhere) && pair.Via.Scope == [16]byte{} {
@@ -94,20 +117,29 @@ func (n *negotiation) share(pair *rings.Pair) (fallback, error) {
 	return n.explain(own.Refusal, peer.Refusal), err
 }
 
-func (n *negotiation) offer(pair *rings.Pair) (rings.Offer, error) {
-	if admit := n.cfg.Policy.Admit; admit != nil {
+// trialOffer makes the smallest offer and takes it back.
+func (t *transport) trialOffer(backend grant.Backend, via grant.Identity) error {
+	pair := &rings.Pair{Backend: backend, Via: via, Size: rings.MinSize}
+	defer pair.Close()
+	_, err := t.offer(pair)
+	return err
+}
+
+func (t *transport) offer(pair *rings.Pair) (rings.Offer, error) {
+	if admit := t.cfg.Policy.Admit; admit != nil {
 		if err := admit(pair.Via); err != nil {
 			return rings.Offer{}, err
 		}
 	}
 	// Each switch empties the old ring into the inbox, so a peer could fill memory with them.
-	if unread := n.inbox.unread(); unread > 2*max(frame.Window, n.cfg.RingSize) {
-		return rings.Offer{}, fmt.Errorf("%d bytes from earlier paths are still unread", unread)
+	unread := t.inbox.unread()
+	if unread > 2*max(frame.Window, t.cfg.RingSize) {
+		return rings.Offer{}, fmt.Errorf("%d bytes from earlier paths are still unread (%w)", unread, errUnread)
 	}
 	if err := fastpath.RegisterBarrier(); err != nil {
 		return rings.Offer{}, err
 	}
-	return pair.Offer(n.rings, n.cfg.Policy.Growth.Budget)
+	return pair.Offer(t.rings, t.cfg.Policy.Growth.Budget)
 }
 
 // explain joins the two ends' complaints, of which either may be empty.

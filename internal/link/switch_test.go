@@ -97,7 +97,7 @@ func TestSwitchDoesNotWaitForTheReceiver(t *testing.T) {
 	backlog := fill(t, a, 500)
 	Check(t, a.Withdraw(Bounded(t)))
 	Eventually(t, "both ends have given up their pages", func() bool { return backend.Space().Free == free })
-	if s := a.Status(); s.Path != TCP || !strings.Contains(s.Why, "withdrawn") {
+	if s := a.Status(); s.Path != TCP || !strings.Contains(s.Why, "TCP was chosen") {
 		t.Errorf("after Withdraw: %+v", s)
 	}
 	// Now with the whole of the TCP window unread behind that.

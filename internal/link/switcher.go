@@ -23,6 +23,9 @@ import (
 //
 // Each end sends its step before it waits for the peer's, and both draw the same
 // conclusion from the two. So it does not matter which end begins, or whether both do.
+//
+// A link on TCP holds another round when its back ends change, or when its retrier finds
+// that a shortage at this end has passed. Each such round renews the reason at both ends.
 type switcher struct {
 	// These never change.
 	parts
@@ -36,6 +39,7 @@ type switcher struct {
 	transport *transport
 	want      want
 	tried     uint64 // the generation of the back ends in which rings were last asked for
+	retrier   retrier
 }
 
 // A want is what an end asks of a round. Its values are part of the protocol.
@@ -54,7 +58,7 @@ type proposal struct {
 	NeedsRings   bool       `json:"fixed,omitempty"` // even through a drain
 	RingVersions []int      `json:"ring_versions"`
 	Backends     []identity `json:"backends"`
-	Unavailable  string     `json:"lacks,omitempty"`
+	Unavailable  string     `json:"lacks,omitempty"` // with wantTCP, the reason for that
 }
 
 type identity struct {
@@ -62,6 +66,9 @@ type identity struct {
 	Scope  [16]byte       `json:"scope"`
 	Domain grant.DomainID `json:"domain"`
 }
+
+// reaches reports whether two ends can try to share pages through these back ends.
+func (id identity) reaches(peer identity) bool { return id.Kind == peer.Kind && id.Scope == peer.Scope }
 
 type marker struct {
 	// Position is the end of the sender's last record in the old ring, if there was one.
@@ -96,6 +103,8 @@ func (s *switcher) serveNext() error {
 		return s.round(step)
 	case s.want = <-s.wants:
 		return s.round(nil)
+	case <-s.retrier.due:
+		return s.retry()
 	case <-s.sender.full:
 		defer s.fast.Switching.Store(0)
 		if current := s.transport.rings; current != nil && s.nextRingSize() > current.Size {
@@ -163,7 +172,8 @@ func (s *switcher) round(first frame.Frame) error {
 		if s.cfg.needsRings() || s.cfg.RequireShared && s.life.is(Negotiating) {
 			return fmt.Errorf("%w: the peer asks for TCP", ErrNotShared)
 		}
-		return s.move(TCP, nil, "the rings were withdrawn")
+		s.retrier = retrier{} // The end that wants TCP begins the next round.
+		return s.move(TCP, nil, n.explain(n.own.whyTCP(), n.peer.whyTCP()).why)
 	case wantClose:
 		return s.close()
 	}
@@ -175,14 +185,36 @@ func (s *switcher) propose(backends *pool.Ref) proposal {
 		Want: s.currentWant(), Require: s.cfg.RequireShared, NeedsRings: s.cfg.needsRings(),
 		RingVersions: []int{ringbuf.Version}, Unavailable: cmp.Or(s.cfg.Unavailable, backends.Unavailable),
 	}
+	if s.want == wantTCP {
+		p.Unavailable = tcpChosen
+	} else if p.Want == wantTCP {
+		p.Unavailable = s.life.backend.Load().Health().Error()
+	}
 	for _, backend := range backends.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
 	}
 	return p
 }
 
+// tcpChosen is the reason of an end that has nothing against rings but its own want.
+const tcpChosen = "TCP was chosen for this link"
+
+// whyTCP is empty unless the proposal asks for TCP.
+func (p proposal) whyTCP() string {
+	if p.Want != wantTCP {
+		return ""
+	}
+	return cmp.Or(p.Unavailable, tcpChosen)
+}
+
 func (s *switcher) upgrade(n *negotiation) error {
+	defer n.close()
 	next, failure, err := n.run()
+	if next != nil {
+		s.retrier = retrier{}
+	} else if s.transport.rings == nil {
+		s.retrier.expect(n.shortages)
+	}
 	switch {
 	case err != nil:
 		return err

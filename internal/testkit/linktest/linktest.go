@@ -30,7 +30,7 @@ func (Fixed) Generation() uint64                  { return 0 }
 func (Fixed) Pinned() bool                        { return false }
 func (Fixed) Join(pool.Subscriber) (leave func()) { return func() {} }
 
-// A Setup describes an End. Its Backends replace those of the Config.
+// A Setup describes an End. Its Backends are used if the Config has none.
 type Setup struct {
 	node.Config
 	Backends Fixed
@@ -72,7 +72,9 @@ func NewEnd(t testing.TB, rank uint32, options ...Option) End {
 	for _, o := range options {
 		o(cfg)
 	}
-	cfg.Config.Backends = cfg.Backends
+	if cfg.Config.Backends == nil {
+		cfg.Config.Backends = cfg.Backends
+	}
 	e.Node = testkit.Must(node.New(cfg.Config))
 	t.Cleanup(func() {
 		for _, l := range e.Peers() {
