@@ -97,13 +97,17 @@ func (g *Guest) Resume(path string, vm [16]byte) error {
 
 // changeMarks formats a blank region, since a mark must be there for its first user.
 func (g *Guest) changeMarks(path string, vm [16]byte, change func(*alloc.Tables, *alloc.Kernel, [16]byte) error) error {
-	return g.withFile(path, func(f file) error {
+	err := g.withFile(path, func(f file) error {
 		t, err := alloc.Format(f)
 		if err != nil {
 			return err
 		}
 		return change(t, &g.Kernel, vm)
 	})
+	if errors.Is(err, ErrSplitAtomics) && vm == [16]byte{} {
+		return nil // This guest uses no region, whether it is marked or not.
+	}
+	return err
 }
 
 // Reclaim frees the slot and the pages of a guest that Inspect has listed.
@@ -136,7 +140,7 @@ func (g *Guest) Scrub(path string) (cleared int64, err error) {
 // Inspect describes a region, after a sweep if it may write.
 func (g *Guest) Inspect(path string) (Status, error) {
 	f, err := g.find(path, true)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) || errors.Is(err, ErrSplitAtomics) {
 		f, err = g.find(path, false)
 	}
 	if err != nil {
@@ -162,12 +166,15 @@ func (g *Guest) describeAndClose(f *device.File) (Status, error) {
 	s.Memory = shm.Memory{Path: f.Path(), Mapping: f.Mapping}
 	err := f.Guard(func() error {
 		t, err := existing(f)
+		if err != nil {
+			return err
+		}
 		// Reading a blank file would fill its holes.
 		if t != nil || f.Mapping != shm.MappedFile {
 			s.Memory = f.Measure()
 		}
 		if t == nil {
-			return err
+			return nil
 		}
 		if f.Writable {
 			if err := t.SweepAll(&g.Kernel); err != nil {
@@ -205,7 +212,7 @@ func countUsage(t *alloc.Tables, processes []alloc.ProcessSlot) (*usage, error) 
 			continue
 		}
 		owner, reader := w.Holder(layout.Owner), w.Holder(layout.Reader)
-		if status := statusIn(t.BytesOf(page, 1), w); status != nil {
+		if status := statusIn(t, page, w); status != nil {
 			u.statusOf[owner] = status
 		}
 		u.byProcess[owner] += shm.PageSize
@@ -221,9 +228,15 @@ func countUsage(t *alloc.Tables, processes []alloc.ProcessSlot) (*usage, error) 
 }
 
 // statusIn returns a copy of the page if Publish wrote it, and else nil.
-func statusIn(page []byte, w layout.PageWord) (status []byte) {
+func statusIn(t *alloc.Tables, number int, w layout.PageWord) (status []byte) {
 	const single = layout.PageFirst | layout.PageLast
-	if w&(single|layout.PageMapped) != single || !bytes.HasPrefix(page, []byte(procstatus.Magic)) {
+	if w&(single|layout.PageMapped) != single {
+		return nil
+	}
+	// A page that has only just been claimed may be a hole. One that cannot be read is no status.
+	written, _ := t.HasData(t.OffsetOf(number), make([]byte, len(procstatus.Magic)))
+	page := t.BytesOf(number, 1)
+	if !written || !bytes.HasPrefix(page, []byte(procstatus.Magic)) {
 		return nil
 	}
 	// Its owner may be rewriting it.

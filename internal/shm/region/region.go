@@ -37,7 +37,14 @@ func (g *Guest) find(path string, writable bool) (*device.File, error) {
 	if g.err != nil {
 		return nil, g.err
 	}
-	return g.devices.Find(path, writable)
+	f, err := g.devices.Find(path, writable)
+	if err != nil || !writable {
+		return f, err
+	}
+	if err := CheckAtomics(f.Mapping); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // A file is what this package needs of a [device.File] once that is open.
@@ -73,8 +80,8 @@ func (g *Guest) attach(f file) (*Backend, error) {
 	})
 }
 
-// maxRegions is the most that a process opens, and that an address record lists.
-const maxRegions = 16
+// MaxOpen is the most regions that a process opens, and that an address record lists.
+const MaxOpen = 16
 
 // OpenAll is Open, but an empty path stands for every region that the process may
 // open. There may be both back ends and an error about others.
@@ -99,7 +106,7 @@ func (g *Guest) OpenAll(path string, share Share) (all []shm.Driver, failure err
 		if devices, _ := g.devices.List(); len(devices) > 1 {
 			for _, path := range devices {
 				// What cannot even be read is another group's.
-				if len(all) < maxRegions && device.HasMagic(path) {
+				if len(all) < MaxOpen && device.HasMagic(path) {
 					add(path)
 				}
 			}
@@ -110,6 +117,43 @@ func (g *Guest) OpenAll(path string, share Share) (all []shm.Driver, failure err
 		add(path)
 	}
 	return all, failure
+}
+
+// Drained returns the IDs of the regions that OpenAll leaves out because g is drained.
+// It writes nothing.
+func (g *Guest) Drained(path string) (ids [][16]byte) {
+	paths := []string{path}
+	if path == "" {
+		paths, _ = g.devices.List() // OpenAll says why there are none.
+	}
+	for _, path := range paths {
+		id, drained := g.drainedIn(path)
+		if drained {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// drainedIn reports false for a region that cannot be read, or is too slow to be used.
+func (g *Guest) drainedIn(path string) (id [16]byte, drained bool) {
+	if !device.HasMagic(path) {
+		return id, false
+	}
+	f, err := g.find(path, false)
+	if err != nil {
+		return id, false
+	}
+	defer f.Close()
+	err = f.Guard(func() error {
+		t, err := existing(f)
+		if t == nil || err != nil || f.Measure().Check() != nil {
+			return err
+		}
+		id = t.ID
+		return t.CheckDrain(&g.Kernel)
+	})
+	return id, errors.Is(err, shm.ErrDrained)
 }
 
 // A Share limits what a process may have on offer in one region.

@@ -149,6 +149,10 @@ type Client struct {
 
 // Attach formats the memory if need be, and takes slots for this process.
 func Attach(m Memory, k *Kernel) (*Client, error) {
+	// Even a read of a hole faults on a full tmpfs.
+	if err := m.Reserve(0, shm.PageSize); err != nil {
+		return nil, err
+	}
 	// Marks are read first. A drained guest may be migrated at any moment, and so
 	// must find no mark only in the region whose header it then reads.
 	marks := readMarks(memmap.Words(m.Bytes()))

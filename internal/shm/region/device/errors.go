@@ -72,7 +72,7 @@ func allocationError(path string, size int64, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, unix.ENOSPC):
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EFAULT): // A page fault does not tell its cause.
 		return noSpace("the file system has no room", "free some space there, or put the region elsewhere")
 	case errors.Is(err, unix.EDQUOT):
 		return noSpace("the disk quota has no room", "raise the quota of the file's owner, or put the region elsewhere")

@@ -159,12 +159,16 @@ func (f *File) Guard(do func() error) (err error) {
 
 // Reserve makes sure that touching a range of a sparse file will not fault.
 func (f *File) Reserve(offset, size int64) error {
-	if f.isDevice() || !f.Writable {
+	if f.isDevice() {
 		return nil
+	}
+	mem := f.mem[max(offset, 0) : offset+size] // A pmem file's preamble is not mapped.
+	if !f.Writable {
+		return allocationError(f.path, size, memmap.PopulateReadOnly(mem))
 	}
 	err := memmap.Allocate(f.fd, f.start+offset, size)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return nil // Guard catches the fault instead
+		err = memmap.Populate(mem)
 	}
 	return allocationError(f.path, size, err)
 }
