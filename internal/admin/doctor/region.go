@@ -38,6 +38,8 @@ func (e checker) region(r inventory.Region) {
 	e.format(r)
 	e.permissions(r, isDevice)
 	e.memory(r.Memory)
+	e.backing(r)
+	e.atomics(r)
 	if isDevice {
 		e.identity(r)
 	}
