@@ -104,6 +104,7 @@ func (c *Component) openBackends() {
 			c.Say("going on, as require_shm is set, but " + slow.Error())
 		}
 	}
+	c.publishDrained()
 }
 
 func (c *Component) publish(id, preferred grant.Identity) {
