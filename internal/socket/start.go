@@ -92,7 +92,7 @@ func (c *Conn) joined(err error) {
 	defer c.mu.Unlock()
 	c.first.set(err)
 	if err != nil && c.newest == nil {
-		c.path = Path{Why: err.Error(), PeerDomain: c.path.PeerDomain}
+		c.path = Path{Why: "at the last try, " + err.Error(), PeerDomain: c.path.PeerDomain}
 	}
 }
 

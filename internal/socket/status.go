@@ -59,7 +59,7 @@ func (c *Conn) enteredLane(s *shortcut, path Path) {
 
 var causeTexts = map[lane.Cause]string{
 	lane.Idle:     "the connection was idle, and has given its pages back until it is busy again",
-	lane.Drained:  "one of the two guests is drained",
+	lane.Drained:  "the connection gave its pages back when one of the two guests was drained, and tries again whenever it is busy",
 	lane.Unlinked: "the link between the two processes has ended",
 	lane.Exported: "one end has called File",
 }
