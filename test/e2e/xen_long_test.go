@@ -59,8 +59,10 @@ func twoXenHosts(t *testing.T, extent Extent) {
 		shell(t, vm2, "echo 4 > "+grantLimit)
 		defer shell(t, vm2, "echo 1024 > "+grantLimit)
 		j := c.start(t, "--host vm1:2,vm2", traffic, "all 100000").passes().warnsOnce("rank 2 on vm2", "of its 4", "xen_gntalloc")
-		if routes := j.route(2, 0) + " " + j.route(2, 1); routes != "xen tcp" && routes != "tcp xen" {
-			j.fatalf("want one link on grants and one on TCP, got %s", routes)
+		// The link on TCP may take over the other's grants as the job ends.
+		usedTCP := func(peer int) bool { return j.reports()[[2]int{2, peer}].tcpSent > 0 }
+		if (j.route(2, 0) != viaXen || !usedTCP(1)) && (j.route(2, 1) != viaXen || !usedTCP(0)) {
+			j.fatalf("want one link on grants and one on TCP")
 		}
 	})
 	t.Run("a host ID outbids tcp", func(t *testing.T) {
@@ -72,6 +74,7 @@ func twoXenHosts(t *testing.T, extent Extent) {
 		c.start(t, "--mca btl xensock,tcp,self -n 1 --host vm1", traffic, "all 1 : -n 1 --host vm2 env OMPI_MCA_btl_xensock_host_id=rack4", traffic, "all 1").
 			passes().routes(0, viaXen)
 	})
+	t.Run("a link returns to grants", c.returnsToGrants)
 	t.Run("a missing module", func(t *testing.T) {
 		shell(t, vm2, "rmmod xen_gntdev")
 		defer shell(t, vm2, "modprobe xen-gntdev")
