@@ -3,6 +3,7 @@ package link
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -44,12 +45,10 @@ func mapMaySucceed(kind grant.Kind, err error) bool {
 	return !errors.Is(err, grant.ErrElsewhere) && !errors.Is(err, grant.ErrDamaged) && !errors.Is(err, fs.ErrPermission)
 }
 
-// sameCause reports whether two errors differ in their figures at most.
-func sameCause(a, b error) bool {
-	words := func(err error) []string {
-		return slices.DeleteFunc(strings.Fields(err.Error()), func(word string) bool { return strings.ContainsFunc(word, unicode.IsDigit) })
-	}
-	return slices.Equal(words(a), words(b))
+// withoutFigures returns what stays the same in an error's text while its cause lasts.
+func withoutFigures(err error) string {
+	isFigure := func(word string) bool { return strings.ContainsFunc(word, unicode.IsDigit) }
+	return strings.Join(slices.DeleteFunc(strings.Fields(err.Error()), isFigure), " ")
 }
 
 // A retrier tells a link on TCP when to try for rings again. It belongs to the link's
@@ -106,29 +105,36 @@ func (s *switcher) hasChanged(short shortage) bool {
 		return true
 	}
 	backend := backends.List[i]
-	if errors.Is(short.cause, grant.ErrNoSpace) && failures.lacksSpace(backend, short.cause) {
+	trial := trialKey{backend, withoutFigures(short.cause)}
+	// A backlog is the link's own, and costs nothing to look at.
+	if !errors.Is(short.cause, errUnread) && !failures.beginTrial(trial) {
 		return false
 	}
 	err := s.transport.trialOffer(backend, short.via)
-	if errors.Is(err, grant.ErrNoSpace) {
-		failures.noteSpace(backend, err)
+	if err != nil && withoutFigures(err) == trial.cause {
+		return false
 	}
-	return err == nil || !sameCause(err, short.cause)
+	failures.forgetTrial(trial)
+	return true
 }
 
 // failures is shared by all links of the process, because they share what is short.
-var failures recentFailures
+var failures = recentFailures{trials: map[trialKey]time.Time{}}
 
 // failureLasts is how long one link's failure stands for those of the others.
 const failureLasts = 500 * time.Millisecond
 
 // recentFailures keeps the cost of retries from growing with the number of links.
 type recentFailures struct {
-	mu         sync.Mutex
-	roundAt    time.Time
-	spaceAt    time.Time
-	spaceIn    grant.Backend
-	spaceCause error
+	mu      sync.Mutex
+	roundAt time.Time
+	trials  map[trialKey]time.Time // when each began that has failed, or is under way
+}
+
+// A trialKey is the same for the links that one trial offer can speak for.
+type trialKey struct {
+	backend grant.Backend
+	cause   string
 }
 
 func (f *recentFailures) noteRound() {
@@ -143,17 +149,21 @@ func (f *recentFailures) roundFailedLately() bool {
 	return time.Since(f.roundAt) < failureLasts
 }
 
-func (f *recentFailures) noteSpace(backend grant.Backend, cause error) {
+// beginTrial reports false if another link has just made the same trial.
+func (f *recentFailures) beginTrial(key trialKey) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.spaceAt = time.Now()
-	f.spaceIn = backend
-	f.spaceCause = cause
+	maps.DeleteFunc(f.trials, func(_ trialKey, began time.Time) bool { return time.Since(began) >= failureLasts })
+	if _, made := f.trials[key]; made {
+		return false
+	}
+	f.trials[key] = time.Now()
+	return true
 }
 
-// lacksSpace reports whether a trial offer in the back end has just failed for that cause.
-func (f *recentFailures) lacksSpace(backend grant.Backend, cause error) bool {
+// forgetTrial lets all other links see for themselves that a shortage has changed.
+func (f *recentFailures) forgetTrial(key trialKey) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return time.Since(f.spaceAt) < failureLasts && f.spaceIn == backend && sameCause(f.spaceCause, cause)
+	delete(f.trials, key)
 }

@@ -194,11 +194,11 @@ func TestShortLinksLeaveTheirPeersAlone(t *testing.T) {
 			<-hub.Warnings
 		}
 	}
-	// The limit grows with the time, so a slow machine cannot break it.
+	// A slow machine can only make this take longer.
 	began, before := time.Now(), short.offers.Load()
-	Eventually(t, "the shortage has been looked at", func() bool { return short.offers.Load() >= before+3 })
+	Eventually(t, "the shortage has been looked at", func() bool { return short.offers.Load() >= before+4 })
 	if elapsed := time.Since(began); elapsed < 400*time.Millisecond {
-		t.Errorf("three trial offers within %v: the links do not share what they find", elapsed)
+		t.Errorf("four trial offers within %v: the links do not share what they find", elapsed)
 	}
 	for backend := range ends {
 		if n := backend.offers.Load(); n != 1 {
