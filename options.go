@@ -10,7 +10,7 @@ import (
 func setOption[T any](c *Conn, set func(*net.TCPConn, T) error, value T) error {
 	defer runtime.KeepAlive(c)
 	if carrier, ok := c.carrier.(tcpConn); ok {
-		return set(carrier.TCP(), value)
+		return carrier.WithOptions(func() error { return set(carrier.TCP(), value) })
 	}
 	return nil
 }

@@ -16,7 +16,8 @@ var (
 	// ErrTranslated means that the two ends of a call see different addresses.
 	ErrTranslated = errors.New("a NAT or a proxy stands between the two guests")
 
-	errWrongKey = errors.New("the process that answered has not shown that card, so the card is out of date or false, or two machines have that address (give each guest an address of its own)")
+	// ErrWrongKey means that another process than the card's has answered.
+	ErrWrongKey = errors.New("the process that answered has not shown that card, so the card is out of date or false, or two machines have that address (give each guest an address of its own)")
 )
 
 type nonce [16]byte
@@ -93,7 +94,7 @@ func challengeCaller(conn *net.TCPConn, key callKey) (*Call, error) {
 	c.caller = theirs.Nonce
 	if !c.verify(asCaller, theirs.Proof) {
 		_, _ = conn.Write(appendWire(nil, proof{})) // The call fails either way.
-		return nil, errWrongKey
+		return nil, ErrWrongKey
 	}
 	_, err = conn.Write(appendWire(nil, c.prove(asAnnouncer, seen)))
 	if err != nil {
@@ -125,7 +126,7 @@ func challengeAnnouncer(conn *net.TCPConn, key callKey) (*Call, error) {
 		return nil, err
 	}
 	if !c.verify(asAnnouncer, theirs) {
-		return nil, errWrongKey
+		return nil, ErrWrongKey
 	}
 	if theirs.Seen != seen {
 		return nil, fmt.Errorf("%w: the call went %v, and arrived as one %v (connect the guests directly, or dial the listener's own address)", ErrTranslated, seen, theirs.Seen)

@@ -46,7 +46,7 @@ func callWith(ctx context.Context, to netip.AddrPort, key callKey) error {
 }
 
 func TestCallerWithoutTheKey(t *testing.T) {
-	shmtest.WantError(t, callWith(t.Context(), refusing(t), callKey{2}), errWrongKey)
+	shmtest.WantError(t, callWith(t.Context(), refusing(t), callKey{2}), ErrWrongKey)
 }
 
 func TestReflectedProof(t *testing.T) {
@@ -56,7 +56,7 @@ func TestReflectedProof(t *testing.T) {
 		Must(0, readAfterGreeting(conn, &theirs))
 		Must(conn.Write(appendWire(nil, theirs.Proof)))
 	})
-	shmtest.WantError(t, callWith(t.Context(), mirror, callKey{1}), errWrongKey)
+	shmtest.WantError(t, callWith(t.Context(), mirror, callKey{1}), ErrWrongKey)
 }
 
 func TestProxyFailsTheCall(t *testing.T) {

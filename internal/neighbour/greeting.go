@@ -12,7 +12,7 @@ const (
 	// A greeting is the first thing that each end of a call sends: the magic, and then
 	// the version in one byte.
 	magic    = "xsneigh"
-	version  = 1
+	version  = 2
 	greeting = magic + string(rune(version))
 
 	// handshakeTimeout is long because a guest may be emulated, or short of processor time.

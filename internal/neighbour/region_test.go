@@ -207,7 +207,7 @@ func TestAlteredCopyOfACardLeadsToNoCall(t *testing.T) {
 		Must(forger.PostCard(80, copied.encode()))
 		found := p.find("10.9.0.2:80")
 		wantOwners(t, found, 7, 9)
-		shmtest.WantError(t, Second(found[1].Call(t.Context())), errWrongKey)
+		shmtest.WantError(t, Second(found[1].Call(t.Context())), ErrWrongKey)
 	})
 }
 

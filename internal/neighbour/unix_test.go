@@ -84,8 +84,8 @@ func TestSquatters(t *testing.T) {
 		squat(t, 0, "HTTP/1.1 400 Bad Request")
 		squat(t, 1, greeting+"short")
 		Check(t, search(t.Context()))
-		squat(t, 2, magic+"\x02")
-		shmtest.WantError(t, search(t.Context()), ErrVersion, "version 2", "version 1", "same release")
+		squat(t, 2, magic+"\x01")
+		shmtest.WantError(t, search(t.Context()), ErrVersion, "calls have version 1", "have version 2", "same release")
 
 		squatSilently(t, 3)
 		squatSilently(t, 4)

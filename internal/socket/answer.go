@@ -37,6 +37,7 @@ func (e *exchange) answerClaim() {
 		e.refuse(err)
 		return
 	}
+	e.subject.Store(c)
 	c.claims.mu.Lock()
 	defer c.claims.mu.Unlock()
 	if e.isRefusedAlready() {

@@ -135,14 +135,14 @@ func unixPair() (ends [2]*net.UnixConn) {
 func (tr *trial) relayedLink(pass func(m *message, to *wire)) (_ *link, cut func()) {
 	near, far := unixPair(), unixPair()
 	var wires [2]wire
-	wires[0].init(near[1])
-	wires[1].init(far[1])
+	Must(0, wires[0].attach(near[1], 0))
+	Must(0, wires[1].attach(far[1], 0))
 	var turn sync.Mutex
 	var relays sync.WaitGroup
 	for i := range wires {
 		from, to := &wires[i], &wires[1-i]
 		relays.Go(func() {
-			defer to.conn.Close()
+			defer to.close()
 			for m, err := from.receive(); err == nil; m, err = from.receive() {
 				if m == nil {
 					to.sendWake()
@@ -155,21 +155,22 @@ func (tr *trial) relayedLink(pass func(m *message, to *wire)) (_ *link, cut func
 		})
 	}
 	uid := uint32(os.Geteuid())
-	tr.listener.hub.links.serve(&neighbour.Call{Conn: far[0], SameKernel: true, UID: uid})
+	own := newCredentials()
+	Must(0, tr.listener.hub.links.accept(&neighbour.Call{Conn: far[0], SameKernel: true, UID: uid}, own))
 	links := &tr.dialer.links
 	links.mu.Lock()
 	defer links.mu.Unlock()
 	links.initLocked()
-	l := startLink(tr.dialer, &neighbour.Call{Conn: near[0], SameKernel: true, UID: uid}, true)
+	l := startLink(tr.dialer, &neighbour.Call{Conn: near[0], SameKernel: true, UID: uid}, true, own)
 	links.open[l] = struct{}{}
 	return l, func() {
-		wires[0].conn.Close()
-		wires[1].conn.Close()
+		wires[0].close()
+		wires[1].close()
 		relays.Wait()
 	}
 }
 
-func passOn(m *message, to *wire) { to.send(m.Join, m.Step, m.Body) }
+func passOn(m *message, to *wire) { _ = to.send(m.Join, m.Step, m.Body) }
 
 func anyOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
@@ -215,22 +216,22 @@ func spoilMessage(random *rand.Rand, m *message, to *wire) {
 			passOn(m, to)
 		}
 	case 2:
-		to.send(m.Join, anyOf(random, stepClaim, stepAnswer, stepTerms, stepOffer, stepVerdict, stepRefusal, stepGrow, "other"), m.Body)
+		_ = to.send(m.Join, anyOf(random, stepClaim, stepAnswer, stepTerms, stepOffer, stepVerdict, stepRefusal, stepGrow, "other"), m.Body)
 	case 3:
-		to.send(anyOf(random, 0, m.Join-1, m.Join+1, lane.MaxID+1), m.Step, m.Body)
+		_ = to.send(anyOf(random, 0, m.Join-1, m.Join+1, lane.MaxID+1), m.Step, m.Body)
 	case 4:
-		to.write(anyOf(random, []byte{7}, []byte{messageByte, 0, 0}, []byte{messageByte, 0xff, 0xff}, make([]byte, 5000)))
+		to.out.Load().write(anyOf(random, []byte{7}, []byte{ackByte, 1, 0, 0, 0, 0, 0, 0, 0}, []byte{messageByte, 0, 0}, []byte{messageByte, 0xff, 0xff}, make([]byte, 5000)))
 		passOn(m, to)
 	case 5:
 		for id := range lane.ID(2 * maxClaims) {
-			to.send(id, anyOf(random, m.Step, stepGrow), m.Body)
+			_ = to.send(id, anyOf(random, m.Step, stepGrow), m.Body)
 		}
 	default:
 		var body any
 		decoder := json.NewDecoder(bytes.NewReader(m.Body))
 		decoder.UseNumber()
 		Must(0, decoder.Decode(&body))
-		to.send(m.Join, m.Step, spoilValue(random, body))
+		_ = to.send(m.Join, m.Step, spoilValue(random, body))
 	}
 }
 

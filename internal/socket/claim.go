@@ -52,6 +52,7 @@ func (l *link) claim(c *Conn, options claimOptions) error {
 		return err
 	}
 	defer e.close()
+	e.subject.Store(c)
 	own := claim{Ends: c.ends, Keyed: c.hub.cfg.Keyed, Wait: options.wait}
 	var want []byte
 	own.Challenge, want = c.challenge()

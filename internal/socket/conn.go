@@ -44,9 +44,10 @@ type Conn struct {
 	failure  atomic.Pointer[error] // is set before the failed bit
 	settling atomic.Uint32
 
-	reader reader
-	writer writer
-	claims claimState // is unused at the end that has dialled
+	reader    reader
+	writer    writer
+	keepAlive keepAlive
+	claims    claimState // is unused at the end that has dialled
 
 	mu          sync.Mutex // guards the fields below
 	path        Path
@@ -80,7 +81,7 @@ func newConn(h *Hub, tcp *net.TCPConn) *Conn {
 	return c
 }
 
-// TCP returns the TCP connection, for its addresses and options alone.
+// TCP returns the TCP connection, for its addresses, and for its options within WithOptions.
 func (c *Conn) TCP() *net.TCPConn { return c.tcp }
 
 func (c *Conn) is(bits uint32) bool { return c.state.Load()&bits != 0 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/xensock/xensock/internal/link/frame"
@@ -68,11 +69,12 @@ func (e peerError) Unwrap() error { return refusalKinds[e.Kind] }
 
 // An exchange is one join's share of a link, which it holds. Its ID becomes that of the lane.
 type exchange struct {
-	link  *link
-	id    lane.ID
-	inbox chan *message
-	early *message // is the next message, if it has been taken from inbox already
-	over  bool     // the peer expects no further message
+	link    *link
+	id      lane.ID
+	subject atomic.Pointer[Conn] // the connection, once that is known
+	inbox   chan *message
+	early   *message // is the next message, if it has been taken from inbox already
+	over    bool     // the peer expects no further message
 }
 
 // mostAhead is how many messages an end may send before it must wait for one.

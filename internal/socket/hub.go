@@ -42,6 +42,7 @@ type Hub struct {
 	links    links
 	accepted accepted
 	watchdog watchdog
+	prober   prober
 }
 
 // A hubKey is a Config that can be compared.
@@ -200,6 +201,7 @@ func (h *Hub) run() {
 		for _, l := range h.links.all() {
 			l.tick()
 		}
+		h.prober.tick()
 		h.routes.tick()
 		h.watchdog.tick()
 	}

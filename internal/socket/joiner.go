@@ -103,6 +103,16 @@ func (j *joiner) grow(s *shortcut) {
 	}
 }
 
+// rejoin replaces a stranded lane with one on a new link.
+func (j *joiner) rejoin() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	s := j.conn.lane()
+	if s != nil && s.isStranded() && now() >= j.notBefore {
+		j.startLocked()
+	}
+}
+
 func (j *joiner) startLocked() {
 	if j.running || j.conn.is(closed|failed) {
 		return
@@ -151,7 +161,7 @@ func (j *joiner) run() {
 func (j *joiner) join() error {
 	c := j.conn
 	h := c.hub
-	if s := c.lane(); s != nil {
+	if s := c.lane(); s != nil && !s.isStranded() {
 		return j.claimInTurn(s.link, claimOptions{})
 	}
 	began := now()

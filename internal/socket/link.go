@@ -24,30 +24,38 @@ const (
 	maxJoins, maxClaims = 32, 512
 	// maxLinkLanes is how many connections of one link get a lane without requiring one.
 	maxLinkLanes = 1024
-
-	// While a link that has ended still has lanes, they are polled at first after the
-	// shortest of these times, and in the end after the longest.
-	shortestPoll, longestPoll = time.Millisecond, 100 * time.Millisecond
 )
 
-// A link is what two processes keep for all their connections: a stream for messages and
+// A link is what two processes keep for all their connections: a wire for messages and
 // wake-ups, and from the first join on, a board. It is opened by the dialer of those
-// connections. When it ends, they go on over TCP.
+// connections, and outlives a stream that breaks:
+//
+//	           the stream breaks
+//	attached ◀───────────────────▶ broken    the dialer calls again, and the lanes are polled
+//	   │        a new one comes      │
+//	   ▼                             ▼       nobody needs it, or no stream has come in time
+//	 ended                          lost
+//
+// Either way its connections then go on over TCP. Fixed ones cannot, so they keep the lanes
+// of a link that is lost until they have joined again on another.
 type link struct {
 	// These never change.
-	hub     *Hub
-	peer    *neighbour.Call
-	dialled bool
-	ctx     context.Context // ends with the link
-	cancel  context.CancelCauseFunc
-	turns   chan struct{} // has an element for each join that the dialer is running
+	hub         *Hub
+	peer        *neighbour.Call // the first stream, which says who the peer is
+	dialled     bool
+	credentials credentials
+	ctx         context.Context // ends with the link
+	cancel      context.CancelCauseFunc
+	turns       chan struct{} // has an element for each join that the dialer is running
 
-	wire wire
-	news news
+	wire     wire
+	news     news
+	redials  redials // is unused at the dialer
+	attempts uint64  // counts the dialer's calls, and belongs to the link's goroutine
 	// holders counts those who may touch the board: the link's goroutines, joins and lanes.
 	holders atomic.Int32
-	cause   atomic.Uint64 // the lane.Cause for which the link has ended
-	heard   atomic.Uint64 // counts the peer's messages
+	ending  atomic.Pointer[ending] // nil while the link lasts
+	heard   atomic.Uint64          // counts the peer's messages
 
 	making sync.Mutex // is held by a dialer's join that may have to make the board
 
@@ -62,21 +70,25 @@ type link struct {
 	quiet     time.Duration
 }
 
+// An ending says why a link has ended.
+type ending struct {
+	cause lane.Cause
+	lost  bool // only for want of a stream
+}
+
 var (
 	errUnlinked  = errors.New("the link to the peer's process has ended")
 	errManyLanes = fmt.Errorf("%d connections between the two processes have shared pages already", maxLinkLanes)
 )
 
-func startLink(h *Hub, peer *neighbour.Call, dialled bool) *link {
+func startLink(h *Hub, peer *neighbour.Call, dialled bool, c credentials) *link {
 	l := &link{
-		hub: h, peer: peer, dialled: dialled, turns: make(chan struct{}, maxJoins),
+		hub: h, peer: peer, dialled: dialled, credentials: c, turns: make(chan struct{}, maxJoins),
 		joins: map[lane.ID]*exchange{}, lanes: map[lane.ID]*shortcut{},
 	}
-	if tcp, ok := peer.Conn.(*net.TCPConn); ok {
-		setKeepAlive(tcp, h.cfg.PeerTimeout)
-	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
-	l.wire.init(peer.Conn)
+	l.attach(peer.Conn, 0)
+	l.redials.arrived = make(chan struct{}, 1)
 	l.news.made = make(chan struct{})
 	l.holders.Store(1)
 	go l.run()
@@ -94,8 +106,10 @@ func (l *link) run() {
 		} else if err == nil {
 			l.woken()
 		}
-		if err != nil {
+		if errors.Is(err, frame.ErrProtocol) {
 			l.end(lane.Unlinked, err)
+		} else if err != nil && l.ctx.Err() == nil {
+			l.restore(err)
 		}
 	}
 	l.windDown()
@@ -132,39 +146,37 @@ func (l *link) route(m *message) error {
 
 func (l *link) send(join lane.ID, step step, body any) {
 	defer trace.Sending(string(step))()
-	l.wire.send(join, step, body)
+	if err := l.wire.send(join, step, body); err != nil {
+		l.end(lane.Unlinked, err)
+	}
 }
 
 // end ends the link, unless it has ended already.
-func (l *link) end(cause lane.Cause, why error) {
-	if !l.cause.CompareAndSwap(uint64(lane.Wanted), uint64(cause)) {
+func (l *link) end(cause lane.Cause, why error) { l.finish(ending{cause: cause}, why) }
+
+// lose is end for a link whose peer may be alive, and still using its lanes.
+func (l *link) lose(why error) { l.finish(ending{lane.Unlinked, true}, why) }
+
+func (l *link) finish(how ending, why error) {
+	if !l.ending.CompareAndSwap(nil, &how) {
 		return
 	}
 	l.hub.links.withdraw(l)
 	l.cancel(fmt.Errorf("%w: %w", errUnlinked, why))
-	l.wire.conn.Close()
+	l.wire.close()
 }
 
 // endCause returns lane.Wanted while the link lasts.
-func (l *link) endCause() lane.Cause { return lane.Cause(l.cause.Load()) }
-
-// windDown stands in for the peer's wake-ups, until all lanes have been given up. A lane
-// stays as long as the peer may write to it, which a peer that is stopped can draw out.
-func (l *link) windDown() {
-	l.mu.Lock()
-	unused := l.spares.takeAll()
-	l.mu.Unlock()
-	unused.close()
-	for pause := shortestPoll; ; pause = min(2*pause, longestPoll) {
-		l.mu.Lock()
-		busy := len(l.lanes) > 0 || len(l.joins) > 0
-		l.mu.Unlock()
-		if !busy {
-			return
-		}
-		l.tellAll()
-		time.Sleep(pause)
+func (l *link) endCause() lane.Cause {
+	if how := l.ending.Load(); how != nil {
+		return how.cause
 	}
+	return lane.Wanted
+}
+
+func (l *link) isLost() bool {
+	how := l.ending.Load()
+	return how != nil && how.lost
 }
 
 // lane returns nil if there is no such lane. The result is not held.
@@ -178,6 +190,18 @@ func (l *link) allLanes() []*shortcut {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Collect(maps.Values(l.lanes))
+}
+
+// joining returns the connections of the joins that are running.
+func (l *link) joining() (conns []*Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.joins {
+		if c := e.subject.Load(); c != nil {
+			conns = append(conns, c)
+		}
+	}
+	return conns
 }
 
 func (l *link) letGo() {
@@ -219,6 +243,7 @@ func (l *link) hasRoom() bool {
 
 func (l *link) tick() {
 	l.checkHealth()
+	l.tickNews()
 	lanes := l.allLanes()
 	for _, s := range lanes {
 		s.tick()

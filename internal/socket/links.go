@@ -1,11 +1,14 @@
 package socket
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 
+	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/neighbour"
 )
 
@@ -16,11 +19,12 @@ const maxCallers = 4096
 type links struct {
 	hub *Hub
 
-	mu      sync.Mutex
-	open    map[*link]struct{}
-	callers int
-	calls   map[neighbour.Found]*call
-	byPeer  map[peerKey]*link // those that this hub has opened
+	mu       sync.Mutex
+	open     map[*link]struct{}
+	callers  map[linkID]*link // those that this hub has accepted
+	greeting int              // counts the calls whose hello has not come yet
+	calls    map[neighbour.Found]*call
+	byPeer   map[peerKey]*link // those that this hub has opened
 }
 
 // A call is an attempt to get a link to one candidate.
@@ -64,6 +68,7 @@ func (ls *links) initLocked() {
 	if ls.open == nil {
 		ls.open = map[*link]struct{}{}
 		ls.calls = map[neighbour.Found]*call{}
+		ls.callers = map[linkID]*link{}
 		ls.byPeer = map[peerKey]*link{}
 	}
 }
@@ -84,22 +89,93 @@ func (ls *links) call(candidate neighbour.Found, c *call) {
 		peer.Conn.Close()
 		return
 	}
-	c.link = startLink(ls.hub, peer, true)
+	own := newCredentials()
+	_ = sendHello(peer.Conn, stepOpen, own) // The link's goroutine finds a stream that has broken.
+	c.link = startLink(ls.hub, peer, true, own)
 	ls.byPeer[key] = c.link
 	ls.open[c.link] = struct{}{}
 }
 
-// serve takes a call from another process.
-func (ls *links) serve(peer *neighbour.Call) {
+// waysTo returns the candidates that have led to a link which this hub has opened.
+func (ls *links) waysTo(l *link) (candidates []neighbour.Found) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if ls.callers >= maxCallers {
-		peer.Conn.Close()
-		return
+	for candidate, c := range ls.calls {
+		if c.link == l {
+			candidates = append(candidates, candidate)
+		}
 	}
-	ls.callers++
+	return candidates
+}
+
+var errManyCallers = errors.New("too many processes are calling")
+
+// serve takes a call from another process. It is the caller who reports a failure.
+func (ls *links) serve(peer *neighbour.Call) {
+	if ls.greet(peer) != nil {
+		peer.Conn.Close()
+	}
+}
+
+// greet takes over the call unless it fails.
+func (ls *links) greet(peer *neighbour.Call) error {
+	defer ls.countGreetings(-1)
+	if ls.countGreetings(1) > maxCallers {
+		return errManyCallers
+	}
+	ctx, cancel := context.WithTimeout(ls.hub.ctx, ls.hub.quietLimit())
+	defer cancel()
+	m, err := receiveHello(ctx, peer.Conn)
+	if err != nil {
+		return err
+	}
+	var opened credentials
+	var resumed resumption
+	switch {
+	case m.decodes(stepOpen, &opened):
+		return ls.accept(peer, opened)
+	case m.decodes(stepResume, &resumed):
+		return ls.resume(peer, resumed)
+	}
+	return frame.Errorf("its hello is not valid")
+}
+
+func (ls *links) countGreetings(change int) int {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.greeting += change
+	return ls.greeting
+}
+
+func (ls *links) accept(peer *neighbour.Call, c credentials) error {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if len(ls.callers) >= maxCallers {
+		return errManyCallers
+	}
+	if ls.callers[c.Link] != nil {
+		return frame.Errorf("it opens a link that exists")
+	}
 	ls.initLocked()
-	ls.open[startLink(ls.hub, peer, false)] = struct{}{}
+	l := startLink(ls.hub, peer, false, c)
+	ls.callers[c.Link] = l
+	ls.open[l] = struct{}{}
+	return nil
+}
+
+func (ls *links) resume(peer *neighbour.Call, hello resumption) error {
+	ls.mu.Lock()
+	l := ls.callers[hello.Link]
+	ls.mu.Unlock()
+	err := errNoSuchLink
+	if l != nil {
+		err = l.offerRedial(peer, hello)
+	}
+	if err != nil {
+		// A dialer takes a mere hang-up for another cut, and calls again.
+		_ = sendHello(peer.Conn, stepUnknown, nil)
+	}
+	return err
 }
 
 // withdraw keeps new joins from a link that has ended.
@@ -118,6 +194,6 @@ func (ls *links) remove(l *link) {
 	defer ls.mu.Unlock()
 	delete(ls.open, l)
 	if !l.dialled {
-		ls.callers--
+		delete(ls.callers, l.credentials.Link)
 	}
 }

@@ -13,9 +13,13 @@ import (
 // news is a link's board, and the state of its reading. The methods in this file are for
 // holders of the link.
 type news struct {
-	board   atomic.Pointer[lane.Board]
-	made    chan struct{} // is closed once there is a board
-	polling atomic.Bool   // a goroutine is spinning on the board, and will arm it afterwards
+	board    atomic.Pointer[lane.Board]
+	made     chan struct{} // is closed once there is a board
+	polling  atomic.Bool   // a goroutine is spinning on the board, and will arm it afterwards
+	doubting atomic.Bool   // a goroutine is polling it because wake-ups may be getting lost
+
+	stillTicks atomic.Int32 // for how many ticks the peer has not armed its board
+	lastPulse  uint64       // belongs to the hub's goroutine
 }
 
 // setBoard takes over the pair, unless it reports false because there is a board already.

@@ -44,7 +44,7 @@ func (rc rawConn) Control(f func(fd uintptr)) error {
 	w.mu.Unlock()
 	defer c.reader.stale.Store(true)
 	defer w.stale.Store(true)
-	return c.explain("raw-control", rc.tcp.Control(f))
+	return c.explain("raw-control", c.WithOptions(func() error { return rc.tcp.Control(f) }))
 }
 
 func (rc rawConn) Write(f func(fd uintptr) (done bool)) (err error) {
@@ -102,7 +102,7 @@ func (rc rawConn) readStandIn(f func(fd uintptr) bool) (done bool, _ error) {
 	r := &c.reader
 	tcp := c.poll()
 	// This is how the end of a peer that was killed shows at once.
-	r.hungUp = r.hungUp || tcp.PeerClosed && !c.is(readClosed)
+	r.noteHangUp(tcp)
 	data, err := r.look()
 	if offset, _ := r.nextSegment(); errors.Is(err, errAwaitTCP) && tcp.Broken && offset == noSegment {
 		return rc.readReal(f) // the kernel reports a reset only once, and f must be the one to get it
@@ -173,6 +173,7 @@ func (c *Conn) File() (*os.File, error) {
 		return nil, c.opError("file", errFixed)
 	}
 	c.state.Or(exported)
+	c.stopProbing()
 	c.settleSoon()
 	w := &c.writer
 	w.mu.Lock()

@@ -173,6 +173,9 @@ func (r *reader) attach(s *shortcut) error {
 		return errors.New("bytes from earlier rings are still unread")
 	}
 	r.lanes = append(r.lanes, s)
+	if r.hungUp {
+		s.HangUp()
+	}
 	return nil
 }
 
@@ -183,12 +186,42 @@ func (r *reader) guard() {
 	r.guarded = true
 }
 
+// noteHangUp sets hungUp if no more bytes can come over TCP.
+func (r *reader) noteHangUp(tcp tcpstate.Readiness) {
+	// After CloseRead the kernel reports a hang-up whatever the peer does.
+	r.hungUp = r.hungUp || r.conn.is(failed) || tcp.PeerClosed && !r.conn.is(readClosed)
+	if r.hungUp {
+		r.warnWriter()
+	}
+}
+
+// warnWriter must come before the reader takes the end of its TCP stream for the end of its
+// lanes. The peer may be alive, and not know yet that the connection was cut.
+func (r *reader) warnWriter() {
+	for _, s := range r.lanes {
+		s.HangUp()
+	}
+}
+
+// delivered follows each record, and reports whether the peer's reader is sure to find it. If
+// not, the writer has left the lane, and must give the same bytes to TCP. None of them can
+// arrive there, so the program is told just what plain TCP would have told it.
+func (w *writer) delivered(n int) bool {
+	s := w.lane
+	s.wakeReader()
+	if s.PeerHungUp() {
+		w.retire()
+		return false
+	}
+	add(&w.sharedBytes, n)
+	return true
+}
+
 func (r *reader) settle(tcp tcpstate.Readiness) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.notify()
-	// After CloseRead the kernel reports a hang-up whatever the peer does.
-	r.hungUp = r.hungUp || r.conn.is(failed) || tcp.PeerClosed && !r.conn.is(readClosed)
+	r.noteHangUp(tcp)
 	r.unsettled = r.borrowed
 	if r.borrowed {
 		return

@@ -84,12 +84,17 @@ func (s *shortcut) leaving() bool {
 		s.leave(lane.Exported)
 	case s.PeerCause() != lane.Wanted:
 		s.leave(s.PeerCause())
-	case s.link.endCause() != lane.Wanted:
+	case s.link.endCause() != lane.Wanted && !s.isStranded():
 		s.leave(s.link.endCause())
 	case s.idle.Load():
 		s.leave(lane.Idle)
 	}
 	return lane.Cause(s.cause.Load()) != lane.Wanted
+}
+
+// isStranded reports whether the lane outlasts its link, because its connection has no other path.
+func (s *shortcut) isStranded() bool {
+	return s.fixed && s.link.isLost() && lane.Cause(s.cause.Load()) == lane.Wanted
 }
 
 // hear takes an entry from the peer's board. It never waits.
@@ -121,6 +126,10 @@ func (s *shortcut) tick() {
 	if bytes != s.lastBytes {
 		s.lastBytes = bytes
 		s.quietTicks = 0
+		c.hub.prober.noteBusy(c)
+	}
+	if s.isStranded() && c.dialer != nil {
+		c.dialer.rejoin()
 	}
 	if s.quietTicks >= idleTicks && !s.fixed {
 		s.idle.Store(true)

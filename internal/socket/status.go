@@ -32,6 +32,9 @@ func (c *Conn) status() Status {
 	if c.newest == nil && s.Backend != 0 && c.tcpTotal() != c.tcpAtUnlink {
 		s.Path = Path{Why: causeTexts[lane.Unlinked], PeerDomain: s.PeerDomain}
 	}
+	if c.newest != nil && c.newest.isStranded() {
+		s.Why += ", but " + causeTexts[lane.Unlinked] + ", so they poll until they have a new one"
+	}
 	s.DomainProved = s.DomainProved && s.TCP.Received == 0
 	return s
 }

@@ -4,24 +4,29 @@ import (
 	"bufio"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/neighbour"
 	"github.com/xensock/xensock/internal/socket/lane"
 )
 
-// A link's stream carries single wake bytes, and messages. A message is its byte, a
-// big-endian 16-bit length, and JSON.
+// A link's stream carries single wake bytes, messages and acknowledgements. A message is its
+// byte, a big-endian 16-bit length, and JSON. An acknowledgement is its byte and a big-endian
+// 64-bit count.
 const (
 	wakeByte    = 0
 	messageByte = 1
+	ackByte     = 2
 
-	maxMessage = 1<<16 - 1
-	// maxUnsent is far more than the joins that may run at once can send.
-	maxUnsent = 1 << 20
+	messageHeader = 3
+	maxMessage    = 1<<16 - 1
+	// maxLog is far more than the joins that may run at once can send.
+	maxLog = 1 << 20
+	// ackEvery is how many bytes of messages an end receives before it acknowledges them.
+	ackEvery = 8 << 10
 )
 
 // A message is one step of a join.
@@ -31,93 +36,161 @@ type message struct {
 	Body json.RawMessage `json:"body"`
 }
 
-// A wire is a link's stream. Sending never waits, and any goroutine may send.
-type wire struct {
-	conn stream
-	in   *bufio.Reader
-
-	mu       sync.Mutex
-	unsent   []byte
-	flushing bool
+func encodeMessage(join lane.ID, step step, body any) ([]byte, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err = json.Marshal(message{join, step, encoded})
+	if err != nil {
+		return nil, err
+	}
+	if len(encoded) > maxMessage {
+		return nil, frame.Errorf("a message of %d bytes is too long", len(encoded))
+	}
+	header := binary.BigEndian.AppendUint16([]byte{messageByte}, uint16(len(encoded)))
+	return append(header, encoded...), nil
 }
 
-func (w *wire) init(conn neighbour.Conn) {
-	w.conn = newStream(conn)
-	w.in = bufio.NewReader(w.conn)
+// readMessage reads what follows a message's first byte, and returns the length of all of it.
+func readMessage(r io.Reader) (m *message, length int, _ error) {
+	var size uint16
+	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
+		return nil, 0, err
+	}
+	encoded := make([]byte, size)
+	if _, err := io.ReadFull(r, encoded); err != nil {
+		return nil, 0, err
+	}
+	m = new(message)
+	if err := json.Unmarshal(encoded, m); err != nil {
+		return nil, 0, frame.Errorf("a message cannot be decoded: %w", err)
+	}
+	return m, messageHeader + len(encoded), nil
+}
+
+// A wire carries a link's messages exactly once and in order, over one stream after another.
+// Each end counts the bytes of the whole messages that it has received, and keeps those that
+// it has sent until the peer's count covers them. Wake-ups are neither counted nor kept.
+//
+// Sending never waits, and any goroutine may send. Only the link's goroutine may call attach
+// and receive.
+type wire struct {
+	out   atomic.Pointer[sender] // of the latest stream; it changes under mu
+	wakes atomic.Uint64          // counts those that have been received
+
+	// These belong to the link's goroutine.
+	in                     *bufio.Reader
+	received, acknowledged uint64
+
+	mu     sync.Mutex // guards the fields below
+	log    []byte     // the messages that the peer may lack
+	logged uint64     // how many bytes were sent before those
+	closed bool
+}
+
+// attach takes over a stream, and sends again what comes after the peer's count.
+func (w *wire) attach(conn neighbour.Conn, peerReceived uint64) error {
+	out := &sender{conn: newStream(conn)}
+	w.in = bufio.NewReader(out.conn)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.out.Store(out)
+	err := w.trimLocked(peerReceived)
+	if err != nil || w.closed {
+		out.conn.Close()
+		return err
+	}
+	out.write(w.log)
+	return nil
+}
+
+// trimLocked forgets the messages that the peer has received.
+func (w *wire) trimLocked(peerReceived uint64) error {
+	sent := w.logged + uint64(len(w.log))
+	if peerReceived < w.logged || peerReceived > sent {
+		return frame.Errorf("it counts %d bytes of messages, where %d to %d are possible", peerReceived, w.logged, sent)
+	}
+	w.log = append([]byte(nil), w.log[peerReceived-w.logged:]...)
+	w.logged = peerReceived
+	return nil
+}
+
+// cut closes the latest stream, which makes receive fail.
+func (w *wire) cut() { w.out.Load().conn.Close() }
+
+// close is cut for all later streams too.
+func (w *wire) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	w.cut()
 }
 
 var wakeBytes = []byte{wakeByte}
 
-func (w *wire) sendWake() { w.write(wakeBytes) }
+func (w *wire) sendWake() { w.out.Load().write(wakeBytes) }
 
-func (w *wire) send(join lane.ID, step step, body any) {
-	encoded, err := json.Marshal(body)
-	if err == nil {
-		encoded, err = json.Marshal(message{join, step, encoded})
+// send fails only if the message can never be delivered.
+func (w *wire) send(join lane.ID, step step, body any) error {
+	encoded, err := encodeMessage(join, step, body)
+	if err != nil {
+		return err
 	}
-	if err != nil || len(encoded) > maxMessage {
-		w.conn.Close()
-		return
-	}
-	head := binary.BigEndian.AppendUint16([]byte{messageByte}, uint16(len(encoded)))
-	w.write(append(head, encoded...))
-}
-
-// write closes the stream if it fails, which the link's reader then sees.
-func (w *wire) write(b []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.flushing {
-		b = b[w.conn.tryWrite(b):]
+	if len(w.log)+len(encoded) > maxLog {
+		return frame.Errorf("it has left %d bytes of messages unacknowledged", len(w.log))
 	}
-	if len(b) == 0 {
-		return
-	} else if len(w.unsent) > maxUnsent {
-		w.conn.Close()
-		return
-	}
-	w.unsent = append(w.unsent, b...)
-	if !w.flushing {
-		w.flushing = true
-		go w.flush()
-	}
+	w.log = append(w.log, encoded...)
+	w.out.Load().write(encoded)
+	return nil
 }
 
-func (w *wire) flush() {
-	for b := w.takeUnsent(); b != nil; b = w.takeUnsent() {
-		if _, err := w.conn.Write(b); err != nil {
-			w.conn.Close()
+// receive returns the next message, or nil for a wake-up. An error that is not
+// frame.ErrProtocol means that the stream has broken.
+func (w *wire) receive() (*message, error) {
+	for {
+		kind, err := w.in.ReadByte()
+		if err != nil {
+			return nil, err
+		}
+		switch kind {
+		case wakeByte:
+			w.wakes.Add(1)
+			return nil, nil
+		case messageByte:
+			return w.receiveMessage()
+		case ackByte:
+			err = w.receiveAck()
+		default:
+			err = frame.Errorf("a message starts with byte %d", kind)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 }
 
-func (w *wire) takeUnsent() []byte {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	b := w.unsent
-	w.unsent = nil
-	w.flushing = b != nil
-	return b
-}
-
-// receive returns the next message, or nil for a wake byte.
-func (w *wire) receive() (*message, error) {
-	kind, err := w.in.ReadByte()
-	if err != nil || kind == wakeByte {
-		return nil, err
-	} else if kind != messageByte {
-		return nil, frame.Errorf("a message starts with byte %d", kind)
-	}
-	var length [2]byte
-	_, lengthErr := io.ReadFull(w.in, length[:])
-	encoded := make([]byte, binary.BigEndian.Uint16(length[:]))
-	_, err = io.ReadFull(w.in, encoded)
-	if err := errors.Join(lengthErr, err); err != nil {
+func (w *wire) receiveMessage() (*message, error) {
+	m, length, err := readMessage(w.in)
+	if err != nil {
 		return nil, err
 	}
-	m := new(message)
-	if err := json.Unmarshal(encoded, m); err != nil {
-		return nil, frame.Errorf("a message cannot be decoded: %w", err)
+	w.received += uint64(length)
+	if w.received-w.acknowledged >= ackEvery {
+		w.acknowledged = w.received
+		w.out.Load().write(binary.BigEndian.AppendUint64([]byte{ackByte}, w.received))
 	}
 	return m, nil
+}
+
+func (w *wire) receiveAck() error {
+	var count uint64
+	if err := binary.Read(w.in, binary.BigEndian, &count); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.trimLocked(count)
 }

@@ -63,21 +63,24 @@ func TestStrangersGetNoPage(t *testing.T) {
 		Check(t, ping(plain, 1000))
 	}
 
-	const greeting = "xsneigh\x01"
+	const greeting = "xsneigh\x02"
 	message := func(text string) string {
 		return string(binary.BigEndian.AppendUint16([]byte{1}, uint16(len(text)))) + text
+	}
+	open := func(id string) string {
+		return greeting + message(`{"step":"open","body":{"link":"`+id+`"}}`)
 	}
 	link := linkName(address) + "0"
 	call("unix", link, "")
 	call("unix", link, greeting)
-	for _, nonsense := range []string{"GET / HTTP/1.1\r\n\r\n", greeting + "\x07", greeting + message("{"), greeting + message(`{"join":1,"step":"claim","body":7}`)} {
+	for _, nonsense := range []string{"GET / HTTP/1.1\r\n\r\n", greeting + "\x07", greeting + message("{"), open("a") + "\x07", open("b") + message("{"), open("c") + message(`{"join":1,"step":"claim","body":7}`)} {
 		if _, err := io.ReadAll(call("unix", link, nonsense)); os.IsTimeout(err) {
 			t.Errorf("the listener has put up with %q", nonsense)
 		}
 	}
 	// This one claims the plain connection, but does not know its bytes.
 	claim := fmt.Sprintf(`{"join":1,"step":"claim","body":{"ends":{"Local":%q,"Remote":%q}}}`, plain.LocalAddr(), address)
-	liar := call("unix", link, greeting+message(claim)+message(`{"join":1,"step":"terms","body":{"board":true}}`))
+	liar := call("unix", link, open("d")+message(claim)+message(`{"join":1,"step":"terms","body":{"board":true}}`))
 	for heard := []byte{}; !bytes.Contains(heard, []byte("not seen the same bytes")); {
 		more := make([]byte, 1000)
 		n, err := liar.Read(more)
