@@ -85,7 +85,9 @@ func (c *Conn) WriteInPlace(size int, fill func(room []byte) int) (n int, _ erro
 		// The segment has ended meanwhile, so the bytes must take whatever path there is now.
 		return w.write(bytes.Clone(room[:n]))
 	}
-	w.commit(n)
+	if !w.commit(n) {
+		return w.write(bytes.Clone(room[:n]))
+	}
 	return n, nil
 }
 

@@ -316,6 +316,9 @@ func (r *reader) tcpError(err error) error {
 		return err
 	}
 	err = c.explain("read", err)
+	if !c.is(readClosed) && c.poll().PeerClosed {
+		r.warnWriter()
+	}
 	offset, _ := r.nextSegment()
 	ended := errors.Is(err, io.EOF)
 	switch {

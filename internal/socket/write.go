@@ -66,9 +66,7 @@ func (w *writer) putRecord(p []byte) bool {
 	if w.conn.is(closed|failed) || s.PeerCause() != lane.Wanted || !s.Out.Put(0, p) {
 		return false
 	}
-	add(&w.sharedBytes, len(p))
-	s.wakeReader()
-	return true
+	return w.delivered(len(p))
 }
 
 func (w *writer) write(p []byte) (n int, err error) {
@@ -80,8 +78,9 @@ func (w *writer) write(p []byte) (n int, err error) {
 		room, err = w.reserve(len(p) - n)
 		if room != nil {
 			w.lane.copier.Copy(room, p[n:], w.lane.Out.Size())
-			w.commit(len(room))
-			n += len(room)
+			if w.commit(len(room)) {
+				n += len(room)
+			}
 		} else if err == nil {
 			var written int
 			written, err = w.writeTCP(p[n:min(len(p), n+tcpChunk)])
@@ -185,10 +184,10 @@ func (w *writer) begin() bool {
 	return true
 }
 
-func (w *writer) commit(n int) {
+// commit reports false if the bytes must be written again, as delivered explains.
+func (w *writer) commit(n int) bool {
 	w.lane.Out.Commit(0, 0, n)
-	add(&w.sharedBytes, n)
-	w.lane.wakeReader()
+	return w.delivered(n)
 }
 
 // endSegment must come before any byte is written to TCP.
