@@ -10,6 +10,7 @@
 package faults
 
 import (
+	"strings"
 	"time"
 
 	"github.com/xensock/xensock/grant"
@@ -26,6 +27,8 @@ type World struct {
 	DialerLeads bool
 	// Strict gives both sockets RequireShared, so that they join within Dial and Accept.
 	Strict bool
+	// Apart puts each end in a network namespace of its own, so that their link is a TCP connection.
+	Apart bool
 }
 
 // Joins reports whether the ends are sockets that start as plain TCP.
@@ -69,7 +72,21 @@ const (
 	Reset   Fault = "reset"
 	FIN     Fault = "fin"
 	Silence Fault = "silence" // packets vanish, and none is acknowledged
+
+	// These strike only the link between two sockets' processes, and spare the program's connection.
+	LinkReset   Fault = "link-reset"
+	LinkFIN     Fault = "link-fin"
+	LinkSilence Fault = "link-silence"
 )
+
+// OfLink returns what the fault does to a link, and reports false if it is not aimed at one.
+func (f Fault) OfLink() (Fault, bool) {
+	how, ok := strings.CutPrefix(string(f), "link-")
+	return Fault(how), ok
+}
+
+// Cable is the name of the interface that joins two ends which are Apart.
+const Cable = "cable"
 
 // Timeout is both PeerTimeout and HandshakeTimeout under Silence. Stops have the
 // defaults. The other faults must show with no timeout at all.
@@ -84,6 +101,8 @@ type Order struct {
 	Fault  Fault // empty in a rehearsal
 	At     Step
 	Victim bool // the fault comes at this end's step
+	// Again names a step of a reconnection. The end that takes it cuts the link once more there.
+	Again string
 }
 
 // A Cue is what the test tells a process.
@@ -134,4 +153,9 @@ type Report struct {
 	Steps   []Step  `json:",omitempty"`
 	// Sent counts the bytes of finished writes, and Received those that were checked.
 	Sent, Received int64
+	// TCPSent and TCPReceived count those of a socket's bytes that took its TCP connection.
+	TCPSent, TCPReceived uint64
+	// Resumed counts the reconnections that this end has agreed to, and CutAgain means that Order.Again has come.
+	Resumed  int  `json:",omitempty"`
+	CutAgain bool `json:",omitempty"`
 }

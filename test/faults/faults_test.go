@@ -15,9 +15,10 @@ import (
 
 // worlds have the least number of steps that the dialer and the listener must show.
 var worlds = map[World][2]int{
-	{Name: "socket-region", Network: "tcp", Backend: grant.Region}:               {43, 40},
-	{Name: "socket-strict", Network: "tcp", Backend: grant.Region, Strict: true}: {49, 46},
-	{Name: "socket-local", Network: "tcp", Backend: grant.Local}:                 {29, 28},
+	{Name: "socket-region", Network: "tcp", Backend: grant.Region}:               {47, 40},
+	{Name: "socket-strict", Network: "tcp", Backend: grant.Region, Strict: true}: {53, 46},
+	{Name: "socket-apart", Network: "tcp", Backend: grant.Region, Apart: true}:   {47, 40},
+	{Name: "socket-local", Network: "tcp", Backend: grant.Local}:                 {31, 28},
 	{Name: "socket-tcp", Network: "tcp"}:                                         {9, 10},
 	{Name: "socket-vm", Network: "vm", Backend: grant.Region}:                    {37, 33},
 	{Name: "ranks-region", Backend: grant.Region}:                                {38, 40},
@@ -31,6 +32,8 @@ const width = 200
 // regressions have each found a bug, and are in every sample.
 var regressions = []string{
 	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
+	"fin/socket-region/dialer/close/before-close",          // its reader had gone, and Close reported nothing
+	"link-reset/socket-apart/dialer/growth/after-terms/and-after-resume",
 }
 
 // TestFaults leaves the long stops to TestEveryFaultAtEveryStep.
@@ -82,6 +85,7 @@ func plan(t *testing.T, stop time.Duration) (trials []trial) {
 			}
 		}
 	}
+	trials = append(trials, planLinkCuts(points)...)
 	for w := range worlds {
 		trials = append(trials, trial{World: w, fault: Stutter}, trial{World: w, fault: Stutter, dialer: true})
 	}
@@ -130,7 +134,11 @@ func (tr trial) name() string {
 	if tr.fault == Stutter {
 		return name
 	}
-	return fmt.Sprintf("%s/%s/%s", name, tr.at.Stage, tr.at.Name)
+	name = fmt.Sprintf("%s/%s/%s", name, tr.at.Stage, tr.at.Name)
+	if tr.again != "" {
+		name += "/and-" + tr.again
+	}
+	return name
 }
 
 // A score sums up the trials of each fault.

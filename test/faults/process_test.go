@@ -35,6 +35,9 @@ func start(t *testing.T, name string, order Order) *process {
 	log := Must(os.CreateTemp(inMemory, "log"))
 	defer log.Close()
 	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{}, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if order.Apart {
+		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWNET
+	}
 	p := &process{t: t, name: name, cmd: cmd, cues: json.NewEncoder(Must(cmd.StdinPipe())), pipe: Must(cmd.StdoutPipe()).(*os.File)}
 	p.reports = json.NewDecoder(p.pipe)
 	Check(t, cmd.Start())

@@ -30,6 +30,7 @@ type trial struct {
 	dialer bool // is the victim
 	at     Step
 	stop   time.Duration // the length of a Stop
+	again  string        // as in Order
 }
 
 // A result is what the two ends reported last. A victim that was killed has its last words there.
@@ -56,9 +57,15 @@ func (tr trial) setUp(t *testing.T) (victim, other *process, region string) {
 		t.Cleanup(func() { os.Remove(region) })
 	}
 	order := func(victim bool) Order {
-		return Order{tr.World, region, 1024 + int(ports.Add(1))%30000, victim == tr.dialer, tr.fault, tr.at, victim}
+		return Order{
+			World: tr.World, Region: region, Port: 1024 + int(ports.Add(1))%30000, Dials: victim == tr.dialer,
+			Fault: tr.fault, At: tr.at, Victim: victim, Again: tr.again,
+		}
 	}
 	victim, other = start(t, endName(tr.dialer), order(true)), start(t, endName(!tr.dialer), order(false))
+	if tr.Apart {
+		layCable(t, victim, other)
+	}
 	for range 2 {
 		a, b := victim.await(Waiting), other.await(Waiting)
 		victim.cue(Cue{Proceed: true, Address: b.Address})
@@ -150,6 +157,8 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 		victim.awaitStop()
 		time.Sleep(tr.stop)
 		victim.resume()
+	case LinkReset, LinkFIN, LinkSilence:
+		tr.cutLink(t, victim, other)
 	default:
 		victim.cue(Cue{Cut: tr.fault})
 		sockets := victim.await(Severed).Sockets
@@ -200,10 +209,11 @@ func (tr trial) limit() time.Duration {
 	return map[Fault]time.Duration{Kill: atOnce, Stall: atOnce, Reset: atOnce, FIN: atOnce, Silence: silenceLimit}[tr.fault]
 }
 
-// cutsOffArrived reports whether the reader may lack bytes of a socket that closed with no
-// error. As with TCP, Close does not wait for them, and the reader must then have had an error.
-func (tr trial) cutsOffArrived(reader Report) bool {
-	return tr.Joins() && (reader.Outcome == Lost || reader.Outcome == TimedOut)
+// lostOnTCP reports whether the fault has destroyed bytes that a socket had given to its TCP
+// connection. The Close of a net.TCPConn does not report that either. Nothing excuses the
+// loss of bytes in shared memory, unless they come after such a gap.
+func (tr trial) lostOnTCP(writer, reader Report) bool {
+	return tr.Joins() && (tr.fault == Reset || tr.fault == Silence) && reader.TCPReceived < writer.TCPSent
 }
 
 func (tr trial) judge(t *testing.T, r result) {
@@ -218,10 +228,11 @@ func (tr trial) judge(t *testing.T, r result) {
 			t.Errorf("the %s's outcome is %q, and not one of %q: %s", name, own.Outcome, tr.allowed(), own.Error)
 		case own.Outcome == Whole && own.Received != peer.Sent && peer.Event == Ended:
 			t.Errorf("the %s saw a clean end after %d bytes of %d", name, own.Received, peer.Sent)
-		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent && !tr.cutsOffArrived(peer):
+		case own.Outcome == Whole && peer.Event == Ended && peer.Received != own.Sent && !tr.lostOnTCP(own, peer):
 			t.Errorf("the %s closed with no error, but only %d bytes of %d arrived", name, peer.Received, own.Sent)
 		}
 	}
+	tr.judgeLinkCut(t, r)
 	// On shared memory, a socket's finished Write outlives its process.
 	shared := tr.Backend != 0 && !slices.Contains([]Stage{Overflow, Drain, Return}, tr.at.Stage)
 	if tr.fault == Kill && tr.Network != "" && shared && r.other.Received < r.victim.Sent {

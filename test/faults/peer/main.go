@@ -22,6 +22,8 @@ type peer struct {
 	sent, received atomic.Int64
 	sawEnd         bool // of the other's stream, where it was due
 
+	socketLink socketLink
+
 	proceed chan string
 	broken  chan struct{}
 	audit   chan struct{}
@@ -35,6 +37,12 @@ func main() {
 	must(json.Unmarshal([]byte(os.Args[1]), &p.Order))
 	p.init(p.Joins(), p.strike)
 	trace.Observer = p.observe
+	if p.Joins() {
+		trace.Observer = p.observeSocket
+	}
+	if p.Apart {
+		p.plugIn()
+	}
 	time.Sleep(time.Nanosecond) // Go's poller opens its descriptors on first use
 	before := descriptors()
 	go p.obey()
@@ -54,6 +62,9 @@ func main() {
 			r.Outcome, r.Error = e.classify(err), err.Error()
 		}
 		r.Steps = p.taken()
+		if s, ok := e.(*socket); ok {
+			s.describe(&r)
+		}
 		p.report(r)
 		e.abandon()
 	}()
@@ -100,7 +111,7 @@ func (p *peer) obey() {
 		case cue.Proceed:
 			p.proceed <- cue.Address
 		case cue.Cut != "":
-			p.report(faults.Report{Event: faults.Severed, Sockets: cut(cue.Cut)})
+			p.report(faults.Report{Event: faults.Severed, Sockets: p.cut(cue.Cut)})
 		case cue.Broken:
 			close(p.broken)
 		case cue.Audit:

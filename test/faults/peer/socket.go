@@ -49,7 +49,7 @@ func (p *peer) newSocket() *socket {
 	default:
 		s.config.PeerTimeout, s.config.HandshakeTimeout = -1, time.Hour
 	}
-	network, address := "tcp", "127.0.0.1:0"
+	network, address := "tcp", net.JoinHostPort(p.host(), "0")
 	if s.hasMailbox() {
 		network, address = "vm", ":0"
 	}
@@ -57,6 +57,9 @@ func (p *peer) newSocket() *socket {
 	s.listener, err = (&xensock.ListenConfig{Config: s.config}).Listen(context.Background(), network, address)
 	must(err)
 	s.address = p.meet(s.listener.Addr().String())
+	if p.Joins() {
+		p.notePort(s.listener.Addr().String(), s.address)
+	}
 	return s
 }
 
@@ -65,6 +68,9 @@ func (s *socket) hasMailbox() bool { return s.Network == "vm" && !s.Dials }
 func (s *socket) ownPages() int64 {
 	if s.hasMailbox() {
 		return cardPages + 1 + vmnet.Backlog
+	}
+	if s.Apart {
+		return cardPages + 1 // for the listener's own card
 	}
 	return cardPages
 }
@@ -111,7 +117,12 @@ func (s *socket) transfer() error {
 	return script{s.peer, s}.read(piece - n)()
 }
 
-func (s *socket) endWriting() error { return s.conn.CloseWrite() }
+func (s *socket) endWriting() error {
+	if err := s.conn.CloseWrite(); err != nil {
+		return script{s.peer, s}.readRest(err)
+	}
+	return nil
+}
 
 func (s *socket) awaitEnd() error {
 	n, err := s.conn.Read(make([]byte, 1))

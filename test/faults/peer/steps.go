@@ -46,10 +46,10 @@ func (t *tracer) observe(message string, sent bool) {
 // certainInJoins are the messages that a socket sends in every run, at one end or both.
 // Others come when a join is tried again, or when a ring happens to grow.
 var certainInJoins = map[faults.Stage][]string{
-	faults.Join:    {"claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
+	faults.Join:    {"open", "claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
 	faults.Growth:  {"grow", "claim", "answer", "terms", "offer", "verdict"},
-	faults.Refusal: {"claim", "refusal"},
-	faults.Return:  {"claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
+	faults.Refusal: {"open", "claim", "refusal"},
+	faults.Return:  {"open", "claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
 }
 
 // name leaves out what comes and goes with timing.

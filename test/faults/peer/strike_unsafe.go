@@ -28,7 +28,7 @@ func (p *peer) strike(step faults.Step) {
 		raise(unix.SIGKILL)
 	case faults.Stop, faults.Stutter:
 		raise(unix.SIGSTOP)
-	case faults.Reset, faults.FIN, faults.Silence:
+	case faults.Reset, faults.FIN, faults.Silence, faults.LinkReset, faults.LinkFIN, faults.LinkSilence:
 		<-p.proceed
 	}
 }
@@ -42,7 +42,11 @@ func raise(signal unix.Signal) {
 
 // cut returns the number of sockets that it has cut. A link moves its socket to
 // another descriptor when it adopts it, so one pass may miss that socket.
-func cut(how faults.Fault) (n int) {
+func (p *peer) cut(how faults.Fault) (n int) {
+	cutListed := cutListed
+	if _, ok := how.OfLink(); ok {
+		cutListed = p.cutLinks
+	}
 	for {
 		before := descriptors()
 		n = max(n, cutListed(how))
@@ -57,9 +61,7 @@ func cutListed(how faults.Fault) (n int) {
 		var err error
 		switch {
 		case how == faults.Silence:
-			// The kernel drops what a filter refuses before TCP has seen it.
-			err = unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
-				&unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}})
+			err = silence(s.fd)
 		case s.listens:
 			continue
 		case how == faults.FIN:
@@ -72,6 +74,12 @@ func cutListed(how faults.Fault) (n int) {
 		}
 	}
 	return n
+}
+
+// silence has the kernel drop a socket's packets before TCP has seen them.
+func silence(fd int) error {
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
+		&unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}})
 }
 
 // reset sends RST, and leaves the socket as if one had come, but with nothing left to read.
