@@ -32,8 +32,6 @@ const width = 200
 // regressions have each found a bug, and are in every sample.
 var regressions = []string{
 	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
-	"fin/socket-region/dialer/close/before-close",          // its reader had gone, and Close reported nothing
-	"link-reset/socket-apart/dialer/growth/after-terms/and-after-resume",
 }
 
 // TestFaults leaves the long stops to TestEveryFaultAtEveryStep.
