@@ -10,11 +10,11 @@ import (
 // may forget it. Plain TCP would not have been idle. So for as long as the lane is in use, the
 // connection has keep-alive settings of ours in place of the program's.
 const (
-	// probeIdle is how many seconds after the last segment a probe is sent.
-	probeIdle = 2
-	// Probes that go unanswered end the connection after about a quarter of an hour, as
-	// unanswered data would have.
-	probeInterval, probeCount = 7, 127
+	// probePeriod is the most seconds between two probes.
+	probePeriod = 7
+	// probeCount is the most that Linux allows. So many unanswered probes take about a quarter of
+	// an hour, which is how long TCP would have repeated unanswered data.
+	probeCount = 127
 )
 
 // keepAliveSettings are a socket's options, in the kernel's units.
@@ -59,7 +59,7 @@ func (c *Conn) startProbing() {
 			return
 		}
 		k.program = &program
-		keepAliveSettings{1, min(program.idle, probeIdle), min(program.interval, probeInterval), probeCount}.apply(fd)
+		keepAliveSettings{1, min(program.idle, probePeriod), min(program.interval, probePeriod), probeCount}.apply(fd)
 	})
 }
 

@@ -100,7 +100,7 @@ func (l *link) checkLanes() (wanted bool) {
 		if !addUnlessZero(&s.holders) {
 			continue
 		}
-		if s.peerMayBeDead() {
+		if !s.leaving() && (s.peerMayBeDead() || s.isReplaced()) {
 			s.leave(lane.Unlinked)
 		}
 		wanted = !s.leaving() || wanted
@@ -130,6 +130,13 @@ func (s *shortcut) peerMayBeDead() bool {
 	}
 	halfClosed := !tcp.Broken && (s.In.Retired() || s.conn.is(readClosed))
 	return !s.fixed || !halfClosed || s.link.news.stillTicks.Load() >= pulseTicks
+}
+
+// isReplaced reports whether both writers have left a lane for one on another link. Unread
+// bytes would otherwise keep its link polling. The caller is a holder.
+func (s *shortcut) isReplaced() bool {
+	newest := s.conn.lane()
+	return newest != nil && newest.link != s.link && s.link.isLost() && s.In.Retired()
 }
 
 // tickNews arms the board anew, which shows the peer that this process is alive. It also

@@ -162,8 +162,8 @@ func TestEveryByteArrivesWhileThePathChanges(t *testing.T) {
 					Eventually(t, "the drain has taken effect", func() bool { return f.failed.Load() || !status(f.from).Shared })
 				}
 				Check(t, grant.ResumeRegion(cfg.Region, [16]byte{}))
-			case cutLinks(l) == 0:
-				t.Fatal("found no link to cut")
+			case endLinks(l) == 0:
+				t.Fatal("found no link to end")
 			}
 		}
 		awaitBytes("bytes come through shared memory again", 2*scriptRing, shared)

@@ -31,7 +31,7 @@ func TestScriptsAcrossChangesOfPath(t *testing.T) {
 			onEachBackend(t, func(t *testing.T, cfg xensock.Config) {
 				cfg.RingSize = scriptRing
 				w := newTwins(t, private(cfg))
-				changes := []func(){w.overflow, w.overflow, w.fillUp, w.cutLink, w.cutLink, w.halfClose}
+				changes := []func(){w.overflow, w.overflow, w.fillUp, w.cutLink, w.endLink, w.endLink, w.halfClose}
 				if cfg.Region != "" {
 					changes = append(changes, w.drain)
 				}
@@ -78,7 +78,7 @@ func TestScriptsThatEndAConnection(t *testing.T) {
 				w := newTwins(t, own)
 				w.join()
 				w.calls(w.random.IntN(8))
-				[]func(){1: w.cutLink, w.overflow, w.export, w.join, w.join}[i%6]()
+				[]func(){1: w.endLink, w.overflow, w.export, w.join, w.join}[i%6]()
 				w.finish()
 				w.wantBothPaths()
 			})
@@ -351,6 +351,12 @@ func (w *twins) cutLink() {
 	if cutLinks(w.listener) == 0 {
 		w.t.Fatal("found no link to cut")
 	}
+}
+
+func (w *twins) endLink() {
+	w.leaveUnread()
+	w.history = append(w.history, "the link ends")
+	Eventually(w.t, "there is a link to end", func() bool { return endLinks(w.listener) > 0 })
 	// A peer that writes no more may as well have exited, until a byte on TCP shows otherwise.
 	if writers := w.writers(); len(writers) == 1 {
 		s := writers[0]

@@ -276,8 +276,18 @@ func descriptors(matches func(fd int) bool) (found []int) {
 // cardSocket is the name of the Unix socket on which a port's listener shows its card.
 func cardSocket(port, slot int) string { return fmt.Sprintf("@xensock-neighbour-%d-%d", port, slot) }
 
-// cutLinks ends the links that were opened to a listener of this process, and counts them.
-func cutLinks(l net.Listener) (cut int) {
+// cutLinks breaks the streams of the links that were opened to a listener of this process, and
+// counts them. The links get new ones.
+func cutLinks(l net.Listener) int {
+	return harmLinks(l, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
+}
+
+// endLinks ends those links, with a byte that their protocol does not have.
+func endLinks(l net.Listener) int {
+	return harmLinks(l, func(fd int) error { return Second(unix.Write(fd, []byte{0xff})) })
+}
+
+func harmLinks(l net.Listener, harm func(fd int) error) (harmed int) {
 	isLink := func(fd int) bool {
 		own, _ := unix.Getsockname(fd)
 		name, ok := own.(*unix.SockaddrUnix)
@@ -290,10 +300,10 @@ func cutLinks(l net.Listener) (cut int) {
 		if err != nil {
 			continue
 		}
-		if isLink(copied) && unix.Shutdown(copied, unix.SHUT_RDWR) == nil {
-			cut++
+		if isLink(copied) && harm(copied) == nil {
+			harmed++
 		}
 		unix.Close(copied)
 	}
-	return cut
+	return harmed
 }

@@ -50,7 +50,7 @@ func TestIdleCheckNoticesUnreadBytesAndAClosedPeer(t *testing.T) {
 			case !joined:
 				Eventually(t, "the byte has arrived", func() bool { return (&end{fd: fd}).shows(unix.POLLIN) })
 			case cut:
-				cutLinks(l)
+				endLinks(l)
 				Eventually(t, "the connection is back on TCP", func() bool { return !status(c).Shared })
 			}
 			before := status(c).SharedBytes.Received

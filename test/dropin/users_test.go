@@ -56,6 +56,7 @@ type linkMessage struct {
 		} `json:"challenge"`
 		Proof []byte `json:"proof"`
 		Text  string `json:"text"`
+		Link  string `json:"link"`
 	} `json:"body"`
 }
 
@@ -80,6 +81,9 @@ func playFalseListener(args []string) error {
 	neighbour.Announce(becomeUser(args[0]), listing, 0, func(call *neighbour.Call) {
 		go func() {
 			for in, m := bufio.NewReader(call.Conn), new(linkMessage); m.receive(in) == nil; m = new(linkMessage) {
+				if m.Step == "open" {
+					continue
+				}
 				if m.Step != "claim" {
 					fmt.Println(m.Step, m.Body.Text)
 					continue
@@ -170,6 +174,11 @@ func playFalseDialer(args []string) error {
 	}
 	call, err := found[0].Call(context.Background())
 	if err != nil {
+		return err
+	}
+	open := linkMessage{Step: "open"}
+	open.Body.Link = fmt.Sprint(os.Getpid())
+	if err := open.send(call.Conn); err != nil {
 		return err
 	}
 	for claim.Join = 1; claim.Join <= Must(strconv.Atoi(args[3])); claim.Join++ {

@@ -44,6 +44,7 @@ const (
 	writeStay          // writes Size bytes, and does no more
 	describe           // writes its Status
 	callWriteExit      // dials Callee, and then does as writeExit to it, at its own caller's word
+	shutStay           // calls CloseWrite, and does no more
 )
 
 // A peer is that process: on this machine, or in the other guest.
@@ -175,6 +176,9 @@ func play(text string) {
 			os.Exit(0)
 		case writeStay:
 			Must(c.Write(pattern(o.Size)))
+			kept = append(kept, c)
+		case shutStay:
+			Must(0, c.CloseWrite())
 			kept = append(kept, c)
 		case describe:
 			Must(0, json.NewEncoder(c).Encode(c.Status()))
