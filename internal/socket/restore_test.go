@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -154,6 +155,30 @@ func TestALinkSurvivesASilentDrop(t *testing.T) {
 	}
 	traffic.await(100)
 	traffic.stop()
+	wantLinksLast(t, links)
+	wantNoTCP(t, conns)
+}
+
+// Here the kernel never gives the stream up. One reply for each tick would take too long.
+func TestLanesCarryOnWhileWakeUpsVanish(t *testing.T) {
+	if !isIsolated(t) {
+		return
+	}
+	n := newNetwork(t, true)
+	conns, links := n.joined()
+	for _, l := range links {
+		tcp := l.peer.Conn.(*net.TCPConn)
+		control(tcp, func(fd int) { Check(t, unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 3600_000)) })
+	}
+	n.drop(testLinkPort)
+	for range 200 {
+		Check(t, Together(
+			func() error { return Second(io.CopyN(struct{ io.Writer }{conns[1]}, conns[1], 1)) },
+			func() error {
+				time.Sleep(time.Millisecond) // so that the other end parks
+				return errors.Join(Second(conns[0].Write([]byte{1})), Second(conns[0].Read(make([]byte, 1))))
+			}))
+	}
 	wantLinksLast(t, links)
 	wantNoTCP(t, conns)
 }
