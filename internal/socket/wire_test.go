@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/socket/lane"
@@ -20,6 +21,7 @@ func TestAWireDeliversEachMessageOnceAndInOrder(t *testing.T) {
 	for range 300 {
 		near, far := unixPair(), unixPair()
 		Check(t, from.attach(near[0], to.received), to.attach(far[0], 0))
+		Check(t, near[1].SetDeadline(time.Now().Add(time.Minute)))
 		for range random.IntN(4) {
 			sent++
 			Check(t, from.send(sent, stepGrow, strings.Repeat("x", random.IntN(1000))))
