@@ -123,6 +123,7 @@ func (ls *links) greet(peer *neighbour.Call) error {
 	if ls.countGreetings(1) > maxCallers {
 		return errManyCallers
 	}
+	watchStream(peer.Conn)
 	ctx, cancel := context.WithTimeout(ls.hub.ctx, ls.hub.quietLimit())
 	defer cancel()
 	m, err := receiveHello(ctx, peer.Conn)

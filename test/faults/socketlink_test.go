@@ -13,6 +13,11 @@ import (
 // reconnection lists the steps by which the link between two sockets' processes gets a new stream.
 var reconnection = []string{"before-resume", "after-resume", "before-resumed", "after-resumed"}
 
+func init() {
+	// The listener kept a stream whose hello had vanished.
+	regressions = append(regressions, "link-silence/socket-apart/dialer/join/before-open")
+}
+
 // layCable joins the network namespaces of two ends that are Apart.
 func layCable(t *testing.T, a, b *process) {
 	cable := netlink.NewVeth(netlink.NewLinkAttrs())
