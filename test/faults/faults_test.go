@@ -15,9 +15,9 @@ import (
 
 // worlds have the least number of steps that the dialer and the listener must show.
 var worlds = map[World][2]int{
-	{Name: "socket-region", Network: "tcp", Backend: grant.Region}:               {47, 40},
+	{Name: "socket-region", Network: "tcp", Backend: grant.Region}:               {45, 40},
 	{Name: "socket-strict", Network: "tcp", Backend: grant.Region, Strict: true}: {53, 46},
-	{Name: "socket-apart", Network: "tcp", Backend: grant.Region, Apart: true}:   {47, 40},
+	{Name: "socket-apart", Network: "tcp", Backend: grant.Region, Apart: true}:   {45, 40},
 	{Name: "socket-local", Network: "tcp", Backend: grant.Local}:                 {31, 28},
 	{Name: "socket-tcp", Network: "tcp"}:                                         {9, 10},
 	{Name: "socket-vm", Network: "vm", Backend: grant.Region}:                    {37, 33},

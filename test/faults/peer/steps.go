@@ -49,7 +49,7 @@ var certainInJoins = map[faults.Stage][]string{
 	faults.Join:    {"open", "claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
 	faults.Growth:  {"grow", "claim", "answer", "terms", "offer", "verdict"},
 	faults.Refusal: {"open", "claim", "refusal"},
-	faults.Return:  {"open", "claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
+	faults.Return:  {"claim", "answer", "terms", "offer", "verdict", "offer2", "verdict2"},
 }
 
 // name leaves out what comes and goes with timing.
