@@ -51,7 +51,7 @@ func soundRings(t testing.TB) (inputs [][]byte) {
 	for _, first := range []byte{0, 1 | 1<<2, 2 | 3<<2, 3 | 2<<2, 3 | 9<<2} {
 		w, _, _, _ := fuzzedRing(t, []byte{first})
 		input, pos := []byte{first}, w.Position()
-		for i := 2; write(w, Tag(i), pattern(i, w.Size()).Payload) == nil; i++ {
+		for i := 2; write(w, Tag(i), pattern(i, w.Size(), false).Payload) == nil; i++ {
 		}
 		for ; pos != w.Position(); pos += slotSize {
 			input = binary.LittleEndian.AppendUint64(input, w.slots.header(pos).Load()^stamp(pos)<<stampShift)

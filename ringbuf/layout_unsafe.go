@@ -1,6 +1,7 @@
 package ringbuf
 
 import (
+	"math/bits"
 	"sync/atomic"
 	"unsafe"
 )
@@ -29,12 +30,16 @@ const (
 	stampSet   = 1 << 23 // in every stamp, so that zeros are no record
 
 	flagSkip = 4
+
+	sumSize      = 8    // of the checksum that ends a guarded record's payload
+	sumBlock     = 32   // the bytes that one step of the checksum takes in
+	guardedPiece = 4096 // the most that a guarded writer copies after one check
 )
 
 // An end's state. The two words are two cache lines apart: the position changes
 // often and is seldom read, and the wake-up request the reverse.
 const (
-	positionOffset = 0 // the reader's position, with positionSet
+	positionOffset = 0 // the reader's position with positionSet, or a guarded writer's without
 	wakeOffset     = 128
 
 	positionSet = 1 // so that wiped memory is not taken for position 0
@@ -73,6 +78,21 @@ func copyFirstLine(to, from []byte) {
 	*(*[16]byte)(t[16:]) = [16]byte(f[16:])
 	*(*[16]byte)(t[32:]) = [16]byte(f[32:])
 	*(*[8]byte)(t[48:]) = [8]byte(f[48:])
+}
+
+// A buffer is private memory that grows. It is no slice, because C must lay it out.
+type buffer struct {
+	base unsafe.Pointer
+	size uint64
+}
+
+// sized returns the first n bytes. They are lost whenever the buffer has to grow.
+func (b *buffer) sized(n uint64) []byte {
+	if n > b.size {
+		b.size = 1 << bits.Len64(n-1)
+		b.base = unsafe.Pointer(unsafe.SliceData(make([]byte, b.size)))
+	}
+	return unsafe.Slice((*byte)(b.base), n)
 }
 
 func word(state []byte, offset int) *atomic.Uint64 {

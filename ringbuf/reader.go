@@ -1,7 +1,6 @@
 package ringbuf
 
 import (
-	"fmt"
 	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/sys/atomicx"
@@ -15,11 +14,27 @@ type Reader struct {
 	pos       atomic.Uint64
 	bytes     atomic.Uint64
 	peeked    int
+	// plainSpan is the most that a record may take and be read in place. That is half the
+	// ring, or 0 with a guard, so the check of a record's length also finds the guard.
+	plainSpan uint64
 	bell
+
+	guard    guard
+	copied   uint64 // the header of the record in the guard's buffer, or 0
+	copiedAt Position
 }
 
 // Init points r at a new ring.
 func (r *Reader) Init(m Memory) error {
+	if err := r.point(m); err != nil {
+		return err
+	}
+	r.moveTo(0)
+	return nil
+}
+
+// point is Init without its store in the shared memory.
+func (r *Reader) point(m Memory) error {
 	if err := m.check(); err != nil {
 		return err
 	}
@@ -27,9 +42,9 @@ func (r *Reader) Init(m Memory) error {
 		slots:     newSlots(m.Data),
 		published: word(m.Reader, positionOffset),
 		peeked:    -1,
+		plainSpan: uint64(len(m.Data) / 2),
 		bell:      bell{own: word(m.Reader, wakeOffset), peer: word(m.Writer, wakeOffset)},
 	}
-	r.moveTo(0)
 	return nil
 }
 
@@ -44,10 +59,10 @@ func (r *Reader) Bytes() uint64 { return r.bytes.Load() }
 
 // Take is a short cut for Peek, copy and Advance, which polls the ring up to the given number
 // of times. It reports false, having done nothing, unless the next record has the tag, no
-// flags, and exactly the length of p.
+// flags, and exactly the length of p. With a Guard it always reports false.
 func (r *Reader) Take(tag Tag, p []byte, times int) bool {
 	pos, n := r.Position(), uint64(len(p))
-	if span(n) > min(r.slots.tail(pos), r.slots.size/2) {
+	if span(n) > min(r.slots.tail(pos), r.plainSpan) {
 		return false
 	}
 	header := r.slots.header(pos)
@@ -74,7 +89,8 @@ func (r *Reader) Take(tag Tag, p []byte, times int) bool {
 	return false
 }
 
-// Peek returns the next record, whose payload stays in the ring until Advance.
+// Peek returns the next record, whose payload stays in the ring until Advance. With a Guard,
+// the payload is a checked copy that lasts as long.
 func (r *Reader) Peek() (Record, error) {
 	for {
 		pos := r.Position()
@@ -87,21 +103,28 @@ func (r *Reader) Peek() (Record, error) {
 		n := header & lengthMask
 		tail := r.slots.tail(pos)
 		switch {
-		case flags == flagSkip && tail < r.slots.size/2:
+		case flags == flagSkip && tail < r.plainSpan:
 			r.moveTo(pos + Position(tail))
-		case flags&^(More|Continued) == 0 && span(n) <= min(tail, r.slots.size/2):
+		case flags&^(More|Continued) == 0 && span(n) <= min(tail, r.plainSpan):
 			r.peeked = int(n)
 			return Record{Tag(header >> tagShift), flags, r.slots.payload(pos, n)}, nil
+		case r.guard.isOn():
+			return r.peekGuarded(header)
 		default:
-			return Record{}, fmt.Errorf("%w: header %#x at position %#x", ErrCorrupt, header, uint64(pos))
+			return Record{}, r.badHeader(header)
 		}
 	}
+}
+
+func (r *Reader) badHeader(header uint64) error {
+	return r.guard.corrupt("header %#x at position %#x", header, uint64(r.Position()))
 }
 
 // Advance gives the room of the record last peeked at back to the writer.
 func (r *Reader) Advance() {
 	if r.peeked < 0 {
-		panic("ringbuf: Advance without Peek")
+		r.advanceGuarded() // which panics if there was no Peek
+		return
 	}
 	n := uint64(r.peeked)
 	r.peeked = -1
@@ -120,7 +143,7 @@ func (r *Reader) moveTo(pos Position) {
 func (r *Reader) Check(written Position) error {
 	pos := r.Position()
 	if pos.Before(written) && r.slots.header(pos).Load()>>stampShift != stamp(pos) && pos == r.Position() {
-		return fmt.Errorf("%w: no record at position %#x, though the writer has reached %#x", ErrCorrupt, uint64(pos), uint64(written))
+		return r.guard.corrupt("no record at position %#x, though the writer has reached %#x", uint64(pos), uint64(written))
 	}
 	return nil
 }

@@ -2,7 +2,8 @@
  * initialised, and Go may carry on where C stopped.
  *
  * It is only the fast path. It never wakes the other end, which must therefore
- * poll; and it does not say what is wrong with a corrupt ring: Go does. */
+ * poll; and it does not say what is wrong with a corrupt ring: Go does. To these
+ * functions, every record of a guarded ring is too large or corrupt: see guard.h. */
 #ifndef XENSOCK_RING_H
 #define XENSOCK_RING_H
 
@@ -73,7 +74,7 @@ static inline void xs_writer_publish(struct xs_writer *w, uint64_t fields, uint6
 
 static inline xs_ring_result xs_writer_reserve(struct xs_writer *w, size_t n, void **payload)
 {
-    if (__builtin_expect(n > w->slots.size / 2 - XS_HEADER_SIZE, 0)) {
+    if (__builtin_expect(n >= w->too_long, 0)) {
         return XS_RING_TOO_LARGE;
     }
     uint64_t need = xs_span(n), tail = xs_tail(&w->slots, w->pos);
@@ -112,7 +113,7 @@ static inline xs_ring_result xs_reader_peek(struct xs_reader *r, xs_record *reco
             return XS_RING_WAIT;
         }
         uint8_t flags = (uint8_t) (header >> XS_FLAGS_SHIFT);
-        uint64_t n = header & XS_LENGTH_MASK, tail = xs_tail(&r->slots, pos), half = r->slots.size / 2;
+        uint64_t n = header & XS_LENGTH_MASK, tail = xs_tail(&r->slots, pos), half = r->plain_span;
         if ((flags & ~(XS_FLAG_MORE | XS_FLAG_CONTINUED)) == 0 && xs_span(n) <= (tail < half ? tail : half)) {
             *record = (xs_record){slot + 1, n, (uint8_t) (header >> XS_TAG_SHIFT), flags};
             return XS_RING_OK;

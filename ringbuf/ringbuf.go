@@ -5,6 +5,7 @@
 // only. Neither end trusts the other: every shared value is read once and
 // checked, and an impossible one gives [ErrCorrupt], never an access out of bounds. The
 // payload is not protected: the writer can change it while it is being read.
+// A [Guard] protects it from accidents, such as the replacement of the ring's memory.
 package ringbuf
 
 import (
@@ -75,8 +76,8 @@ func CheckSize(size int) error {
 	return nil
 }
 
-// MaxPayload is the longest payload in a ring of the given size. No record is
-// longer than half the ring, so one always fits once the reader has caught up,
+// MaxPayload is the longest payload in a ring of the given size that has no Guard. No
+// record is longer than half the ring, so one always fits once the reader has caught up,
 // wherever the last one ended.
 func MaxPayload(size int) int { return size/2 - headerSize }
 

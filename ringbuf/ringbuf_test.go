@@ -35,8 +35,12 @@ func write(w *Writer, tag Tag, payload []byte) error {
 }
 
 // pattern is record i of a stream. testdata/twin.c makes the same.
-func pattern(i, size int) Record {
-	payload := make([]byte, i*37%(MaxPayload(size)+1))
+func pattern(i, size int, guarded bool) Record {
+	longest := MaxPayload(size)
+	if guarded {
+		longest -= sumSize
+	}
+	payload := make([]byte, i*37%(longest+1))
 	for j := range payload {
 		payload[j] = byte(i + j*3)
 	}
@@ -46,7 +50,7 @@ func pattern(i, size int) Record {
 func writePattern(t *testing.T, w *Writer, count int) {
 	deadline := time.Now().Add(30 * time.Second)
 	for i := range count {
-		want := pattern(i, w.Size())
+		want := pattern(i, w.Size(), w.guard.isOn())
 		room, err := w.Reserve(len(want.Payload))
 		for ; errors.Is(err, ErrFull) && time.Now().Before(deadline); room, err = w.Reserve(len(want.Payload)) {
 			runtime.Gosched()
@@ -66,7 +70,7 @@ func readPattern(t *testing.T, r *Reader, count int) {
 		for ; errors.Is(err, ErrEmpty) && time.Now().Before(deadline); got, err = r.Peek() {
 			runtime.Gosched()
 		}
-		want := pattern(i, r.Size())
+		want := pattern(i, r.Size(), r.guard.isOn())
 		if err != nil || got.Tag != want.Tag || got.Flags != want.Flags || !bytes.Equal(got.Payload, want.Payload) {
 			t.Errorf("record %d = %v, %v; want %v", i, got, err, want)
 			return
@@ -179,7 +183,11 @@ func TestWipedRingIsNotEmpty(t *testing.T) {
 
 func TestOneWakeUpForEachRequest(t *testing.T) {
 	w, r, _ := newRing(t, 256, 0)
-	for _, ends := range [][2]*bell{{&r.bell, &w.bell}, {&w.bell, &r.bell}} {
+	type end interface {
+		RequestWake()
+		WakeWanted() bool
+	}
+	for _, ends := range [][2]end{{r, w}, {w, r}} {
 		before := ends[1].WakeWanted()
 		ends[0].RequestWake()
 		if first, second := ends[1].WakeWanted(), ends[1].WakeWanted(); before || !first || second {
@@ -256,7 +264,7 @@ func TestPutAndTake(t *testing.T) {
 	w, r, _ := newRing(t, size, Position(1<<64-2*size))
 	puts, takes := 0, 0
 	for i := range 3000 {
-		want, before := pattern(i, size), w.Position()
+		want, before := pattern(i, size, false), w.Position()
 		if rand.N(4) > 0 && w.Put(want.Tag, want.Payload) {
 			puts++
 		} else if w.Position() != before || write(w, want.Tag, want.Payload) != nil {

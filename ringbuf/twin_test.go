@@ -37,25 +37,30 @@ func TestGeneratedHeader(t *testing.T) {
 	h.Const("FLAG_MORE", uint64(More))
 	h.Const("FLAG_CONTINUED", uint64(Continued))
 	h.Const("FLAG_SKIP", flagSkip)
+	h.Const("SUM_SIZE", sumSize)
+	h.Const("SUM_BLOCK", sumBlock)
+	h.Const("GUARDED_PIECE", guardedPiece)
 	h.Const("STATE_SIZE", StateSize)
 	h.Const("POSITION_OFFSET", positionOffset)
 	h.Const("POSITION_SET", positionSet)
 	h.Struct(reflect.TypeFor[slots]())
 	h.Struct(reflect.TypeFor[bell]())
+	h.Struct(reflect.TypeFor[buffer]())
+	h.Struct(reflect.TypeFor[guard]())
 	h.Struct(reflect.TypeFor[Writer]())
 	h.Struct(reflect.TypeFor[Reader]())
 	h.Check(t, "layout.h")
 }
 
 func TestTwin(t *testing.T) {
-	const size, count = 8192, 5000
+	const size, count = 16384, 5000
 	twin := filepath.Join(t.TempDir(), "twin")
 	build := append(strings.Fields(*twinCC), "-O2", "-Wall", "-Wextra", "-Werror", "-o", twin, "testdata/twin.c")
 	if out, err := exec.Command(build[0], build[1:]...).CombinedOutput(); err != nil {
 		t.Fatalf("this test needs a C compiler: %v\n%s", err, out)
 	}
 	// against runs the C end in the given role while goEnd runs.
-	against := func(t *testing.T, role string, goEnd func(*Writer, *Reader)) (string, error) {
+	against := func(t *testing.T, role string, guarded bool, goEnd func(*Writer, *Reader)) (string, error) {
 		file, err := os.Create(filepath.Join(t.TempDir(), "ring"))
 		if err != nil {
 			t.Fatal(err)
@@ -75,28 +80,49 @@ func TestTwin(t *testing.T) {
 		defer cancel()
 		var out strings.Builder
 		run := append(strings.Fields(*twinExec), twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(count))
+		if guarded {
+			run = append(run, "guarded")
+		}
 		cmd := exec.CommandContext(ctx, run[0], run[1:]...)
 		cmd.Stderr = &out
-		if err := errors.Join(w.Init(m), r.Init(m), cmd.Start()); err != nil {
+		initRing(t, w, r, m, guarded, 1)
+		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
 		goEnd(w, r)
 		err = cmd.Wait()
 		return out.String(), err
 	}
-	t.Run("C writes", func(t *testing.T) {
-		if out, err := against(t, "write", func(_ *Writer, r *Reader) { readPattern(t, r, count) }); err != nil {
-			t.Errorf("%v: %s", err, out)
-		}
-	})
-	t.Run("C reads", func(t *testing.T) {
-		if out, err := against(t, "read", func(w *Writer, _ *Reader) { writePattern(t, w, count) }); err != nil {
-			t.Errorf("%v: %s", err, out)
-		}
-	})
+	for kind, guarded := range map[string]bool{"plain": false, "guarded": true} {
+		t.Run("C writes a "+kind+" ring", func(t *testing.T) {
+			if out, err := against(t, "write", guarded, func(_ *Writer, r *Reader) { readPattern(t, r, count) }); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+		t.Run("C reads a "+kind+" ring", func(t *testing.T) {
+			if out, err := against(t, "read", guarded, func(w *Writer, _ *Reader) { writePattern(t, w, count) }); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+	}
+	for _, c := range []struct {
+		name, role string
+		harm       func(*Writer, *Reader)
+	}{
+		{"a record with another key", "read", func(w *Writer, _ *Reader) { w.guard.key0++; writePattern(t, w, 1) }},
+		{"to read without its mark", "read", func(w *Writer, r *Reader) { r.guard.mark.Store(0); writePattern(t, w, 1) }},
+		{"to read at another position", "read", func(w *Writer, r *Reader) { r.moveTo(slotSize); writePattern(t, w, 1) }},
+		{"to write without its mark", "write", func(w *Writer, _ *Reader) { w.guard.mark.Store(0) }},
+	} {
+		t.Run("guarded C refuses "+c.name, func(t *testing.T) {
+			if out, _ := against(t, c.role, true, c.harm); !strings.Contains(out, "bad ring") {
+				t.Errorf("C: %q", out)
+			}
+		})
+	}
 	for name, fields := range map[string]uint64{"length": lengthMask, "flags": 0x80 << flagsShift, "skip": flagSkip << flagsShift} {
 		t.Run("both refuse a bad "+name, func(t *testing.T) {
-			out, _ := against(t, "read", func(w *Writer, r *Reader) {
+			out, _ := against(t, "read", false, func(w *Writer, r *Reader) {
 				w.publish(fields, slotSize)
 				if _, err := r.Peek(); !errors.Is(err, ErrCorrupt) {
 					t.Errorf("Go: %v", err)

@@ -10,9 +10,7 @@ type bell struct {
 	asked, seen uint64         // are this end's private copies of own and peer
 }
 
-// RequestWake asks the other end for a wake-up after its next step. Look at the
-// ring once more before going to sleep.
-func (b *bell) RequestWake() {
+func (b *bell) request() {
 	b.asked++
 	b.own.Store(b.asked)
 }

@@ -1,7 +1,6 @@
 package ringbuf
 
 import (
-	"fmt"
 	"sync/atomic"
 
 	"github.com/xensock/xensock/internal/sys/atomicx"
@@ -16,7 +15,13 @@ type Writer struct {
 	limit     Position // the end of the room known to be free
 	bytes     atomic.Uint64
 	reserved  int
+	// tooLong is the least length of a payload that cannot be written in place. It is 0 with
+	// a guard, so the check of a record's length also finds the guard.
+	tooLong uint64
 	bell
+
+	guard  guard
+	staged int // is what reserved is without a guard
 }
 
 // Init points w at a new ring. The reader's Init must come before the first Reserve.
@@ -29,6 +34,8 @@ func (w *Writer) Init(m Memory) error {
 		readerPos: word(m.Reader, positionOffset),
 		limit:     Position(len(m.Data)),
 		reserved:  -1,
+		tooLong:   uint64(MaxPayload(len(m.Data))) + 1,
+		staged:    -1,
 		bell:      bell{own: word(m.Writer, wakeOffset), peer: word(m.Reader, wakeOffset)},
 	}
 	return nil
@@ -36,6 +43,14 @@ func (w *Writer) Init(m Memory) error {
 
 // Size is the length of the ring.
 func (w *Writer) Size() int { return int(w.slots.size) }
+
+// MaxPayload is the length of the longest payload.
+func (w *Writer) MaxPayload() int {
+	if w.guard.isOn() {
+		return MaxPayload(w.Size()) - sumSize
+	}
+	return MaxPayload(w.Size())
+}
 
 // Position is where the next record goes.
 func (w *Writer) Position() Position { return Position(w.pos.Load()) }
@@ -46,8 +61,8 @@ func (w *Writer) Bytes() uint64 { return w.bytes.Load() }
 // Reserve returns room for a payload of n bytes, which the reader sees after Commit.
 func (w *Writer) Reserve(n int) ([]byte, error) {
 	w.reserved = -1
-	if n < 0 || n > MaxPayload(w.Size()) {
-		return nil, ErrTooLarge
+	if uint64(n) >= w.tooLong {
+		return w.reserveGuarded(n) // which gives ErrTooLarge if there is no guard
 	}
 	need := span(uint64(n))
 	if tail := w.slots.tail(w.Position()); need > tail {
@@ -66,7 +81,8 @@ func (w *Writer) Reserve(n int) ([]byte, error) {
 // Commit publishes the first n bytes of the last Reserve as a record.
 func (w *Writer) Commit(tag Tag, flags Flags, n int) {
 	if n < 0 || n > w.reserved || flags&^(More|Continued) != 0 {
-		panic("ringbuf: Commit of more than was reserved, or with unknown flags")
+		w.commitGuarded(tag, flags, n) // which panics if there is no guard
+		return
 	}
 	w.reserved = -1
 	w.publish(uint64(flags)<<flagsShift|uint64(tag)<<tagShift|uint64(n), span(uint64(n)))
@@ -75,10 +91,10 @@ func (w *Writer) Commit(tag Tag, flags Flags, n int) {
 
 // Put is a short cut for Reserve, copy and Commit with no flags. It reports false, having done
 // nothing, if the record would need a skip record or a fresh look at the reader's position, or
-// is too large.
+// is too large, or if the ring has a Guard.
 func (w *Writer) Put(tag Tag, p []byte) bool {
 	pos, n := w.Position(), uint64(len(p))
-	if span(n) > min(w.slots.tail(pos), w.slots.size/2, uint64(w.limit-pos)) {
+	if n >= w.tooLong || span(n) > min(w.slots.tail(pos), uint64(w.limit-pos)) {
 		return false
 	}
 	w.reserved = -1
@@ -107,7 +123,7 @@ func (w *Writer) room(need uint64) error {
 	shared := w.readerPos.Load()
 	limit := Position(shared - positionSet + w.slots.size)
 	if limit%slotSize != 0 || limit-w.limit > pos+Position(w.slots.size)-w.limit {
-		return fmt.Errorf("%w: the reader claims position %#x while the writer is at %#x", ErrCorrupt, shared, uint64(pos))
+		return w.guard.corrupt("the reader claims position %#x while the writer is at %#x", shared, uint64(pos))
 	}
 	w.limit = limit
 	if uint64(limit-pos) < need {

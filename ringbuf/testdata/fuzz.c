@@ -6,7 +6,7 @@
 static void read_all(struct xs_slots slots, uint64_t start, FILE *out)
 {
     uint64_t published = start | XS_POSITION_SET;
-    struct xs_reader r = {.slots = slots, .published = &published, .pos = start};
+    struct xs_reader r = {.slots = slots, .published = &published, .pos = start, .plain_span = slots.size / 2};
     xs_record record;
     xs_ring_result result;
     while ((result = xs_reader_peek(&r, &record)) == XS_RING_OK) {
@@ -25,6 +25,7 @@ static void write_all(struct xs_slots slots, uint64_t start, const uint8_t *step
 {
     uint64_t claimed;
     struct xs_writer w = {.slots = slots, .reader_pos = &claimed, .pos = start, .limit = start + slots.size};
+    w.too_long = slots.size / 2 - XS_HEADER_SIZE + 1;
     while (size > 0) {
         void *room = NULL;
         size_t n = take_word(&steps, &size);

@@ -32,8 +32,15 @@ static inline bool xs_gate_enter(struct xs_gate *g)
 typedef enum {
     XS_FAST_OK,
     XS_FAST_WAIT,   /* try again later */
-    XS_FAST_CALL_GO /* leave it to the link's TrySend or TryRecv */
+    XS_FAST_CALL_GO /* leave it to the link's TrySend or TryRecv, or to guard.h if the ring is guarded */
 } xs_fast_result;
+
+/* What to do about a message that the ring has not taken. */
+static inline xs_fast_result xs_fast_refusal(struct xs_fast_path *fast, xs_ring_result result)
+{
+    bool only_full = result == XS_RING_WAIT && !__atomic_load_n(&fast->may_grow, __ATOMIC_RELAXED);
+    return only_full ? XS_FAST_WAIT : XS_FAST_CALL_GO;
+}
 
 /* After XS_FAST_OK, fill in a whole message and call xs_fast_commit. */
 static inline xs_fast_result xs_fast_reserve(struct xs_fast_path *fast, size_t size, void **room)
@@ -46,8 +53,7 @@ static inline xs_fast_result xs_fast_reserve(struct xs_fast_path *fast, size_t s
         return XS_FAST_OK;
     }
     xs_gate_leave(&fast->out);
-    bool only_full = result == XS_RING_WAIT && !__atomic_load_n(&fast->may_grow, __ATOMIC_RELAXED);
-    return only_full ? XS_FAST_WAIT : XS_FAST_CALL_GO;
+    return xs_fast_refusal(fast, result);
 }
 
 static inline void xs_fast_commit(struct xs_fast_path *fast, uint8_t tag, size_t size)

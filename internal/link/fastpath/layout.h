@@ -75,12 +75,12 @@ _Static_assert(offsetof(struct xs_fast_path, in) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, inbox_pending) == 8, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, switching) == 12, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, reader) == 16, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, out) == 96, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, may_grow) == 104, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, writer) == 112, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, lease) == 200, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 320, "as in Go");
-_Static_assert(sizeof(struct xs_fast_path) == 328, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, out) == 176, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, may_grow) == 184, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, writer) == 192, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, lease) == 352, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 472, "as in Go");
+_Static_assert(sizeof(struct xs_fast_path) == 480, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;
