@@ -92,7 +92,7 @@ func (s *Sender) Send(ctx context.Context, m *Outgoing) (err error) {
 // writeRing is called inside the gate, and leaves it.
 func (s *Sender) writeRing(m *Outgoing) error {
 	ring := &s.fast.Writer
-	limit := ringbuf.MaxPayload(ring.Size())
+	limit := ring.MaxPayload()
 	if m.Len() > limit {
 		// Short pieces let the reader copy one while the next is written.
 		limit /= 2
@@ -288,7 +288,7 @@ func (s *Sender) useRingLocked(next *rings.Pair, why string) {
 	old := s.status
 	onlyVia := old.Path == Pending || old.OnlyVia && old.Via == next.Via
 	s.status = Status{Path: Shared, Why: why, RingSize: next.Size, Shared: old.Shared, Via: next.Via, OnlyVia: onlyVia}
-	_ = s.fast.Writer.Init(next.Out) // the pair has checked the memory
+	_ = next.InitWriter(&s.fast.Writer) // the pair has checked the memory
 	// If the ring is no larger, a request for growth is either still due or was refused.
 	if next.Size > old.RingSize {
 		s.allowGrowthLocked()
