@@ -128,7 +128,7 @@ func (b *inbox) start(path Path, next *rings.Pair) error {
 	b.oldRings += b.fast.Reader.Bytes()
 	b.fast.Reader = ringbuf.Reader{}
 	if next != nil {
-		_ = b.fast.Reader.Init(next.In) // the pair has checked the memory
+		_ = next.InitReader(&b.fast.Reader) // the pair has checked the memory
 	}
 	b.setPathLocked(path)
 	b.notifyLocked()

@@ -206,6 +206,8 @@ func (r *reader) peek() ([]byte, error) {
 		offset, s := r.nextSegment()
 		position := r.tcpBytes.Load()
 		switch {
+		case s != nil && s.In.Verify() != nil:
+			return nil, r.reject(s.In.Verify())
 		case offset < position:
 			return nil, r.reject(fmt.Errorf("%w: a segment belongs after %d TCP bytes, but %d have been read", ringbuf.ErrCorrupt, offset, position))
 		case offset > position && len(r.ahead) > 0:
@@ -299,6 +301,9 @@ func (r *reader) leaveTCP(n int, err error) (int, error) {
 		return 0, r.tcpError(err)
 	case n > 0 && r.guarded:
 		return 0, r.reject(errOffRing)
+	}
+	for _, s := range r.lanes {
+		s.In.ArrivedOnTCP(r.tcpBytes.Load() + uint64(n))
 	}
 	return n, nil
 }

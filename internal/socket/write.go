@@ -109,9 +109,25 @@ func (w *writer) enterTCP(p []byte) (recorded int) {
 	// The peer may ask for proof of these bytes as soon as it has them.
 	recorded = w.prefix.record(w.tcpBytes.Load(), p)
 	w.conn.dialer.noteTCP(len(p))
+	if w.lane != nil {
+		w.announceTCP(len(p))
+	}
 	w.inTCP = true
 	w.mu.Unlock()
 	return recorded
+}
+
+// announceTCP tells the lane's reader of n bytes that are about to be written to TCP.
+func (w *writer) announceTCP(n int) {
+	if w.stale.Load() {
+		w.lane.Out.AnnounceUncounted()
+	} else {
+		w.lane.Out.AnnounceTCP(w.tcpBytes.Load() + uint64(n))
+	}
+	// The reader would take these bytes for the ones that the ring has lost.
+	if err := w.lane.Out.Verify(); err != nil {
+		w.conn.distrust(err)
+	}
 }
 
 // leaveTCP takes that write's results, and mu.
@@ -166,7 +182,7 @@ func (w *writer) reserve(size int) ([]byte, error) {
 			w.conn.distrust(err)
 		case !w.awaitRoom(size, &wait):
 			w.stalls = min(w.stalls+1, maxStalls)
-			w.endSegment()
+			w.closeSegment()
 			return nil, nil
 		}
 	}
@@ -190,8 +206,16 @@ func (w *writer) commit(n int) bool {
 	return w.delivered(n)
 }
 
-// endSegment must come before any byte is written to TCP.
+// endSegment comes before the program gets the descriptor, to which it may write.
 func (w *writer) endSegment() {
+	w.closeSegment()
+	if w.lane != nil {
+		w.lane.Out.AnnounceUncounted()
+	}
+}
+
+// closeSegment must come before any byte is written to TCP.
+func (w *writer) closeSegment() {
 	if w.lane != nil && w.lane.Out.IsOpen() {
 		w.lane.Out.End()
 		w.lane.wakeReader()

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,8 @@ type Offer struct {
 	Size    int          `json:"size,omitempty"` // of the ring
 	Ticket  grant.Ticket `json:"ticket,omitempty"`
 	Proof   []byte       `json:"proof,omitempty"`
+	// Movable asks for guarded rings, because this end's pages can be replaced.
+	Movable bool `json:"movable,omitempty"`
 }
 
 // A Pair is the two rings of one round. Its user sets the
@@ -54,6 +57,9 @@ type Pair struct {
 	own, peer grant.Pages
 	proofs    [2][]byte // the random values with which own and peer start
 	counted   *Budget   // nil unless the sending ring counts as a large one
+	movable   bool      // as in this end's offer
+	guards    guards
+	clears    uint64 // counts the calls of Clear
 }
 
 // Offer gets pages for the sending ring. If space is short it lowers Size, but not below
@@ -89,7 +95,9 @@ func (p *Pair) Offer(old *Pair, budget *Budget) (Offer, error) {
 		rand.Read(proof)
 		copy(pages.Bytes(), proof)
 		p.proofs[0] = proof
-		return Offer{Size: p.Size, Ticket: ticket, Proof: proof}, nil
+		wordAt(pages, abilityOffset).Store(canGuard)
+		p.movable = isMovable(p.Backend)
+		return Offer{Size: p.Size, Ticket: ticket, Proof: proof, Movable: p.movable}, nil
 	}
 }
 
@@ -132,14 +140,23 @@ func (p *Pair) Accept(ctx context.Context, o Offer, peerDied func(error)) error 
 	}
 	p.peer = pages
 	own, peer := p.own.Bytes(), p.peer.Bytes()
+	// This is read before the random values, which then vouch for it.
+	peerCanGuard := wordAt(p.peer, abilityOffset).Load() == canGuard
 	if !bytes.HasPrefix(peer, o.Proof) {
 		return fmt.Errorf("%w: the %v back end's pages are not the peer's (was the region or the guest copied?)", grant.ErrElsewhere, p.Via.Kind)
 	}
 	p.proofs[1] = o.Proof
+	if o.Movable || p.movable && peerCanGuard {
+		if !bytes.HasPrefix(own, p.proofs[0]) {
+			return ringbuf.ErrReplaced
+		}
+		p.guards = p.newGuards()
+		p.guards.setMark()
+	}
 	p.Out = ringbuf.Memory{Data: own[DataOffset:], Writer: own[WriterOffset:], Reader: peer[readerOffset:]}
 	p.In = ringbuf.Memory{Data: peer[DataOffset:], Writer: peer[WriterOffset:], Reader: own[readerOffset:]}
 	// This checks the memory, and publishes the reader's position before the peer looks at it.
-	if err := errors.Join(new(ringbuf.Writer).Init(p.Out), new(ringbuf.Reader).Init(p.In)); err != nil {
+	if err := errors.Join(p.InitWriter(new(ringbuf.Writer)), p.InitReader(new(ringbuf.Reader))); err != nil {
 		return err
 	}
 	if notifier, ok := p.Backend.(grant.Notifier); ok && peerDied != nil {
@@ -161,13 +178,26 @@ func (p *Pair) PeerWords() []atomic.Uint64 {
 
 // Intact reports whether both ends' pages still start with their random values.
 func (p *Pair) Intact() bool {
-	return bytes.HasPrefix(p.own.Bytes(), p.proofs[0]) && bytes.HasPrefix(p.peer.Bytes(), p.proofs[1])
+	return p.MayWrite() && bytes.HasPrefix(p.own.Bytes(), p.proofs[0]) && bytes.HasPrefix(p.peer.Bytes(), p.proofs[1])
 }
 
-// Clear makes this end's ring and words as good as new. The peer must not be using them.
+// Clear makes this end's ring and words as good as new. The peer must not be using them, and
+// must clear its own before the pair is used again. Pages that were replaced are left alone.
 func (p *Pair) Clear() {
+	for page := range slices.Chunk(p.Out.Data, grant.PageSize) {
+		if p.MayWrite() {
+			clear(page)
+		}
+	}
+	if !p.MayWrite() {
+		return
+	}
 	clear(p.own.Bytes()[WriterOffset:wordsEnd])
-	clear(p.Out.Data)
+	p.clears++
+	if p.IsGuarded() {
+		p.guards = p.newGuards()
+		p.guards.setMark()
+	}
 }
 
 // Close gives up this end's use of the pages, and is called once. A peer that is only

@@ -72,6 +72,9 @@ func slot(entries []atomic.Uint64, number uint32) *atomic.Uint64 {
 func (b *Board) Post(id ID, event Event) (wake bool) {
 	b.posting.Lock()
 	defer b.posting.Unlock()
+	if !b.Pair.MayWrite() {
+		return false
+	}
 	b.posted++
 	// Orders the entry before the look at the peer's request.
 	slot(b.out, b.posted).Store(uint64(b.posted)<<numberShift | uint64(id)<<idShift | uint64(event))
@@ -84,10 +87,16 @@ func (b *Board) Post(id ID, event Event) (wake bool) {
 }
 
 // Arm asks for one wake-up, after the next entry. Call Read afterwards.
-func (b *Board) Arm() { b.armed.Store(b.requests.Add(1)) }
+func (b *Board) Arm() { b.setArmed(b.requests.Add(1)) }
 
 // Disarm spares the peer the wake-ups while the caller polls. Arm must follow.
-func (b *Board) Disarm() { b.armed.Store(0) }
+func (b *Board) Disarm() { b.setArmed(0) }
+
+func (b *Board) setArmed(request uint64) {
+	if b.Pair.MayWrite() {
+		b.armed.Store(request)
+	}
+}
 
 // next returns the word in the place of the next entry, and by how much its number is
 // ahead of the one expected. That is negative if the entry has not been posted.

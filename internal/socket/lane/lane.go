@@ -13,11 +13,12 @@
 // A ring holds one segment at a time. The writer publishes a segment's offset before it
 // writes any later TCP byte, and its end likewise. So a reader that looks at the lane
 // after each read from TCP always knows which of those bytes come after a segment.
+//
+// That fails if the lane's pages have been replaced. So the reader of a guarded lane verifies
+// the pages after it has looked at them, and the writer announces its TCP bytes there.
 package lane
 
 import (
-	"sync/atomic"
-
 	"github.com/xensock/xensock/internal/link/rings"
 )
 
@@ -33,6 +34,9 @@ const (
 	finishedWord        // how many of the peer's segments it has read to their end
 
 	tcpReadWord = 16 // how many TCP bytes it has read; it changes often, so it stands apart
+	// tcpWrittenWord is, in a guarded lane, 1 more than the TCP bytes that it may have written
+	// so far. It is 0 while that number is unknown.
+	tcpWrittenWord = 17
 )
 
 // A Cause is why an end wants a connection to leave its lane. Its values are part of the protocol.
@@ -53,36 +57,45 @@ type Lane struct {
 	In  Inbound
 	Out Outbound
 
-	Pair      *rings.Pair
-	own, peer []atomic.Uint64
+	Pair *rings.Pair
+	words
 }
 
 // New returns the lane in a pair that has been accepted, and is new or cleared.
 func New(pair *rings.Pair) (*Lane, error) {
-	l := &Lane{Pair: pair, own: pair.OwnWords(), peer: pair.PeerWords()}
-	l.In.own, l.In.peer = l.own, l.peer
-	l.Out.own, l.Out.peer = l.own, l.peer
-	if err := l.In.Init(pair.In); err != nil {
+	l := &Lane{Pair: pair, words: newWords(pair)}
+	l.In.words = l.words
+	l.Out.words = l.words
+	if err := pair.InitReader(&l.In.Reader); err != nil {
 		return nil, err
 	}
-	return l, l.Out.Init(pair.Out)
+	if err := pair.InitWriter(&l.Out.Writer); err != nil {
+		return nil, err
+	}
+	return l, l.Out.Verify()
 }
 
 // Abandon closes a pair that this end has offered and will never write to. The peer may
 // have mapped it, and be waiting to hear that.
 func Abandon(pair *rings.Pair) {
-	pair.OwnWords()[retiredWord].Store(1)
+	if pair.MayWrite() {
+		pair.OwnWords()[retiredWord].Store(1)
+	}
 	pair.Close()
 }
 
 // Leave asks the peer to retire its writer. Only the first cause counts.
-func (l *Lane) Leave(cause Cause) { l.own[causeWord].CompareAndSwap(uint64(Wanted), uint64(cause)) }
+func (l *Lane) Leave(cause Cause) {
+	if l.Pair.MayWrite() {
+		l.own[causeWord].CompareAndSwap(uint64(Wanted), uint64(cause))
+	}
+}
 
 // PeerCause returns what the peer has given to Leave.
 func (l *Lane) PeerCause() Cause { return Cause(l.peer[causeWord].Load()) }
 
 // Release tells the peer that this end is done with the lane.
-func (l *Lane) Release() { l.own[releasedWord].Store(1) }
+func (l *Lane) Release() { l.publish(releasedWord, 1) }
 
 // PeerReleased reports whether the peer has called Release.
 func (l *Lane) PeerReleased() bool { return l.peer[releasedWord].Load() != 0 }

@@ -1,8 +1,6 @@
 package lane
 
 import (
-	"sync/atomic"
-
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/ringbuf"
 )
@@ -13,7 +11,7 @@ type Outbound struct {
 	ringbuf.Writer
 	open, retired bool
 	begun         uint64
-	own, peer     []atomic.Uint64
+	words
 }
 
 // IsOpen reports whether a segment has been begun and not ended.
@@ -28,9 +26,10 @@ func (o *Outbound) CanBegin() bool {
 func (o *Outbound) Begin(offset uint64) {
 	o.open = true
 	o.begun++
-	o.own[offsetWord].Store(offset)
+	o.AnnounceTCP(offset)
+	o.publish(offsetWord, offset)
 	// Orders the offset before the count by which the reader finds it.
-	o.own[begunWord].Store(o.begun)
+	o.publish(begunWord, o.begun)
 }
 
 // End closes the segment, if one is open.
@@ -39,16 +38,31 @@ func (o *Outbound) End() {
 		return
 	}
 	o.open = false
-	o.own[endWord].Store(uint64(o.Position()))
+	o.publish(endWord, uint64(o.Position()))
 	// Orders the records and their end before the count by which the reader finds it.
-	o.own[endedWord].Store(o.begun)
+	o.publish(endedWord, o.begun)
 }
 
 // Retire is End, with the promise that no segment will follow.
 func (o *Outbound) Retire() {
 	o.End()
 	o.retired = true
-	o.own[retiredWord].Store(1)
+	o.publish(retiredWord, 1)
+}
+
+// AnnounceTCP comes before each write to TCP, with the total that this end will then have
+// written. A reader that gets more than was announced knows that its pages are stale.
+func (o *Outbound) AnnounceTCP(total uint64) {
+	if o.guarded {
+		o.publish(tcpWrittenWord, total+1)
+	}
+}
+
+// AnnounceUncounted comes before writes to TCP whose bytes cannot be counted in advance.
+func (o *Outbound) AnnounceUncounted() {
+	if o.guarded {
+		o.publish(tcpWrittenWord, 0)
+	}
 }
 
 // Longest returns the length of the longest record.
