@@ -58,6 +58,10 @@ func (w *writer) retire() {
 func (s *shortcut) retire() {
 	s.leaving()
 	s.Out.Retire()
+	// Neither TCP bytes nor a FIN may follow bytes that the ring has lost.
+	if err := s.Out.Verify(); err != nil {
+		s.conn.distrust(err)
+	}
 	s.wakeReader()
 	s.post(lane.Changed)
 	s.letGo()
