@@ -3,6 +3,7 @@ package socket
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"syscall"
 	"time"
@@ -124,7 +125,8 @@ func (rc rawConn) readStandIn(f func(fd uintptr) bool) (done bool, _ error) {
 	switch {
 	case err == nil:
 		return r.show(data, f)
-	case errors.Is(err, os.ErrDeadlineExceeded) || c.is(closed|failed):
+	case !errors.Is(err, io.EOF) || c.is(closed|failed):
+		// The kernel reports a reset only once, so f would take it for the stream's end.
 		return false, err
 	}
 	// The stream has ended, and the real descriptor says so too.
