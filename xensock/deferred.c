@@ -3,14 +3,11 @@
 
 #include "alloc.h"
 
-/* Open MPI reads as much as its longest header from the start of every message. */
-enum { SLACK = 128 };
-
 struct xs_deferred xs_deferred;
 
 void xs_defer(const xs_event *event, const void *payload)
 {
-    const size_t bytes = sizeof *event + event->size + SLACK;
+    const size_t bytes = sizeof *event + event->size + XS_SLACK;
     xs_event *copy = xs_check_alloc(malloc(bytes));
     *copy = *event;
     if (event->size > 0) {

@@ -10,6 +10,9 @@
 /* The most messages taken from one peer, or sent to it, before it is the next one's turn. */
 enum { XS_MAX_PER_TURN = 32 };
 
+/* Open MPI reads as much as its longest header from the start of every message, so a copy has this much after it. */
+enum { XS_SLACK = 128 };
+
 static inline void xs_mark_active(xs_link *link)
 {
     const xs_lock_token token = xs_lock();
@@ -54,6 +57,11 @@ static inline bool xs_must_defer(uint8_t tag)
 {
     return xs_engine.helping && !xs_engine.uses_helper[tag];
 }
+
+/* guarded.c */
+/* Receives from a guarded ring, or else through Go. Returns the number of messages. */
+int xs_receive_off_fast_path(xs_link *link);
+void xs_guarded_close(void);
 
 /* helper.c */
 void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size);
@@ -120,7 +128,7 @@ static inline int xs_receive(xs_link *link)
         xs_record record;
         xs_fast_result result = xs_fast_peek(link->fast, &record);
         if (result != XS_FAST_OK) {
-            return result == XS_FAST_WAIT ? count : count + xs_receive_via_go(link);
+            return result == XS_FAST_WAIT ? count : count + xs_receive_off_fast_path(link);
         }
         xs_prefetch_record(&record);
         xs_deliver(link, record.tag, record.payload, record.length);

@@ -138,6 +138,9 @@ static inline void xs_mark_active_locked(xs_link *link)
     }
 }
 
+/* guarded.c: sends on a guarded ring, or else on the socket. */
+xs_fast_result xs_send_off_fast_path(xs_link *link, const xs_message *message);
+
 /* socket.c */
 xs_fast_result xs_socket_send(xs_link *link, const xs_message *message);
 
@@ -192,7 +195,7 @@ static inline xs_fast_result xs_write_directly(xs_link *link, const xs_message *
     if (XS_UNLIKELY(result == XS_FAST_CALL_GO)) {
         /* With a copy, the caller's message can stay in registers. */
         const xs_message copy = *message;
-        result = xs_socket_send(link, &copy);
+        result = xs_send_off_fast_path(link, &copy);
     }
     return result;
 }

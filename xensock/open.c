@@ -36,5 +36,6 @@ void xs_close(void)
     GO(close);
     xs_stop_polling();
     xs_sockets_close();
+    xs_guarded_close();
     xs_links_close();
 }
