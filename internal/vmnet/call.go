@@ -235,7 +235,8 @@ func (c *Call) connect() (_ *Channel, err error) {
 		channel.own = pipeOf(own.Bytes()[:channelSize])
 		offer = make([]byte, proofSize)
 		rand.Read(offer)
-		copy(channel.own.proof[:], offer)
+		channel.proof = [proofSize]byte(offer)
+		channel.own.proof = channel.proof
 	}
 	theirOffer, err := c.exchange(append(offer, ticket...), err)
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/xensock/xensock/ringbuf"
 )
 
 // signals are how the two ends of a Channel get each other to look at it. All
@@ -39,6 +41,7 @@ type Channel struct {
 	signals   signals        // nil only while the channel is being made
 	closed    bool
 	damage    error
+	proof     [proofSize]byte // as in own
 
 	// These private positions are the ones that count, since the peer can change the shared ones.
 	written, read uint64
@@ -64,6 +67,9 @@ func (c *Channel) Read(p []byte) (int, error) {
 	}
 	n := copy(p, c.peer.data[c.read%uint64(len(c.peer.data)):])
 	copy(p[n:], c.peer.data)
+	if !c.ownsPipe() {
+		return 0, c.damage
+	}
 	c.read += uint64(len(p))
 	// Orders the copy before the peer's reuse of the room, and before the look at
 	// blocked: either the peer sees the room, or this sees its request.
@@ -75,6 +81,19 @@ func (c *Channel) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// ownsPipe reports whether this end's pipe is as it left it. If not, the pages have been
+// replaced: what was read from them is void, and nothing may be stored there.
+func (c *Channel) ownsPipe() bool {
+	if c.own.proof == c.proof && c.own.written.Load() == c.written && c.own.read.Load() == c.read {
+		return true
+	}
+	if c.damage == nil {
+		c.damage = fmt.Errorf("the control channel: %w", ringbuf.ErrReplaced)
+		c.signals.schedule()
+	}
+	return false
+}
+
 // unread returns how much there is to read, or why there will be no more.
 func (c *Channel) unread() (int, error) {
 	// A peer writes, closes and dies in that order, so look in the reverse.
@@ -83,7 +102,7 @@ func (c *Channel) unread() (int, error) {
 		end = io.EOF
 	}
 	written := c.peer.written.Load()
-	if written-c.read > uint64(len(c.peer.data)) {
+	if c.ownsPipe() && written-c.read > uint64(len(c.peer.data)) {
 		c.damaged("written", written, c.read)
 	}
 	if c.damage != nil {
@@ -97,6 +116,9 @@ func (c *Channel) unread() (int, error) {
 // room returns how much Write can take.
 func (c *Channel) room() int {
 	taken := c.peer.read.Load()
+	if !c.ownsPipe() {
+		return 0
+	}
 	if taken-c.taken > c.written-c.taken {
 		c.damaged("read", taken, c.written)
 	} else if taken != c.taken {
@@ -160,9 +182,11 @@ func (c *Channel) Watch(ready func(), writable bool) error {
 		return net.ErrClosed
 	}
 	writable = writable && ready != nil
-	if writable {
+	switch {
+	case !c.ownsPipe():
+	case writable:
 		c.own.blocked.Store(1)
-	} else if c.writable {
+	case c.writable:
 		c.own.blocked.Store(0)
 	}
 	c.ready = ready
@@ -223,8 +247,10 @@ func (c *Channel) Close() {
 	c.closed = true
 	c.ready = nil
 	if c.signals != nil {
-		c.own.closed.Store(1)
-		c.signals.notifyPeer()
+		if c.ownsPipe() {
+			c.own.closed.Store(1)
+			c.signals.notifyPeer()
+		}
 		c.signals.close()
 	}
 	for _, cleanup := range c.cleanups {
