@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/xensock/xensock/grant"
@@ -31,8 +33,15 @@ func isMovable(backend grant.Backend) bool {
 	if backend.Identity().Kind != grant.Region {
 		return false
 	}
-	return grant.MemoryOf(backend).Mapping == shm.MappedDAX || os.Getenv(MovableVariable) == "1"
+	return grant.MemoryOf(backend).Mapping == shm.MappedDAX || saysMovable()
 }
+
+// saysMovable also reads the variable from /proc, because Go has no environment inside an
+// MPI process.
+var saysMovable = sync.OnceValue(func() bool {
+	atStart, _ := os.ReadFile("/proc/self/environ") // a process that may not read it has only Go's
+	return os.Getenv(MovableVariable) == "1" || slices.Contains(strings.Split(string(atStart), "\x00"), MovableVariable+"=1")
+})
 
 func wordAt(pages grant.Pages, offset int) *atomic.Uint64 {
 	return &memmap.Words(pages.Bytes())[offset/8]
