@@ -136,6 +136,7 @@ func TestVersion1BytesOfFramesAndPages(t *testing.T) {
 	want := make([]byte, 4096+16384)
 	for offset, text := range map[int]string{
 		0:    strings.Repeat("\x07", 16),
+		16:   "guard 1", // optional, and ignored by an end that has no guarded rings
 		512:  "\x41",
 		640:  string(pages[640:641]), // however often it has asked
 		4096: "\x05\x00\x00\x00\x00\x00\x00\x80hello",
