@@ -159,7 +159,13 @@ func (b *Backend) openPages(e layout.Extent, role layout.Role) (*pages, error) {
 	}
 	if role == layout.Owner {
 		// An earlier release of xensock frees pages without clearing them.
-		clear(p.mem)
+		for page := range slices.Chunk(p.mem, shm.PageSize) {
+			// After a migration, these pages may be another guest's.
+			if c.Replaced() {
+				return nil, c.CheckHeader()
+			}
+			clear(page)
+		}
 		b.quota.offered += int64(len(p.mem))
 	}
 	b.open[p] = struct{}{}

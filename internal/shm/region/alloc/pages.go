@@ -156,6 +156,10 @@ func (t PageTable) drop(page int, generation uint32, r layout.Role, self layout.
 		if err != nil || w.Generation() != generation || w.Holder(r) != self {
 			return false, err
 		}
+		// After a migration, the same word may name another region's process and generation.
+		if t.h.Replaced() {
+			return false, t.h.CheckHeader()
+		}
 		if clearing && w.Without(r).Free() {
 			if w&layout.PageMapped == 0 {
 				// Use the ticket up first, so that nobody maps a page that is being cleared.
