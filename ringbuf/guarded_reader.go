@@ -20,8 +20,8 @@ func (r *Reader) InitGuarded(m Memory, g Guard) error {
 }
 
 // Verify returns ErrReplaced if a guarded ring's memory is not as this end last saw it.
-// Peek needs no help from it. It tells a ring that is empty from one that only looks so,
-// and vouches for whatever the caller has just read from the same pages.
+// Peek needs no help from it. It vouches for whatever else the caller has just read from
+// the same pages.
 func (r *Reader) Verify() error {
 	if !r.guard.isOn() {
 		return nil

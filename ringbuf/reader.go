@@ -97,6 +97,9 @@ func (r *Reader) Peek() (Record, error) {
 		// Orders the header before the payload.
 		header := r.slots.header(pos).Load()
 		if header>>stampShift != stamp(pos) {
+			if r.guard.isOn() && !r.ownsMemory() {
+				return Record{}, ErrReplaced
+			}
 			return Record{}, ErrEmpty
 		}
 		flags := Flags(header >> flagsShift)
