@@ -297,6 +297,9 @@ func (r *reader) leaveTCP(n int, err error) (int, error) {
 	r.mu.Lock()
 	r.inTCP = false
 	switch {
+	case r.attached && (r.isClosed || r.conn.is(untrusted)):
+		// The segments have been discarded, and these bytes or this end may belong after one.
+		return 0, r.conn.check("read", &r.deadline)
 	case err != nil:
 		return 0, r.tcpError(err)
 	case n > 0 && r.guarded:
