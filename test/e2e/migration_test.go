@@ -200,11 +200,8 @@ func (m *migration) undrained(device grant.Device) {
 	m.checkInterlock()
 	m.home.RemoveInterlocks(m.vm2)
 	Check(t, m.home.MigrateTo(m.away.Daemon, m.vm2))
-	// The stream's own patience is ten minutes. The guest may have been stopped as it copied a record.
-	if out := s.ends[1].fails(30 * time.Second).output(); !strings.Contains(out, "xsctl migrate") && !strings.Contains(out, "wrong bytes") {
-		s.ends[1].fatalf("the error does not name the cure")
-	}
-	s.ends[0].fails(30*time.Second, "failed: ")
+	s.isCutByMove()
+	m.undrainedUnderLoad(1)
 	if out := shell(t, m.Guests[1], "! xsctl region status 2>&1"); !strings.Contains(out, "migrated without a drain") {
 		t.Error(out)
 	}

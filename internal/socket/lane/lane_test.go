@@ -15,12 +15,15 @@ import (
 )
 
 // newPairs returns both ends' views of the smallest rings.
-func newPairs(t *testing.T) (a, b *rings.Pair) {
+func newPairs(t *testing.T) (a, b *rings.Pair) { return acceptedPairs(t, false) }
+
+func acceptedPairs(t *testing.T, movable bool) (a, b *rings.Pair) {
 	backend := Must(grant.OpenLocal())
 	t.Cleanup(func() { backend.Close() })
 	a = &rings.Pair{Backend: backend, Via: backend.Identity(), Size: rings.MinSize}
 	b = &rings.Pair{Backend: backend, Via: backend.Identity(), Size: rings.MinSize}
 	fromA, fromB := Must(a.Offer(nil, nil)), Must(b.Offer(nil, nil))
+	fromA.Movable, fromB.Movable = movable, movable
 	Check(t, a.Accept(t.Context(), fromB, nil), b.Accept(t.Context(), fromA, nil))
 	return a, b
 }

@@ -1,12 +1,12 @@
 // Command stream is one end of a checked two-way stream over a xensock connection.
 //
-//	stream listen :PORT
-//	stream dial HOST:PORT
+//	stream listen :PORT [flood]
+//	stream dial HOST:PORT [flood]
 //
 // The dialer tries for a minute, so either may start first. Each end sends records
 // that hold their number, bytes that follow from it and a checksum, at a pace that
-// leaves an emulated guest time for other work. When either's standard input ends,
-// both finish and exit with 0. It prints, a line at a time:
+// leaves an emulated guest time for other work, or with flood as fast as it can. When
+// either's standard input ends, both finish and exit with 0. It prints, a line at a time:
 //
 //	path shm BACKEND        at first and after each change, once records have
 //	path tcp                gone both ways on that path
@@ -40,8 +40,9 @@ const (
 )
 
 func main() {
-	if len(os.Args) != 3 || os.Args[1] != "listen" && os.Args[1] != "dial" {
-		check(errors.New("usage: stream listen :PORT, or stream dial HOST:PORT"))
+	flood := len(os.Args) == 4 && os.Args[3] == "flood"
+	if len(os.Args) != 3 && !flood || os.Args[1] != "listen" && os.Args[1] != "dial" {
+		check(errors.New("usage: stream listen :PORT [flood], or stream dial HOST:PORT [flood]"))
 	}
 	conn, err := connect(os.Args[1] == "dial", os.Args[2])
 	check(err)
@@ -54,9 +55,14 @@ func main() {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		check(send(c, &stopping))
+		check(send(c, flood, &stopping))
 	}()
 	records, err := receive(c)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		// TCP reports a reset only once. If the sender has had it, that ends the program.
+		stopping.Store(true)
+		<-sent
+	}
 	check(err)
 	stopping.Store(true)
 	<-sent
@@ -93,7 +99,7 @@ func connect(dial bool, address string) (net.Conn, error) {
 // A record is its number, payloadSize bytes, and the checksum of both.
 func payloadSize(number uint64) int { return int(number * 997 % maxPayload) }
 
-func send(c *xensock.Conn, stopping *atomic.Bool) error {
+func send(c *xensock.Conn, flood bool, stopping *atomic.Bool) error {
 	noise := make([]byte, 2*maxPayload)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	var record []byte
@@ -111,7 +117,9 @@ func send(c *xensock.Conn, stopping *atomic.Bool) error {
 		if last {
 			return c.CloseWrite()
 		}
-		time.Sleep(pace)
+		if !flood {
+			time.Sleep(pace)
+		}
 	}
 }
 
