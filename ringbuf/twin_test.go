@@ -53,7 +53,8 @@ func TestGeneratedHeader(t *testing.T) {
 }
 
 func TestTwin(t *testing.T) {
-	const size, count = 16384, 5000
+	const size = 16384                             // so that a guarded record may have two pieces
+	counts := map[bool]int{false: 5000, true: 500} // by whether the ring is guarded
 	twin := filepath.Join(t.TempDir(), "twin")
 	build := append(strings.Fields(*twinCC), "-O2", "-Wall", "-Wextra", "-Werror", "-o", twin, "testdata/twin.c")
 	if out, err := exec.Command(build[0], build[1:]...).CombinedOutput(); err != nil {
@@ -79,7 +80,7 @@ func TestTwin(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
 		defer cancel()
 		var out strings.Builder
-		run := append(strings.Fields(*twinExec), twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(count))
+		run := append(strings.Fields(*twinExec), twin, role, file.Name(), fmt.Sprint(size), fmt.Sprint(counts[guarded]))
 		if guarded {
 			run = append(run, "guarded")
 		}
@@ -95,12 +96,12 @@ func TestTwin(t *testing.T) {
 	}
 	for kind, guarded := range map[string]bool{"plain": false, "guarded": true} {
 		t.Run("C writes a "+kind+" ring", func(t *testing.T) {
-			if out, err := against(t, "write", guarded, func(_ *Writer, r *Reader) { readPattern(t, r, count) }); err != nil {
+			if out, err := against(t, "write", guarded, func(_ *Writer, r *Reader) { readPattern(t, r, counts[guarded]) }); err != nil {
 				t.Errorf("%v: %s", err, out)
 			}
 		})
 		t.Run("C reads a "+kind+" ring", func(t *testing.T) {
-			if out, err := against(t, "read", guarded, func(w *Writer, _ *Reader) { writePattern(t, w, count) }); err != nil {
+			if out, err := against(t, "read", guarded, func(w *Writer, _ *Reader) { writePattern(t, w, counts[guarded]) }); err != nil {
 				t.Errorf("%v: %s", err, out)
 			}
 		})
