@@ -10,6 +10,40 @@ import (
 	"github.com/xensock/xensock/ringbuf"
 )
 
+func TestCountIsExactAfterARawReadDuringItsRefresh(t *testing.T) {
+	l := Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	defer l.Close()
+	c := &Conn{tcp: Must(net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr)))}
+	defer c.tcp.Close()
+	r := &c.reader
+	r.init(c)
+	r.inTCP = true
+	r.stale.Store(true)
+	exact := make(chan bool, 1)
+	go func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.refreshCount()
+		exact <- !r.stale.Load()
+	}()
+	// This plays the program's calls, all of which come before the refresh gets the lock back.
+	for _, rawRead := range []bool{true, false} {
+		Eventually(t, "a count is wanted", func() bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if !r.countWanted {
+				return len(exact) > 0
+			}
+			r.recount()
+			r.stale.Store(rawRead)
+			return true
+		})
+	}
+	if !<-exact {
+		t.Error("a call is in TCP with a stale count")
+	}
+}
+
 // A read of TCP runs without the reader's lock, so the segments may be discarded during it.
 func TestTCPReadGivesNothingOnceSegmentsAreDiscarded(t *testing.T) {
 	l := Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))

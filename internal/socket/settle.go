@@ -144,6 +144,14 @@ func (r *reader) recount() {
 
 // refreshCount makes tcpBytes exact if it can, even while a call waits for TCP.
 func (r *reader) refreshCount() {
+	r.refreshCountOnce()
+	// While that waited, the program may have made a raw read, and then another call of TCP.
+	for r.inTCP && r.stale.Load() {
+		r.refreshCountOnce()
+	}
+}
+
+func (r *reader) refreshCountOnce() {
 	r.countWanted = r.stale.Load() || r.miscounted
 	if r.countWanted && r.inTCP {
 		r.stale.Store(true)
