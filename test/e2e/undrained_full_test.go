@@ -12,6 +12,7 @@ import (
 
 func TestManyUndrainedMigrations(t *testing.T) {
 	m := bootForMigration(t, grant.Pmem, vmtest.Pmem)
+	m.home.RemoveInterlocks(m.vm2)
 	Check(t, m.home.MigrateTo(m.away.Daemon, m.vm2))
 	m.undrainedUnderLoad(20)
 }
