@@ -13,13 +13,14 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/shm/procstatus"
+	"github.com/xensock/xensock/internal/sys/xen"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
 
 func TestXenSaveAndRestore(t *testing.T) {
 	cfg := portableConfig(t)
-	cfg.Hypervisor, cfg.Guests, cfg.Memory = vmtest.Xen, 3, 320<<20
+	cfg.Hypervisor, cfg.Guests, cfg.Memory = vmtest.Xen, 3, 352<<20
 	nap := napping(t)
 	cfg.Carry = append(cfg.Carry, "/usr/bin/nice", filepath.Join(programDir, "nap.so"))
 	booted, err := vmtest.Boot(t.Context(), cfg)
@@ -40,13 +41,28 @@ func TestXenSaveAndRestore(t *testing.T) {
 		}
 	}
 
-	drained := t.Run("drained, nothing is lost", func(t *testing.T) {
+	drained := t.Run("refused until drained, and nothing is lost", func(t *testing.T) {
 		j := c.start(t, nap, "--host vm1,vm2 peer_timeout=600 nice -n 19", traffic, "until stop")
 		rank := j.ready()[1]
 		s := startStream(t, vm1, mover, 5001)
 		s.hasTaken(onGrants)
 		awaitTraffic(t, mover, rank, viaXen)
 		checkGrantsApart(t, mover, rank)
+
+		const refusal = "failed to bind suspend event channel"
+		err := mover.Save(ctx, file)
+		if err == nil || !strings.Contains(err.Error(), refusal) {
+			t.Fatalf("saving a guest with grants in use gave %v", err)
+		}
+		for _, move := range []string{`xl save -c vm2 /dev/null`, `xl migrate -s "" vm2 "xl migrate-receive"`} {
+			said := shell(t, c.Dom0(0), "! "+move+" 2>&1")
+			if !strings.Contains(said, refusal) {
+				t.Fatalf("%s said:\n%s", move, said)
+			}
+		}
+		// The receiving xl crashes on the empty stream, and leaves this behind.
+		shell(t, c.Dom0(0), "if xl domid vm2--incoming; then xl destroy vm2--incoming; fi")
+		awaitTraffic(t, mover, rank, viaXen)
 
 		shell(t, mover, "xsctl drain --timeout 3m")
 		s.hasTaken(onGrants, "tcp")
@@ -69,7 +85,10 @@ func TestXenSaveAndRestore(t *testing.T) {
 	}
 
 	// This comes last, because it damages the guest's kernel: see docs/hosts/xen.md.
-	t.Run("undrained, the link fails", func(t *testing.T) {
+	t.Run("without the interlock, the link fails", func(t *testing.T) {
+		// This is how a toolstack looks that gives its guests no suspend port.
+		node := fmt.Sprintf("/local/domain/%d/%s", mover.Domain, xen.SuspendPortKey)
+		shell(t, c.Dom0(0), fmt.Sprintf("xenstore-chmod %s n0; xenstore-write %[1]s ''", node))
 		s, bystander := startStream(t, vm1, mover, 5002), startStream(t, vm1, vm3, 5003)
 		bystander.hasTaken(onGrants)
 		s.hasTaken(onGrants)

@@ -93,6 +93,8 @@ func (a *XenActor) Space(_ XenCue, r *XenAnswer) error {
 	return nil
 }
 
+func (a *XenActor) Health(XenCue, *XenAnswer) error { return a.backend.(*Backend).Health() }
+
 func (a *XenActor) HostID(_ XenCue, r *XenAnswer) (err error) {
 	r.Text, err = HostID()
 	return err

@@ -42,6 +42,7 @@ func TestXenGuests(t *testing.T) {
 	t.Run("event channels run out", h.testPortsRunOut)
 	t.Run("leaving is not dying", h.testLeaving)
 	t.Run("a killed process is gone", h.testKill)
+	t.Run("the interlock follows the pages", h.testInterlock)
 	t.Run("everything comes back", h.testCycles)
 	t.Run("host ID", h.testHostID)
 	t.Run("devices that cannot be opened", h.testDevices)
@@ -206,6 +207,40 @@ func (h xenHost) testKill(t *testing.T) {
 	b.kill()
 	a.do("Join", XenCue{})
 	a.wantGone(10*time.Second, "has died")
+}
+
+func (h xenHost) testInterlock(t *testing.T) {
+	node := sysxen.Home(sysxen.Domain(h.vm1.Domain)) + "/" + sysxen.SuspendPortKey
+	want := func(when string, set bool) {
+		t.Helper()
+		got := shell(t, h.dom0, "xenstore-read "+node)
+		if (got != "") != set {
+			t.Errorf("%s, the suspend port is %q", when, got)
+		}
+	}
+	a, other, peer := openActor(t, h.vm1), openActor(t, h.vm1), openActor(t, h.vm2)
+	join(a, peer)
+	other.do("Offer", XenCue{Peer: peer.domain, Pages: 1})
+	a.do("Leave", XenCue{})
+	want("while another process has an offer", true)
+	other.do("CloseOffer", XenCue{})
+	want("while the back ends are idle", false)
+	a.fails("Offer", XenCue{Peer: peer.domain, Pages: 2000}, "[no space]")
+	want("after an offer that failed", false)
+
+	ticket := peer.do("Offer", XenCue{Peer: a.domain, Pages: 1}).Ticket
+	a.do("Map", XenCue{Peer: peer.domain, Pages: 1, Ticket: ticket})
+	want("with only a mapping", true)
+	shell(t, h.dom0, "xenstore-write "+node+" ''")
+	a.do("Health", XenCue{})
+	want("after it was cleared by mistake", true)
+	a.do("Close", XenCue{})
+	want("after Close", false)
+
+	other.do("Offer", XenCue{Peer: peer.domain, Pages: 1})
+	other.kill()
+	shell(t, h.vm1, "xsctl drain; xsctl resume")
+	want("after a kill and a drain", false)
 }
 
 // holdings is what Xen and xenstored say that a guest has.

@@ -33,9 +33,21 @@ func (b *Backend) Offer(peer shm.Identity, size int) (shm.Pages, shm.Ticket, err
 	if err := b.presence.announce(); err != nil {
 		return nil, nil, err
 	}
+	err = b.beginUse()
+	if err != nil {
+		return nil, nil, err
+	}
+	o, ticket, err := b.offer(reader, size/shm.PageSize)
+	if err != nil {
+		return nil, nil, errors.Join(err, b.endUse())
+	}
+	return o, ticket, nil
+}
+
+func (b *Backend) offer(reader sysxen.Domain, pages int) (_ *offer, _ shm.Ticket, err error) {
 	b.lingering.sweep()
 	o := &offer{backend: b, reader: reader}
-	if o.grant, err = b.granter.grant(reader, size/shm.PageSize); err != nil {
+	if o.grant, err = b.granter.grant(reader, pages); err != nil {
 		return nil, nil, err
 	}
 	if o.channel, err = sysxen.Listen(reader); err != nil {
@@ -67,9 +79,9 @@ func (o *offer) close() error {
 	delete(b.offers, o)
 	// The listing goes first, while the numbers in the ticket are still ours.
 	if o.events == nil {
-		return errors.Join(b.indexes.release(o.slot), o.channel.Close(), b.granter.free(o.grant))
+		return errors.Join(b.indexes.release(o.slot), o.channel.Close(), b.granter.free(o.grant), b.endUse())
 	}
-	return errors.Join(o.events.close(), o.relist(), b.lingering.add(o))
+	return errors.Join(o.events.close(), o.relist(), b.lingering.add(o), b.endUse())
 }
 
 // relist tells the peer that a joined offer, or the peer's offer joined with it, has
@@ -116,13 +128,17 @@ func (b *Backend) Map(peer shm.Identity, ticket shm.Ticket, size int) (shm.Pages
 	if _, used := b.peers.used[v.entry]; used {
 		return nil, shm.ErrStale
 	}
+	err = b.beginUse()
+	if err != nil {
+		return nil, err
+	}
 	v.mapping, err = b.mapper.Map(owner, t.refs, unix.PROT_READ)
 	// If the offer was closed meanwhile, its refs may be another's by now.
 	if err := b.peers.checkOffered(v.entry); err != nil {
-		return nil, errors.Join(err, closeIfOpen(v.mapping))
+		return nil, errors.Join(err, closeIfOpen(v.mapping), b.endUse())
 	}
 	if err != nil {
-		return nil, mapError(len(t.refs), owner, err)
+		return nil, errors.Join(mapError(len(t.refs), owner, err), b.endUse())
 	}
 	b.peers.markUsed(v.entry)
 	b.mapped[v] = true
@@ -143,7 +159,27 @@ func (v *mappedOffer) close() error {
 	}
 	delete(v.backend.mapped, v)
 	if v.events == nil {
-		return v.mapping.Close()
+		return errors.Join(v.mapping.Close(), v.backend.endUse())
 	}
-	return errors.Join(v.events.close(), v.mapping.Close(), v.events.own.relist())
+	return errors.Join(v.events.close(), v.mapping.Close(), v.events.own.relist(), v.backend.endUse())
+}
+
+// inUse reports whether the process has mappings or event channels, which a restore would
+// break. Offers that linger have neither.
+func (b *Backend) inUse() bool { return len(b.offers) > 0 || len(b.mapped) > 0 }
+
+// beginUse comes before an offer or a mapping is made.
+func (b *Backend) beginUse() error {
+	if b.inUse() {
+		return nil
+	}
+	return b.interlock.Hold()
+}
+
+// endUse comes after an offer or a mapping has been closed, or could not be made.
+func (b *Backend) endUse() error {
+	if b.inUse() {
+		return nil
+	}
+	return b.interlock.Release()
 }

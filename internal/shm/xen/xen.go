@@ -23,6 +23,7 @@ type Backend struct {
 	store     *sysxen.Store
 	allocator *sysxen.Allocator
 	mapper    *sysxen.Mapper
+	interlock *sysxen.Interlock // is held while an offer or a mapping is open
 
 	// mu guards the fields below, and every offer, mappedOffer and Events. The
 	// caller of any unexported method of those holds it, unless the method says otherwise.
@@ -51,6 +52,7 @@ func Open() (shm.Driver, error) {
 	if err := b.openDevices(); err != nil {
 		return nil, errors.Join(err, b.closeDevices())
 	}
+	b.interlock = sysxen.NewInterlock(b.store)
 	b.granter = granter{b.allocator, newLedger(b.allocator.Fd())}
 	b.indexes = ownIndexes{granter: &b.granter}
 	b.peers = peerIndexes{self: b.self, mapper: b.mapper, used: make(map[entry]struct{})}
@@ -164,9 +166,16 @@ func (b *Backend) Close() error {
 	return errors.Join(err, b.lingering.close(), b.closeDevices())
 }
 
-// Drain marks this guest as drained in xenstore.
+// Drain marks this guest as drained in xenstore. It also clears the interlock, if all
+// processes that held it have died.
 func Drain() error {
-	return withStore(func(s *sysxen.Store) error { return s.Write(sysxen.DrainedKey, "1") })
+	return withStore(func(s *sysxen.Store) error {
+		err := s.Write(sysxen.DrainedKey, "1")
+		if err != nil {
+			return err
+		}
+		return sysxen.NewInterlock(s).Release()
+	})
 }
 
 // Resume removes the mark, if there is one.
@@ -207,6 +216,7 @@ func (b *Backend) Health() error {
 	if now, err := store.Self(); err == nil && now != b.self {
 		return fmt.Errorf("%w: this guest was domain %d and is now %d, so it was restored or migrated with grants in use (run xsctl drain in it first)", shm.ErrLost, b.self, now)
 	}
+	_ = b.interlock.Renew() // the next check tries again
 	return checkDrain(store)
 }
 

@@ -39,13 +39,18 @@ func claim(path string, kind int16) (*Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	hash := fnv.New64a()
-	hash.Write([]byte(path))
-	c := &Claim{fd, unix.Flock_t{Type: kind, Start: int64(hash.Sum64() >> 2), Len: 1}}
+	c := &Claim{fd, nodeLock(path, kind)}
 	if err := c.take(); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	return c, nil
+}
+
+// nodeLock returns a lock on the byte of the xenbus device that stands for a node.
+func nodeLock(path string, kind int16) unix.Flock_t {
+	hash := fnv.New64a()
+	hash.Write([]byte(path))
+	return unix.Flock_t{Type: kind, Start: int64(hash.Sum64() >> 2), Len: 1}
 }
 
 // take waits while a RemoveUnclaimed has the lock, but gives up if that process is stopped.
