@@ -31,6 +31,10 @@ func Start(ctx context.Context, regions ...string) error {
 	if err == nil {
 		err = Wait(ctx, func() ([]string, error) { return holdersHere(regions, grant.InspectRegion) })
 	}
+	if err == nil && xen.Present() {
+		// A process that was killed meanwhile has left Xen's interlock set.
+		err = grant.DrainXen()
+	}
 	if err != nil {
 		return errors.Join(err, applyToAll(regions, grant.ResumeRegion, grant.ResumeXen))
 	}
