@@ -67,6 +67,8 @@ type Set struct {
 	Faults string
 	// Unavailable is Faults, or else says why the guest can reach no other.
 	Unavailable string
+	// Awaited are the kinds that the pool keeps trying to open, because their fault may pass.
+	Awaited []shm.Kind
 }
 
 // Options say which back ends to open, and how.
@@ -93,6 +95,9 @@ func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 			absent = cmp.Or(absent, err)
 		} else if err != nil {
 			faults = append(faults, err.Error())
+		}
+		if mayPass(err) {
+			s.Awaited = append(s.Awaited, kind)
 		}
 		if o.ByDomain && errors.Is(err, shm.ErrDrained) {
 			opened = nil // The first may be the one that is missing.
