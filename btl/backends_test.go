@@ -2,6 +2,8 @@ package btl
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -30,6 +32,27 @@ func TestSlowRegion(t *testing.T) {
 	if log := logged(t, settings+";require_shm=1", PathShared); !strings.Contains(log, "too slow to beat TCP") {
 		t.Errorf("with require_shm, said %q", log)
 	}
+}
+
+// The default selection has the module tcp, which would keep the peer for good.
+func TestJobThatBeginsInADrainFindsAnotherRegion(t *testing.T) {
+	away, home, device := newRegion(t), newRegion(t), filepath.Join(t.TempDir(), "device")
+	Check(t, grant.DrainRegion(away, [16]byte{}))
+	Check(t, os.Symlink(away, device))
+	ranks := joinAll(t, configs("backends=region;region="+home, "backends=region;region="+device)...)
+	Check(t, talk(bounded(t), ranks[0], ranks[1], 1, 100000))
+	expectPath(t, ranks[0], 1, PathTCP)
+	if why := ranks[0].Peers()[1].Why; !strings.Contains(why, "this guest is drained") {
+		t.Fatalf("the reason is %q", why)
+	}
+
+	Check(t, os.Symlink(home, device+".new"))
+	Check(t, os.Rename(device+".new", device))
+	Eventually(t, "the ranks use the region", func() bool {
+		Check(t, talk(bounded(t), ranks[0], ranks[1], 1, 100000))
+		p := ranks[0].Peers()[1]
+		return p.Shared != Traffic{} && strings.Contains(p.Why, "region back end")
+	})
 }
 
 func TestRegionShare(t *testing.T) {

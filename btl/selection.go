@@ -112,7 +112,7 @@ func (own member) choose(peer member) (ModuleName, string) {
 	required := own.RequireShm || peer.RequireShm
 	// Only a try tells whether two Xen guests share a host. Under Open MPI a wrong
 	// guess might take the peer from a faster network, but here there is none.
-	near := own.record.Neighbour(peer.record) || own.Xen && peer.Xen
+	near := own.record.Neighbour(peer.record) || own.record.MayBecomeNeighbour(peer.record) || own.Xen && peer.Xen
 	bid := min(own.Exclusivity, peer.Exclusivity)
 	selections := fmt.Sprintf("btl allows %v here and %v there", own.Modules, peer.Modules)
 	switch {

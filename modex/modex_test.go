@@ -13,7 +13,7 @@ import (
 var sample = Record{
 	Process: Process{Job: 0x0a0b0c0d, Rank: 3},
 	Domain:  7, Guest: ID{1}, Kernel: ID{2}, Region: ID{3}, Regions: []ID{{3}}, Secret: Secret{4},
-	Host: "vm2", Hypervisor: "qemu",
+	Host: "vm2", Hypervisor: "qemu", Wait: WaitsForRegion,
 	Addrs: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1024"), netip.MustParseAddrPort("[::1]:1025")},
 }
 
@@ -48,17 +48,23 @@ func TestVersion1Bytes(t *testing.T) {
 		"00030020" + "04" + zeros + "00" + zeros +
 		"00040003" + "766d32" + "00050004" + "71656d75" +
 		"00060006" + "04007f000001" + "00070012" + "0401" + zeros + "01"
-	earlier := sample
+	plain := sample
+	plain.Wait = NoWait
+	earlier := plain
 	earlier.Regions = nil
 	if got := hex.EncodeToString(pack(t, earlier)); got != want {
 		t.Errorf("packed as\n%s, want\n%s", got, want)
 	}
 	// Regions is one more kind of field, which an earlier release skips.
 	want = strings.NewReplacer("00000097", "000000ab", "00060006", "00090010"+"03"+zeros+"00060006").Replace(want)
-	if got := hex.EncodeToString(pack(t, sample)); got != want {
+	if got := hex.EncodeToString(pack(t, plain)); got != want {
 		t.Errorf("with Regions, packed as\n%s, want\n%s", got, want)
 	}
-	onXen := sample
+	waiting := strings.NewReplacer("000000ab", "000000b0", "00060006", "000a0001"+"01"+"00060006").Replace(want)
+	if got := hex.EncodeToString(pack(t, sample)); got != waiting {
+		t.Errorf("with a wait, packed as\n%s, want\n%s", got, waiting)
+	}
+	onXen := plain
 	onXen.HostID = "r4"
 	want = strings.NewReplacer("000000ab", "000000b1", "00090010", "00080002"+"7234"+"00090010").Replace(want)
 	if got := hex.EncodeToString(pack(t, onXen)); got != want {
@@ -103,7 +109,7 @@ func TestFieldAddedOnOneSide(t *testing.T) {
 		if about.size == 0 {
 			continue
 		}
-		for _, n := range []int{about.size - 4, about.size + 4} {
+		for _, n := range []int{max(about.size-4, 0), about.size + 4} {
 			_, err := Unpack(rewrite(t, Version, func(at kind, value []byte) []byte {
 				if at == kind(k) {
 					return append(value, 0, 0, 0, 0)[:n]
@@ -163,6 +169,32 @@ func TestNeighbour(t *testing.T) {
 		{"no back ends", Record{}, Record{}, false},
 	} {
 		if c.a.Neighbour(c.b) != c.want || c.b.Neighbour(c.a) != c.want {
+			t.Errorf("%s: want %v", c.name, c.want)
+		}
+	}
+}
+
+func TestMayBecomeNeighbour(t *testing.T) {
+	drained, unplugged, onXen := Record{Wait: WaitsForRegion}, Record{Wait: MayWaitForRegion}, Record{Wait: WaitsForXen, HostID: "a"}
+	for _, c := range []struct {
+		name string
+		a, b Record
+		want bool
+	}{
+		{"drained, and a region", drained, Record{Region: ID{3}}, true},
+		{"drained, and another host's region", Record{Wait: WaitsForRegion, Region: ID{4}}, Record{Region: ID{3}}, true},
+		{"both drained", drained, drained, true},
+		{"drained, and no device", drained, unplugged, true},
+		{"drained, and no back end", drained, Record{}, false},
+		{"drained, and Xen", drained, Record{HostID: "a"}, false},
+		{"no device, and a region", unplugged, Record{Region: ID{3}}, true},
+		{"no device in either", unplugged, unplugged, false},
+		{"drained on Xen, and another host", onXen, Record{HostID: "b"}, true},
+		{"drained on Xen, and a region", onXen, Record{Region: ID{3}}, false},
+		{"two hosts", Record{Region: ID{4}}, Record{Region: ID{3}}, false},
+		{"a later release's wait", Record{Wait: 200}, Record{Region: ID{3}}, false},
+	} {
+		if c.a.MayBecomeNeighbour(c.b) != c.want || c.b.MayBecomeNeighbour(c.a) != c.want {
 			t.Errorf("%s: want %v", c.name, c.want)
 		}
 	}

@@ -34,6 +34,7 @@ const (
 	kindIPv6
 	kindHostID // only if there is one
 	kindRegion // once for each of Regions
+	kindWait   // only if there is one
 )
 
 // kinds describes the fields of this version. A size of 0 means any.
@@ -51,6 +52,7 @@ var kinds = [...]struct {
 	kindIPv6:       {"an IPv6 address", 18, false},
 	kindHostID:     {"the host ID", 0, false},
 	kindRegion:     {"a region", 16, false},
+	kindWait:       {"the wait", 1, false},
 }
 
 var order = binary.BigEndian
@@ -81,6 +83,9 @@ func (r Record) Pack() ([]byte, error) {
 	}
 	for _, id := range r.Regions {
 		add(kindRegion, id[:])
+	}
+	if r.Wait != NoWait {
+		add(kindWait, []byte{byte(r.Wait)})
 	}
 	for _, addr := range r.Addrs {
 		k := kindIPv6
@@ -180,6 +185,8 @@ func (r *Record) set(k kind, value []byte) {
 		if len(r.Regions) < maxRegions {
 			r.Regions = append(r.Regions, ID(value))
 		}
+	case kindWait:
+		r.Wait = Wait(value[0])
 	case kindIPv4:
 		r.Addrs = append(r.Addrs, netip.AddrPortFrom(netip.AddrFrom4([4]byte(value[2:])), order.Uint16(value)))
 	case kindIPv6:

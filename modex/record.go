@@ -33,6 +33,22 @@ type Secret [32]byte
 // NoDomain is the Domain of a process whose guest has no domain ID.
 const NoDomain = 1<<32 - 1
 
+// A Wait says which shared memory a process lacks for now, as during a drain. The guest may
+// get it on another host, so a Wait names no region and no host.
+type Wait uint8
+
+// The waits. Any other value is from a later release, and counts as NoWait.
+const (
+	NoWait Wait = iota
+	// WaitsForRegion means that the guest is drained, or that its region cannot be opened yet.
+	WaitsForRegion
+	// MayWaitForRegion means that a QEMU guest has no device for a region, and cannot tell
+	// whether a drain has unplugged one.
+	MayWaitForRegion
+	// WaitsForXen means that a Xen guest is drained.
+	WaitsForXen
+)
+
 // A Record describes one process. Nothing in it proves that two processes can
 // share memory: domain IDs repeat across hosts, and clones share everything.
 type Record struct {
@@ -53,6 +69,8 @@ type Record struct {
 	// HostID is what an administrator calls the Xen host, if anything: a Xen guest
 	// cannot find out by itself which one it is on.
 	HostID string
+	// Wait is the shared memory that the process may get later.
+	Wait Wait
 	// Addrs are the IPv4 and IPv6 addresses at which the process listens.
 	Addrs []netip.AddrPort
 }
@@ -76,4 +94,24 @@ func (r Record) Neighbour(other Record) bool {
 	// only Region could not make that comparison, and both must get the same answer.
 	inCommon := slices.ContainsFunc(r.Regions, func(id ID) bool { return slices.ContainsFunc(other.Regions, id.Same) })
 	return r.Kernel.Same(other.Kernel) || r.Region.Same(other.Region) || inCommon || r.HostID != "" && r.HostID == other.HostID
+}
+
+// MayBecomeNeighbour reports whether one of the two processes waits for a kind of shared
+// memory that the other has, or waits for too. Both processes get the same answer.
+func (r Record) MayBecomeNeighbour(other Record) bool {
+	return r.waitsToJoin(other) || other.waitsToJoin(r)
+}
+
+func (r Record) waitsToJoin(other Record) bool {
+	hasRegion := other.Region != ID{}
+	switch r.Wait {
+	case WaitsForRegion:
+		return hasRegion || other.Wait == WaitsForRegion || other.Wait == MayWaitForRegion
+	case MayWaitForRegion:
+		// Two guests that both have no device are most likely not meant to have one.
+		return hasRegion
+	case WaitsForXen:
+		return other.HostID != ""
+	}
+	return false
 }

@@ -19,7 +19,7 @@
     {"min_rdma_pipeline_size", "256k", "With put in flags, messages longer than this go by put; raised to eager_limit plus rdma_pipeline_send_length: 0 to 1G"}, \
     {"rdma_pipeline_send_length", "64k", "Bytes at the end of such a message that go by send all the same; no threshold: 0 to 1G"}, \
     {"rdma_pipeline_frag_size", "1M", "Size of each put of such a message, capped by put_limit; no limit on the message: 128 to 1G"}, \
-    {"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50"}, \
+    {"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50, or 101 if they may share memory after a drain"}, \
     {"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if neither this nor if_exclude is set, as btl_tcp_if_include and btl_tcp_if_exclude say, or else on all"}, \
     {"if_exclude", "", "Do not listen on these interfaces or networks, with commas; not together with if_include"}, \
     {"port_min", "", "Lowest TCP port to listen on; 0 lets the kernel choose. If empty, as btl_tcp_port_min_v4 and btl_tcp_port_range_v4 say, or else 0"}, \

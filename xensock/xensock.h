@@ -87,7 +87,7 @@ typedef struct {
     size_t eager_limit, rndv_eager_limit, max_send_size, max_send_size_on_tcp;
     size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
     bool put, get; /* whether long messages may go that way */
-    uint32_t near_exclusivity, far_exclusivity;
+    uint32_t near_exclusivity, awaited_exclusivity, far_exclusivity;
 } xs_limits;
 
 typedef struct {
@@ -119,6 +119,7 @@ void xs_close(void);
 typedef struct {
     xs_name name;
     bool near;     /* the two records promise shared memory; the peer thinks so too */
+    bool awaited;  /* the two may get shared memory later, as after a drain; the peer thinks so too */
     void *context; /* starts as NULL, and is for the client that has opened the library */
 } xs_peer;
 

@@ -80,6 +80,9 @@ func liveMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice
 	m := bootForMigration(t, device, memory)
 	m.bystander = m.startJob(2, "-n 2 --host vm3:2 backends=region", traffic, "bystander-ends")
 	m.drained(device)
+	if device == grant.Ivshmem {
+		m.startsUnplugged()
+	}
 	m.undrained(device)
 	m.away.jobUses(m.bystander, viaRegion)
 	shell(t, m.Guests[2], "touch bystander-ends")

@@ -34,3 +34,35 @@ func (c cluster) returnsToGrants(t *testing.T) {
 		j.fatalf("the link has not returned: %+v", r)
 	}
 }
+
+// startsUnplugged starts jobs with Open MPI's own choice of BTLs while guests lack their devices.
+func (m *migration) startsUnplugged() {
+	t, vm1 := m.t, m.Guests[0]
+	run := func(drained ...string) {
+		for _, name := range drained {
+			m.home.Run("drain "+name, 0, "detached")
+		}
+		j := m.startJob(0, "--host vm1,vm2 --mca btl default --mca btl_tcp_if_include eth0", traffic, "unplugged-ends")
+		j.ready()
+		Eventually(t, "the link names the cure", func() bool {
+			return strings.Contains(shell(t, vm1, "xsctl status --json"), "xsctl resume brings it back")
+		})
+		for _, name := range drained {
+			m.home.Run("resume "+name, 0)
+		}
+		m.home.jobUses(j, viaRegion)
+		shell(t, vm1, "touch unplugged-ends")
+		if r := j.passes().reports()[[2]int{1, 0}]; r.path != "shm" || r.tcpSent == 0 || !strings.Contains(r.why, "region back end") {
+			j.fatalf("the link has not returned: %+v", r)
+		}
+		shell(t, vm1, "rm unplugged-ends")
+	}
+	t.Log("a job starts while one guest is unplugged")
+	run("vm2")
+
+	t.Log("a job starts while both are unplugged, which udev has noted in one")
+	rules := Must(os.ReadFile(filepath.Join(root, "dist/60-xensock.rules")))
+	shell(t, vm1, "mkdir -p /etc/udev/rules.d\ncat >/etc/udev/rules.d/60-xensock.rules <<'END'\n"+string(rules)+"END\n"+startUdev(t, m.dir))
+	run("vm1", "vm2")
+	shell(t, vm1, "/run/udevadm control --exit")
+}

@@ -43,7 +43,7 @@ func TestJobWaitsForRoomOnAFullTmpfs(t *testing.T) {
 				Check(t, Must(grant.OpenRegion(region)).Close())
 			}
 			tmpfs.Fill()
-			j := here.start(t, "-n 2", over(region), traffic, "until", stop)
+			j := here.start(t, "-n 2 --mca btl xensock,tcp,self", over(region), traffic, "until", stop)
 			j.returns(stop, "the file system has no room", tmpfs.MakeRoom)
 		})
 	}
@@ -56,4 +56,29 @@ func TestJobThatBeginsInADrainReturns(t *testing.T) {
 	Check(t, grant.DrainRegion(region, [16]byte{}))
 	j := here.start(t, "-n 2 --mca btl xensock,tcp,self", over(region), traffic, "until", stop)
 	j.returns(stop, "this guest is drained", func() { Check(t, grant.ResumeRegion(region, [16]byte{})) })
+}
+
+// A drained guest may come back on its peer's host. A symbolic link stands for the guest's device here.
+func TestJobThatBeginsInADrainFindsAnotherRegion(t *testing.T) {
+	t.Parallel()
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		away, home, dir := RegionFile(t, 4<<20), RegionFile(t, 4<<20), t.TempDir()
+		device, stop := filepath.Join(dir, "device"), filepath.Join(dir, "stop")
+		Check(t, grant.DrainRegion(away, [16]byte{}))
+		Check(t, os.Symlink(away, device))
+		start := func(options string, scenario ...string) *job {
+			moving := onRankOne(t, "env OMPI_MCA_btl_xensock_region="+device)
+			return m.start(t, append([]string{"-n 2", options, over(home), moving, m.program("traffic")}, scenario...)...)
+		}
+		const besideTCP = "--mca btl xensock,tcp,self"
+		// With openib's bid, tcp stands for a faster network.
+		start(besideTCP+" --mca btl_tcp_exclusivity 1024", "all 1").passes().bypasses(1, 0, "this guest is drained")
+		start(besideTCP+","+m.sharedMemoryBTL, "all 1").passes().bypasses(1, 0, "on one machine")
+		start(besideTCP+" require_shm=1", "all 1").fails(hang, "this guest is drained")
+
+		start(besideTCP, "until", stop).returns(stop, "this guest is drained", func() {
+			Check(t, os.Symlink(home, device+".new"))
+			Check(t, os.Rename(device+".new", device))
+		})
+	})
 }

@@ -75,6 +75,7 @@ func limitsOf(s params.Settings) C.xs_limits {
 		rdma_pipeline_frag_size:   C.size_t(s.PipelineFragSize),
 		min_rdma_pipeline_size:    C.size_t(s.MinPipelineSize),
 		near_exclusivity:          C.uint32_t(s.Exclusivity),
+		awaited_exclusivity:       C.uint32_t(component.AwaitedExclusivity(s)),
 		far_exclusivity:           C.uint32_t(component.FarExclusivity(s)),
 	}
 }

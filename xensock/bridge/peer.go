@@ -61,8 +61,9 @@ func describe(l *node.Peer) C.xs_described {
 	}
 	record := l.Record
 	name := C.xs_name{job: C.uint32_t(record.Process.Job), rank: C.uint32_t(record.Process.Rank)}
+	near, awaited := rank.Self.Neighbour(record), rank.Self.MayBecomeNeighbour(record)
 	return C.xs_described{
-		peer:   C.xs_peer{name: name, near: C.bool(rank.Self.Neighbour(record))},
+		peer:   C.xs_peer{name: name, near: C.bool(near), awaited: C.bool(awaited)},
 		handle: C.uintptr_t(p.handle),
 		number: C.size_t(p.number),
 		fast:   unsafe.Pointer(l.FastPath()),

@@ -11,8 +11,9 @@
 #include "xensock/alloc.h"
 
 /* Open MPI gives a peer to the module with the highest exclusivity, which messages call its bid. One module
- * bids high for near peers, which can share memory with this rank, and one low for all others. */
-enum { XS_NEAR, XS_FAR, XS_MODULES };
+ * bids high for near peers, which can share memory with this rank. One bids just above tcp for those that
+ * may become near, as after a drain, and one bids low for all others. */
+enum { XS_NEAR, XS_AWAITED, XS_FAR, XS_MODULES };
 
 /* A fragment is a descriptor. Segment 0 is its own buffer; segment 1, if there
  * is one, is the user's. */

@@ -100,11 +100,19 @@ static void add_foreign(xs_endpoint *endpoint)
     }
 }
 
+static int module_for(const xs_peer *peer)
+{
+    if (peer->near) {
+        return XS_NEAR;
+    }
+    return peer->awaited ? XS_AWAITED : XS_FAR;
+}
+
 /* Gives a peer to an endpoint that has none. The caller holds the lock. */
 static void adopt(xs_endpoint *endpoint, opal_process_name_t name, xs_peer *peer)
 {
     if (endpoint->module == NULL) {
-        endpoint->module = &xs_component.modules[peer->near ? XS_NEAR : XS_FAR];
+        endpoint->module = &xs_component.modules[module_for(peer)];
         endpoint->name = name;
         OBJ_CONSTRUCT(&endpoint->rdma_pending, opal_list_t);
     }

@@ -31,14 +31,20 @@ static int finalize(mca_btl_base_module_t *btl)
     return OPAL_SUCCESS;
 }
 
-static mca_btl_base_module_t sending_module(const xs_limits *limits, bool near)
+static mca_btl_base_module_t sending_module(const xs_limits *limits, int kind)
 {
+    const bool near = kind == XS_NEAR;
+    const uint32_t bids[XS_MODULES] = {
+        [XS_NEAR] = limits->near_exclusivity,
+        [XS_AWAITED] = limits->awaited_exclusivity,
+        [XS_FAR] = limits->far_exclusivity,
+    };
     return (mca_btl_base_module_t){
         .btl_component = &mca_btl_xensock_component,
         .btl_eager_limit = limits->eager_limit,
         .btl_rndv_eager_limit = limits->rndv_eager_limit,
         .btl_max_send_size = near ? limits->max_send_size : limits->max_send_size_on_tcp,
-        .btl_exclusivity = near ? limits->near_exclusivity : limits->far_exclusivity,
+        .btl_exclusivity = bids[kind],
         /* These are vader's figures and tcp's. They matter only where another BTL bids the same. */
         .btl_latency = near ? 1 : 100,
         .btl_bandwidth = near ? 10000 : 100,
@@ -70,7 +76,7 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
 
     mca_btl_base_module_t **modules = xs_check_alloc(calloc(XS_MODULES, sizeof *modules));
     for (int i = 0; i < XS_MODULES; i++) {
-        xs_component.modules[i] = sending_module(limits, i == XS_NEAR);
+        xs_component.modules[i] = sending_module(limits, i);
         xs_add_put_and_get(&xs_component.modules[i], limits);
         modules[i] = &xs_component.modules[i];
     }

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -105,6 +106,9 @@ func (c *Component) openBackends() {
 		}
 	}
 	c.publishDrained()
+	if slices.Contains(s.Backends, grant.Region) && c.Self.Wait == modex.NoWait {
+		c.Self.Wait = c.waitForRegion(set.Set)
+	}
 }
 
 func (c *Component) publish(id, preferred grant.Identity) {
@@ -173,6 +177,12 @@ func FarExclusivity(s params.Settings) uint32 {
 		return s.Exclusivity
 	}
 	return min(50, s.Exclusivity)
+}
+
+// AwaitedExclusivity is the bid for a peer that may become a neighbour. It is just above
+// tcp's, so that a guess takes no peer from a faster network.
+func AwaitedExclusivity(s params.Settings) uint32 {
+	return max(FarExclusivity(s), min(101, s.Exclusivity))
 }
 
 // Outbid notes that another BTL has got a peer. If a fault in a back end may be the

@@ -95,7 +95,7 @@ var Table = []Parameter{
 		func(s *Settings, v string) error { return parseSize(&s.PipelineSendLength, v, 0, maxTransfer) }},
 	{"rdma_pipeline_frag_size", "1M", "Size of each put of such a message, capped by put_limit; no limit on the message: 128 to 1G",
 		func(s *Settings, v string) error { return parseSize(&s.PipelineFragSize, v, minFragment, maxTransfer) }},
-	{"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50",
+	{"exclusivity", "65535", "Bid for peers that share memory; the highest BTL wins (vader 65536, openib 1024, tcp 100). For other peers xensock bids at most 50, or 101 if they may share memory after a drain",
 		func(s *Settings, v string) error { return parseNumber(&s.Exclusivity, v, math.MaxUint32) }},
 	{"if_include", "", "Listen only on these interfaces or networks, with commas (eth0,192.168.0.0/16); if neither this nor if_exclude is set, as btl_tcp_if_include and btl_tcp_if_exclude say, or else on all",
 		func(s *Settings, v string) error { return parseSelectors(&s.IfInclude, v) }},

@@ -3,6 +3,7 @@ package device
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/xensock/xensock/internal/shm"
@@ -14,6 +15,16 @@ type Finder struct{ PCI, DAX string }
 
 // System finds the devices of this machine.
 var System = Finder{PCI: "/sys/bus/pci/devices", DAX: "/sys/bus/dax/devices"}
+
+// unpluggedMark is the file that dist/60-xensock.rules creates when an ivshmem device is removed.
+const unpluggedMark = "/run/xensock-unplugged"
+
+// WasUnplugged reports whether this guest is known to have lost an ivshmem device since it
+// booted. A drain from the host leaves no other trace in the guest.
+func WasUnplugged() bool {
+	_, err := os.Stat(unpluggedMark)
+	return err == nil
+}
 
 // List returns the devices that may hold a region, and writes to none of them. It puts
 // DAX first, since that is always cached. If there are none, the error says why.
@@ -37,7 +48,7 @@ func (d Finder) List() ([]string, error) {
 	case hasPmem:
 		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", shm.ErrAbsent)
 	}
-	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file)", shm.ErrAbsent)
+	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file; if a drain has unplugged the device, xsctl resume brings it back)", shm.ErrAbsent)
 }
 
 // Find opens path, or the best device if path is empty. What it returns is blank
