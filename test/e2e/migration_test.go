@@ -92,6 +92,9 @@ func liveMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice
 func bootForMigration(t *testing.T, device grant.Device, memory vmtest.MemoryDevice) *migration {
 	cfg := portableConfig(t)
 	cfg.MemoryDevice, cfg.Carry = memory, append(cfg.Carry, openMPI4.program("window/data"), strings.TrimPrefix(napping(t), "-x LD_PRELOAD="))
+	if device == grant.Ivshmem {
+		cfg.Carry = append(cfg.Carry, udevadm(t, cfg.Dir))
+	}
 	m := &migration{t: t}
 	for _, h := range []*libvirtHost{&m.home, &m.away} {
 		h.Daemon = virttest.StartHost(t)

@@ -45,7 +45,7 @@ func (m *migration) startsUnplugged() {
 		j := m.startJob(0, "--host vm1,vm2 --mca btl default --mca btl_tcp_if_include eth0", traffic, "unplugged-ends")
 		j.ready()
 		Eventually(t, "the link names the cure", func() bool {
-			return strings.Contains(shell(t, vm1, "xsctl status --json"), "xsctl resume brings it back")
+			return strings.Contains(shell(t, vm1, "xsctl status --json"), "end a drain with xsctl resume")
 		})
 		for _, name := range drained {
 			m.home.Run("resume "+name, 0)

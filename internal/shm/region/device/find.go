@@ -48,7 +48,7 @@ func (d Finder) List() ([]string, error) {
 	case hasPmem:
 		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", shm.ErrAbsent)
 	}
-	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one to the guest, or name a region file; if a drain has unplugged the device, xsctl resume brings it back)", shm.ErrAbsent)
+	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one, name a region file, or end a drain with xsctl resume)", shm.ErrAbsent)
 }
 
 // Find opens path, or the best device if path is empty. What it returns is blank
