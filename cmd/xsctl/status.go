@@ -124,12 +124,14 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [REGION...]",
 		Short: "Check a guest or a host, and say how to cure what is wrong",
-		Long: `Check what xensock needs, and give the cure for each fault. It changes nothing,
-and its exit status is 1 if anything is broken.
+		Long: `Check what xensock needs, and give the cure for each fault. It changes no
+region or domain, and its exit status is 1 if anything is broken.
 
 In a guest, run it as the user who runs the jobs. It checks the hypervisor, the
-domain ID, devices, permissions, the memory's type and speed, free space or
-grants, drains, and whether Open MPI loads the component.
+domain ID, devices, permissions, the memory's type and speed, atomic instructions,
+free space or grants, drains, and whether Open MPI loads the component. Under Xen
+it also shows the interlock against saves. Its test of grants clears one that an
+ended process has left behind.
 
 On a host it checks libvirt, QEMU's devices, the region files and the domains.
 REGION names files or devices to check instead of those that it would find.`,

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,9 +30,12 @@ func (e checker) xen() {
 	if !x.Known || x.Dom0() {
 		return
 	}
+	found, foundErr := xen.ObserveInterlock()
 	if x.HasBudget() {
 		e.grants(x.Budget)
 	}
+	left, leftErr := xen.ObserveInterlock()
+	e.saveInterlock(found, left, cmp.Or(foundErr, leftErr))
 	e.ownDrain(x.Drained)
 	if x.HostID == "" {
 		e.add(Warning, "host ID", "none, so MPI jobs take xensock only where no other network BTL is allowed", "in dom0, run xsctl xen host-id")
@@ -47,6 +51,31 @@ func (e checker) grants(budget grant.Space) {
 	const rateFile = "/sys/module/grant_table/parameters/free_per_iteration"
 	if rate, err := os.ReadFile(rateFile); err == nil && strings.TrimSpace(string(rate)) != "0" {
 		e.add(Warning, "grant return", "the kernel is slow to take back ended processes' grants, so many short jobs can fill the table", "install 60-xensock.rules, or echo 0 > "+rateFile)
+	}
+}
+
+// saveInterlock explains why xl refuses a save, which xl's own message does not. It takes the
+// states before and after the test of grants, which clears an interlock that was left behind.
+func (e checker) saveInterlock(found, left xen.InterlockState, err error) {
+	const (
+		name       = "save interlock"
+		refusal    = "xl refuses to save or migrate this guest"
+		leftBehind = "left behind by a process that was killed or exited with grants open"
+		cure       = "run xsctl drain before each save or migration"
+	)
+	switch {
+	case err != nil:
+		e.failed(Warning, name, err)
+	case left == xen.InterlockHeld:
+		e.ok(name, "held by running processes, so %s until you run xsctl drain", refusal)
+	case left == xen.InterlockLeftBehind:
+		e.add(Warning, name, leftBehind+", so "+refusal, cure)
+	case left == xen.InterlockMissing:
+		e.add(Warning, name, "processes use grants but cannot set "+xen.SuspendPortKey+", so a save would crash them", cure)
+	case found == xen.InterlockLeftBehind:
+		e.add(Warning, name, leftBehind+", which made xl refuse to save or migrate this guest; it is clear now", cure)
+	default:
+		e.ok(name, "not set, because no process uses grants")
 	}
 }
 

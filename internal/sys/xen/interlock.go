@@ -94,6 +94,52 @@ func (i *Interlock) Release() (err error) {
 	return i.followOthers()
 }
 
+// An InterlockState says whether the interlock is set, and why.
+type InterlockState int
+
+const (
+	InterlockClear      InterlockState = iota // it is not set, and nobody holds it
+	InterlockHeld                             // running processes have set it
+	InterlockLeftBehind                       // it is set, but its last holder has died
+	InterlockMissing                          // processes hold it, but could not set the node
+)
+
+// ObserveInterlock returns the state of this guest's interlock, and changes nothing.
+func ObserveInterlock() (InterlockState, error) {
+	store, err := OpenStore()
+	if err != nil {
+		return InterlockClear, err
+	}
+	defer store.Close()
+	return NewInterlock(store).state()
+}
+
+func (i *Interlock) state() (InterlockState, error) {
+	fd, err := i.open()
+	if err != nil {
+		return InterlockClear, err
+	}
+	defer unix.Close(fd)
+	held, err := heldByOthers(fd)
+	if err != nil {
+		return InterlockClear, err
+	}
+	value, err := i.store.Read(SuspendPortKey)
+	if err != nil && !Absent(err) {
+		return InterlockClear, err
+	}
+	set := value == reservedPort
+	switch {
+	case set && held:
+		return InterlockHeld, nil
+	case set:
+		return InterlockLeftBehind, nil
+	case held:
+		return InterlockMissing, nil
+	}
+	return InterlockClear, nil
+}
+
 // followOthers makes the node say whether other processes hold the interlock. They may come
 // and go meanwhile, so it looks again after each write. That spares them a lock that a
 // stopped process could keep.

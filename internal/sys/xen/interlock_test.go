@@ -120,3 +120,31 @@ func TestFailedInterlockIsNotHeld(t *testing.T) {
 	n.gives(b.Hold(), reservedPort)
 	n.gives(b.Release(), "")
 }
+
+func TestInterlockStates(t *testing.T) {
+	n := newSuspendNode(t)
+	observer := n.process()
+	shows := func(want InterlockState) {
+		t.Helper()
+		got, err := observer.state()
+		if err != nil || got != want {
+			t.Errorf("got state %d and %v, want %d", got, err, want)
+		}
+	}
+	shows(InterlockClear)
+
+	killed := n.process()
+	n.check(killed.Hold())
+	shows(InterlockHeld)
+	n.check(unix.Close(killed.fd))
+	shows(InterlockLeftBehind)
+	n.gives(nil, reservedPort)
+	n.check(n.process().Release())
+	shows(InterlockClear)
+
+	n.refusal = "EACCES"
+	refused := n.process()
+	n.check(refused.Hold())
+	shows(InterlockMissing)
+	n.check(refused.Release())
+}
