@@ -5,7 +5,7 @@
 # make test       the tests for every change, guests included
 # make test-long  the rest of CI: packaging, libvirt, KVM, and more kinds of guest
 # make test-full  the large counts of which those two take a sample (XENSOCK_SEED= chooses it)
-# make soak       checked traffic under drains, stops and kills, for TIME=30s (SEED= repeats its choices)
+# make soak       checked traffic under drains, cuts, stops and kills, for TIME=30s (SEED= repeats its choices)
 # make fuzz       every fuzz target and scribbler, for TIME=30s each (SEED= repeats, ONLY= selects)
 # make test-arm64 the ring's tests under emulation; part of make test
 # make bench      the figures in docs/performance.md
