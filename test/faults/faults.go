@@ -10,6 +10,7 @@
 package faults
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -30,6 +31,9 @@ type World struct {
 	// Apart puts each end in a network namespace of its own, so that their link is a TCP connection.
 	Apart bool
 }
+
+// Ranks reports whether the ends are ranks, and not sockets.
+func (w World) Ranks() bool { return w.Network == "" }
 
 // Joins reports whether the ends are sockets that start as plain TCP.
 func (w World) Joins() bool { return w.Network == "tcp" }
@@ -60,6 +64,14 @@ type Step struct {
 	Name  string
 }
 
+// RedialStep names the moment before or after the nth greeting that a rank sends after a cut.
+func RedialStep(n int, sent bool) string {
+	if sent {
+		return fmt.Sprint("after-greeting", n)
+	}
+	return fmt.Sprint("before-greeting", n)
+}
+
 // A Fault is what happens at a step.
 type Fault string
 
@@ -74,6 +86,7 @@ const (
 	Silence Fault = "silence" // packets vanish, and none is acknowledged
 
 	// These strike only the link between two sockets' processes, and spare the program's connection.
+	// Between ranks, LinkSilence strikes the connections that there are, and lets new ones through.
 	LinkReset   Fault = "link-reset"
 	LinkFIN     Fault = "link-fin"
 	LinkSilence Fault = "link-silence"
@@ -101,8 +114,10 @@ type Order struct {
 	Fault  Fault // empty in a rehearsal
 	At     Step
 	Victim bool // the fault comes at this end's step
-	// Again names a step of a reconnection. The end that takes it cuts the link once more there.
+	// Again names a step of a reconnection. The socket that takes it cuts the link once more there.
 	Again string
+	// Then is the fault that a rank meets at that step, if it is the victim.
+	Then Fault
 }
 
 // A Cue is what the test tells a process.

@@ -83,6 +83,7 @@ func plan(t *testing.T, stop time.Duration) (trials []trial) {
 			}
 		}
 	}
+	trials = append(trials, planRankCuts(points)...)
 	trials = append(trials, planLinkCuts(points)...)
 	for w := range worlds {
 		trials = append(trials, trial{World: w, fault: Stutter}, trial{World: w, fault: Stutter, dialer: true})
@@ -133,7 +134,9 @@ func (tr trial) name() string {
 		return name
 	}
 	name = fmt.Sprintf("%s/%s/%s", name, tr.at.Stage, tr.at.Name)
-	if tr.again != "" {
+	if tr.then != "" {
+		name += fmt.Sprintf("/and-%s-%s", tr.then, tr.again)
+	} else if tr.again != "" {
 		name += "/and-" + tr.again
 	}
 	return name

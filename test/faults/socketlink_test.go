@@ -84,7 +84,7 @@ func (tr trial) cutLink(t *testing.T, victim, other *process) {
 }
 
 func (tr trial) judgeLinkCut(t *testing.T, r result) {
-	if _, ofLink := tr.fault.OfLink(); !ofLink || !tr.mustResume() {
+	if _, ofLink := tr.fault.OfLink(); !ofLink || tr.Ranks() || !tr.mustResume() {
 		return
 	}
 	if r.victim.Resumed+r.other.Resumed == 0 {

@@ -31,6 +31,7 @@ type trial struct {
 	at     Step
 	stop   time.Duration // the length of a Stop
 	again  string        // as in Order
+	then   Fault         // as in Order
 }
 
 // A result is what the two ends reported last. A victim that was killed has its last words there.
@@ -59,7 +60,7 @@ func (tr trial) setUp(t *testing.T) (victim, other *process, region string) {
 	order := func(victim bool) Order {
 		return Order{
 			World: tr.World, Region: region, Port: 1024 + int(ports.Add(1))%30000, Dials: victim == tr.dialer,
-			Fault: tr.fault, At: tr.at, Victim: victim, Again: tr.again,
+			Fault: tr.fault, At: tr.at, Victim: victim, Again: tr.again, Then: tr.then,
 		}
 	}
 	victim, other = start(t, endName(tr.dialer), order(true)), start(t, endName(!tr.dialer), order(false))
@@ -74,7 +75,7 @@ func (tr trial) setUp(t *testing.T) (victim, other *process, region string) {
 	return victim, other, region
 }
 
-func (tr trial) kills() bool { return tr.fault == Kill || tr.fault == Stall }
+func (tr trial) kills() bool { return tr.fault == Kill || tr.fault == Stall || tr.then == Kill }
 
 func endName(dialer bool) string {
 	if dialer {
@@ -86,6 +87,9 @@ func endName(dialer bool) string {
 func (tr trial) run(t *testing.T) (r result) {
 	victim, other, region := tr.setUp(t)
 	struck := tr.strike(t, victim, other)
+	if tr.then != "" {
+		tr, struck = tr.strikeAgain(t, victim, other)
+	}
 	ends := map[*process]*Report{victim: &r.victim, other: &r.other}
 	if tr.kills() {
 		r.victim = struck
@@ -142,6 +146,10 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 	if struck.Event == Ended {
 		t.Fatalf("the step never came: %+v", struck)
 	}
+	if tr.cutsRanks() {
+		tr.cutRanks(t, victim, other)
+		return struck
+	}
 	switch tr.fault {
 	case Kill:
 		victim.awaitDeath()
@@ -167,8 +175,7 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 			other.cue(Cue{Cut: tr.fault})
 			other.await(Severed)
 		}
-		// After the last step, the connection may have ended already.
-		if sockets == 0 && tr.at != (Step{Close, "after-marker"}) && tr.at != (Step{Close, "after-half-close"}) {
+		if sockets == 0 && !tr.at.mayFollowTheEnd() {
 			t.Fatal("there was no connection to cut")
 		}
 		other.cue(Cue{Broken: true})
@@ -178,8 +185,16 @@ func (tr trial) strike(t *testing.T, victim, other *process) (struck Report) {
 	return struck
 }
 
+// mayFollowTheEnd reports whether the other end may have closed the connection by the step.
+func (s Step) mayFollowTheEnd() bool {
+	return s.Stage == Close && slices.Contains([]string{"after-marker", "before-ack", "after-ack", "after-half-close"}, s.Name)
+}
+
 // allowed lists the ways in which an end that lives may finish.
 func (tr trial) allowed() (outcomes []Outcome) {
+	if tr.cutsRanks() {
+		return tr.allowedAfterCut()
+	}
 	switch tr.fault {
 	case Kill, Stall, Reset, FIN:
 		outcomes = append(outcomes, Lost)
@@ -197,8 +212,8 @@ func (tr trial) allowed() (outcomes []Outcome) {
 	if tr.at.Stage == Handshake {
 		outcomes = append(outcomes, Unconnected)
 	}
-	// Rings outlast the connection until its loss is noticed, and ranks call again.
-	if tr.at.Stage == Close || tr.fault == Stall || tr.fault != Kill && (tr.Backend != 0 || tr.Network == "" && tr.at.Stage == Handshake) {
+	// Rings outlast the connection until its loss is noticed.
+	if tr.at.Stage == Close || tr.fault == Stall || tr.fault != Kill && tr.Backend != 0 {
 		outcomes = append(outcomes, Whole)
 	}
 	return outcomes
@@ -206,6 +221,9 @@ func (tr trial) allowed() (outcomes []Outcome) {
 
 // limit is the time that the fault has to become an error, or 0 if it is to be none.
 func (tr trial) limit() time.Duration {
+	if tr.cutsRanks() {
+		return tr.limitAfterCut()
+	}
 	return map[Fault]time.Duration{Kill: atOnce, Stall: atOnce, Reset: atOnce, FIN: atOnce, Silence: silenceLimit}[tr.fault]
 }
 

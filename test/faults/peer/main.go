@@ -23,6 +23,7 @@ type peer struct {
 	sawEnd         bool // of the other's stream, where it was due
 
 	socketLink socketLink
+	redial     redial
 
 	proceed chan string
 	broken  chan struct{}
@@ -39,6 +40,8 @@ func main() {
 	trace.Observer = p.observe
 	if p.Joins() {
 		trace.Observer = p.observeSocket
+	} else if p.Ranks() {
+		trace.Observer = p.observeRank
 	}
 	if p.Apart {
 		p.plugIn()
@@ -48,7 +51,7 @@ func main() {
 	go p.obey()
 
 	var e end
-	if p.Network == "" {
+	if p.Ranks() {
 		e = p.newRank()
 	} else {
 		e = p.newSocket()
@@ -61,6 +64,7 @@ func main() {
 		if err := p.converse(e); err != nil {
 			r.Outcome, r.Error = e.classify(err), err.Error()
 		}
+		p.spareRedial()
 		r.Steps = p.taken()
 		if s, ok := e.(*socket); ok {
 			s.describe(&r)
@@ -111,6 +115,7 @@ func (p *peer) obey() {
 		case cue.Proceed:
 			p.proceed <- cue.Address
 		case cue.Cut != "":
+			p.watchRedial()
 			p.report(faults.Report{Event: faults.Severed, Sockets: p.cut(cue.Cut)})
 		case cue.Broken:
 			close(p.broken)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/test/faults"
+	"github.com/xensock/xensock/test/internal/sever"
 )
 
 // A socketLink is what a process knows of its link to the other socket's process.
@@ -99,11 +100,11 @@ func (p *peer) cutLinks(fault faults.Fault) (n int) {
 func (p *peer) cutLink(fd int, how faults.Fault) error {
 	switch {
 	case how == faults.Silence:
-		return silence(fd)
+		return sever.Socket(fd).Silence()
 	case how == faults.FIN:
 		return unix.Shutdown(fd, unix.SHUT_WR)
 	case p.Apart:
-		return reset(fd)
+		return sever.Socket(fd).Reset()
 	}
 	return unix.Shutdown(fd, unix.SHUT_RDWR)
 }

@@ -62,8 +62,8 @@ func (t *tracer) name(message string, sent bool) (name string, counts bool) {
 	case message == "marker" && t.stage == faults.Return && t.sends["verdict"] == 0:
 		return "", false // one end has not got its region back yet
 	case message == "proposal":
-		clear(t.sends)
-		t.sends[message] = 1
+		// A rank's first round may begin while its last greeting is being sent.
+		t.sends = map[string]int{message: 1, "greeting": t.sends["greeting"]}
 	case !sent:
 		t.sends[message]++
 	}

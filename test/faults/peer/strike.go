@@ -5,11 +5,11 @@ package main
 import (
 	"maps"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/test/faults"
+	"github.com/xensock/xensock/test/internal/sever"
 )
 
 // strike does not return from the ordered step before the fault has happened.
@@ -19,8 +19,13 @@ func (p *peer) strike(step faults.Step) {
 	}
 	p.striking.Lock()
 	defer p.striking.Unlock()
+	p.suffer(p.Fault)
+}
+
+// suffer requires that striking is held.
+func (p *peer) suffer(fault faults.Fault) {
 	p.report(faults.Report{Event: faults.Struck})
-	switch p.Fault {
+	switch fault {
 	case faults.Kill:
 		raise(unix.SIGKILL)
 	case faults.Stall:
@@ -44,7 +49,7 @@ func raise(signal unix.Signal) {
 // another descriptor when it adopts it, so one pass may miss that socket.
 func (p *peer) cut(how faults.Fault) (n int) {
 	cutListed := cutListed
-	if _, ok := how.OfLink(); ok {
+	if _, ok := how.OfLink(); ok && !p.Ranks() {
 		cutListed = p.cutLinks
 	}
 	for {
@@ -61,32 +66,19 @@ func cutListed(how faults.Fault) (n int) {
 		var err error
 		switch {
 		case how == faults.Silence:
-			err = silence(s.fd)
+			err = sever.Socket(s.fd).Silence()
 		case s.listens:
 			continue
+		case how == faults.LinkSilence:
+			err = sever.Socket(s.fd).Silence()
 		case how == faults.FIN:
-			err = unix.Shutdown(s.fd, unix.SHUT_WR)
+			err = sever.Socket(s.fd).FIN()
 		default:
-			err = reset(s.fd)
+			err = sever.Socket(s.fd).Reset()
 		}
 		if err == nil && !s.listens {
 			n++
 		}
 	}
 	return n
-}
-
-// silence has the kernel drop a socket's packets before TCP has seen them.
-func silence(fd int) error {
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
-		&unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}})
-}
-
-// reset sends RST, and leaves the socket as if one had come, but with nothing left to read.
-func reset(fd int) error {
-	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
-	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere)); errno != 0 {
-		return errno
-	}
-	return nil
 }
