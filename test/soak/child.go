@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/xensock/xensock/test/internal/sever"
 )
 
 // A child is the supervisor's hold on a worker.
@@ -24,6 +26,7 @@ type child struct {
 
 	mu       sync.Mutex
 	sessions map[sessionID]chan event
+	process  *sever.Process // nil once it is gone
 }
 
 // startChild calls fail for all that the worker must not do.
@@ -47,14 +50,35 @@ func startChild(name string, p posting, env []string, fail context.CancelCauseFu
 	} else if err := c.cmd.Start(); err != nil {
 		return nil, err
 	}
+	if c.process, err = sever.Open(c.cmd.Process.Pid); err != nil {
+		return nil, errors.Join(err, c.cmd.Process.Kill(), c.cmd.Wait())
+	}
 	go func() {
 		defer close(c.gone)
+		defer c.letGo()
 		c.listen(output, fail)
 		if err := c.cmd.Wait(); !c.doomed.Load() {
 			fail(errors.Join(fmt.Errorf("%s has ended by itself", name), err))
 		}
 	}()
 	return c, nil
+}
+
+func (c *child) letGo() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.process.Close()
+	c.process = nil
+}
+
+// sockets visits those of the worker.
+func (c *child) sockets(visit func(sever.Socket)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.process == nil {
+		return nil
+	}
+	return c.process.Visit(visit)
 }
 
 // A failure is one that a worker has reported.

@@ -5,15 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/test/internal/sever"
 )
 
 const (
 	longestCalm  = 4 * time.Second // between kills, and between stops
+	longestBurst = 3               // cuts, of which the later ones may hit a reconnection
 	longestStop  = 500 * time.Millisecond
 	longestDrain = 1500 * time.Millisecond
 )
@@ -45,6 +48,36 @@ func (s *soak) stop(r *rand.Rand) error {
 	c.signal(syscall.SIGCONT)
 	s.stops.Add(1)
 	return nil
+}
+
+// cut ends connections of a worker's links, and spares those of its streams.
+func (s *soak) cut(r *rand.Rand) error {
+	c := s.at(r.IntN(workers))
+	for range 1 + r.IntN(longestBurst) {
+		err := c.sockets(func(socket sever.Socket) {
+			count, harms := s.harmsFor(socket)
+			if count != nil && harms[r.IntN(len(harms))]() == nil {
+				count.Add(1)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		syncx.Sleep(s.ctx, upTo(r, time.Millisecond))
+	}
+	return nil
+}
+
+// harmsFor returns the ways to cut a link's connection and the count of such cuts, or nil for any other socket.
+func (s *soak) harmsFor(socket sever.Socket) (*atomic.Uint64, []func() error) {
+	flow := socket.Flow()
+	switch {
+	case socket.ServesSockets():
+		return &s.socketCuts, []func() error{socket.HangUp, socket.FIN}
+	case socket.Established() && flow.Local.Addr().String() == rankIP && flow.Remote.Addr().String() == rankIP:
+		return &s.rankCuts, []func() error{socket.Reset, socket.FIN}
+	}
+	return nil, nil
 }
 
 // drain takes all sessions to TCP and back. Every other time a drain that is

@@ -1,6 +1,6 @@
 // Soak runs checked traffic between processes that share a region file, while it
-// drains the region, and stops and kills them. It prints a table over time, and
-// fails at the first thing that those faults do not explain.
+// drains the region, cuts their links, and stops and kills them. It prints a table over
+// time, and fails at the first thing that those faults do not explain.
 //
 // The seed fixes sizes, contents and the choice of faults, but not their timing.
 package main

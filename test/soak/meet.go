@@ -14,6 +14,9 @@ import (
 	"github.com/xensock/xensock/grant"
 )
 
+// rankIP is where ranks listen. All else listens at the worker's own address.
+const rankIP = "127.0.0.1"
+
 // socketConfig leaves out the local back end, which no drain would take away.
 func (w *worker) socketConfig(ringSize int) xensock.Config {
 	return xensock.Config{Backends: []grant.Kind{grant.Region}, Region: w.Region, RingSize: ringSize}
@@ -87,7 +90,7 @@ func (w *worker) join(e *end) (_ carrier, err error) {
 		"btl":                     "xensock,self",
 		btl.Prefix + "backends":   "region",
 		btl.Prefix + "region":     w.Region,
-		btl.Prefix + "if_include": "127.0.0.1",
+		btl.Prefix + "if_include": rankIP,
 		btl.Prefix + "ring_size":  strconv.Itoa(e.RingSize),
 	}}
 	if e.Verb == host {

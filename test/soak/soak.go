@@ -52,6 +52,8 @@ type soak struct {
 	fail context.CancelCauseFunc
 
 	sessions, drains, kills, stops atomic.Uint64
+	// These count the cuts of links between ranks, and of links between the processes of sockets.
+	rankCuts, socketCuts atomic.Uint64
 
 	mu      sync.Mutex
 	places  [workers]*child
@@ -145,14 +147,30 @@ func (s *soak) exercise(t *table) {
 	cause(longestCalm, s.kill)
 	cause(longestCalm, s.stop)
 	cause(2*longestCalm, s.drain)
+	cause(longestCalm/8, s.cut)
 	t.follow()
 	causing.Wait()
+	r := random()
+	if err := s.await("before the first cuts", func() error { return s.checkCuts(r) }); err != nil {
+		s.fail(err)
+	}
 	// Drains seldom leave a stream in peace for long enough.
 	if err := s.await("after the last fault", s.checkStreams); err != nil {
 		s.fail(err)
 	}
 	endTraffic()
 	talking.Wait()
+}
+
+// checkCuts passes once both kinds of link have been cut, and until then cuts more.
+func (s *soak) checkCuts(r *rand.Rand) error {
+	missing := errors.Join(
+		unless(s.rankCuts.Load() > 0, "no link between ranks has been cut"),
+		unless(s.socketCuts.Load() > 0, "no link between the processes of sockets has been cut"))
+	if missing == nil {
+		return nil
+	}
+	return errors.Join(missing, s.cut(r))
 }
 
 // checkStreams passes once streams have changed their path in every way.

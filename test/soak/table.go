@@ -12,7 +12,7 @@ import (
 
 const (
 	rows      = 6 // and then one of the workers at rest
-	rowFormat = "| %7v | %9v | %7v | %6v | %8v | %8v | %6v | %5v | %5v | %6v | %12v | %11v | %5v |\n"
+	rowFormat = "| %7v | %9v | %7v | %6v | %8v | %8v | %6v | %5v | %5v | %9v | %11v | %6v | %12v | %11v | %5v |\n"
 )
 
 // A table shows a run over time, in Markdown.
@@ -24,7 +24,7 @@ type table struct {
 }
 
 func newTable(s *soak, out io.Writer) *table {
-	heads := []any{"Time", "Messages", "GiB", "Shared", "Sessions", "Switches", "Drains", "Kills", "Stops", "Losses", "Resident MiB", "Descriptors", "Pages"}
+	heads := []any{"Time", "Messages", "GiB", "Shared", "Sessions", "Switches", "Drains", "Kills", "Stops", "Rank cuts", "Socket cuts", "Losses", "Resident MiB", "Descriptors", "Pages"}
 	fmt.Fprintf(out, rowFormat, heads...)
 	for i := range heads {
 		heads[i] = "--:"
@@ -62,5 +62,6 @@ func (t *table) row() {
 	}
 	fmt.Fprintf(t.out, rowFormat, time.Since(t.start).Round(min(time.Second, s.length/rows).Round(100*time.Millisecond)), sum.Messages,
 		fmt.Sprintf("%.1f", float64(sum.Bytes)/(1<<30)), fmt.Sprintf("%d%%", 100*sum.Shared/max(sum.Shared+sum.TCP, 1)),
-		s.sessions.Load(), sum.Switches, s.drains.Load(), s.kills.Load(), s.stops.Load(), losses, sum.Resident>>20, sum.Descriptors, pagesInUse(status))
+		s.sessions.Load(), sum.Switches, s.drains.Load(), s.kills.Load(), s.stops.Load(), s.rankCuts.Load(), s.socketCuts.Load(),
+		losses, sum.Resident>>20, sum.Descriptors, pagesInUse(status))
 }
