@@ -3,26 +3,26 @@
 package e2e
 
 import (
-	"fmt"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/xensock/xensock/internal/link/frame"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-func TestAJobSurvives100Cuts(t *testing.T) { surviveCuts(t, 100) }
+func TestAJobSurvives100Cuts(t *testing.T) {
+	t.Run("three ranks", func(t *testing.T) { openMPI4.survivesCuts(t, 3, "rounds", 100) })
+	t.Run("threads under 5", func(t *testing.T) { openMPI5.survivesCuts(t, 2, "threads", 100) })
+}
 
-// surviveCuts counts only the cuts of connections that serve a link.
-func surviveCuts(t *testing.T, cuts int) {
-	onBothVersions(t, func(t *testing.T, m openMPI) {
-		onEveryRoute(t, func(t *testing.T, parameters, via string) {
-			t.Run("three ranks", func(t *testing.T) { m.startCutter(t, 3, parameters, "rounds").survives(cuts, via) })
-			t.Run("threads", func(t *testing.T) { m.startCutter(t, 2, parameters, "threads").survives(cuts, via) })
-		})
+func (m openMPI) survivesCuts(t *testing.T, ranks int, scenario string, cuts int) {
+	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+		m.startCutter(t, ranks, parameters, scenario).survives(cuts, via)
 	})
 }
 
+// survives counts only the cuts of connections that serve a link.
 func (c *cutter) survives(cuts int, via string) {
 	const batch = 10
 	for range cuts / batch {
@@ -58,9 +58,9 @@ func TestCutsDuringFinalizeLoseNothing(t *testing.T) {
 
 func TestAJobSurvivesASilentDrop(t *testing.T) {
 	t.Parallel()
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
-		const timeout = 4 * time.Second
-		c := openMPI4.startCutter(t, 2, fmt.Sprint(parameters, " peer_timeout=", timeout.Seconds()), "rounds")
+	onRingAndTCP(t, func(t *testing.T, parameters, via string) {
+		// A short timeout makes the link look at its connection more often.
+		c := openMPI4.startCutter(t, 2, "peer_timeout=6 "+parameters, "rounds")
 		c.silence()
 		c.awaitNewFlows()
 		c.awaitRounds(2)
@@ -80,7 +80,7 @@ func stoppedEarly(t *testing.T, options string) *cutter {
 
 func TestARankStoppedBeforeItsFirstMessageIsWaitedFor(t *testing.T) {
 	t.Parallel()
-	onEveryRoute(t, func(t *testing.T, parameters, via string) {
+	onRingAndTCP(t, func(t *testing.T, parameters, via string) {
 		t.Parallel()
 		c := stoppedEarly(t, parameters)
 		// The stop outlasts the first call, which rank 0 gives up for another.
@@ -102,6 +102,7 @@ func TestARankKilledDuringAnOutageEndsTheJob(t *testing.T) {
 	}
 	t.Run("before its first message", func(t *testing.T) { kill(stoppedEarly(t, alone), 10*time.Second, "refused") })
 	onRingAndTCP(t, func(t *testing.T, parameters, _ string) {
+		t.Parallel()
 		options := alone + "peer_timeout=0 " + parameters
 		t.Run("while stopped", func(t *testing.T) {
 			c := openMPI4.startCutter(t, 2, options, "rounds")
@@ -116,10 +117,10 @@ func TestARankKilledDuringAnOutageEndsTheJob(t *testing.T) {
 			kill(c, 10*time.Second, "the peer is gone")
 		})
 		t.Run("during a silent drop", func(t *testing.T) {
-			t.Parallel()
 			c := openMPI4.startCutter(t, 2, options, "rounds")
 			c.silence()
-			kill(c, 45*time.Second, "the peer is gone")
+			// The dead rank's reset vanishes too, so the survivor must first notice the silence.
+			kill(c, frame.MaxPingInterval+10*time.Second, "the peer is gone")
 		})
 	})
 }

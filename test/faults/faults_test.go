@@ -32,6 +32,8 @@ const width = 200
 // regressions have each found a bug, and are in every sample.
 var regressions = []string{
 	"silence/ranks-tcp/listener/handshake/after-greeting3", // it waited for the caller's choice with no limit
+	"silence/ranks-tcp/dialer/handshake/before-greeting3",  // it took its own silent call for a sign of life
+	"link-silence/ranks-tcp/listener/close/before-ack",     // it waited for a peer that had left in good order
 }
 
 // TestFaults leaves the long stops to TestEveryFaultAtEveryStep.
