@@ -53,10 +53,14 @@ func (j cutJob) hasEnded() bool {
 // await fails if the job ends first.
 func (j cutJob) await(what string, holds func() bool) {
 	j.t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(time.Millisecond) {
+	began := time.Now()
+	for ; !holds(); time.Sleep(time.Millisecond) {
 		if j.hasEnded() || time.Since(began) > hang/4 {
 			j.fatalf("never true: %s", what)
 		}
+	}
+	if waited := time.Since(began); waited > time.Second {
+		j.t.Logf("after %v, %s", waited.Round(time.Second), what)
 	}
 }
 

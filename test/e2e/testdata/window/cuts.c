@@ -139,8 +139,10 @@ static void run_round(const window *w, int round, int threads)
     }
 }
 
+/* The ranks rest after each round for the microseconds in TRAFFIC_REST, if that is set. */
 static void run_rounds(const char *directory, int threads)
 {
+    const char *rest = getenv("TRAFFIC_REST");
     require(ranks <= MAX_RANKS, "too many ranks", ranks);
     window w = make(CREATE, sizeof(contents));
     for (int round = 0, stop = 0; !stop; round++) {
@@ -151,6 +153,9 @@ static void run_rounds(const char *directory, int threads)
         say("round");
         stop = rank == 0 && told(directory, "stop");
         MPI_Bcast(&stop, 1, MPI_INT, 0, WORLD);
+        if (rest != NULL) {
+            usleep(atoi(rest));
+        }
     }
     discard(&w);
 }
