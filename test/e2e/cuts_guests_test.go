@@ -18,7 +18,10 @@ const linkFlows = "state established '( sport = :7000 or dport = :7000 )'"
 // cuts has each guest's kernel reset the connection of a job, and then has vm2 drop that one flow in silence.
 func (c cluster) cuts(t *testing.T, parameters, via string) {
 	dir := Must(os.MkdirTemp(c.dir, "cuts"))
-	j := startCutJob(t, c.launcher, openMPI4, dir, 2, napping(t)+" --host vm1,vm2 port_min=7000 peer_timeout=20 "+parameters, "rounds")
+	// A busy rank starves the guest's commands, so they are loaded first, and the job rests for long.
+	c.inEach(t, "ss -Htn; ip rule")
+	const options = " --host vm1,vm2 -x TRAFFIC_REST=1000000 port_min=7000 peer_timeout=20 "
+	j := startCutJob(t, c.launcher, openMPI4, dir, 2, napping(t)+options+parameters, "rounds")
 	vm2 := c.Guests[1]
 	for _, g := range c.Guests[:2] {
 		// With -K, ss lists only what it has destroyed.
