@@ -44,14 +44,14 @@ var dialer = net.Dialer{
 // call offers the link one new connection. It returns nil if that was kept, or dropped for
 // another, and errSilent after it has used up and doubled its patience.
 func (p *Peer) call(ctx context.Context, to *partner, patience *time.Duration) error {
-	conn, err := connect(ctx, to.addr)
+	conn, err := connectTellingRefusals(ctx, to.addr)
 	if err != nil {
 		return err
 	}
 	return p.shakeHands(ctx, conn, to, patience)
 }
 
-func connect(ctx context.Context, addr netip.AddrPort) (conn net.Conn, err error) {
+func connect(ctx context.Context, dialer *net.Dialer, addr netip.AddrPort) (conn net.Conn, err error) {
 	err = retryShortage(ctx, func() error {
 		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
 		return err
@@ -67,7 +67,7 @@ func (n *Node) reach(ctx context.Context, addr netip.AddrPort, mayPass func(erro
 	// The attempt that the timeout cuts short may say less than an earlier one.
 	outcome := errNoAnswer
 	for {
-		conn, err := connect(ctx, addr)
+		conn, err := connect(ctx, &dialer, addr)
 		if err == nil || advice.Exhausted(err) || ctx.Err() == nil && !mayPass(err) {
 			return conn, err
 		}

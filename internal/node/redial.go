@@ -20,8 +20,8 @@ const (
 	pingInterval = 5 * time.Second
 	// The pause between two calls to one address doubles, from the first to the second.
 	minRedialPause, maxRedialPause = time.Millisecond, 500 * time.Millisecond
-	// An address that hangs up so often in a row, which takes 10 s, counts as a stranger.
-	maxRedialHangUps = 28
+	// An address that hangs up so quickly and so often in a row, which takes 10 s, counts as a stranger.
+	quickHangUp, maxRedialHangUps = 100 * time.Millisecond, 28
 	// callBackTime is how long a peer has to call again if this end may have no way to call it.
 	// The peer's next ping shows it the cut by then.
 	callBackTime = pingInterval + time.Second
@@ -110,7 +110,7 @@ func (p *Peer) redialAddress(ctx context.Context, to *partner) error {
 			return err
 		case isAny(err, syscall.ECONNREFUSED, handshake.ErrStranger, handshake.ErrWrongProcess):
 			return fmt.Errorf("%v: %w", to.addr, withoutAddress(err))
-		case !isHangUp(err) || time.Since(began) >= handshakeTurn:
+		case !isHangUp(err) || time.Since(began) >= quickHangUp:
 			hangUps = 0
 		case hangUps == maxRedialHangUps:
 			return fmt.Errorf("%v: %w", to.addr, errHangsUp)

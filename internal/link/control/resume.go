@@ -30,10 +30,9 @@ const (
 
 // A tenure is the state of a Conn's latest channel.
 type tenure struct {
-	serial   Serial
-	phase    phase
-	cause    error  // why the last channel broke
-	rejected Serial // the latest channel for which an ICMP error has come
+	serial Serial
+	phase  phase
+	cause  error // why the last channel broke
 	// stopRepair ends the Handler's Repair. It is nil unless that is under way.
 	stopRepair context.CancelFunc
 	// replays counts the channels in a row on which a replay has begun at replayFrom.
@@ -243,7 +242,7 @@ type Trouble uint8
 // The troubles.
 const (
 	NoTrouble Trouble = iota // the Conn has a sound channel, or is getting one
-	Quiet                    // the peer says nothing, but it may only be stopped, or behind a firewall
+	Quiet                    // the peer says nothing, but it may only be stopped
 	Stalled                  // packets vanish, or this end waits only for the peer's last word
 	Broken
 )
@@ -258,11 +257,7 @@ func (c *Conn) Trouble() (Trouble, error) {
 		return NoTrouble, nil
 	}
 	silent := fmt.Errorf("%w: its connection has fallen silent", ErrPeerLost)
-	// A firewall that rejects this channel's packets for a while rejects new calls too.
-	if epoll, ok := c.channel.(epollChannel); ok && epoll.takeRejection() {
-		c.tenure.rejected = c.tenure.serial
-	}
-	if c.tenure.rejected != c.tenure.serial && (c.writeClosed || c.stalledLocked()) {
+	if c.writeClosed || c.stalledLocked() {
 		return Stalled, silent
 	}
 	return Quiet, silent

@@ -59,13 +59,6 @@ func (s socket) stalled() bool {
 	return err == nil && max(info.Retransmits, info.Probes) >= hopeless
 }
 
-// takeRejection reports whether an ICMP error has come since the last call. The kernel goes on
-// sending after one. If it takes a final error instead, the next read finds the stream's end.
-func (s socket) takeRejection() bool {
-	errno, err := unix.GetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_ERROR)
-	return err == nil && errno != 0
-}
-
 // resetOnClose keeps the kernel from going on sending to a peer that never answers.
 func (s socket) resetOnClose() {
 	_ = unix.SetsockoptLinger(int(s), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // any socket takes it
