@@ -267,3 +267,16 @@ func TestAnEndThatHasForgottenWhatItAcknowledgedIsRefused(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAFirewallThatRejectsEverythingForAWhileKillsNobody(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	Check(t, Shell("ip link set lo up"))
+	a, b := Pair(t)
+	Check(t, Talk(Bounded(t), a, b, 1))
+	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c ip protocol tcp reject'"))
+	Reset(a.Link)
+	time.Sleep(2 * time.Second) // for several calls
+	Check(t, Shell("nft delete table ip f"), Talk(Bounded(t), a, b, 2))
+}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAFirewallDoesNotForgetAConnectionThatIsBusyInALane(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	const memory = 5 // seconds

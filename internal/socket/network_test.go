@@ -3,11 +3,7 @@ package socket
 import (
 	"fmt"
 	"net"
-	"os"
-	"os/exec"
 	"runtime"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,39 +14,7 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
-const (
-	isolatedVariable = "SOCKET_TEST_ISOLATED"
-	testLinkPort     = 5001
-)
-
-// isIsolated reports whether the test has a network namespace to itself. If not, it runs the
-// test again in one.
-func isIsolated(t *testing.T) bool {
-	if os.Getenv(isolatedVariable) != "" {
-		return true
-	}
-	t.Parallel()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=3m", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
-	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
-	}
-	output, err := cmd.CombinedOutput()
-	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()+" ") {
-		t.Errorf("in namespaces of its own (see sysctl user.max_user_namespaces): %v\n%s", err, output)
-	}
-	return false
-}
-
-func shell(script string) error {
-	output, err := exec.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("%s: %w: %s", script, err, output)
-	}
-	return nil
-}
+const testLinkPort = 5001
 
 // A network is an isolated test's dialer and listener. If they are apart, the listener's
 // sockets are in a second network namespace, so that links are TCP connections.
@@ -74,13 +38,13 @@ func newNetwork(t *testing.T, apart bool, domains ...shm.DomainID) *network {
 			f()
 		}
 	}()
-	Check(t, shell("ip link set lo up"))
+	Check(t, Shell("ip link set lo up"))
 	if apart {
 		n.atListener(func() error { return unix.Unshare(unix.CLONE_NEWNET) })
 		var thread int
 		n.atListener(func() error { thread = unix.Gettid(); return nil })
-		Check(t, shell(fmt.Sprintf("ip link add near type veth peer name far netns %d; ip address add 10.9.0.1/24 dev near; ip link set near up", thread)))
-		n.atListener(func() error { return shell("ip address add 10.9.0.2/24 dev far; ip link set far up") })
+		Check(t, Shell(fmt.Sprintf("ip link add near type veth peer name far netns %d; ip address add 10.9.0.1/24 dev near; ip link set near up", thread)))
+		n.atListener(func() error { return Shell("ip address add 10.9.0.2/24 dev far; ip link set far up") })
 	}
 	n.dialer = Must(Open(&n.cfg))
 	n.listen()
@@ -140,7 +104,7 @@ func (n *network) firewall(rules ...string) {
 			script += fmt.Sprintf("; add rule ip f %s %s", hook, rule)
 		}
 	}
-	Check(n.t, shell("nft '"+script+"'"))
+	Check(n.t, Shell("nft '"+script+"'"))
 }
 
 // drop makes all packets from and to a port vanish.
@@ -153,7 +117,7 @@ func onBothStreams(t *testing.T, test func(t *testing.T, apart bool)) {
 	t.Parallel()
 	for name, apart := range map[string]bool{"unix": false, "tcp": true} {
 		t.Run(name, func(t *testing.T) {
-			if isIsolated(t) {
+			if IsIsolated(t) {
 				test(t, apart)
 			}
 		})

@@ -140,7 +140,7 @@ func TestALinkSurvivesManyCuts(t *testing.T) {
 }
 
 func TestALinkSurvivesASilentDrop(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, true)
@@ -161,7 +161,7 @@ func TestALinkSurvivesASilentDrop(t *testing.T) {
 
 // Here the kernel never gives the stream up. One reply for each tick would take too long.
 func TestLanesCarryOnWhileWakeUpsVanish(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, true)
@@ -184,7 +184,7 @@ func TestLanesCarryOnWhileWakeUpsVanish(t *testing.T) {
 }
 
 func TestConnectionsOutliveABlockedLinkOnTCP(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, true)
@@ -203,7 +203,7 @@ func TestConnectionsOutliveABlockedLinkOnTCP(t *testing.T) {
 }
 
 func TestFixedConnectionsOutliveABlockedLinkInTheirLanes(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, true, 1)
@@ -250,7 +250,7 @@ func TestANewListenerOnThePortDoesNotGetTheLink(t *testing.T) {
 }
 
 func TestOnlyALinksDialerCanResumeIt(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, false)
@@ -296,7 +296,7 @@ func TestOnlyALinksDialerCanResumeIt(t *testing.T) {
 
 // The writer's kernel has sent a FIN that its program knows nothing of. TCP would fail the write.
 func TestAWriteToALaneFailsOnceItsReaderHasSeenTheEnd(t *testing.T) {
-	if !isIsolated(t) {
+	if !IsIsolated(t) {
 		return
 	}
 	n := newNetwork(t, false)
