@@ -116,6 +116,12 @@ func (t *transport) Writable() { t.sleeper.HintSender() }
 func (t *transport) Fail(cause error) { t.life.fail(cause) }
 
 func (t *transport) timedOut() {
+	trouble, _ := t.conn.Trouble()
+	if trouble == control.Broken {
+		t.Fail(fmt.Errorf("%w: its connection broke, and no new one has worked for %v (if its process is running, let the firewall pass calls both ways, or raise %s to allow longer outages)",
+			ErrTimeout, t.cfg.PeerTimeout, t.cfg.Policy.TimeoutName))
+		return
+	}
 	t.Fail(fmt.Errorf("%w: silent for %v, so destroyed, cut off or paused (raise %s to allow longer pauses)", ErrTimeout, t.cfg.PeerTimeout, t.cfg.Policy.TimeoutName))
 }
 

@@ -139,7 +139,7 @@ func (a *acceptor) answer(admitted context.Context, leave func(), conn net.Conn)
 		_ = refuse(conn, link.ErrClosed)
 		return
 	}
-	with := &partner{caller.Record, addressOf(caller.Record, conn)}
+	with := &partner{record: caller.Record, addr: addressOf(caller.Record, conn), inbound: true}
 	arbitration := arbitration{peer: p, conn: conn, version: caller.Version, with: with}
 	_ = arbitration.run()
 }

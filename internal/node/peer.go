@@ -30,6 +30,8 @@ type partner struct {
 	record modex.Record
 	// addr is the address in the record that is known to lead there, if any is.
 	addr netip.AddrPort
+	// inbound is set if this end knows addr only because a call has come from that machine.
+	inbound bool
 }
 
 func newPeer(n *Node, record modex.Record) *Peer {

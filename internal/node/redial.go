@@ -42,9 +42,15 @@ func (p *Peer) redial(ctx context.Context) {
 		p.awaitCallBack(ctx, errors.New("it has no address that this guest can call"))
 		return
 	}
+	// A firewall may let only the partner's calls pass. Its kernel says goodbye when it dies,
+	// whereas whatever cuts connections resets them as a rule.
+	_, cause := p.Conn().Trouble()
+	if known.inbound && errors.Is(cause, control.ErrHungUp) {
+		go p.awaitCallBack(ctx, errNoAnswer)
+	}
 	var absences atomic.Int32
 	syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error {
-		to := &partner{known.record, addr}
+		to := &partner{record: known.record, addr: addr}
 		absence := p.redialAddress(ctx, to)
 		everywhere := int(absences.Add(1)) == len(addrs)
 		switch {
@@ -79,11 +85,16 @@ func (p *Peer) confirmDeath(ctx context.Context, to *partner, absence error) {
 	}
 }
 
-// awaitCallBack ends a link whose connection has broken, unless the partner calls in time.
+// awaitCallBack ends a link whose connection has broken, unless the partner shows life in time.
 func (p *Peer) awaitCallBack(ctx context.Context, absence error) {
-	for syncx.Sleep(ctx, callBackTime) {
+	for {
+		received := p.Status().Shared.Received
+		if !syncx.Sleep(ctx, callBackTime) {
+			return
+		}
 		trouble, cause := p.Conn().Trouble()
-		if trouble == control.Broken && p.unanswered.Load() == 0 {
+		alive := p.unanswered.Load() > 0 || p.Status().Shared.Received != received
+		if trouble == control.Broken && !alive {
 			p.failFor(cause, absence)
 			return
 		}

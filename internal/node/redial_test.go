@@ -280,3 +280,17 @@ func TestAFirewallThatRejectsEverythingForAWhileKillsNobody(t *testing.T) {
 	time.Sleep(2 * time.Second) // for several calls
 	Check(t, Shell("nft delete table ip f"), Talk(Bounded(t), a, b, 2))
 }
+
+func TestADeathIsReportedWhereNoCallGetsThrough(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	Check(t, Shell("ip link set lo up"))
+	forEver := func(cfg *Setup) { cfg.PeerTimeout = 0 }
+	caller, called := NewEnd(t, 0, forEver), NewEnd(t, 1, forEver)
+	a, b := caller.To(called), called.To(caller)
+	Check(t, SendAll(Bounded(t), a, []int{1}), RecvAll(Bounded(t), b, []int{1}))
+	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c tcp flags syn drop'"))
+	vanish(caller, a, nil)
+	_ = ExpectEnd(t, b, link.ErrPeerLost)
+}

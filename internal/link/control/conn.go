@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,8 @@ import (
 var (
 	ErrClosed   = errors.New("closed")
 	ErrPeerLost = errors.New("the peer is gone")
+	// ErrHungUp is for a channel whose other end was closed, and not reset.
+	ErrHungUp = fmt.Errorf("%w: its process ended without closing the link", ErrPeerLost)
 )
 
 // A Handler is told what happens on a Conn. The Conn's mutex is held during each call,

@@ -20,7 +20,7 @@ func (c *Conn) readLocked() error {
 	}
 	n, err := c.channel.Read(c.input[len(c.input):cap(c.input)])
 	if errors.Is(err, io.EOF) {
-		return c.breakLocked(fmt.Errorf("%w: its process ended without closing the link", ErrPeerLost))
+		return c.breakLocked(ErrHungUp)
 	} else if err != nil {
 		return c.breakLocked(fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, err))
 	}
