@@ -63,9 +63,11 @@ func (tr trial) hasLink() bool {
 }
 
 // mustResume reports whether the conversation cannot go on unless the link gets a new stream,
-// or ends. Both ends have a lane then, so it has no reason to end.
+// or ends. Both ends have a lane then, so it has no reason to end. Once an end's offer has gone,
+// the other's verdict may overtake the cut, and the conversation then needs no more messages.
 func (tr trial) mustResume() bool {
-	return tr.at.Stage == Growth && !strings.HasSuffix(tr.at.Name, "verdict") && !strings.HasSuffix(tr.at.Name, "grow")
+	offered := tr.at.Name == "after-offer" || strings.HasSuffix(tr.at.Name, "verdict")
+	return tr.at.Stage == Growth && !offered && !strings.HasSuffix(tr.at.Name, "grow")
 }
 
 // cutLink does not tell the ends that anything is broken, so they wait for every change of path.

@@ -119,10 +119,10 @@ func (s socketScript) dialWithoutKey() error {
 
 func (s socketScript) closing() move {
 	if s.Dials {
-		return inTurn(s.begin(faults.Close), s.read(piece), s.e.awaitEnd, s.write(piece), s.mark("before-close"), s.e.close)
+		return inTurn(s.awaitFault, s.begin(faults.Close), s.read(piece), s.e.awaitEnd, s.write(piece), s.mark("before-close"), s.e.close)
 	}
 	return inTurn(
-		s.begin(faults.Close), s.write(piece), s.mark("before-half-close"), s.e.endWriting, s.mark("after-half-close"),
+		s.awaitFault, s.begin(faults.Close), s.write(piece), s.mark("before-half-close"), s.e.endWriting, s.mark("after-half-close"),
 		s.read(piece), s.e.awaitEnd, s.e.close)
 }
 

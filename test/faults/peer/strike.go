@@ -22,6 +22,13 @@ func (p *peer) strike(step faults.Step) {
 	p.suffer(p.Fault)
 }
 
+// awaitFault keeps the conversation from closing while a step in the background waits for its fault.
+func (p *peer) awaitFault() error {
+	p.striking.Lock()
+	defer p.striking.Unlock()
+	return nil
+}
+
 // suffer requires that striking is held.
 func (p *peer) suffer(fault faults.Fault) {
 	p.report(faults.Report{Event: faults.Struck})
