@@ -25,7 +25,7 @@ import (
 var (
 	build    = flag.String("build", "../build", "directory that make wrote")
 	accel    = flag.String("accel", "auto", "auto, kvm or tcg")
-	sections = flag.String("sections", "native,five,threads,windows,tcp,silent,start,conn,services,idle,split,qemu,relay,xen", "sections to run, with commas")
+	sections = flag.String("sections", "native,five,threads,windows,tcp,guarded,silent,start,conn,services,idle,split,qemu,relay,xen", "sections to run, with commas")
 	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas; native and five always take all from 1 to 4M")
 	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
 	before   = flag.String("before", "", "for the sections before and windows: the directory that make wrote for another version")
@@ -89,7 +89,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	known := map[string]func(context.Context) error{
-		"native": b.native, "five": b.five, "threads": b.threads, "windows": b.windows, "tcp": b.tcp, "silent": b.silent, "start": b.start,
+		"native": b.native, "five": b.five, "threads": b.threads, "windows": b.windows, "tcp": b.tcp, "guarded": b.guarded, "silent": b.silent, "start": b.start,
 		"conn": b.conn, "idle": b.idle, "rival": b.rival, "before": b.before, "split": b.split, "qemu": b.qemu, "relay": b.relay, "xen": b.xen,
 		"conn-before": b.connBefore, "services": b.services,
 	}

@@ -17,7 +17,8 @@ var (
 	// Without the two parameters, Open MPI takes UCX only for a network adapter.
 	overUCX = append(mca("pml", "ucx", "pml_ucx_tls", "any", "pml_ucx_devices", "any", "btl", "self"), "-x", "UCX_TLS=sm,self")
 
-	rate = row{"rate", "8 B, window of 64", 8}
+	rate   = row{"rate", "8 B, window of 64", 8}
+	stream = row{"stream", "64 KiB, window of 64", 64 << 10}
 )
 
 func (b bench) system() mpijob.Installation {
@@ -67,7 +68,7 @@ func (b bench) before(ctx context.Context) error {
 	if *before == "" {
 		return errors.New("the section before needs -before, with the build directory of another version")
 	}
-	rows := append(slices.Clone(b.sizes), rate)
+	rows := append(slices.Clone(b.sizes), rate, stream)
 	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
 	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
 	over := func(path string, options []string) error {
@@ -77,6 +78,12 @@ func (b bench) before(ctx context.Context) error {
 		}.print()
 	}
 	return errors.Join(over("a region file", b.overRegion()), over("TCP on loopback", ownTCP))
+}
+
+// guarded shows what the checks cost that a guest on virtio-pmem makes.
+func (b bench) guarded(ctx context.Context) error {
+	movable := slices.Concat([]string{"-x", "XENSOCK_MOVABLE=1"}, b.overRegion())
+	return b.beside(ctx, "MPI ping-pong over guarded rings", "plain", movable, b.overRegion(), b.sizes)
 }
 
 func (b bench) tcp(ctx context.Context) error {

@@ -29,3 +29,12 @@ func TestHPCCOnFourRanks(t *testing.T) {
 func TestHPCCUnderXen(t *testing.T) {
 	boot(t, vmtest.Config{Hypervisor: vmtest.Xen}).hpcc(t, 4, "vm1:2,vm2:2").routes(0, viaLocal, viaXen, viaXen)
 }
+
+// TestTwoGuests cuts a link that has rings in a region.
+func TestCutsBetweenGuestsOnTCP(t *testing.T) {
+	boot(t, vmtest.Config{}).cuts(t, "backends=none", viaTCP)
+}
+
+func TestCutsUnderXen(t *testing.T) {
+	boot(t, vmtest.Config{Hypervisor: vmtest.Xen}).cuts(t, "", viaXen)
+}

@@ -41,7 +41,6 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("talk in one guest", c.talkInOneGuest)
 	t.Run("a firewall", func(t *testing.T) { c.talkThroughFirewall(t, grant.Region) })
 	t.Run("cuts", func(t *testing.T) { c.cuts(t, "", viaRegion) })
-	t.Run("cuts on TCP", func(t *testing.T) { c.cuts(t, "backends=none", viaTCP) })
 	t.Run("a peer that was never added", func(t *testing.T) {
 		c.start(t, "--host vm1,vm2", traffic, "one 10").passes().routes(0, viaRegion)
 	})

@@ -74,7 +74,9 @@ func twoXenHosts(t *testing.T, extent Extent) {
 		c.start(t, "--mca btl xensock,tcp,self -n 1 --host vm1", traffic, "all 1 : -n 1 --host vm2 env OMPI_MCA_btl_xensock_host_id=rack4", traffic, "all 1").
 			passes().routes(0, viaXen)
 	})
-	t.Run("a link returns to grants", c.returnsToGrants)
+	if extent == Full {
+		t.Run("a link returns to grants", c.returnsToGrants)
+	}
 	t.Run("a missing module", func(t *testing.T) {
 		shell(t, vm2, "rmmod xen_gntdev")
 		defer shell(t, vm2, "modprobe xen-gntdev")

@@ -27,7 +27,6 @@ func TestXenGuests(t *testing.T) {
 		c.serveSockets(t, grant.Xen, "tcp").pass(t, Sample(t, Sampled, 3, briefSocketTests)...)
 	})
 	t.Run("talk", func(t *testing.T) { c.talk(t, grant.Xen) })
-	t.Run("cuts", func(t *testing.T) { c.cuts(t, "", viaXen) })
 	t.Run("a killed rank", c.killedRank)
 	t.Run("a destroyed guest", func(t *testing.T) {
 		c.limitMpirunsWait(t)

@@ -1,4 +1,4 @@
-//go:build full
+//go:build long && full
 
 package faults
 
@@ -11,3 +11,5 @@ import (
 func TestAStopOfAMinuteAtEveryStep(t *testing.T) {
 	runAll(t, slices.DeleteFunc(plan(t, time.Minute), func(tr trial) bool { return tr.fault != Stop }))
 }
+
+func TestEverySecondFault(t *testing.T) { runAll(t, slices.DeleteFunc(plan(t, 0), trial.hasOneFault)) }

@@ -1,10 +1,10 @@
 /* pingpong FLAGS OFFSET SAMPLES KEY...: short samples of MPI traffic between
- * ranks 0 and 1. A key is a size for ping-pong, or "rate" for windows of 64
- * messages of 8 bytes. Further ranks greet those two, and then sleep.
+ * ranks 0 and 1. A key is a size for ping-pong, "rate" for windows of 64
+ * messages of 8 bytes, or "stream" for windows of 64 messages of 64 KiB. Further ranks greet those two, and then sleep.
  * The time is for one message, one way. sampling.h explains the rest. */
 #include "sampling.h"
 
-enum { WINDOW = 64, RATE_SIZE = 8 };
+enum { WINDOW = 64, RATE_SIZE = 8, STREAM_SIZE = 64 << 10 };
 enum { DATA, GREETING, END };
 
 static int ranks;
@@ -27,13 +27,14 @@ static double pingpong_time(const series *s, int trips)
 static double window_time(const series *s, int trips)
 {
     MPI_Request requests[WINDOW];
+    const int size = s->size / WINDOW;
     double start = MPI_Wtime();
     for (int i = 0; i < trips; i++) {
         for (int j = 0; j < WINDOW; j++) {
             if (rank == 0) {
-                MPI_Isend(s->buffer + j * s->size, s->size, MPI_BYTE, 1, DATA, MPI_COMM_WORLD, &requests[j]);
+                MPI_Isend(s->buffer + j * size, size, MPI_BYTE, 1, DATA, MPI_COMM_WORLD, &requests[j]);
             } else {
-                MPI_Irecv(s->buffer + j * s->size, s->size, MPI_BYTE, 0, DATA, MPI_COMM_WORLD, &requests[j]);
+                MPI_Irecv(s->buffer + j * size, size, MPI_BYTE, 0, DATA, MPI_COMM_WORLD, &requests[j]);
             }
         }
         MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
@@ -49,7 +50,10 @@ static double window_time(const series *s, int trips)
 static series series_for(const char *key)
 {
     if (strcmp(key, "rate") == 0) {
-        return (series){.time = window_time, .size = RATE_SIZE};
+        return (series){.time = window_time, .size = WINDOW * RATE_SIZE};
+    }
+    if (strcmp(key, "stream") == 0) {
+        return (series){.time = window_time, .size = WINDOW * STREAM_SIZE};
     }
     return (series){.time = pingpong_time, .size = atoi(key)};
 }
