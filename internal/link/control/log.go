@@ -16,7 +16,7 @@ const minLog = 1 << 10
 //	Acknowledged <= flushed() <= Logged
 type replayLog struct {
 	lease  *fastpath.Lease
-	buffer []byte // empty, or a power of two long; offset n is at n modulo that length
+	buffer []byte // empty, or a power of two long; see Lease.Origin
 	unsent uint64 // the bytes at the end that the current channel has not taken
 	// trimmedAt is the end of the log at the last call of trim.
 	trimmedAt uint64
@@ -40,7 +40,10 @@ func (l *replayLog) append(p []byte) {
 	if needed > uint64(len(l.buffer)) {
 		l.resize(needed)
 	}
-	place(l.buffer, l.end(), p)
+	if needed == size {
+		l.lease.Origin = l.end()
+	}
+	l.place(l.end(), p)
 	l.lease.Logged += size
 	l.unsent += size
 }
@@ -51,7 +54,7 @@ func (l *replayLog) from(offset uint64) (first, second []byte) {
 	if size == 0 {
 		return nil, nil
 	}
-	first = l.buffer[offset%uint64(len(l.buffer)):]
+	first = l.buffer[l.index(offset):]
 	first = first[:min(size, uint64(len(first)))]
 	return first, l.buffer[:size-uint64(len(first))]
 }
@@ -69,11 +72,15 @@ func (l *replayLog) resize(needed uint64) {
 	start := l.start()
 	first, second := l.from(start)
 	l.buffer = make([]byte, 1<<bits.Len64(max(needed, minLog)-1))
-	place(l.buffer, start, first)
-	place(l.buffer, start+uint64(len(first)), second)
+	l.place(start, first)
+	l.place(start+uint64(len(first)), second)
 }
 
-func place(buffer []byte, offset uint64, p []byte) {
-	n := copy(buffer[offset%uint64(len(buffer)):], p)
-	copy(buffer, p[n:])
+func (l *replayLog) index(offset uint64) uint64 {
+	return (offset - l.lease.Origin) % uint64(len(l.buffer))
+}
+
+func (l *replayLog) place(offset uint64, p []byte) {
+	n := copy(l.buffer[l.index(offset):], p)
+	copy(l.buffer, p[n:])
 }

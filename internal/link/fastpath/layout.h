@@ -36,6 +36,7 @@ struct xs_lease {
     void * log;
     uint64_t log_size;
     uint64_t logged;
+    uint64_t origin;
     uint64_t told;
     void * input;
     uint64_t filled;
@@ -53,12 +54,13 @@ _Static_assert(offsetof(struct xs_lease, acknowledged) == 48, "as in Go");
 _Static_assert(offsetof(struct xs_lease, log) == 56, "as in Go");
 _Static_assert(offsetof(struct xs_lease, log_size) == 64, "as in Go");
 _Static_assert(offsetof(struct xs_lease, logged) == 72, "as in Go");
-_Static_assert(offsetof(struct xs_lease, told) == 80, "as in Go");
-_Static_assert(offsetof(struct xs_lease, input) == 88, "as in Go");
-_Static_assert(offsetof(struct xs_lease, filled) == 96, "as in Go");
-_Static_assert(offsetof(struct xs_lease, room) == 104, "as in Go");
-_Static_assert(offsetof(struct xs_lease, consumed) == 112, "as in Go");
-_Static_assert(sizeof(struct xs_lease) == 120, "as in Go");
+_Static_assert(offsetof(struct xs_lease, origin) == 80, "as in Go");
+_Static_assert(offsetof(struct xs_lease, told) == 88, "as in Go");
+_Static_assert(offsetof(struct xs_lease, input) == 96, "as in Go");
+_Static_assert(offsetof(struct xs_lease, filled) == 104, "as in Go");
+_Static_assert(offsetof(struct xs_lease, room) == 112, "as in Go");
+_Static_assert(offsetof(struct xs_lease, consumed) == 120, "as in Go");
+_Static_assert(sizeof(struct xs_lease) == 128, "as in Go");
 
 struct xs_fast_path {
     struct xs_gate in;
@@ -79,8 +81,8 @@ _Static_assert(offsetof(struct xs_fast_path, out) == 176, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, may_grow) == 184, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, writer) == 192, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, lease) == 352, "as in Go");
-_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 472, "as in Go");
-_Static_assert(sizeof(struct xs_fast_path) == 480, "as in Go");
+_Static_assert(offsetof(struct xs_fast_path, wake_requested) == 480, "as in Go");
+_Static_assert(sizeof(struct xs_fast_path) == 488, "as in Go");
 
 struct xs_signals {
     uint32_t arrivals;

@@ -47,7 +47,7 @@ static inline void xs_log_append(struct xs_lease *s, struct iovec part)
     if (part.iov_len == 0) {
         return;
     }
-    size_t at = s->logged & (s->log_size - 1);
+    size_t at = (s->logged - s->origin) & (s->log_size - 1);
     size_t first = part.iov_len < s->log_size - at ? part.iov_len : s->log_size - at;
     memcpy((char *) s->log + at, part.iov_base, first);
     memcpy(s->log, (char *) part.iov_base + first, part.iov_len - first);
@@ -91,6 +91,9 @@ static inline xs_fast_result xs_lease_write(struct xs_lease *s, const xs_lease_f
     }
     if (cost > 0) {
         __atomic_fetch_add(&s->sent, cost - XS_FRAME_HEADER, __ATOMIC_RELAXED);
+    }
+    if (__atomic_load_n(&s->acknowledged, __ATOMIC_RELAXED) == s->logged) {
+        s->origin = s->logged;
     }
     /* The copy comes second, so that the peer need not wait for it. */
     for (int i = 0; i < 3; i++) {

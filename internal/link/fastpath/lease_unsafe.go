@@ -27,8 +27,10 @@ type Lease struct {
 	// acknowledged, whose size is a power of two, and the count of all bytes ever put there.
 	Log             unsafe.Pointer
 	LogSize, Logged uint64
-	// Told, which that side owns too, is the value of Read in the last Ack.
-	Told uint64
+	// That side also owns Origin, which is an offset that falls at the start of Log, and Told,
+	// which is the value of Read in the last Ack. An empty log begins again at its start,
+	// where the memory is likeliest to be in the processor's cache.
+	Origin, Told uint64
 
 	// The side that holds In owns these: the buffer for input, and the number of bytes
 	// that have been consumed but not repaid.
