@@ -203,8 +203,12 @@ func TestCurl(t *testing.T) {
 func startRedis(t *testing.T) (address string) {
 	// Redis cannot inherit a socket. Nothing else binds this address, so its port stays free.
 	const host = "127.0.0.3"
+	// A child that another test forks meanwhile would hold the port until its exec.
+	syscall.ForkLock.RLock()
 	free := Must(net.Listen("tcp", host+":0"))
-	Check(t, free.Close())
+	closeErr := free.Close()
+	syscall.ForkLock.RUnlock()
+	Check(t, closeErr)
 	// Debian's redis-tools has the server under another name, and it acts by the name that it is called.
 	cmd := exec.Command(program(t, "redis-server", "redis-check-rdb"),
 		"--bind", host, "--port", strconv.Itoa(portOf(free.Addr())), "--save", "", "--dir", t.TempDir())
