@@ -1,4 +1,4 @@
-//go:build mpi && guests && long
+//go:build mpi && guests && long && full
 
 package e2e
 
