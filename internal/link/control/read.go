@@ -22,7 +22,7 @@ func (c *Conn) readLocked() error {
 	if errors.Is(err, io.EOF) {
 		return c.breakLocked(ErrHungUp)
 	} else if err != nil {
-		return c.breakLocked(fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, err))
+		return c.breakLocked(connectionEnded(err))
 	}
 	c.lease.Read.Add(uint64(n))
 	c.input = c.input[:len(c.input)+n]
@@ -73,6 +73,11 @@ func (c *Conn) handleLocked(f frame.Frame) error {
 		return c.handleAckLocked(f)
 	}
 	return c.handler.Handle(f)
+}
+
+// connectionEnded is the error for a connection that has failed, which may mean the peer's death.
+func connectionEnded(cause error) error {
+	return fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, cause)
 }
 
 // Aborted is the error for a peer that has ended the link, and given a cause.

@@ -203,7 +203,7 @@ func (c *Conn) Abandon(claim Claim, cause error) {
 		return
 	}
 	c.tenure.phase = broken
-	c.tenure.cause = fmt.Errorf("%w: its process or its connection ended (%w)", ErrPeerLost, cause)
+	c.tenure.cause = connectionEnded(cause)
 	c.tenure.noteReplay(c.lease.Acknowledged.Load())
 	c.tenure.beginRepair(c.handler)
 }
