@@ -351,24 +351,57 @@ func (w *twins) cutLink() {
 	if cutLinks(w.listener) == 0 {
 		w.t.Fatal("found no link to cut")
 	}
+	w.calls(30)
+	w.awaitWorkingLink()
+	// A connection that is half closed may be leaving its lane now, or may have kept it. The
+	// next change must know which.
+	if len(w.writers()) == 1 {
+		w.endLink()
+	}
+}
+
+// awaitWorkingLink returns once both ends have acted on a cut. Lanes carry on without a link,
+// so only the join of another connection shows that.
+func (w *twins) awaitWorkingLink() {
+	dialled := dial(w.t, w.cfg, w.listener.Addr().String())
+	defer dialled.Close()
+	accepted := accept(w.t, w.listener)
+	defer accepted.Close()
+	join(w.t, dialled, accepted)
 }
 
 func (w *twins) endLink() {
 	w.leaveUnread()
 	w.history = append(w.history, "the link ends")
-	Eventually(w.t, "there is a link to end", func() bool { return endLinks(w.listener) > 0 })
-	// A peer that writes no more may as well have exited, until a byte on TCP shows otherwise.
-	if writers := w.writers(); len(writers) == 1 {
-		s := writers[0]
-		before := w.status(s.other()).TCPBytes.Received
-		Eventually(w.t, "bytes go over TCP", func() bool {
-			w.write(s, plainWrite, 1)
-			w.readAll(s.other())
-			return !w.status(s).Shared && !w.status(s.other()).Shared && w.status(s.other()).TCPBytes.Received > before
-		})
-		return
+	if endLinks(w.listener) == 0 {
+		w.t.Fatal("found no link to end")
 	}
-	w.awaitTCP()
+	writers := w.writers()
+	if len(writers) == 1 {
+		w.writeUntilOffLane(writers[0])
+	} else {
+		w.awaitTCP()
+	}
+}
+
+// writeUntilOffLane is awaitTCP for a connection with one writer. The other end may as well
+// have exited, until a byte on TCP shows otherwise.
+func (w *twins) writeUntilOffLane(s side) {
+	writeByte := func() xensock.Status {
+		w.readAll(s.other())
+		w.write(s, plainWrite, 1)
+		w.readAll(s.other())
+		return w.status(s)
+	}
+	before := w.status(s)
+	Eventually(w.t, "a byte goes over TCP", func() bool { return writeByte().TCPBytes.Sent > before.TCPBytes.Sent })
+	// These bytes make the connection busy, so it may have a new lane before it is seen without one.
+	before = w.status(s)
+	Eventually(w.t, "both ends have left the lane", func() bool {
+		after := writeByte()
+		rejoined := after.SharedBytes.Sent > before.SharedBytes.Sent
+		return rejoined || !after.Shared && !w.status(s.other()).Shared
+	})
 }
 
 func (w *twins) drain() {
