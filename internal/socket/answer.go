@@ -10,20 +10,24 @@ import (
 	"github.com/xensock/xensock/internal/sys/tcpstate"
 )
 
-// maxFalseClaims is how many claims to one connection may fail in a row after they have
-// been answered. Each answer tells a little about the connection's first bytes.
+// maxFalseClaims is how many claims in a row to one connection may have a wrong proof or a
+// wrong SYN. Each is a guess at what only the real dialer knows.
 const maxFalseClaims = 3
 
 // claimState is what an accepted connection remembers of claims to it.
 type claimState struct {
 	mu              sync.Mutex // is held for the whole of a join, and guards the fields below
-	unproved        int
+	falseClaims     int        // since the last right proof
+	answered        lengths    // since the last right proof
 	joined          bool
 	synRead, hasSYN bool
 	syn             tcpstate.Timestamp
 }
 
-var errOneKey = fmt.Errorf("%w: only one end has a key (give both the same Key)", handshake.ErrRefused)
+var (
+	errOneKey      = fmt.Errorf("%w: only one end has a key (give both the same Key)", handshake.ErrRefused)
+	errFalseClaims = errors.New("too many false claims have been made to the connection")
+)
 
 // answerClaim is the acceptor's side of a join.
 func (e *exchange) answerClaim() {
@@ -78,8 +82,8 @@ func (e *exchange) checkClaim(c *Conn, peer claim) error {
 	if err := c.checkUsable(); err != nil {
 		return err
 	}
-	if c.claims.unproved >= maxFalseClaims {
-		return errors.New("too many false claims have been made to the connection")
+	if c.claims.falseClaims >= maxFalseClaims {
+		return errFalseClaims
 	}
 	// A key's handshake starts with a random value, so the first bytes are proof enough.
 	if e.link.peer.SameKernel || c.hub.cfg.Keyed {
@@ -100,7 +104,7 @@ func (c *Conn) checkSYN(claimed *synWindow) error {
 	if !state.hasSYN || claimed == nil {
 		return errNoSYN
 	} else if !claimed.contains(state.syn) {
-		state.unproved++
+		state.falseClaims++
 		return errors.New("the two ends have not seen the same SYN, as if a proxy or a NAT stood between them")
 	}
 	return nil
@@ -112,21 +116,23 @@ func (j *join) follow(ch challenge) (err error) {
 	if j.own.Proof, err = c.prove(ch); err != nil {
 		return err
 	}
+	if !c.claims.answered.add(ch.Length) {
+		return errFalseClaims
+	}
 	own := answer{proposal: j.own}
 	var want []byte
 	own.Challenge, want = c.challenge()
-	if ch.Length > 0 {
-		c.claims.unproved++
-	}
 	j.send(stepAnswer, own)
 	var peer terms
 	if err := j.receive(stepTerms, &peer); err != nil {
 		return err
 	}
 	if err := checkProof(peer.Proof, want); err != nil {
+		c.claims.falseClaims++
 		return err
 	}
-	c.claims.unproved = 0
+	c.claims.falseClaims = 0
+	c.claims.answered = nil
 	j.peer = peer.proposal
 	if err := j.admit(); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"errors"
 	"time"
 
 	"github.com/xensock/xensock/internal/link/rings"
@@ -79,6 +80,9 @@ func (l *link) claim(c *Conn, options claimOptions) error {
 	case doubt == nil:
 		doubt = checkProof(peer.Proof, want)
 	}
+	if errors.Is(doubt, errWrongProof) {
+		c.dialer.forgetChallenges()
+	}
 	if doubt != nil {
 		e.refuse(doubt)
 		return doubt
@@ -89,6 +93,7 @@ func (l *link) claim(c *Conn, options claimOptions) error {
 	j.peer = peer.proposal
 	err = j.lead(peer.Challenge, !options.noSpare)
 	if err == nil {
+		c.dialer.forgetChallenges()
 		return nil
 	}
 	e.refuse(err)

@@ -49,6 +49,7 @@ type joiner struct {
 	running   bool
 	outgrown  *shortcut     // has asked to grow while a join was running
 	closed    chan struct{} // is made before the first join, and closed with the connection
+	asked     lengths       // since the last join or wrong proof
 	lastLook  time.Duration
 	notBefore time.Duration
 	pause     time.Duration

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/xensock/xensock/internal/sys/tcpstate"
@@ -61,10 +62,52 @@ func (ch challenge) digest(f prefix, byDialer bool) []byte {
 	return mac.Sum(nil)
 }
 
+// maxLengths is for how many different lengths an acceptor proves its first bytes to
+// claimants who have proved nothing. Each such proof lets a claimant search for a few more of
+// the bytes, but a second one of the same length tells nothing new.
+const maxLengths = 3
+
+// lengths are those of the challenges in a connection's claims.
+type lengths []int
+
+// add reports false if the length would be one too many.
+func (ls *lengths) add(length int) bool {
+	if length == 0 || slices.Contains(*ls, length) {
+		return true
+	}
+	if len(*ls) >= maxLengths {
+		return false
+	}
+	*ls = append(*ls, length)
+	return true
+}
+
+// challengeLength keeps the dialer's claims within maxLengths. The acceptor may have answered
+// any claim that has failed, as when the answer came late or the link ended.
+func (j *joiner) challengeLength(read int) int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.asked.add(read) {
+		return read
+	}
+	return slices.Max(j.asked)
+}
+
+// forgetChallenges lets the next challenge cover all the first bytes again. It follows a join,
+// and also a wrong proof, so that a false acceptor gets no second guess at a shorter one.
+func (j *joiner) forgetChallenges() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.asked = nil
+}
+
 // challenge returns a new challenge for the peer, and the proof that it must give.
 func (c *Conn) challenge() (ch challenge, want []byte) {
 	read := c.reader.copyPrefix()
 	ch = challenge{read.length, rand.Text()}
+	if c.dialer != nil {
+		ch.Length = c.dialer.challengeLength(read.length)
+	}
 	return ch, ch.digest(read, c.dialer == nil)
 }
 
