@@ -148,7 +148,10 @@ type redials struct {
 	closed  bool
 }
 
-var errStaleAttempt = errors.New("the link has had a later stream")
+var (
+	errStaleAttempt = errors.New("the link has had a later stream")
+	errRedialled    = errors.New("the peer has found its stream broken")
+)
 
 // offerRedial takes over the stream unless it fails. It cuts the present one, of whose end
 // the acceptor may not have heard.
@@ -168,7 +171,7 @@ func (l *link) offerRedial(call *neighbour.Call, hello resumption) error {
 	rs.dropLocked()
 	rs.attempt = hello.Attempt
 	rs.waiting = &redial{call.Conn, hello}
-	l.wire.cut()
+	l.wire.fail(errRedialled)
 	syncx.Notify(rs.arrived)
 	return nil
 }

@@ -319,3 +319,20 @@ func TestAWriteToALaneFailsOnceItsReaderHasSeenTheEnd(t *testing.T) {
 		}
 	}
 }
+
+// The peer only stops reading, so the link's goroutine sees nothing until the sender closes the stream.
+func TestTheReasonNamesTheWriteThatHasBrokenALink(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	n := newNetwork(t, false)
+	c := n.connectPassively()[0]
+	ends := unixPair()
+	defer ends[1].Close()
+	Check(t, ends[1].CloseRead())
+	l := startLink(n.dialer, &neighbour.Call{Conn: ends[0], SameKernel: true}, true, newCredentials())
+	c.joined(l.claim(c, claimOptions{}))
+	if why := c.Status().Why; !strings.Contains(why, "has ended: write: broken pipe") {
+		t.Errorf("the status says %q", why)
+	}
+}

@@ -1,9 +1,15 @@
 package socket
 
-import "sync"
+import (
+	"cmp"
+	"errors"
+	"sync"
+)
 
 // maxUnsent leaves room for wake-ups and acknowledgements beside a whole log.
 const maxUnsent = 2 * maxLog
+
+var errUnread = errors.New("the peer has stopped reading its stream")
 
 // A sender writes to one stream without ever waiting. It is safe for concurrent use.
 type sender struct {
@@ -13,6 +19,7 @@ type sender struct {
 	unsent   []byte
 	flushing bool
 	failed   bool
+	cause    error // the first that has come to light, which may be a little before failed is set
 }
 
 // write closes the stream if it fails, which the link's goroutine then sees.
@@ -23,13 +30,15 @@ func (s *sender) write(b []byte) {
 		return
 	}
 	if !s.flushing {
-		b = b[s.conn.tryWrite(b):]
+		n, err := s.conn.tryWrite(b)
+		b = b[n:]
+		s.cause = cmp.Or(s.cause, err)
 	}
 	if len(b) == 0 {
 		return
 	}
 	if len(s.unsent) > maxUnsent {
-		s.failLocked()
+		s.failLocked(errUnread)
 		return
 	}
 	s.unsent = append(s.unsent, b...)
@@ -42,14 +51,27 @@ func (s *sender) write(b []byte) {
 func (s *sender) flush() {
 	for b := s.takeUnsent(); b != nil; b = s.takeUnsent() {
 		if _, err := s.conn.Write(b); err != nil {
-			s.mu.Lock()
-			s.failLocked()
-			s.mu.Unlock()
+			s.fail(err)
 		}
 	}
 }
 
-func (s *sender) failLocked() {
+// fail closes the stream.
+func (s *sender) fail(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failLocked(cause)
+}
+
+// failure returns the first cause of the stream's failure, or nil if the sender knows of none.
+func (s *sender) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cause
+}
+
+func (s *sender) failLocked(cause error) {
+	s.cause = cmp.Or(s.cause, cause)
 	s.failed = true
 	s.unsent = nil
 	s.conn.Close()

@@ -17,8 +17,9 @@ import (
 // A stream is what a wire needs of a connection.
 type stream interface {
 	io.ReadWriteCloser
-	// tryWrite writes what it can without waiting. It is for one goroutine at a time.
-	tryWrite(p []byte) int
+	// tryWrite writes what it can without waiting, and a lack of room is no error. It is for
+	// one goroutine at a time.
+	tryWrite(p []byte) (int, error)
 }
 
 // newStream takes over a link's connection.
@@ -57,11 +58,14 @@ func newAttempt(raw syscall.RawConn, socket func(uintptr) int) *attempt {
 	return a
 }
 
-func (a *attempt) tryWrite(p []byte) int {
+func (a *attempt) tryWrite(p []byte) (int, error) {
 	a.bytes, a.n, a.err = p, 0, net.ErrClosed
 	_ = a.raw.Control(a.write)
 	a.bytes = nil
-	return max(a.n, 0)
+	if a.err == nil || errors.Is(a.err, unix.EAGAIN) {
+		return max(a.n, 0), nil
+	}
+	return 0, os.NewSyscallError("write", a.err)
 }
 
 // A quietStream is a Unix socket that Go's poller watches only for input. That poller also
@@ -122,16 +126,18 @@ func (s *quietStream) Read(p []byte) (int, error) {
 // fullPause is the wait for room, which runs out only if the peer has stopped reading.
 const fullPause = 10 * time.Millisecond
 
-func (s *quietStream) tryWrite(p []byte) int { return s.writes.tryWrite(p) }
+func (s *quietStream) tryWrite(p []byte) (int, error) { return s.writes.tryWrite(p) }
 
 // Write must not overlap tryWrite.
 func (s *quietStream) Write(p []byte) (written int, _ error) {
 	for written < len(p) {
-		written += s.tryWrite(p[written:])
-		if errors.Is(s.writes.err, unix.EAGAIN) {
+		n, err := s.tryWrite(p[written:])
+		written += n
+		if err != nil {
+			return written, err
+		}
+		if n == 0 {
 			time.Sleep(fullPause)
-		} else if s.writes.err != nil {
-			return written, s.writes.err
 		}
 	}
 	return written, nil

@@ -2,11 +2,14 @@ package socket
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/neighbour"
@@ -119,6 +122,9 @@ func (w *wire) trimLocked(peerReceived uint64) error {
 // cut closes the latest stream, which makes receive fail.
 func (w *wire) cut() { w.out.Load().conn.Close() }
 
+// fail is cut with a cause, which receive then returns.
+func (w *wire) fail(cause error) { w.out.Load().fail(cause) }
+
 // close is cut for all later streams too.
 func (w *wire) close() {
 	w.mu.Lock()
@@ -150,6 +156,16 @@ func (w *wire) send(join lane.ID, step step, body any) error {
 // receive returns the next message, or nil for a wake-up. An error that is not
 // frame.ErrProtocol means that the stream has broken.
 func (w *wire) receive() (*message, error) {
+	m, err := w.read()
+	if err == nil || errors.Is(err, frame.ErrProtocol) || errors.As(err, new(syscall.Errno)) {
+		return m, err
+	}
+	// The kernel tells only one call why a stream has broken. If that was a write, a read
+	// finds no more than the stream's end, or that the sender has closed it.
+	return nil, cmp.Or(w.out.Load().failure(), err)
+}
+
+func (w *wire) read() (*message, error) {
 	for {
 		kind, err := w.in.ReadByte()
 		if err != nil {

@@ -3,12 +3,15 @@ package socket
 import (
 	"errors"
 	"io"
+	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/socket/lane"
+	"github.com/xensock/xensock/internal/sys/tcpstate"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/seed"
 )
@@ -76,5 +79,39 @@ func TestAWiresLogIsBounded(t *testing.T) {
 		if err := from.trimLocked(count); !errors.Is(err, frame.ErrProtocol) {
 			t.Errorf("a count of %d gives %v", count, err)
 		}
+	}
+}
+
+// The kernel reports a reset only once, and here a write is the first to ask.
+func TestAWireReportsTheResetThatAWriteHasMet(t *testing.T) {
+	l := Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	defer l.Close()
+	near := Must(net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr)))
+	far := Must(l.AcceptTCP())
+	var w wire
+	defer w.close()
+	Check(t, w.attach(near, 0), far.SetLinger(0), far.Close())
+	Eventually(t, "the reset has come", func() (broken bool) {
+		control(near, func(fd int) { broken = tcpstate.Poll(fd).Broken })
+		return broken
+	})
+	w.sendWake()
+	if _, err := w.receive(); !errors.Is(err, syscall.ECONNRESET) {
+		t.Error("the stream has ended with", err)
+	}
+}
+
+func TestAWireReportsAPeerThatReadsNothing(t *testing.T) {
+	ends := unixPair()
+	defer ends[1].Close()
+	var w wire
+	defer w.close()
+	Check(t, w.attach(ends[0], 0))
+	wakes := make([]byte, maxUnsent)
+	for out := w.out.Load(); out.failure() == nil; {
+		out.write(wakes)
+	}
+	if _, err := w.receive(); !errors.Is(err, errUnread) {
+		t.Error("the stream has ended with", err)
 	}
 }
