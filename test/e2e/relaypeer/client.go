@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/admin/sockdiag"
+	"github.com/xensock/xensock/test/internal/sever"
 )
 
 // bulk is more than all buffers on the way can hold.
@@ -69,7 +70,7 @@ func connect(place string) (net.Conn, netip.AddrPort, error) {
 		err = unix.Bind(fd, sockaddr(first.Addr(), 0))
 	case isPort == nil: // be connected to it before
 		err = unix.Connect(fd, sockaddr(first.Addr(), first.Port()))
-		disconnect(fd)
+		must(0, sever.Socket(fd).Reset()) // which makes it fit to connect again
 	}
 	if err == nil {
 		for err = unix.EINTR; err == unix.EINTR; {

@@ -10,14 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// disconnect makes a TCP socket fit to connect again.
-func disconnect(fd int) {
-	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
-	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere)); errno != 0 {
-		panic(errno)
-	}
-}
-
 // objects prints how many eBPF programs, maps and links the kernel has.
 func objects([]string) {
 	count := 0
