@@ -5,13 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "xensock/xensock.h"
-
-#define EXPECT(holds) ((holds) ? (void) 0 : (fprintf(stderr, "rank %u, line %d: not so: %s\n", rank, __LINE__, #holds), exit(1)))
+#include "ranks.h"
 
 enum {
     OWN_JOB = 1,
@@ -26,11 +22,6 @@ typedef struct {
     char bytes[1024];
     size_t size;
 } record;
-
-static uint32_t rank;
-static int channel; /* to the other process */
-static xs_setting settings[16];
-static size_t setting_count;
 
 static xs_peer *caller;
 static int received, pending;
@@ -213,24 +204,12 @@ static void run(void (*one_round)(int round), int rounds)
 
 int main(int argc, char **argv)
 {
-    for (int i = 3; i < argc; i++) {
-        const char *name = strsep(&argv[i], "=");
-        settings[setting_count++] = (xs_setting){name, argv[i]};
-    }
-    int ends[2], status;
-    EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
-    rank = fork() == 0;
-    channel = ends[rank];
-    close(ends[1 - rank]);
-    alarm(300);
+    start_ranks(&argv[3], 300);
     const bool has_sessions = strcmp(argv[1], "sessions") == 0;
     run(has_sessions ? session_round : peer_round, atoi(argv[2]));
-    if (rank == 0) {
-        if (!has_sessions) {
-            xs_close();
-        }
-        EXPECT(wait(&status) > 0 && status == 0);
-        puts("passed");
+    if (rank == 0 && !has_sessions) {
+        xs_close();
     }
+    finish_ranks();
     return 0;
 }

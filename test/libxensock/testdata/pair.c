@@ -7,21 +7,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "xensock/xensock.h"
-
-#define EXPECT(holds) ((holds) ? (void) 0 : (fprintf(stderr, "rank %u, line %d: not so: %s\n", rank, __LINE__, #holds), exit(1)))
+#include "ranks.h"
 
 enum { STREAMS = 3, MESSAGES = 300, LONGEST = 600000, UNCLAIMED_TAG = 200 };
 
-static uint32_t rank, seed;
-static int channel; /* to the other process, for records */
+static uint32_t seed;
 static bool threaded;
-static xs_setting settings[16];
-static size_t setting_count;
 static xs_peer *other;
 
 /* Each stream has a tag of its own, and both ends can work out its messages. */
@@ -323,20 +316,8 @@ int main(int argc, char **argv)
         chosen++;
     }
     seed = (uint32_t) atol(argv[2]);
-    for (int i = 3; i < argc; i++) {
-        const char *name = strsep(&argv[i], "=");
-        settings[setting_count++] = (xs_setting){name, argv[i]};
-    }
-    int ends[2], status;
-    EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
-    rank = fork() == 0;
-    channel = ends[rank];
-    close(ends[1 - rank]);
-    alarm(120);
+    start_ranks(&argv[3], 120);
     scenarios[chosen].run();
-    if (rank == 0) {
-        EXPECT(wait(&status) > 0 && status == 0);
-        puts("passed");
-    }
+    finish_ranks();
     return 0;
 }
