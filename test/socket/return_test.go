@@ -51,7 +51,11 @@ func TestAConnectionWithUnreadBytesReturnsAfterDrains(t *testing.T) {
 	t.Parallel()
 	region := RegionFile(t, 16<<20)
 	w := optional(region)
-	c := echoing(t, w, w)
+	c, far := w.pair(t)
+	go pipe(far, far)
+	// Left to itself, the kernel may enlarge the buffers until they hold more than fillUp writes.
+	const buffer = 256 << 10
+	Check(t, c.SetReadBuffer(buffer), c.SetWriteBuffer(buffer), far.SetReadBuffer(buffer), far.SetWriteBuffer(buffer))
 	for range 2 {
 		join(t, c)
 		unread := fillUp(t, c)
