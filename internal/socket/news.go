@@ -18,7 +18,7 @@ type news struct {
 	polling  atomic.Bool   // a goroutine is spinning on the board, and will arm it afterwards
 	doubting atomic.Bool   // a goroutine is polling it because wake-ups may be getting lost
 
-	stillTicks atomic.Int32 // for how many ticks the peer has not armed its board
+	stillTicks atomic.Int32 // for how many ticks the peer's pulse has not changed
 	lastPulse  uint64       // belongs to the hub's goroutine
 }
 

@@ -14,7 +14,7 @@ const (
 	// While wake-ups do not arrive, the board and the lanes are polled. The pause is at first
 	// the shortest of these times, and doubles up to the longest.
 	shortestPoll, longestPoll = time.Millisecond, 100 * time.Millisecond
-	// pulseTicks is for how many ticks a peer must have left its board alone to count as gone.
+	// pulseTicks is for how many ticks a peer must have had no pulse to count as gone.
 	pulseTicks = 3
 )
 
@@ -139,7 +139,7 @@ func (s *shortcut) isReplaced() bool {
 	return newest != nil && newest.link != s.link && s.link.isLost() && s.In.Retired()
 }
 
-// tickNews arms the board anew, which shows the peer that this process is alive. It also
+// tickNews shows the peer that this process is alive, and looks for the same sign. It also
 // notices a stream that swallows wake-ups, well before the kernel gives that up.
 func (l *link) tickNews() {
 	board := l.news.board.Load()
@@ -147,7 +147,8 @@ func (l *link) tickNews() {
 		return
 	}
 	defer l.letGo()
-	pulse := board.PeerArmings()
+	board.Beat()
+	pulse := board.PeerPulse()
 	l.news.stillTicks.Add(1)
 	if pulse != l.news.lastPulse {
 		l.news.lastPulse = pulse

@@ -336,3 +336,32 @@ func TestTheReasonNamesTheWriteThatHasBrokenALink(t *testing.T) {
 		t.Errorf("the status says %q", why)
 	}
 }
+
+// A busy process may be spinning, with its board disarmed, whenever its peer looks.
+func TestAPeerThatSpinsHasAPulse(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	_, links := newNetwork(t, false).joined()
+	// These have the same boards, and tick when the test says so.
+	var ticked [2]link
+	for i, l := range links {
+		ticked[i].peer = l.peer
+		ticked[i].holders.Store(1)
+		ticked[i].news.board.Store(l.news.board.Load())
+	}
+	spinning, watching := &ticked[0], &ticked[1]
+	links[0].BeginPolling()
+	spinning.BeginPolling()
+	for range 2 * pulseTicks {
+		spinning.tickNews()
+		watching.tickNews()
+		if still := watching.news.stillTicks.Load(); still > 0 {
+			t.Fatalf("the peer seems to have missed %d ticks", still)
+		}
+	}
+	Eventually(t, "a peer that does not tick counts as gone", func() bool {
+		watching.tickNews()
+		return watching.news.stillTicks.Load() >= pulseTicks
+	})
+}

@@ -43,7 +43,7 @@ type Board struct {
 	Pair             *rings.Pair
 	out, in          []atomic.Uint64
 	armed, peerArmed *atomic.Uint64
-	requests         atomic.Uint64
+	requests, beats  atomic.Uint64
 
 	posting sync.Mutex // guards the next two fields
 	posted  uint32
