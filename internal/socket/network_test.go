@@ -86,7 +86,11 @@ func (n *network) joined() (conns [2]*Conn, links [2]*link) {
 	conns[0].dialer.hurry()
 	for i, c := range conns {
 		Check(n.t, c.SetDeadline(time.Now().Add(time.Minute)))
-		Eventually(n.t, "the connection has a lane", func() bool { return c.lane() != nil })
+		Eventually(n.t, "the writer has a lane, which it gets after the connection", func() bool {
+			c.writer.mu.Lock()
+			defer c.writer.mu.Unlock()
+			return c.writer.lane != nil
+		})
 		links[i] = c.lane().link
 	}
 	if links[0].peer.SameKernel == n.apart {

@@ -132,6 +132,8 @@ func TestALinkSurvivesManyCuts(t *testing.T) {
 			return nil
 		}
 		Check(t, Together(cutter, joiner))
+		// The last cut must have healed, because a half-close ends a link that is broken.
+		Check(t, links[0].claim(n.connectPassively()[0], claimOptions{}))
 		traffic.await(100)
 		traffic.stop()
 		wantLinksLast(t, links)
@@ -243,6 +245,7 @@ func TestANewListenerOnThePortDoesNotGetTheLink(t *testing.T) {
 		Eventually(t, "bytes go over TCP", func() bool { return conns[0].Status().TCP.Received > 0 })
 		traffic.await(100)
 		traffic.stop()
+		Eventually(t, "the link's end has a cause", func() bool { return links[0].ctx.Err() != nil })
 		if err := context.Cause(links[0].ctx); !IsAny(err, neighbour.ErrWrongKey, syscall.ECONNREFUSED) {
 			t.Error("the link has ended with", err)
 		}
