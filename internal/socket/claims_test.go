@@ -7,8 +7,10 @@ import (
 	"io"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
+	"github.com/xensock/xensock/internal/neighbour"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -134,5 +136,27 @@ func TestADialerRepeatsNoChallengeThatGotAWrongProof(t *testing.T) {
 		if err := l.claim(conns[0], claimOptions{}); !errors.Is(err, errWrongProof) || asked.Load() != read+1 {
 			t.Fatalf("a claim asks for %d bytes of %d, and gives %v", asked.Load(), read+1, err)
 		}
+	}
+}
+
+func TestALateAnswerIsTheReasonWhateverTheRivalsSay(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	n := newNetwork(t, false)
+	silent, cut := n.relayedLink(func(*message, *wire) {})
+	defer cut()
+	done := make(chan struct{})
+	close(done)
+	late, unreachable := neighbour.Found{}, neighbour.Found{}
+	unreachable.Owner[0]++
+	links := &n.dialer.links
+	links.mu.Lock()
+	links.calls[late] = &call{done: done, link: silent}
+	links.calls[unreachable] = &call{done: done, err: syscall.ECONNREFUSED}
+	links.mu.Unlock()
+	j := n.connectPassively()[0].dialer
+	if _, err := j.tryAll(&route{found: []neighbour.Found{late, unreachable}}, 0); !errors.Is(err, errNoAnswer) {
+		t.Error("the join has failed with", err)
 	}
 }

@@ -206,11 +206,15 @@ func (j *joiner) tryAll(r *route, wait time.Duration) (mayPass bool, err error) 
 		options.wait = wait
 	}
 	for _, candidate := range r.found {
-		err = j.try(candidate, options)
-		if err == nil || isFinal(err) {
-			return false, err
+		failure := j.try(candidate, options)
+		if failure == nil || isFinal(failure) {
+			return false, failure
 		}
-		mayPass = mayPass || isAny(err, errUnknown, errUnlinked, errNoAnswer, os.ErrDeadlineExceeded)
+		mayPass = mayPass || isAny(failure, errUnknown, errUnlinked, errNoAnswer, os.ErrDeadlineExceeded)
+		// A candidate that is late may be the listener, and then the others' failures explain nothing.
+		if !errors.Is(err, errNoAnswer) {
+			err = failure
+		}
 	}
 	return mayPass, err
 }
