@@ -103,10 +103,13 @@ func playClient(args []string) error {
 	// A wrong join would leave a request waiting for its reply.
 	var reported atomic.Bool
 	go func() {
-		for !hasTriedToJoin(c) {
-			time.Sleep(time.Millisecond)
+		// An attempt decides nothing if a listener was too slow for it.
+		var s xensock.Status
+		for decided := false; !decided; time.Sleep(time.Millisecond) {
+			tried := hasTriedToJoin(c)
+			s = status(c)
+			decided = tried && !strings.Contains(s.Why, "a card for the address has not answered")
 		}
-		s := status(c)
 		fmt.Printf("shared=%v: %s\n", s.Shared, s.Why)
 		reported.Store(true)
 	}()
