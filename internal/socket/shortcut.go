@@ -97,6 +97,12 @@ func (s *shortcut) isStranded() bool {
 	return s.fixed && s.link.isLost() && lane.Cause(s.cause.Load()) == lane.Wanted
 }
 
+// endsWith reports whether a lane that has been given back is this one, or has a link that takes
+// both with it. If a join has failed at one end only, the two ends differ on which is the newest.
+func (s *shortcut) endsWith(left *shortcut) bool {
+	return s == left || s.link == left.link && s.link.endCause() != lane.Wanted && !s.isStranded()
+}
+
 // hear takes an entry from the peer's board. It never waits.
 func (s *shortcut) hear(event lane.Event) {
 	c := s.conn

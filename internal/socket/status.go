@@ -70,22 +70,23 @@ var causeTexts = map[lane.Cause]string{
 // leftLane notes that a lane has been given back. A connection that has ended keeps the
 // path that it had.
 func (c *Conn) leftLane(s *shortcut, own, peer lane.Cause) {
-	if own == lane.Unlinked && peer != lane.Wanted {
+	if (own == lane.Unlinked || own == lane.Wanted) && peer != lane.Wanted {
 		own = peer
 	}
 	why := causeTexts[own]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.newest != s || why == "" {
+	newest := c.newest
+	if why == "" || c.path.Backend == 0 || newest != nil && !newest.endsWith(s) {
 		return
 	}
 	c.newest = nil
 	// A link also ends with the peer's process. Only an answer rules that out, or bytes on TCP.
-	if own == lane.Unlinked && peer == lane.Wanted {
+	if own != lane.Unlinked || peer != lane.Wanted {
+		c.path = Path{Why: why, PeerDomain: c.path.PeerDomain}
+	} else if newest != nil {
 		c.tcpAtUnlink = c.tcpTotal()
-		return
 	}
-	c.path = Path{Why: why, PeerDomain: c.path.PeerDomain}
 }
 
 // list shows the connection in the process's status. Most connections are too short for that
