@@ -16,6 +16,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/link/handshake"
 	"github.com/xensock/xensock/internal/sys/forkmark"
 )
@@ -86,24 +87,22 @@ func isPassing(err error) bool {
 	return isHangUp(err) || isAny(err, syscall.EHOSTUNREACH, syscall.ETIMEDOUT)
 }
 
-// shakeHands is call for a connection that has been made. It closes conn.
+// shakeHands is call for a connection that has been made. It takes over conn.
 func (p *Peer) shakeHands(ctx context.Context, conn net.Conn, to *partner, patience *time.Duration) error {
-	defer p.node.closeConn(conn)
 	// What answers at any other address says nothing about the partner's guest.
 	known := p.partner.Load()
-	if known == nil || !known.addr.IsValid() || known.addr == to.addr {
+	showsLife := known == nil || !known.addr.IsValid() || known.addr == to.addr
+	if showsLife {
 		p.unanswered.Add(1)
 		defer p.unanswered.Add(-1)
 	}
-	if err := conn.SetDeadline(time.Now().Add(*patience)); err != nil {
-		return err
+	version, err := p.greet(ctx, conn, to, *patience)
+	if showsLife && errors.Is(err, os.ErrDeadlineExceeded) {
+		p.holdCall(ctx, conn)
+	} else {
+		defer p.node.closeConn(conn)
 	}
 	// The arbitration goes on without ctx, which its own success may end.
-	stop := interruptReads(ctx, conn)
-	version, err := handshake.DialRank(conn, p.node.cfg.Self, to.record, p.Conn() != nil)
-	if !stop() {
-		return ctx.Err()
-	}
 	if err == nil {
 		a := arbitration{peer: p, conn: conn, version: version, with: to}
 		err = a.run()
@@ -113,6 +112,37 @@ func (p *Peer) shakeHands(ctx context.Context, conn net.Conn, to *partner, patie
 		return errSilent
 	}
 	return err
+}
+
+// greet runs the dialer's handshake. The deadline that it sets holds for the arbitration too.
+func (p *Peer) greet(ctx context.Context, conn net.Conn, to *partner, patience time.Duration) (frame.Version, error) {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return 0, err
+	}
+	stop := interruptReads(ctx, conn)
+	version, err := handshake.DialRank(conn, p.node.cfg.Self, to.record, p.Conn() != nil)
+	if !stop() {
+		return 0, ctx.Err()
+	}
+	return version, err
+}
+
+// holdCall keeps a call that has had no answer open, until it gets one, fails, or ctx ends. Once
+// the backlog of a stopped process is full, only such a call shows that its guest is still there.
+func (p *Peer) holdCall(ctx context.Context, conn net.Conn) {
+	p.unanswered.Add(1)
+	go func() {
+		defer p.unanswered.Add(-1)
+		_ = conn.SetDeadline(time.Time{}) // if this fails, so does the read
+		stop := interruptReads(ctx, conn)
+		_, err := conn.Read(make([]byte, 1))
+		stop()
+		p.node.closeConn(conn)
+		if err == nil {
+			// The process runs again, but a call that has met its full backlog is yet to try again.
+			syncx.Sleep(ctx, kernelTimeout)
+		}
+	}()
 }
 
 // interruptReads ends conn's reads when ctx ends, until the result is called. The socket

@@ -63,6 +63,9 @@ func (p *Peer) dialAddress(ctx context.Context, to *partner) error {
 	hangUps := 0
 	for {
 		conn, err := p.node.reach(ctx, to.addr, isPassing)
+		if errors.Is(err, errNoAnswer) && ctx.Err() == nil && p.unanswered.Load() > 0 {
+			continue // The peer's backlog is full, and an earlier call is still in it.
+		}
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/link/handshake"
@@ -155,21 +157,38 @@ func TestTheLogIsOnlyAsLargeAsTheTrafficNeeds(t *testing.T) {
 	Eventually(t, "an idle link's log shrinks", func() bool { return logSize() < size })
 }
 
-// stopped makes an end that accepts no call while the mutex is held, as in a debugger.
+// stopped makes an end that accepts no call while the mutex is held, as in a debugger. Its
+// backlog is full after the first, as if many other ranks had called too.
 func stopped(mu *sync.RWMutex) Option {
-	return func(cfg *Setup) { cfg.Listeners[0] = stoppable{cfg.Listeners[0], mu} }
+	return func(cfg *Setup) { cfg.Listeners[0] = stoppable{cfg.Listeners[0].(*net.TCPListener), mu} }
 }
 
 type stoppable struct {
-	net.Listener
+	*net.TCPListener
 	mu *sync.RWMutex
 }
 
 func (s stoppable) Accept() (net.Conn, error) {
-	conn, err := s.Listener.Accept()
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return conn, err
+	conn, err := s.TCPListener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	if !s.mu.TryRLock() {
+		s.setBacklog(0)
+		defer s.setBacklog(100)
+		// If this call is not taken, the backlog is full already.
+		filler, err := net.DialTimeout("tcp", s.Addr().String(), time.Second)
+		if err == nil {
+			filler.Close()
+		}
+		s.mu.RLock()
+	}
+	s.mu.RUnlock()
+	return conn, nil
+}
+
+func (s stoppable) setBacklog(calls int) {
+	_ = Must(s.SyscallConn()).Control(func(fd uintptr) { _ = unix.Listen(int(fd), calls) })
 }
 
 func TestAStoppedPeerIsWaitedFor(t *testing.T) {
@@ -189,7 +208,7 @@ func TestAStoppedPeerIsWaitedFor(t *testing.T) {
 			if !early {
 				Reset(a.Link)
 			}
-			time.AfterFunc(node.FirstPatience+timeout, debugger.Unlock)
+			time.AfterFunc(node.FirstPatience+5*timeout, debugger.Unlock)
 			Check(t, SendAll(Bounded(t), a, []int{5}), RecvAll(Bounded(t), b, []int{5}))
 			if early && (len(own.Warnings) != 1 || !strings.Contains(<-own.Warnings, "still waiting for rank 1")) {
 				t.Error("the user is not told, once, what the wait is for")
