@@ -45,19 +45,11 @@ var dialer = net.Dialer{
 // call offers the link one new connection. It returns nil if that was kept, or dropped for
 // another, and errSilent after it has used up and doubled its patience.
 func (p *Peer) call(ctx context.Context, to *partner, patience *time.Duration) error {
-	conn, err := connectTellingRefusals(ctx, to.addr)
+	conn, err := connect(ctx, to.addr)
 	if err != nil {
 		return err
 	}
 	return p.shakeHands(ctx, conn, to, patience)
-}
-
-func connect(ctx context.Context, dialer *net.Dialer, addr netip.AddrPort) (conn net.Conn, err error) {
-	err = retryShortage(ctx, func() error {
-		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
-		return err
-	})
-	return conn, err
 }
 
 // reach gives the kernel at an address peer_timeout to take a call. It calls again after
@@ -68,13 +60,15 @@ func (n *Node) reach(ctx context.Context, addr netip.AddrPort, mayPass func(erro
 	// The attempt that the timeout cuts short may say less than an earlier one.
 	outcome := errNoAnswer
 	for {
-		conn, err := connect(ctx, &dialer, addr)
+		conn, err := connect(ctx, addr)
 		if err == nil || advice.Exhausted(err) || ctx.Err() == nil && !mayPass(err) {
 			return conn, err
 		}
 		errno, isErrno := errors.AsType[syscall.Errno](err)
 		if isErrno && errno != syscall.ETIMEDOUT {
 			outcome = errno
+		} else if errors.Is(err, errRejected) {
+			outcome = err
 		}
 		if !syncx.Sleep(ctx, stagger) {
 			return nil, fmt.Errorf("%w within peer_timeout, %v", outcome, n.cfg.PeerTimeout)

@@ -88,3 +88,21 @@ func TestAProbeLeavesAProcessThatHasCalledToItsLink(t *testing.T) {
 	ctx := Bounded(t)
 	Check(t, SendAll(ctx, b.To(a), []int{9}), b.Close(ctx), a.Probe(ctx, b.Config.Self))
 }
+
+// A firewall's rejection and the reset from a dead process's kernel give a caller the same error.
+func TestAFirewallThatRejectsACallIsNotTakenForADeath(t *testing.T) {
+	if !IsIsolated(t) {
+		return
+	}
+	Check(t, Shell("ip link set lo up"))
+	own, other := NewEnd(t, 0, impatient), NewEnd(t, 1)
+	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c ip protocol tcp reject'"))
+	for want, err := range map[string]error{
+		"a firewall rejects the call within peer_timeout": own.Probe(Bounded(t), other.Config.Self),
+		"a firewall rejects the call (let the firewall":   SendAll(Bounded(t), own.To(other), []int{1}),
+	} {
+		if !errors.Is(err, node.ErrUnreachable) || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}

@@ -41,6 +41,8 @@ func cure(err error, sameGuest bool) string {
 		return "its process has ended, or is in another network namespace"
 	case is(handshake.ErrStranger, handshake.ErrWrongProcess):
 		return "if the peer is still running, that address leads to another machine: leave it out with if_exclude"
+	case is(errRejected):
+		return openPorts + ", or choose another network with if_include"
 	case is(syscall.ECONNREFUSED):
 		return "if the peer is still running, the call is rejected on the way: " + openPorts + ", or choose another network with if_include"
 	case is(errNoAnswer, syscall.EHOSTUNREACH):

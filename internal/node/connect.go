@@ -13,8 +13,8 @@ import (
 // errRejected is a refusal by ICMP, which may pass. A dead process's kernel refuses with a reset.
 var errRejected = errors.New("a firewall rejects the call")
 
-// connectTellingRefusals is connect, but gives ECONNREFUSED only for a reset.
-func connectTellingRefusals(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
+// connect dials an address, and gives ECONNREFUSED only for a reset.
+func connect(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
 	// A dial that fails closes its socket, so this keeps a copy to ask afterwards.
 	var witness witness
 	defer witness.close()
@@ -22,7 +22,11 @@ func connectTellingRefusals(ctx context.Context, addr netip.AddrPort) (net.Conn,
 	watched.Control = func(network, address string, raw syscall.RawConn) error {
 		return errors.Join(dialer.Control(network, address, raw), raw.Control(witness.copy))
 	}
-	conn, err := connect(ctx, &watched, addr)
+	var conn net.Conn
+	err := retryShortage(ctx, func() (err error) {
+		conn, err = watched.DialContext(ctx, "tcp", addr.String())
+		return err
+	})
 	if errors.Is(err, syscall.ECONNREFUSED) && witness.sawNoPacket() {
 		return nil, errRejected
 	}
