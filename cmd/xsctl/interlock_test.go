@@ -169,11 +169,16 @@ func testInterlockOnArrival(t *testing.T, a, b host) {
 	b.hasInterlocks(vm1, 1, 1)
 }
 
-// eject gives up a PCI device on behalf of a guest that has no operating system.
-func (h host) eject(d libvirt.Domain, element string) {
+// askToEject gives up a PCI device on behalf of a guest that has no operating system.
+func (h host) askToEject(d libvirt.Domain, element string) {
 	const hmp = 1
 	slot := Must(strconv.ParseUint(regexp.MustCompile(`slot='(\w+)'`).FindStringSubmatch(element)[1], 0, 5))
 	Must(h.QEMUDomainMonitorCommand(d, fmt.Sprintf("o /w 0xae08 %#x", 1<<slot), hmp))
+}
+
+// eject also waits until libvirt has noticed.
+func (h host) eject(d libvirt.Domain, element string) {
+	h.askToEject(d, element)
 	Eventually(h.t, "the device is gone", func() bool { return !strings.Contains(h.xml(d), element) })
 }
 

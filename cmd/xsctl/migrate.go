@@ -200,5 +200,6 @@ Running this twice is harmless.`,
 		},
 	}
 	f.add(cmd)
+	f.addTimeoutFlag(cmd, "how long the guest may take to let go of a device that a failed drain has asked for")
 	return cmd
 }

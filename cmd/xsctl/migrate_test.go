@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,7 +28,7 @@ func TestMigration(t *testing.T) {
 	}{
 		{"away and back", testAwayAndBack}, {"refusals", testMigrationRefusals}, {"put back", testPutBack},
 		{"with another tool", testAnotherTool}, {"no answer to unplugging", testNoAnswer}, {"stale marks", testStaleMarks},
-		{"a note from elsewhere", testNote},
+		{"a note from elsewhere", testNote}, {"unplugging that is refused", testUnplugRefused},
 		{"interlock", testInterlock}, {"interlock on arrival", testInterlockOnArrival}, {"interlock that is late", testLateUnplugging},
 		{"interlock that cannot return", testNoSlotForInterlock}, {"interlock and watch", testWatchKeepsDrained},
 		{"no interlock", testWithoutInterlock}, {"no interlock on q35", testWithoutInterlockOnQ35},
@@ -179,12 +180,38 @@ func testAnotherTool(t *testing.T, a, b host) {
 
 func testNoAnswer(t *testing.T, a, _ host) {
 	vm1 := a.start(a.define(1, "pc", "", ""))
-	a.Run("attach vm1 --size 1M", 0)
+	r := a.Report("attach vm1 --size 1M").Region
 	Check(t, a.DomainResume(vm1))
 	a.Run("drain vm1 --timeout 100ms", 1, "has not let go of the device", "it stays drained")
 	a.mentions(1, `region group="default" device="ivshmem" size="1048576"`, vm1)
-	a.Run("resume vm1", 0, "resumed")
+	a.untouched("resume vm1 --dry-run", 0, "would first have to let go")
+	a.untouched("resume vm1 --timeout 100ms", 1, "has not let go of, and still may", "xsctl drain vm1", "shut it down")
+	if !a.marks(r, vm1) {
+		t.Error("it may use a device that it may still lose")
+	}
+
+	// The guest obeys at last.
+	old := regexp.MustCompile(`(?s)<shmem.*?</shmem>`).FindString(a.xml(vm1))
+	_, wait := a.Begin("resume vm1 --timeout 1h")
+	a.askToEject(vm1, old)
+	wait(0, "default  attached")
+	a.mentions(2, "<shmem", vm1)
 	a.mentions(0, "drained", vm1)
+	if a.marks(r, vm1) {
+		t.Error("it is still drained")
+	}
+}
+
+func testUnplugRefused(t *testing.T, a, _ host) {
+	vm1 := a.define(1, "pc", "", `<controller type="pci" model="pci-root"><target hotplug="off"/></controller>`)
+	r := a.Report("attach vm1 --size 1M").Region
+	a.run(vm1)
+	a.Run("drain vm1", 1, "refuses to unplug", "xsctl resume vm1")
+	a.Run("resume vm1", 0, "resumed")
+	a.mentions(2, "<shmem", vm1)
+	if a.marks(r, vm1) {
+		t.Error("it is still drained")
+	}
 }
 
 func testNote(t *testing.T, a, _ host) {

@@ -120,7 +120,7 @@ func (h *Host) startDrain(ctx context.Context, d *domain, o Options) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if err := h.unplugForDrain(ctx, d, dev, o); err != nil {
+		if err := h.takeDevice(ctx, d, dev, o); err != nil {
 			return err
 		}
 		// The guest cannot reach this region now, and may never come back to clear the mark.
@@ -132,6 +132,32 @@ func (h *Host) startDrain(ctx context.Context, d *domain, o Options) error {
 		return err
 	}
 	return context.Cause(ctx)
+}
+
+// takeDevice unplugs a region's ivshmem device. The drain record says so first, because the
+// guest may obey long after this command has given up or been killed.
+func (h *Host) takeDevice(ctx context.Context, d *domain, dev device, o Options) error {
+	group := groupOf(dev.path)
+	if err := h.updateNeed(d, group, func(n *Need) { n.Unplug = true }); err != nil {
+		return err
+	}
+	err := h.unplugForDrain(ctx, d, dev, o)
+	if errors.Is(err, errUnplugRefused) && !slices.Contains(d.pendingUnplugs(), group) {
+		// The guest has never been asked, so it may go on with this device.
+		return errors.Join(err, h.updateNeed(d, group, func(n *Need) { n.Unplug = false }))
+	}
+	return err
+}
+
+// pendingUnplugs returns the groups whose ivshmem device the guest has been asked to give up,
+// and still has.
+func (d *domain) pendingUnplugs() (groups []string) {
+	for _, n := range d.drainedRegions() {
+		if n.Unplug && len(devicesOf(d.live, n.Group)) > 0 {
+			groups = append(groups, n.Group)
+		}
+	}
+	return groups
 }
 
 // unplugForDrain waits for the guest's answer even after an interrupt, since the request cannot
@@ -170,6 +196,9 @@ type Need struct {
 	Size   int64        `json:"size_bytes" xml:"size,attr"`
 	// Interlock is set if the guest must be given an interlock before it uses the region again.
 	Interlock bool `json:"interlock,omitempty" xml:"interlock,attr,omitempty"`
+	// Unplug is set if the guest has been asked to give up the region's ivshmem device, which it
+	// must then never use again. A migration's destination has no need to be told.
+	Unplug bool `json:"-" xml:"unplug,attr,omitempty"`
 }
 
 // A drainRecord lists the regions that a drained guest had. It is kept in the domain's live
@@ -212,6 +241,21 @@ func (h *Host) setDrainRecord(d *domain, needs []Need) error {
 	}
 	return h.rpc.DomainSetMetadata(d.ref, int32(libvirt.DomainMetadataElement), text,
 		libvirt.OptString{"xensock"}, libvirt.OptString{drainNamespace}, libvirt.DomainAffectLive)
+}
+
+// updateNeed changes one group's entry in the drain record, as that is now.
+func (h *Host) updateNeed(d *domain, group string, change func(*Need)) error {
+	now, err := h.describe(d.ref)
+	if err != nil {
+		return err
+	}
+	needs := now.drainedRegions()
+	for i := range needs {
+		if needs[i].Group == group {
+			change(&needs[i])
+		}
+	}
+	return h.setDrainRecord(d, needs)
 }
 
 // needs returns the regions of the drain record, and those of the devices in defs.

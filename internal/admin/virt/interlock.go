@@ -140,15 +140,5 @@ func (h *Host) returnInterlock(d *domain, r Region) error {
 	if err := h.add(d, r.interlock(), inGuest); err != nil {
 		return err
 	}
-	now, err := h.describe(d.ref)
-	if err != nil {
-		return err
-	}
-	needs := now.drainedRegions()
-	for i, n := range needs {
-		if n.Group == r.Group {
-			needs[i].Interlock = false
-		}
-	}
-	return h.setDrainRecord(d, needs)
+	return h.updateNeed(d, r.Group, func(n *Need) { n.Interlock = false })
 }

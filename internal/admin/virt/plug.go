@@ -3,6 +3,7 @@ package virt
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -61,6 +62,8 @@ func (h *Host) redefine(d *domain) error {
 	return err
 }
 
+var errUnplugRefused = errors.New("libvirt refuses to unplug the device")
+
 // unplug takes a device from a running guest. It waits until the device is gone, since libvirt
 // reports success as soon as it has asked the guest.
 func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.Duration) error {
@@ -72,8 +75,10 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 		now, err := h.describe(d.ref)
 		if libvirt.IsNotFound(err) || err == nil && !dev.isIn(now.live) {
 			return nil
-		} else if err != nil || refusal != nil {
+		} else if err != nil {
 			return cmp.Or(refusal, err)
+		} else if refusal != nil {
+			return fmt.Errorf("%w: %w", errUnplugRefused, refusal)
 		}
 		if !syncx.Sleep(ctx, pollInterval) {
 			err := fmt.Errorf("%w, though it still may", context.Cause(ctx))

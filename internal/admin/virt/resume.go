@@ -13,6 +13,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
@@ -34,6 +35,10 @@ func (h *Host) Resume(ctx context.Context, name string, o Options) (*Move, error
 }
 
 func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) error {
+	d, err := h.awaitUnplugs(ctx, d, o, move)
+	if err != nil {
+		return err
+	}
 	unlock, err := o.Store.awaitLock(ctx, o)
 	if err != nil {
 		return err
@@ -66,6 +71,8 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		}
 		steps = append(steps, func() error { return unmark(r.Path, d.ref.UUID) })
 		if outcome.Live == Attached {
+			// A second attempt must not wait for the guest to give up the new device.
+			steps = append(steps, func() error { return h.updateNeed(d, r.Group, func(n *Need) { n.Unplug = false }) })
 			steps = append(steps, func() error { return h.add(d, r.shmem(), inGuest) })
 		}
 	}
@@ -84,6 +91,32 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		}
 	}
 	return nil
+}
+
+// awaitUnplugs waits until the guest has given up each ivshmem device that a drain has asked
+// for, and returns the domain as it is then. The request cannot be taken back, and a device
+// that goes while it is in use ends its links.
+func (h *Host) awaitUnplugs(ctx context.Context, d *domain, o Options, move *Move) (_ *domain, err error) {
+	name := d.ref.Name
+	if o.DryRun {
+		for _, group := range d.pendingUnplugs() {
+			move.note("%s would first have to let go of its device for group %s, and would then get a new one.", name, group)
+		}
+		return d, nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, o.Timeout, fmt.Errorf("gave up after %v", o.Timeout))
+	defer cancel()
+	for len(d.pendingUnplugs()) > 0 {
+		if !syncx.Sleep(ctx, pollInterval) {
+			return nil, fmt.Errorf("cannot resume %s: a drain has asked for its device of group %s, which it has not let go of, and still may: %w; its links stay on TCP (ask again with xsctl drain %[1]s, or shut it down and start it; then run this again)",
+				name, d.pendingUnplugs()[0], context.Cause(ctx))
+		}
+		d, err = h.describe(d.ref)
+		if err != nil {
+			return nil, fmt.Errorf("reading %s: %w", name, err)
+		}
+	}
+	return d, nil
 }
 
 // planResume says what resuming will do to the device for one region.
