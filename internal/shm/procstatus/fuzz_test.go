@@ -20,7 +20,7 @@ func FuzzDecode(f *testing.F) {
 			if err != nil && !errors.Is(err, ErrNone) || strings.ContainsFunc(c.String(), func(r rune) bool { return r < ' ' }) {
 				t.Errorf("%q, %v", c, err)
 			}
-			if again, err := Decode(c.Encode()); err != nil || again.PID != c.PID || again.Label != clip(c.Label) || bytesOf(again) != bytesOf(c) {
+			if again, err := Decode(c.Encode()); err != nil || again.PID != c.PID || again.Label != clip(c.Label, maxText) || bytesOf(again) != bytesOf(c) {
 				t.Errorf("%#v came back as %#v, %v", c, again, err)
 			}
 		}

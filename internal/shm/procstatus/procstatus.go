@@ -26,6 +26,8 @@ const (
 	maxSize  = 4096
 	headSize = len(Magic) + 8
 	maxText  = 240
+	// maxReason has room for both ends' complaints, each with its cure.
+	maxReason = 1024
 )
 
 // Others is the Peer of the row that sums up those for which there is no room.
@@ -93,7 +95,9 @@ func (s Status) Encode() []byte {
 	rows := slices.SortedFunc(slices.Values(s.Links), func(a, b Row) int {
 		return cmp.Or(cmp.Compare(b.Bytes(), a.Bytes()), strings.Compare(a.Peer, b.Peer))
 	})
-	s.Command, s.Label, s.Obstacle = clip(s.Command), clip(s.Label), clip(s.Obstacle)
+	s.Command = clip(s.Command, maxText)
+	s.Label = clip(s.Label, maxText)
+	s.Obstacle = clip(s.Obstacle, maxText)
 	s.Links = nil
 	for len(s.Holds) > 1 && len(marshal(s)) > maxSize/2 {
 		s.Holds = s.Holds[:len(s.Holds)-1]
@@ -102,7 +106,8 @@ func (s Status) Encode() []byte {
 	room := maxSize - headSize - len(marshal(s)) - forOthers
 	var others Row
 	for _, row := range rows {
-		row.Peer, row.Why = clip(row.Peer), clip(row.Why)
+		row.Peer = clip(row.Peer, maxText)
+		row.Why = clip(row.Why, maxReason)
 		if room > 0 && row.Peer != Others {
 			room -= len(marshal(row)) + 1
 			if room > 0 {
@@ -121,19 +126,30 @@ func (s Status) Encode() []byte {
 	return append(binary.LittleEndian.AppendUint32(encoded, crc32.ChecksumIEEE(body)), body...)
 }
 
-// clip also replaces what JSON would take six bytes to escape.
-func clip(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' || strings.ContainsRune("<>&", r) {
+// clip makes a text printable ASCII of at most limit bytes. It drops the middle, because a
+// reason starts with its cause and ends with its cure.
+func clip(text string, limit int) string {
+	text = strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
 			return '?'
 		}
 		return r
-	}, text[:min(len(text), maxText)])
+	}, text)
+	if len(text) <= limit {
+		return text
+	}
+	const gap = " ... "
+	kept := (limit - len(gap)) / 2
+	return text[:kept] + gap + text[len(text)-kept:]
 }
 
+// marshal does not spend six bytes on each of <, > and &, as json.Marshal does.
 func marshal(v any) []byte {
-	b, _ := json.Marshal(v) // nothing in a status can fail to be encoded
-	return b
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v) // nothing in a status can fail to be encoded
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))
 }
 
 // ErrNone is the error of Decode for a process that shows no status, or was
