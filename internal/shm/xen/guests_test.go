@@ -3,9 +3,11 @@
 package xen
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +44,7 @@ func TestXenGuests(t *testing.T) {
 	t.Run("event channels run out", h.testPortsRunOut)
 	t.Run("leaving is not dying", h.testLeaving)
 	t.Run("a killed process is gone", h.testKill)
+	t.Run("the doctor explains the interlock", h.testDoctorOnInterlock)
 	t.Run("the interlock follows the pages", h.testInterlock)
 	t.Run("everything comes back", h.testCycles)
 	t.Run("host ID", h.testHostID)
@@ -241,6 +244,40 @@ func (h xenHost) testInterlock(t *testing.T) {
 	other.kill()
 	shell(t, h.vm1, "xsctl drain; xsctl resume")
 	want("after a kill and a drain", false)
+}
+
+func (h xenHost) testDoctorOnInterlock(t *testing.T) {
+	node := sysxen.Home(sysxen.Domain(h.vm1.Domain)) + "/" + sysxen.SuspendPortKey
+	finds := func(result, phrase, leaves string) {
+		t.Helper()
+		type check struct{ Check, Result, Detail string } // package doctor imports this one
+		var report struct{ Checks []check }
+		out := shell(t, h.vm1, "xsctl doctor --ompi-info= --state-dir /run/none --json 2>/dev/null || true")
+		Check(t, json.Unmarshal([]byte(out), &report))
+		wanted := func(c check) bool {
+			return c.Check == "save interlock" && c.Result == result && strings.Contains(c.Detail, phrase)
+		}
+		if !slices.ContainsFunc(report.Checks, wanted) {
+			t.Errorf("want the save interlock to be %s with %q:\n%s", result, phrase, out)
+		}
+		if got := shell(t, h.dom0, "xenstore-read "+node); got != leaves {
+			t.Errorf("after %q, the suspend port is %q, want %q", phrase, got, leaves)
+		}
+	}
+	offer := XenCue{Peer: shm.DomainID(h.vm2.Domain), Pages: 1}
+	killed, unguarded := openActor(t, h.vm1), openActor(t, h.vm1)
+	finds("ok", "not set", "")
+	killed.do("Offer", offer)
+	finds("ok", "held by running processes", "0")
+	killed.kill()
+	finds("warning", "it is clear now", "")
+
+	// This is how a toolstack looks that gives its guests no suspend port.
+	shell(t, h.dom0, "xenstore-chmod "+node+" n0")
+	defer shell(t, h.dom0, fmt.Sprint("xenstore-chmod ", node, " n", h.vm1.Domain))
+	unguarded.do("Offer", offer)
+	finds("warning", "a save would crash them", "")
+	unguarded.do("Close", XenCue{})
 }
 
 // holdings is what Xen and xenstored say that a guest has.
