@@ -7,8 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/procstatus"
+	"github.com/xensock/xensock/internal/shm/region/device"
 	"github.com/xensock/xensock/internal/shm/region/layout"
 	. "github.com/xensock/xensock/internal/testkit"
 	. "github.com/xensock/xensock/internal/testkit/shmtest"
@@ -40,6 +43,20 @@ func TestDrainIsForOneGuest(t *testing.T) {
 	Check(t, This().Resume(path, [16]byte{1}))
 	wantHealth(t, vm, nil)
 	wantHealth(t, nameless, nil)
+}
+
+// A load shows here as ErrDamaged. Under MPI it would end the process, if the host had just
+// unplugged the device.
+func TestADrainedGuestLoadsNothingFromItsDevice(t *testing.T) {
+	path := RegionFile(t, 1<<20)
+	Check(t, Must(testGuest(1, 1).Open(path)).Close(), This().Drain(path, [16]byte{1}))
+	f := Must(device.Open(path, true))
+	defer f.Close()
+	Check(t, unix.Mprotect(f.Bytes(), unix.PROT_NONE))
+	Check(t, Second(f.Blank()))
+	for _, g := range []*Guest{testGuest(1, 1), testGuest(1, 0)} {
+		WantError(t, Second(g.attach(f)), shm.ErrDrained, "xsctl resume")
+	}
 }
 
 func TestReclaimEndsADrainAndLosesTheRegion(t *testing.T) {

@@ -52,6 +52,7 @@ type file interface {
 	alloc.Memory
 	Guard(do func() error) error
 	Peek() (uint64, error)
+	Copy(buf []byte) error
 	Measure() shm.Memory
 	Close() error
 }
@@ -69,7 +70,20 @@ func (g *Guest) Open(path string) (*Backend, error) {
 	return b, nil
 }
 
+// checkDrain returns a region's ID, and an error if g is drained there. It loads nothing from
+// the mapping, because a drained guest may lose its device at any moment.
+func (g *Guest) checkDrain(f file) (id [16]byte, err error) {
+	head := make([]byte, alloc.HeadSize)
+	if err := f.Copy(head); err != nil {
+		return id, err
+	}
+	return alloc.CheckDrainInHead(f, head, &g.Kernel)
+}
+
 func (g *Guest) attach(f file) (*Backend, error) {
+	if _, err := g.checkDrain(f); err != nil {
+		return nil, err
+	}
 	b := &Backend{file: f, open: make(map[*pages]struct{})}
 	return b, f.Guard(func() (err error) {
 		if b.client, err = alloc.Attach(f, &g.Kernel); err != nil {
@@ -145,15 +159,8 @@ func (g *Guest) drainedIn(path string) (id [16]byte, drained bool) {
 		return id, false
 	}
 	defer f.Close()
-	err = f.Guard(func() error {
-		t, err := existing(f)
-		if t == nil || err != nil || f.Measure().Check() != nil {
-			return err
-		}
-		id = t.ID
-		return t.CheckDrain(&g.Kernel)
-	})
-	return id, errors.Is(err, shm.ErrDrained)
+	id, err = g.checkDrain(f)
+	return id, errors.Is(err, shm.ErrDrained) && f.MeasureCopies().Check() == nil
 }
 
 // A Share limits what a process may have on offer in one region.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/layout"
+	"github.com/xensock/xensock/internal/sys/memmap"
 )
 
 // Marks are the drain marks in a region's header, as read at some moment.
@@ -32,6 +33,18 @@ func (h *Header) Marks() Marks { return readMarks(h.Words) }
 
 // CheckDrain returns an error that wraps shm.ErrDrained if k's guest is drained.
 func (t *Tables) CheckDrain(k *Kernel) error { return t.checkMarks(k, t.Marks()) }
+
+// HeadSize is the length of a region's header and its table of guests, which together say
+// whether a guest is drained.
+const HeadSize = int(layout.ProcessesAt) * layout.WordSize
+
+// CheckDrainInHead is CheckDrain for a copy of the first HeadSize bytes of m, and does not touch
+// m itself. It also returns the region's ID.
+func CheckDrainInHead(m Memory, head []byte, k *Kernel) (id [16]byte, err error) {
+	h := &Header{Memory: m, Words: memmap.Words(head)}
+	t := &Tables{Header: h, Guests: GuestTable{h}}
+	return h.readID(), t.CheckDrain(k)
+}
 
 func (t *Tables) checkMarks(k *Kernel, marks Marks) error {
 	if len(marks) == 0 || !marks.Drain(k.Key(), t.Guests.uuidOf(k)) {

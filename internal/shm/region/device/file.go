@@ -173,19 +173,15 @@ func (f *File) Reserve(offset, size int64) error {
 	return allocationError(f.path, size, err)
 }
 
-// Peek returns the first word, without filling a hole in a sparse file.
+// Peek returns the first word, by way of Copy.
 func (f *File) Peek() (uint64, error) {
-	var b [layout.WordSize]byte
-	if !f.isDevice() {
-		if _, err := unix.Pread(f.fd, b[:], f.start); err != nil {
-			return 0, fmt.Errorf("cannot read region %s: %w", f.path, err)
-		}
-		if b == [layout.WordSize]byte{} {
-			return 0, nil
-		}
+	var word [layout.WordSize]byte
+	if err := f.Copy(word[:]); err != nil || word == [layout.WordSize]byte{} {
+		return 0, err
 	}
-	// Unlike a read, this cannot see half of a word that is being written.
-	return f.words[layout.MagicAt].Load(), nil
+	// The word is written only once, so if the first copy has half of it, the second has all.
+	err := f.Copy(word[:])
+	return binary.LittleEndian.Uint64(word[:]), err
 }
 
 // Lock sets or clears a lock on one byte, without waiting. It reports false if
@@ -217,7 +213,8 @@ func (f *File) HasData(offset int64, buf []byte) (bool, error) {
 // zeros is as long as the longest buffer that HasData takes.
 var zeros [64 << 10]byte
 
-// allZero reads the whole region, except for its holes.
+// allZero reads the whole region, except for its holes. It loads from a device directly, since
+// the kernel may copy uncached memory byte by byte. A drain formats a region before it unplugs it.
 func (f *File) allZero() (bool, error) {
 	buf := make([]byte, len(zeros))
 	for at := int64(0); at < int64(len(f.mem)); at += int64(len(buf)) {
@@ -264,6 +261,7 @@ func (f *File) Blank() (bool, error) {
 const (
 	timedPasses = 8
 	timedWords  = 256
+	timedBytes  = timedWords * layout.WordSize
 )
 
 // Measure times reads of the region, at a place that others seldom write.
@@ -273,12 +271,12 @@ func (f *File) Measure() shm.Memory {
 	return m
 }
 
-// bestSpeeds has timed read the shared words and as many private ones in turn, and
+// bestSpeeds has timed read timedBytes of shared memory and of private memory in turn, and
 // returns the best speed of each in bytes a second.
-func bestSpeeds(shared []atomic.Uint64, timed func([]atomic.Uint64) time.Duration) (speed, ordinary int64) {
-	private := make([]atomic.Uint64, len(shared))
-	speedOf := func(words []atomic.Uint64) int64 {
-		return int64(len(words)) * layout.WordSize * int64(time.Second) / max(int64(timed(words)), 1)
+func bestSpeeds[T any](shared []T, timed func([]T) time.Duration) (speed, ordinary int64) {
+	private := make([]T, len(shared))
+	speedOf := func(mem []T) int64 {
+		return timedBytes * int64(time.Second) / max(int64(timed(mem)), 1)
 	}
 	for range timedPasses {
 		ordinary = max(ordinary, speedOf(private))

@@ -121,15 +121,15 @@ func regionsFirst(devices []string) []string {
 
 // HasMagic reports whether path can be read, and starts as a region of any version does.
 func HasMagic(path string) bool {
+	magic, err := readMagic(path)
+	return err == nil && layout.IsRegion(magic)
+}
+
+func readMagic(path string) (uint64, error) {
 	f, err := Open(path, false)
 	if err != nil {
-		return false
+		return 0, err
 	}
 	defer f.Close()
-	var magic uint64
-	err = f.Guard(func() (err error) {
-		magic, err = f.Peek()
-		return err
-	})
-	return err == nil && layout.IsRegion(magic)
+	return f.Peek()
 }

@@ -1,7 +1,6 @@
 package device
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
 
@@ -29,31 +28,9 @@ func isInterlock(resource string) bool {
 	if err != nil || info.Size() != InterlockSize {
 		return false
 	}
-	magic, err := copyMagic(resource)
+	magic, err := readMagic(resource)
 	if err != nil {
 		return !errors.Is(err, unix.EACCES) && !advice.Exhausted(err)
 	}
 	return !layout.IsRegion(magic)
-}
-
-// copyMagic has the kernel read a device's first word, by way of a pipe. A host unplugs an
-// interlock without asking any process, and a load would then end an MPI rank with SIGBUS.
-func copyMagic(resource string) (uint64, error) {
-	f, err := Open(resource, false)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	var pipe [2]int
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return 0, err
-	}
-	defer unix.Close(pipe[0])
-	defer unix.Close(pipe[1])
-	var word [layout.WordSize]byte
-	if _, err := unix.Write(pipe[1], f.mem[:len(word)]); err != nil {
-		return 0, err
-	}
-	_, err = unix.Read(pipe[0], word[:])
-	return binary.NativeEndian.Uint64(word[:]), err
 }
