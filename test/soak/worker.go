@@ -19,6 +19,8 @@ import (
 const (
 	reportEvery  = 100 * time.Millisecond
 	betweenRests = 200 // messages
+	// lull is longer than a stop, and shorter than the time after which a stream is idle.
+	lull = 3 * time.Second
 )
 
 // A worker is a process that holds sessions.
@@ -166,14 +168,22 @@ func (w *worker) converse(e *end, c carrier, alive func()) error {
 	return errors.Join(err, <-sent, judge(nil, c.close))
 }
 
-// rest sends nothing until the stream has left shared memory. The peer may see that first,
-// and bring the stream back at once, but its first bytes then come over TCP.
+// rest sends nothing until the stream has left shared memory. The peer may see that first, and
+// bring the stream back at once. Its bytes then come after a lull, unlike those before its own rest.
 func (w *worker) rest(e *end, c carrier) {
 	before := c.route()
-	now := before
-	for now.ringSize > 0 && now.tcp == before.tcp && !e.finishing.Load() {
+	now, changed := before, time.Now()
+	for now.ringSize > 0 && !e.finishing.Load() {
 		time.Sleep(reportEvery)
+		last := now
 		now = c.route()
+		if now == last {
+			continue
+		}
+		if time.Since(changed) > lull {
+			break
+		}
+		changed = time.Now()
 	}
 	if now.idle && !before.idle {
 		w.mu.Lock()
