@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -262,7 +263,8 @@ func (r *reader) checkCurrent(tcp tcpstate.Readiness) error {
 		tcp = r.conn.poll() // those bytes may have come before the segment, and been read since
 	}
 	if tcp.Readable && !tcp.PeerClosed && !s.In.Ended() {
-		return fmt.Errorf("%w: the peer has gone on over TCP, but the end of its segment has not arrived", ringbuf.ErrCorrupt)
+		// A guarded lane may know that its pages were replaced, which says more.
+		return cmp.Or(s.In.Verify(), fmt.Errorf("%w: the peer has gone on over TCP, but the end of its segment has not arrived", ringbuf.ErrCorrupt))
 	}
 	return nil
 }
