@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -65,13 +66,15 @@ func flood(f flow, contents byte, holding func(total int)) error {
 type replacement func(t *testing.T, carry carrier, region string) (other string)
 
 var replacements = map[string]replacement{
-	"zeros": func(t *testing.T, _ carrier, _ string) string { return RegionFile(t, regionSize) },
-	"an older copy": func(t *testing.T, _ carrier, region string) string {
-		other := RegionFile(t, regionSize)
-		Check(t, os.WriteFile(other, Must(os.ReadFile(region)), 0o600))
-		return other
-	},
+	"zeros":          func(t *testing.T, _ carrier, _ string) string { return RegionFile(t, regionSize) },
+	"an older copy":  olderCopy,
 	"another region": startBystander,
+}
+
+func olderCopy(t *testing.T, _ carrier, region string) string {
+	other := RegionFile(t, regionSize)
+	Check(t, os.WriteFile(other, Must(os.ReadFile(region)), 0o600))
+	return other
 }
 
 // startBystander returns a region that has traffic of the same kind. That may fail for a
@@ -99,23 +102,31 @@ func startBystander(t *testing.T, carry carrier, _ string) string {
 	return region
 }
 
+// twoNames makes one region. With a name of its own, each end has a mapping of its own.
+func twoNames(t *testing.T) (writers, readers string) {
+	writers = RegionFile(t, regionSize)
+	readers = writers + ".reader"
+	Check(t, os.Link(writers, readers))
+	return writers, readers
+}
+
 // trial moves the reader, the writer or both, at an instant that is counted in bytes.
 func trial(t *testing.T, carry carrier, replace replacement, moved string) {
 	random := seed.Random(t)
-	// With a name of its own, each end has a mapping of its own.
-	writers := RegionFile(t, regionSize)
-	readers := writers + ".reader"
-	Check(t, os.Link(writers, readers))
+	writers, readers := twoNames(t)
 	names := map[string][]string{"reader": {readers}, "writer": {writers}, "both": {readers, writers}}[moved]
 	prepareAt := 4*ringSize + random.IntN(ringSize)
-	moveAt := prepareAt + ringSize/2 + random.IntN(3*ringSize)
+	// No record is this long, so the reader has left the place that an older copy shows.
+	gap := ringSize/2 + random.IntN(3*ringSize)
 
 	f := carry(t, writers, readers)
 	var other string
+	moveAt := math.MaxInt
 	err := flood(f, 1, func(total int) {
 		switch {
 		case other == "" && total >= prepareAt:
 			other = replace(t, carry, writers)
+			moveAt = total + gap
 		case names != nil && total >= moveAt:
 			for _, name := range names {
 				remap(t, name, other)

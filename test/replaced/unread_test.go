@@ -3,6 +3,7 @@ package replaced
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"testing"
 
@@ -47,6 +48,27 @@ func TestSavedBytesAreChecked(t *testing.T) {
 	changeOneByte(t, region, text[500:])
 	_, _ = in.File() // it fails, because bytes are unread
 	if n, err := in.Read(make([]byte, len(text))); n > 0 || !errors.Is(err, ringbuf.ErrReplaced) {
+		t.Errorf("got %d bytes, and %v", n, err)
+	}
+}
+
+// The reader is in no call, so it is the regular check of its lane that finds the damage.
+func TestAnIdleReaderIsToldOfItsMove(t *testing.T) {
+	t.Parallel()
+	writers, readers := twoNames(t)
+	out, in := socketPair(t, "tcp", writers, readers)
+	defer out.Close()
+	defer in.Close()
+	text := linktest.Content(0, 1000)
+	Must(out.Write(text))
+	older := olderCopy(t, nil, writers)
+	Must(io.ReadFull(in, make([]byte, len(text))))
+	remap(t, readers, older)
+	// The ring overflows to TCP, until the reader's end resets the connection.
+	for err := error(nil); err == nil; {
+		_, err = out.Write(text)
+	}
+	if n, err := in.Read(make([]byte, 1)); n > 0 || !errors.Is(err, ringbuf.ErrReplaced) {
 		t.Errorf("got %d bytes, and %v", n, err)
 	}
 }
