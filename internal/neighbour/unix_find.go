@@ -16,6 +16,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/shm"
 )
 
 const (
@@ -26,7 +27,8 @@ const (
 )
 
 var (
-	errSilent   = fmt.Errorf("it has not answered within %v, so it is stopped or overloaded (let it continue; ss -xlp shows which process it is)", unixPatience)
+	// errSilent is a timeout, so that a dial which has more time calls again.
+	errSilent   = shm.Explain(os.ErrDeadlineExceeded, "it has not answered within %v, so it is stopped or overloaded (let it continue; ss -xlp shows which process it is)", unixPatience)
 	errReplaced = fmt.Errorf("its listener has closed, and another has taken its place: %w", syscall.ECONNREFUSED)
 )
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -146,7 +147,7 @@ func TestStoppedProcess(t *testing.T) {
 		a.do("announce 127.0.0.1:80")
 		found := find(t, view, "127.0.0.1", "127.0.0.1:80")[0]
 		Check(t, process.Signal(syscall.SIGSTOP), Second(unix.Wait4(process.Pid, nil, unix.WUNTRACED, nil)))
-		shmtest.WantError(t, Second(found.Call(t.Context())), errSilent)
+		shmtest.WantError(t, Second(found.Call(t.Context())), os.ErrDeadlineExceeded, errSilent.Error())
 		Check(t, process.Signal(syscall.SIGCONT))
 		wantCall(t, found, "user 0")
 	})
