@@ -29,6 +29,8 @@ func die(l *node.Peer) {
 
 // inject writes to l's socket behind its back, until that is done or fails.
 func inject(l *node.Peer, b []byte) {
+	// Its next ping would land among those bytes, or find that the peer has acknowledged too many.
+	l.Conn().SendLast(frame.Wake, nil)
 	for len(b) > 0 && l.Context().Err() == nil {
 		n, err := unix.SendmsgN(int(l.FastPath().Lease.Socket.Load()), b, nil, nil, unix.MSG_NOSIGNAL)
 		if err != nil && !errors.Is(err, unix.EAGAIN) {
