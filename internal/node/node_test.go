@@ -65,7 +65,7 @@ func TestDialWhileThePeersCallIsHalfDone(t *testing.T) {
 // impostors returns addresses at which a peer is not, and what each gives.
 func impostors(t *testing.T) (addrs []netip.AddrPort, errs []string) {
 	closed, web := Listen(), Listen()
-	closed.Close()
+	closeForGood(t, closed)
 	t.Cleanup(func() { web.Close() })
 	go func() {
 		for conn, err := web.Accept(); err == nil; conn, err = web.Accept() {

@@ -11,10 +11,15 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/internal/node"
+	"github.com/xensock/xensock/internal/rank/listen"
+	"github.com/xensock/xensock/internal/rank/params"
 	. "github.com/xensock/xensock/internal/testkit"
 	. "github.com/xensock/xensock/internal/testkit/linktest"
 	"github.com/xensock/xensock/modex"
 )
+
+// timeToConnect is a short timeout within which even a busy machine makes a connection.
+const timeToConnect = 2 * time.Second
 
 func impatient(cfg *Setup) { cfg.PeerTimeout = 200 * time.Millisecond }
 
@@ -25,9 +30,17 @@ func recordAt(addrs ...netip.AddrPort) modex.Record {
 	return modex.Record{Process: modex.Process{Job: 1, Rank: 1}, Guest: modex.ID{1}, Addrs: addrs}
 }
 
-func refusingAddress() netip.AddrPort {
+// closeForGood closes a listener, and keeps its port from other tests until this one ends.
+func closeForGood(t *testing.T, l net.Listener) {
+	l.Close()
+	reservation := listen.Reserve([]netip.AddrPort{addressOf(l)})
+	// A reservation frees the ports at which it is not asked to listen.
+	t.Cleanup(func() { _, _ = reservation.Listen(params.Settings{}, nil) })
+}
+
+func refusingAddress(t *testing.T) netip.AddrPort {
 	l := Listen()
-	defer l.Close()
+	closeForGood(t, l)
 	return addressOf(l)
 }
 
@@ -44,7 +57,7 @@ func deafAddress(t *testing.T) netip.AddrPort {
 func TestAProbeFindsAProcessAndMakesNoLink(t *testing.T) {
 	a, b := NewEnd(t, 0, Local), NewEnd(t, 1, Local)
 	record := b.Config.Self
-	record.Addrs = append([]netip.AddrPort{refusingAddress(), deafAddress(t)}, record.Addrs...)
+	record.Addrs = append([]netip.AddrPort{refusingAddress(t), deafAddress(t)}, record.Addrs...)
 	Check(t, a.Probe(Bounded(t), record))
 	if len(a.Peers())+len(b.Peers()) > 0 {
 		t.Error("the probe made a link")
@@ -52,14 +65,14 @@ func TestAProbeFindsAProcessAndMakesNoLink(t *testing.T) {
 }
 
 func TestAProbeSaysWhyAProcessIsGone(t *testing.T) {
-	elsewhere := recordAt(refusingAddress())
+	elsewhere := recordAt(refusingAddress(t))
 	elsewhere.Guest = modex.ID{2}
 	patient, hasty := NewEnd(t, 0), NewEnd(t, 0, impatient)
 	for cause, c := range map[string]struct {
 		prober End
 		record modex.Record
 	}{
-		"connection refused":            {patient, recordAt(refusingAddress())},
+		"connection refused":            {patient, recordAt(refusingAddress(t))},
 		"another process":               {patient, recordAt(NewEnd(t, 1).Config.Self.Addrs...)},
 		"no answer within peer_timeout": {hasty, recordAt(deafAddress(t))},
 		"listens only at":               {hasty, elsewhere},
@@ -73,11 +86,13 @@ func TestAProbeSaysWhyAProcessIsGone(t *testing.T) {
 }
 
 func TestAProbeOutwaitsPeerTimeoutForAStoppedProcess(t *testing.T) {
+	t.Parallel()
 	stopped := Listen()
 	defer stopped.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 1500*time.Millisecond)
+	prober := NewEnd(t, 0, func(cfg *Setup) { cfg.PeerTimeout = timeToConnect })
+	ctx, cancel := context.WithTimeout(context.Background(), 3*timeToConnect)
 	defer cancel()
-	err := NewEnd(t, 0, impatient).Probe(ctx, recordAt(addressOf(stopped)))
+	err := prober.Probe(ctx, recordAt(addressOf(stopped)))
 	if ctx.Err() == nil {
 		t.Errorf("the probe gave up: %v", err)
 	}

@@ -107,7 +107,7 @@ func TestADeathBehindAFlowThatSwallowsItsBytesIsReported(t *testing.T) {
 	a, b := own.To(other), other.To(own)
 	Check(t, Talk(Bounded(t), a, b, 1))
 	f.swallowing.Store(true)
-	vanish(other, b, nil)
+	vanish(t, other, b, nil)
 	_ = ExpectEnd(t, a, link.ErrPeerLost)
 }
 
@@ -120,7 +120,7 @@ func TestAPeerThatCannotBeCalledCallsAgain(t *testing.T) {
 	Check(t, RecvAll(Bounded(t), b, []int{1}))
 	Reset(b.Link)
 	Check(t, Talk(Bounded(t), a, b, 2))
-	vanish(caller, a, nil)
+	vanish(t, caller, a, nil)
 	_ = ExpectEnd(t, b, link.ErrPeerLost)
 }
 
@@ -144,11 +144,16 @@ func TestTheLogIsOnlyAsLargeAsTheTrafficNeeds(t *testing.T) {
 		return a.FastPath().Lease.LogSize
 	}
 	const size = 10_000
-	for range 300 {
-		Check(t, Talk(Bounded(t), a, b, size))
+	// The log shrinks in any pause, such as a busy machine makes.
+	var largest uint64
+	for range 30 {
+		for range 10 {
+			Check(t, Talk(Bounded(t), a, b, size))
+		}
+		largest = max(largest, logSize())
 	}
-	if got := logSize(); got < size || got > 8*size {
-		t.Errorf("a dialogue of %d bytes at a time has a log of %d", size, got)
+	if largest < size || largest > 8*size {
+		t.Errorf("a dialogue of %d bytes at a time has a log of %d", size, largest)
 	}
 	Check(t, Talk(Bounded(t), a, b, 4*frame.Window))
 	if got := logSize(); got > 2*frame.Window {
@@ -192,7 +197,8 @@ func (s stoppable) setBacklog(calls int) {
 }
 
 func TestAStoppedPeerIsWaitedFor(t *testing.T) {
-	const timeout = 400 * time.Millisecond
+	t.Parallel()
+	const timeout = timeToConnect
 	for _, when := range []string{"before the first message", "after a cut"} {
 		t.Run(when, func(t *testing.T) {
 			t.Parallel()
@@ -218,10 +224,13 @@ func TestAStoppedPeerIsWaitedFor(t *testing.T) {
 }
 
 // vanish ends a link without a word, and lets a successor have its node's port first.
-func vanish(e End, l *node.Peer, successor func(net.Listener)) {
-	e.Config.Listeners[0].Close()
-	if successor != nil {
-		successor(Must(net.Listen("tcp", e.Config.Self.Addrs[0].String())))
+func vanish(t *testing.T, e End, l *node.Peer, successor func(net.Listener)) {
+	port := e.Config.Listeners[0]
+	if successor == nil {
+		closeForGood(t, port)
+	} else {
+		port.Close()
+		successor(Must(net.Listen("tcp", port.Addr().String())))
 	}
 	l.Conn().SendLast(frame.Wake, nil)
 	l.Fail(context.Canceled)
@@ -244,7 +253,7 @@ func TestADeathIsReportedWhoeverHasThePortNow(t *testing.T) {
 			dead := ends[dying]
 			Eventually(t, "the called end has the link", func() bool { return len(ends[1].Peers()) == 1 })
 			Check(t, RecvAll(Bounded(t), ends[1].Peers()[0], []int{1}))
-			vanish(dead, dead.Peers()[0], successor(t, dead))
+			vanish(t, dead, dead.Peers()[0], successor(t, dead))
 			err := ExpectEnd(t, ends[1-dying].Peers()[0], link.ErrPeerLost)
 			if !strings.Contains(err.Error(), want) {
 				t.Errorf("want %q in: %v", want, err)
@@ -310,6 +319,6 @@ func TestADeathIsReportedWhereNoCallGetsThrough(t *testing.T) {
 	a, b := caller.To(called), called.To(caller)
 	Check(t, SendAll(Bounded(t), a, []int{1}), RecvAll(Bounded(t), b, []int{1}))
 	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c tcp flags syn drop'"))
-	vanish(caller, a, nil)
+	vanish(t, caller, a, nil)
 	_ = ExpectEnd(t, b, link.ErrPeerLost)
 }
