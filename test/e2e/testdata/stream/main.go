@@ -52,22 +52,33 @@ func main() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stopping.Store(true)
 	}()
-	sent := make(chan struct{})
+	ended := make(chan error)
+	var records uint64
+	go func() { ended <- send(c, flood, &stopping) }()
 	go func() {
-		defer close(sent)
-		check(send(c, flood, &stopping))
-	}()
-	records, err := receive(c)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		// TCP reports a reset only once. If the sender has had it, that ends the program.
+		var err error
+		records, err = receive(c)
 		stopping.Store(true)
-		<-sent
-	}
-	check(err)
-	stopping.Store(true)
-	<-sent
+		ended <- err
+	}()
+	check(awaitBoth(ended))
 	check(c.Close())
 	fmt.Printf("passed: %d records; %v\n", records, c.Status())
+}
+
+// awaitBoth returns the errors of both directions, because TCP reports a reset to only one,
+// which may be the slower. After a failure, the other direction has a few seconds to end.
+func awaitBoth(ended <-chan error) error {
+	first := <-ended
+	if first == nil {
+		return <-ended
+	}
+	select {
+	case second := <-ended:
+		return errors.Join(first, second)
+	case <-time.After(5 * time.Second):
+		return first
+	}
 }
 
 func check(err error) {
