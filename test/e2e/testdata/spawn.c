@@ -140,11 +140,12 @@ static void parted(char **args)
         MPI_Send(port, sizeof port, MPI_CHAR, 0, 0, first);
     }
     MPI_Comm_disconnect(&first);
+    const int before = holdings();
     for (int round = 0; round < atoi(args[0]); round++) {
         MPI_Comm children = start(1, "leaves", NULL);
-        const int connected = holdings();
         MPI_Comm_disconnect(&children);
-        await_holdings(connected - 1);
+        /* The first local offer opens a socket that stays. */
+        await_holdings(before + 1);
         for (int i = 0; i < 20; i++) {
             progress();
         }
