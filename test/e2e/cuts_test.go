@@ -61,8 +61,8 @@ func TestAJobSurvivesASilentDrop(t *testing.T) {
 	onRingAndTCP(t, func(t *testing.T, parameters, via string) {
 		// A short timeout makes the link look at its connection more often.
 		c := openMPI4.startCutter(t, 2, "peer_timeout=6 "+parameters, "rounds")
-		c.silence()
-		c.awaitNewFlows()
+		silenced := c.silence()
+		c.awaitNewFlows(silenced)
 		c.awaitRounds(2)
 		c.tell("stop")
 		c.passesQuietly(via)
@@ -84,7 +84,8 @@ func TestARankStoppedBeforeItsFirstMessageIsWaitedFor(t *testing.T) {
 		t.Parallel()
 		c := stoppedEarly(t, parameters)
 		// The stop outlasts the first call, which rank 0 gives up for another.
-		c.awaitNewFlows()
+		first := c.awaitNewFlows(nil)
+		c.awaitNewFlows(first)
 		Check(t, c.ranks[1].Signal(syscall.SIGCONT))
 		c.passes().routes(0, via).routes(1, via).printsOnce("still waiting")
 	})

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -89,7 +90,7 @@ type cutter struct {
 	cutJob
 	random *rand.Rand
 	ranks  []*sever.Process
-	ports  []uint16 // at which the ranks listen
+	addrs  []netip.AddrPort // at which the ranks listen
 }
 
 func (m openMPI) startCutter(t *testing.T, ranks int, options, scenario string) *cutter {
@@ -104,7 +105,7 @@ func (m openMPI) startCutter(t *testing.T, ranks int, options, scenario string) 
 		c.ranks = append(c.ranks, rank)
 		Check(t, rank.Visit(func(s sever.Socket) {
 			if s.Listens() {
-				c.ports = append(c.ports, s.Flow().Local.Port())
+				c.addrs = append(c.addrs, s.Flow().Local)
 			}
 		}))
 	}
@@ -115,7 +116,7 @@ func (m openMPI) startCutter(t *testing.T, ranks int, options, scenario string) 
 func (c *cutter) connections(rank int, visit func(sever.Socket)) {
 	Check(c.t, c.ranks[rank].Visit(func(s sever.Socket) {
 		flow := s.Flow()
-		if s.Established() && (slices.Contains(c.ports, flow.Local.Port()) || slices.Contains(c.ports, flow.Remote.Port())) {
+		if s.Established() && (slices.Contains(c.addrs, flow.Local) || slices.Contains(c.addrs, flow.Remote)) {
 			visit(s)
 		}
 	}))
@@ -192,12 +193,17 @@ func (c *cutter) stop(rank int) {
 	})
 }
 
-// silence makes the packets of all the job's present connections vanish. New ones get through.
-func (c *cutter) silence() {
+// silence makes the packets of all the job's present connections vanish, and returns their
+// flows. New ones get through.
+func (c *cutter) silence() (silenced []sever.Flow) {
 	c.awaitLinks()
 	for rank := range c.ranks {
-		c.connections(rank, func(s sever.Socket) { Check(c.t, s.Silence()) })
+		c.connections(rank, func(s sever.Socket) {
+			silenced = append(silenced, s.Flow())
+			Check(c.t, s.Silence())
+		})
 	}
+	return silenced
 }
 
 func (c *cutter) anyRank() int { return c.random.IntN(len(c.ranks)) }
@@ -214,19 +220,13 @@ func (c *cutter) cutToTheEnd() {
 	}
 }
 
-// awaitNewFlows returns when rank 0 has connections, and none of those that it has now.
-func (c *cutter) awaitNewFlows() {
+// awaitNewFlows returns rank 0's connections once it has some, and none of the old ones.
+func (c *cutter) awaitNewFlows(old []sever.Flow) (now []sever.Flow) {
 	c.t.Helper()
-	flows := func() (all []sever.Flow) {
-		c.connections(0, func(s sever.Socket) { all = append(all, s.Flow()) })
-		return all
-	}
-	old := flows()
-	if len(old) == 0 {
-		c.fatalf("rank 0 has no connection")
-	}
-	c.await("rank 0 has replaced its connections", func() bool {
-		now := flows()
+	c.await("rank 0 has new connections", func() bool {
+		now = nil
+		c.connections(0, func(s sever.Socket) { now = append(now, s.Flow()) })
 		return len(now) > 0 && !slices.ContainsFunc(now, func(f sever.Flow) bool { return slices.Contains(old, f) })
 	})
+	return now
 }
