@@ -133,7 +133,8 @@ func (c *cutter) try(rank int, p phase) (hits int) {
 		if phase(s.ServesRanks()) != p {
 			return
 		}
-		harm := []func() error{s.Reset, s.FIN}[c.random.IntN(2)]
+		harms := s.RankCuts()
+		harm := harms[c.random.IntN(len(harms))]
 		if harm() == nil {
 			hits++
 		}

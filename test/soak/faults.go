@@ -75,7 +75,7 @@ func (s *soak) harmsFor(socket sever.Socket) (*atomic.Uint64, []func() error) {
 	case socket.ServesSockets():
 		return &s.socketCuts, []func() error{socket.HangUp, socket.FIN}
 	case socket.Established() && flow.Local.Addr().String() == rankIP && flow.Remote.Addr().String() == rankIP:
-		return &s.rankCuts, []func() error{socket.Reset, socket.FIN}
+		return &s.rankCuts, socket.RankCuts()
 	}
 	return nil, nil
 }
