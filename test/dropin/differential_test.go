@@ -104,12 +104,13 @@ func TestRawWriteOfTheFirstBytesKeepsAConnectionOnTCP(t *testing.T) {
 	t.Parallel()
 	w := newTwins(t, configFor(""))
 	w.write(dialer, writeCall{"raw Write", writeRaw}, 10)
-	Eventually(t, "the dialer has tried to join", func() bool {
+	// A first try may fail for another cause, such as a listener that is slow to answer.
+	Eventually(t, "the dialer gives SyscallConn as the reason", func() bool {
 		w.greet()
-		return hasTriedToJoin(w.tested[dialer].conn)
+		return strings.Contains(w.status(dialer).Why, "SyscallConn")
 	})
-	if got := w.status(dialer); got.Shared || !strings.Contains(got.Why, "SyscallConn") {
-		t.Errorf("want TCP, with SyscallConn as the reason: %v", got)
+	if got := w.status(dialer); got.Shared || got.SharedBytes != (xensock.Traffic{}) {
+		t.Errorf("want TCP: %v", got)
 	}
 	w.calls(50)
 	w.finish()
