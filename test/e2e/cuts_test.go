@@ -83,9 +83,9 @@ func TestARankStoppedBeforeItsFirstMessageIsWaitedFor(t *testing.T) {
 	onRingAndTCP(t, func(t *testing.T, parameters, via string) {
 		t.Parallel()
 		c := stoppedEarly(t, parameters)
-		// The stop outlasts the first call, which rank 0 gives up for another.
+		// The stop outlasts rank 0's patience with its first calls, which it keeps open beside the next.
 		first := c.awaitNewFlows(nil)
-		c.awaitNewFlows(first)
+		c.await("rank 0 has called again", func() bool { return len(c.flows()) > len(first) })
 		Check(t, c.ranks[1].Signal(syscall.SIGCONT))
 		c.passes().routes(0, via).routes(1, via).printsOnce("still waiting")
 	})

@@ -221,12 +221,17 @@ func (c *cutter) cutToTheEnd() {
 	}
 }
 
+// flows returns rank 0's connections.
+func (c *cutter) flows() (all []sever.Flow) {
+	c.connections(0, func(s sever.Socket) { all = append(all, s.Flow()) })
+	return all
+}
+
 // awaitNewFlows returns rank 0's connections once it has some, and none of the old ones.
 func (c *cutter) awaitNewFlows(old []sever.Flow) (now []sever.Flow) {
 	c.t.Helper()
 	c.await("rank 0 has new connections", func() bool {
-		now = nil
-		c.connections(0, func(s sever.Socket) { now = append(now, s.Flow()) })
+		now = c.flows()
 		return len(now) > 0 && !slices.ContainsFunc(now, func(f sever.Flow) bool { return slices.Contains(old, f) })
 	})
 	return now

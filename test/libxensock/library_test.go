@@ -65,6 +65,7 @@ func TestPair(t *testing.T) {
 			t.Run(scenario+" with "+setting, func(t *testing.T) { expect(t, run(t, pair, scenario, setting), "passed\n", says) })
 		}
 	}
+	expect(t, run(t, pair, "ahead", "ring_size=4k"), "passed\n", onRing)
 	expect(t, run(t, pair, "streams", "ring_size=3M"), "bad setting: .*ring_size: 3M is not a power of two")
 	expect(t, run(t, pair, "streams", "if_include=nosuch0"), "unavailable: no address to listen on")
 }

@@ -62,7 +62,7 @@ func xs_go_send(handle C.uintptr_t, request *C.xs_request, viaGo *C.bool) C.xs_s
 	defer s.mu.Unlock()
 	var err error
 	if request.kept {
-		err = s.flush()
+		err = s.settleOldest()
 	} else {
 		out := &request.message
 		m := link.Outgoing{Tag: ringbuf.Tag(out.tag), Head: bytesAt(out.head, out.head_size), Body: bytesAt(out.body, out.body_size), Sent: int(request.sent)}
@@ -84,7 +84,9 @@ const maxKept, keptOverhead = 256 << 10, 8
 type sender struct {
 	mu     sync.Mutex
 	outbox outbox.Outbox
-	err    error // Why a kept message could not be sent.
+	// unsettled counts the kept messages whose outcome C has yet to learn. It asks in their order.
+	unsettled int
+	err       error // Why a kept message could not be sent.
 }
 
 func (s *sender) trySend(m *link.Outgoing) error {
@@ -104,7 +106,23 @@ func (s *sender) keep(m *link.Outgoing) bool {
 		go s.flushInBackground(s.outbox.Link)
 	}
 	s.outbox.Keep(m)
+	s.unsettled++
 	return true
+}
+
+// settleOldest returns the outcome of the oldest unsettled message, or link.ErrNotReady. That
+// must not wait for the later ones, because the peer may have stopped reading once it had this.
+func (s *sender) settleOldest() error {
+	err := s.flush()
+	if errors.Is(err, link.ErrNotReady) {
+		unsent, _ := s.outbox.Len()
+		if unsent == s.unsettled {
+			return err
+		}
+		err = nil
+	}
+	s.unsettled--
+	return err
 }
 
 // flush returns link.ErrNotReady until the outbox is empty, and then nil if all has gone.

@@ -11,7 +11,7 @@
 
 #include "ranks.h"
 
-enum { STREAMS = 3, MESSAGES = 300, LONGEST = 600000, UNCLAIMED_TAG = 200 };
+enum { STREAMS = 3, MESSAGES = 300, LONGEST = 600000, BLANK_TAG = 100, UNCLAIMED_TAG = 200 };
 
 static uint32_t seed;
 static bool threaded;
@@ -228,6 +228,47 @@ static void connect_both(void)
     }
 }
 
+static int blanks;
+
+static void receive_blank(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
+{
+    blanks++;
+}
+
+/* Rank 0 sends before the link has connected, and far more than its ring holds. The first message
+ * fits, so its send must end though rank 1 makes no room for the others. */
+static void ahead(void)
+{
+    enum { COUNT = 8, LONG = 30000 };
+    static xs_client client = {.first_tag = BLANK_TAG, .last_tag = BLANK_TAG, .receive = receive_blank};
+    static char body[LONG];
+    char byte = 0;
+    EXPECT(xs_attach(&client));
+    meet(true);
+    if (rank == 1) {
+        raise(SIGSTOP);
+        EXPECT(read(channel, &byte, 1) == 1);
+        while (blanks < COUNT) {
+            step();
+        }
+        close_with_all_sent();
+        return;
+    }
+    const pid_t stopped = waitpid(-1, NULL, WUNTRACED);
+    EXPECT(stopped > 0);
+    for (; pending < COUNT; pending++) {
+        xs_request *request = malloc(sizeof *request);
+        *request = (xs_request){.message = {.body = body, .body_size = pending == 0 ? 1 : LONG, .tag = BLANK_TAG}, .done = done};
+        EXPECT(xs_send(other, request) == XS_WAIT);
+    }
+    EXPECT(kill(stopped, SIGCONT) == 0);
+    while (pending == COUNT) {
+        step();
+    }
+    EXPECT(pending == COUNT - 1 && write(channel, &byte, 1) == 1);
+    close_with_all_sent();
+}
+
 static void fail(xs_peer *peer, xs_request *request, xs_status status)
 {
     EXPECT(status == XS_FAILED);
@@ -310,7 +351,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenarios[] = {{"streams", streams}, {"threads", threads}, {"hasty", hasty}, {"death", death}, {"stray", stray}, {"guest", guest}};
+    } scenarios[] = {{"streams", streams}, {"threads", threads}, {"hasty", hasty}, {"ahead", ahead},
+                     {"death", death}, {"stray", stray}, {"guest", guest}};
     size_t chosen = 0;
     while (strcmp(scenarios[chosen].name, argv[1]) != 0) {
         chosen++;
