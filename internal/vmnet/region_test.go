@@ -76,6 +76,9 @@ func TestCallersThatSendNoRequestLoseTheirSlots(t *testing.T) {
 	a, b := s.channels(l)
 	// What they write when they wake up goes to pages that are still theirs.
 	for _, page := range stalled {
+		// Each slot has a timeout of its own, and until then garbage would pass for a request.
+		listener, _ := halves(page.Bytes())
+		eventually(t, "the listener has hung up", true, func() bool { return listener.closed.Load() != 0 })
 		rand.Read(page.Bytes())
 		check(t, page.Close())
 	}
