@@ -144,9 +144,12 @@ func (c cluster) talk(t *testing.T, kind grant.Kind) {
 		dialer.reaches(kind)
 		// One round trip does not make a connection busy, and is answered only after a join.
 		dialer, _ = dialFrom(t, vm1, "", strict)
-		if r := dialer.do("ping 1"); r.Backend != kind {
-			t.Errorf("the listener took %v", r.Status)
+		answered := dialer.do("ping 1")
+		if answered.SharedBytes.Received != pingSize {
+			t.Errorf("the listener took %v", answered.Status)
 		}
+		// The answer may overtake the last step of the join.
+		Eventually(t, "the dialer names the back end", func() bool { return dialer.do("status").Backend == kind })
 	})
 	t.Run("Domains", func(t *testing.T) {
 		picky, pickyAddress := listenIn(t, vm2, fmt.Sprint("-domain ", domain1), 0)
