@@ -264,6 +264,7 @@ func (h xenHost) testDoctorOnInterlock(t *testing.T) {
 			t.Errorf("after %q, the suspend port is %q, want %q", phrase, got, leaves)
 		}
 	}
+	shell(t, h.vm1, "xsctl drain; xsctl resume") // An earlier test's process may have left the interlock behind.
 	offer := XenCue{Peer: shm.DomainID(h.vm2.Domain), Pages: 1}
 	killed, unguarded := openActor(t, h.vm1), openActor(t, h.vm1)
 	finds("ok", "not set", "")
