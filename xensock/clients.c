@@ -1,7 +1,7 @@
 /* The list of clients, and which of them hears of each message and of each link's beginning and end. */
 #include "engine.h"
 
-#include <stdio.h>
+#include "print.h"
 
 static void drop(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 {
@@ -10,8 +10,8 @@ static void drop(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 static void reject_unknown_tag(xs_peer *peer, uint8_t tag, const void *payload, size_t size)
 {
     if (!xs_link_of(peer)->ended) {
-        fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
-                "do all ranks run the same xensock?\n", peer->name.rank, tag);
+        xs_print("xensock: rank %u sent a message with tag %u, which nothing here receives; "
+                 "do all ranks run the same xensock?\n", peer->name.rank, tag);
     }
     xs_notify_end(xs_link_of(peer), XS_FAILED);
 }

@@ -176,3 +176,14 @@ func messagePattern(message string) *regexp.Regexp {
 	}
 	return regexp.MustCompile(`".*` + strings.Join(parts, ".*"))
 }
+
+// Under mpirun, other output can land between the pieces in which fprintf may write a line.
+func TestCPrintsEachLineInOneWrite(t *testing.T) {
+	t.Chdir(root)
+	source := textOf(t, func(path string) bool {
+		return isProduct(path) && slices.Contains([]string{".c", ".h"}, filepath.Ext(path))
+	})
+	if !strings.Contains(source, "xs_print(") || strings.Contains(source, "fprintf(stderr") {
+		t.Error("the product's C must print with xs_print, and not with fprintf")
+	}
+}

@@ -9,6 +9,7 @@
 #include "opal/class/opal_free_list.h"
 
 #include "xensock/alloc.h"
+#include "xensock/print.h"
 
 /* Open MPI gives a peer to the module with the highest exclusivity, which messages call its bid. One module
  * bids high for near peers, which can share memory with this rank. One bids just above tcp for those that

@@ -16,7 +16,7 @@ static int register_component(void)
     }
     bool required = xs_mca_is_on("require_shm");
     if (required || xs_is_first_rank_here()) {
-        fprintf(stderr, "xensock: not loaded: %s\n", why.text);
+        xs_print("xensock: not loaded: %s\n", why.text);
     }
     return required ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
 }

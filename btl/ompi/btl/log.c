@@ -18,14 +18,13 @@ char *xs_format(const char *format, ...)
     return text;
 }
 
-/* This makes one write, so that the lines of two ranks do not mix. */
 static void print_line(const char *format, va_list arguments)
 {
     char host[HOST_NAME_MAX + 1] = "";
     char text[2 * sizeof(xs_reason)];
     gethostname(host, HOST_NAME_MAX);
     vsnprintf(text, sizeof text, format, arguments);
-    fprintf(stderr, "xensock: rank %u on %s: %s\n", OPAL_PROC_MY_NAME.vpid, host, text);
+    xs_print("xensock: rank %u on %s: %s\n", OPAL_PROC_MY_NAME.vpid, host, text);
 }
 
 void xs_log(const char *format, ...)

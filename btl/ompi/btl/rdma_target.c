@@ -2,6 +2,8 @@
  * MPI's own headers are; its lengths must agree with its messages. */
 #include "rdma.h"
 
+#include "xensock/print.h"
+
 /* Returns false for a message that no xensock sends. */
 static bool serve(xs_endpoint *endpoint, const char *payload, size_t size)
 {
@@ -42,8 +44,8 @@ static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size
 {
     xs_endpoint *endpoint = peer->context;
     if (!serve(endpoint, payload, size)) {
-        fprintf(stderr, "xensock: rank %u sent a malformed put or get of %zu bytes; "
-                "do all ranks run the same xensock?\n", endpoint->name.vpid, size);
+        xs_print("xensock: rank %u sent a malformed put or get of %zu bytes; "
+                 "do all ranks run the same xensock?\n", endpoint->name.vpid, size);
         xs_fail(endpoint);
         xs_rdma_abandon(endpoint);
     }

@@ -38,8 +38,8 @@ static inline void dispatch(xs_endpoint *endpoint, uint8_t tag, mca_btl_base_seg
 
 static __attribute__((cold, noinline)) void reject_unknown_tag(xs_endpoint *endpoint, uint8_t tag)
 {
-    fprintf(stderr, "xensock: rank %u sent a message with tag %u, which nothing here receives; "
-            "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
+    xs_print("xensock: rank %u sent a message with tag %u, which nothing here receives; "
+             "do all ranks run the same Open MPI?\n", endpoint->name.vpid, tag);
     xs_fail(endpoint);
 }
 

@@ -2,13 +2,13 @@
  * The BTL cannot do that itself, but a hook component is in every job. */
 #include "ompi_config.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "ompi/mca/hook/hook.h"
 #include "opal/runtime/opal_progress.h"
 
 #include "btl/ompi/common/mca.h"
+#include "xensock/print.h"
 
 static bool checked;
 
@@ -25,10 +25,10 @@ static void check_btl(void)
     xs_mca_value selection = xs_mca_selection("opal", "btl");
     const char *outcome = required ? "ending the job, as require_shm is set" : "standing aside";
     if (!xs_selects(selection.text, "xensock")) {
-        fprintf(stderr, "xensock: %s: btl is set to \"%s\", which leaves xensock out (use --mca btl xensock,self)\n",
-                outcome, selection.text);
+        xs_print("xensock: %s: btl is set to \"%s\", which leaves xensock out (use --mca btl xensock,self)\n",
+                 outcome, selection.text);
     } else {
-        fprintf(stderr, "xensock: %s: Open MPI has not loaded mca_btl_xensock.so (\"xsctl doctor\" says why)\n", outcome);
+        xs_print("xensock: %s: Open MPI has not loaded mca_btl_xensock.so (\"xsctl doctor\" says why)\n", outcome);
     }
     free(selection.text);
     if (required) {
