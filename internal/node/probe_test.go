@@ -44,11 +44,22 @@ func refusingAddress(t *testing.T) netip.AddrPort {
 	return addressOf(l)
 }
 
+func setBacklog(l *net.TCPListener, calls int) error {
+	var listenErr error
+	err := Must(l.SyscallConn()).Control(func(fd uintptr) { listenErr = syscall.Listen(int(fd), calls) })
+	return errors.Join(err, listenErr)
+}
+
+// filterInput gives an isolated test a firewall with one rule, in the table "ip f".
+func filterInput(rule string) error {
+	return Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c " + rule + "'")
+}
+
 // deafAddress drops calls as a destroyed guest does, because its backlog is full.
 func deafAddress(t *testing.T) netip.AddrPort {
 	l := Listen()
 	t.Cleanup(func() { l.Close() })
-	Check(t, Must(l.SyscallConn()).Control(func(fd uintptr) { Check(t, syscall.Listen(int(fd), 0)) }))
+	Check(t, setBacklog(l, 0))
 	filler := Must(net.Dial("tcp", l.Addr().String()))
 	t.Cleanup(func() { filler.Close() })
 	return addressOf(l)
@@ -111,7 +122,7 @@ func TestAFirewallThatRejectsACallIsNotTakenForADeath(t *testing.T) {
 	}
 	Check(t, Shell("ip link set lo up"))
 	own, other := NewEnd(t, 0, impatient), NewEnd(t, 1)
-	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c ip protocol tcp reject'"))
+	Check(t, filterInput("ip protocol tcp reject"))
 	for want, err := range map[string]error{
 		"a firewall rejects the call within peer_timeout": own.Probe(Bounded(t), other.Config.Self),
 		"a firewall rejects the call (let the firewall":   SendAll(Bounded(t), own.To(other), []int{1}),

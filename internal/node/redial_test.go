@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/frame"
 	"github.com/xensock/xensock/internal/link/handshake"
@@ -179,8 +177,9 @@ func (s stoppable) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	if !s.mu.TryRLock() {
-		s.setBacklog(0)
-		defer s.setBacklog(100)
+		// These fail only once the listener is closed.
+		_ = setBacklog(s.TCPListener, 0)
+		defer func() { _ = setBacklog(s.TCPListener, 100) }()
 		// If this call is not taken, the backlog is full already.
 		filler, err := net.DialTimeout("tcp", s.Addr().String(), time.Second)
 		if err == nil {
@@ -190,10 +189,6 @@ func (s stoppable) Accept() (net.Conn, error) {
 	}
 	s.mu.RUnlock()
 	return conn, nil
-}
-
-func (s stoppable) setBacklog(calls int) {
-	_ = Must(s.SyscallConn()).Control(func(fd uintptr) { _ = unix.Listen(int(fd), calls) })
 }
 
 func TestAStoppedPeerIsWaitedFor(t *testing.T) {
@@ -303,7 +298,7 @@ func TestAFirewallThatRejectsEverythingForAWhileKillsNobody(t *testing.T) {
 	Check(t, Shell("ip link set lo up"))
 	a, b := Pair(t)
 	Check(t, Talk(Bounded(t), a, b, 1))
-	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c ip protocol tcp reject'"))
+	Check(t, filterInput("ip protocol tcp reject"))
 	Reset(a.Link)
 	time.Sleep(2 * time.Second) // for several calls
 	Check(t, Shell("nft delete table ip f"), Talk(Bounded(t), a, b, 2))
@@ -318,7 +313,7 @@ func TestADeathIsReportedWhereNoCallGetsThrough(t *testing.T) {
 	caller, called := NewEnd(t, 0, forEver), NewEnd(t, 1, forEver)
 	a, b := caller.To(called), called.To(caller)
 	Check(t, SendAll(Bounded(t), a, []int{1}), RecvAll(Bounded(t), b, []int{1}))
-	Check(t, Shell("nft 'add table ip f; add chain ip f c { type filter hook input priority 0; }; add rule ip f c tcp flags syn drop'"))
+	Check(t, filterInput("tcp flags syn drop"))
 	vanish(t, caller, a, nil)
 	_ = ExpectEnd(t, b, link.ErrPeerLost)
 }
