@@ -202,6 +202,8 @@ typedef struct xs_client {
     void (*begin)(xs_peer *peer);
     /* Nothing more will come from the peer: XS_CLOSED or XS_FAILED. It may be NULL. */
     void (*end)(xs_peer *peer, xs_status status);
+    /* Some area is no longer fit. This is repeated about 20 times a second until none is left. It may be NULL. */
+    void (*check_areas)(void);
     /* Its callbacks, and those of its requests, may also come from the helper. */
     bool uses_helper;
     struct xs_client *next; /* the library's */
@@ -214,6 +216,43 @@ bool xs_attach(xs_client *client);
 /* Receives and sends what it can without waiting, and returns the number of messages. Its cost
  * follows the peers that are talking. It returns 0 at once if another call is under way. */
 int xs_progress(void);
+
+/* ---- Memory that neighbours can address ---- */
+
+/* An area is a run of shared pages with many holders: the process that has offered it, and the neighbours that have
+ * mapped it. Its pages are cleared and freed when the last holder has closed it, or has died. The helper may call all
+ * of these functions, but no two threads may use one area at once. Close every area before xs_close. */
+typedef struct {
+    char *start; /* it starts a page, and never changes */
+    size_t size;
+} xs_area;
+
+/* What a neighbour needs to map an area. A ticket that is all zeros names none. */
+typedef struct {
+    uint8_t bytes[64];
+} xs_area_ticket;
+
+/* Returns an area of zeros that as many of the peers as possible can map, and fills in its ticket. It returns NULL
+ * and fills in why if none of them could, if pages are short, or if the area could not be made private later. */
+xs_area *xs_area_offer(size_t size, xs_peer *const *peers, size_t peer_count, xs_area_ticket *ticket, xs_reason *why);
+
+/* Maps an area of the size with which its owner has offered it. This needs no link, and nothing of the owner. */
+xs_area *xs_area_map(const xs_peer *owner, const xs_area_ticket *ticket, size_t size, xs_reason *why);
+
+typedef enum {
+    XS_AREA_FIT,
+    XS_AREA_DRAINED, /* this guest's drain waits until the area is closed or private */
+    XS_AREA_LOST     /* other memory has taken the place of its pages */
+} xs_area_health;
+
+/* It fills in why unless the area is fit. A private area is always fit. */
+xs_area_health xs_area_check(const xs_area *area, xs_reason *why);
+
+/* Puts private memory with the same contents at the same address, and gives up the shared pages. No store of this
+ * process's threads is lost, but the other holders must have stopped storing. A failure changes nothing. */
+bool xs_area_make_private(xs_area *area, xs_reason *why);
+
+void xs_area_close(xs_area *area);
 
 /* ---- Receiving while the process computes ---- */
 
