@@ -4,35 +4,32 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/bytesize"
-	"github.com/xensock/xensock/test/internal/mpijob"
 	"github.com/xensock/xensock/vmtest"
 )
 
 var (
-	build    = flag.String("build", "../build", "directory that make wrote")
-	accel    = flag.String("accel", "auto", "auto, kvm or tcg")
-	sections = flag.String("sections", "native,five,threads,windows,tcp,guarded,silent,start,conn,services,idle,split,qemu,relay,xen", "sections to run, with commas")
-	sizes    = flag.String("sizes", "8,1M", "sizes of MPI messages, with commas; native and five always take all from 1 to 4M")
-	rounds   = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
-	before   = flag.String("before", "", "for the sections before and windows: the directory that make wrote for another version")
-	rival    = flag.String("rival", "", "for the section rival: another library's program under package conntime")
+	build        = flag.String("build", "../build", "directory that make wrote")
+	accel        = flag.String("accel", "auto", "auto, kvm or tcg")
+	sectionNames = flag.String("sections", "", "sections to run, with commas (default all that need no further flag)")
+	sizes        = flag.String("sizes", "", "sizes of MPI messages, with commas (default 8,1M, or all up to 4M for native, five and collectives)")
+	rounds       = flag.Int("rounds", 0, "rounds of each comparison (default up to 40 without VMs, 6 between guests)")
+	before       = flag.String("before", "", "for the sections before and windows-before: the directory that make wrote for another version")
+	rival        = flag.String("rival", "", "for the section rival: another library's program under package conntime")
 
 	beforeConn = flag.String("before-conn", "", "for the section conn-before: connpeer as built from another version")
-	rowPattern = flag.String("rows", "", "for the section services: a regular expression that picks rows, such as ^http/64 (default all)")
+	rowPattern = flag.String("rows", "", "for the sections native, five, collectives, services and those of windows: a regular expression that picks rows, such as ^Bcast (default all)")
 	turnLength = flag.Duration("turn", 400*time.Millisecond, "for the section services: the timed part of each turn")
 	profiles   = flag.String("profiles", "", "for the section services: a directory for CPU profiles of both processes")
 )
@@ -41,7 +38,10 @@ type bench struct {
 	build    string
 	dir, shm string // scratch directories: the guests' working one, and one in memory
 	accel    vmtest.Accel
-	sizes    []row
+	sizes    []int64        // from -sizes
+	picked   *regexp.Regexp // from -rows
+	testdata string
+	cores    [2]int // the first two that this process may use
 }
 
 func main() {
@@ -56,13 +56,26 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
+	chosen, err := chooseSections(*sectionNames)
+	if err != nil {
+		return err
+	}
 	var b bench
-	for text := range strings.SplitSeq(*sizes, ",") {
+	for text := range strings.FieldsFuncSeq(*sizes, func(r rune) bool { return r == ',' }) {
 		size, err := bytesize.Parse(text)
 		if err != nil {
 			return err
 		}
-		b.sizes = append(b.sizes, sizeRow(size))
+		b.sizes = append(b.sizes, size)
+	}
+	if b.picked, err = regexp.Compile(*rowPattern); err != nil {
+		return fmt.Errorf("-rows: %w", err)
+	}
+	if b.cores, err = firstCores(); err != nil {
+		return err
+	}
+	if b.testdata, err = filepath.Abs("bench/testdata"); err != nil {
+		return err
 	}
 	if b.accel, err = vmtest.ParseAccel(*accel); err != nil {
 		return err
@@ -82,21 +95,17 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	// The text keeps xensock from taking the flags' device for an empty region.
-	err = errors.Join(mpijob.Compile("bench/testdata/pingpong.c", b.program("pingpong")),
-		mpijob.BuildGo("test/bench/connpeer", b.program("connpeer")),
-		os.WriteFile(b.flags(), []byte("flags of the benchmark"), 0o600), os.Truncate(b.flags(), 1<<20))
-	if err != nil {
+	if err := os.WriteFile(b.flags(), []byte("flags of the benchmark"), 0o600); err != nil {
 		return err
 	}
-	known := map[string]func(context.Context) error{
-		"native": b.native, "five": b.five, "threads": b.threads, "windows": b.windows, "tcp": b.tcp, "guarded": b.guarded, "silent": b.silent, "start": b.start,
-		"conn": b.conn, "idle": b.idle, "rival": b.rival, "before": b.before, "split": b.split, "qemu": b.qemu, "relay": b.relay, "xen": b.xen,
-		"conn-before": b.connBefore, "services": b.services,
+	if err := os.Truncate(b.flags(), 1<<20); err != nil {
+		return err
 	}
-	for name := range strings.SplitSeq(*sections, ",") {
-		if known[name] == nil {
-			return fmt.Errorf("no section %q: there are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
-		} else if err := known[name](ctx); err != nil {
+	for _, s := range chosen {
+		if err := b.buildPrograms(s); err != nil {
+			return err
+		}
+		if err := s.run(b, ctx); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/xensock/xensock/vmtest"
@@ -33,11 +34,15 @@ func ownSharedMemory(btl string, singleCopy bool) []string {
 }
 
 func (b bench) pingpong(flags, samples string) []string {
-	return pingpongArgs(b.program("pingpong"), flags, samples, b.sizes)
+	return sampleArgs(b.program("pingpong"), flags, samples, b.sizeRows())
 }
 
-func pingpongArgs(program, flags, samples string, rows []row) []string {
-	args := []string{program, flags, "4096", samples}
+// flagsOffset is where the page for the bare flag lies in its file.
+const flagsOffset = 4096
+
+// sampleArgs is the command line of a program that is built on testdata/sampling.h.
+func sampleArgs(program, flags, samples string, rows []row) []string {
+	args := []string{program, flags, strconv.Itoa(flagsOffset), samples}
 	for _, r := range rows {
 		args = append(args, r.key)
 	}
@@ -91,7 +96,7 @@ func (b bench) split(ctx context.Context) error {
 		peerName: "vader",
 		xensock:  mpirun(ctx, cluster, bothGuests, overXensock, program),
 		peer:     mpirun(ctx, cluster, []string{"--host", "vm1:2"}, ownSharedMemory("vader", false), program),
-		rows:     b.sizes,
+		rows:     b.sizeRows(),
 		rounds:   cmp.Or(*rounds, 6),
 	}.print()
 }
@@ -102,7 +107,7 @@ func (b bench) besideTCP(ctx context.Context, cluster *vmtest.Cluster, guests st
 		peerName: "tcp",
 		xensock:  mpirun(ctx, cluster, bothGuests, overXensock, program),
 		peer:     mpirun(ctx, cluster, bothGuests, overTCP, program),
-		rows:     b.sizes,
+		rows:     b.sizeRows(),
 		rounds:   cmp.Or(*rounds, 3),
 	}.print()
 }

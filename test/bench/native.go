@@ -12,33 +12,12 @@ import (
 // These sections run MPI jobs without VMs.
 
 var (
-	twoRanks = []string{"-n", "2", "--bind-to", "core"}
-	ownTCP   = mca("btl", "xensock,self", "btl_xensock_backends", "none")
-	// Without the two parameters, Open MPI takes UCX only for a network adapter.
-	overUCX = append(mca("pml", "ucx", "pml_ucx_tls", "any", "pml_ucx_devices", "any", "btl", "self"), "-x", "UCX_TLS=sm,self")
-
 	rate   = row{"rate", "8 B, window of 64", 8}
 	stream = row{"stream", "64 KiB, window of 64", 64 << 10}
 )
 
-func (b bench) system() mpijob.Installation {
-	return mpijob.Installation{Components: mpijob.ComponentDir(b.build)}
-}
-
-func local(ctx context.Context, in mpijob.Installation, args ...[]string) contender {
-	return func() (string, error) {
-		out, err := in.Local(ctx, slices.Concat(args...)...).CombinedOutput()
-		return string(out), err
-	}
-}
-
-// overRegion is the code that guests run under KVM.
-func (b bench) overRegion() []string {
-	return slices.Concat(overXensock, mca("btl_xensock_backends", "region", "btl_xensock_region", b.region()))
-}
-
 func (b bench) native(ctx context.Context) error {
-	return b.sweep(ctx, "Open MPI 4.1", b.system(), b.program("pingpong"), "vader")
+	return b.pingpongSweep(ctx, "Open MPI 4.1", b.system(), b.hosts(2), b.program("pingpong"), "vader")
 }
 
 func (b bench) five(ctx context.Context) error {
@@ -46,11 +25,32 @@ func (b bench) five(ctx context.Context) error {
 	if err := in.Compile("bench/testdata/pingpong.c", program); err != nil {
 		return err
 	}
-	return b.sweep(ctx, "Open MPI 5", in, program, "sm")
+	return b.pingpongSweep(ctx, "Open MPI 5", in, b.twoHostsOnFive(), program, "sm")
+}
+
+func (b bench) pingpongSweep(ctx context.Context, version string, in mpijob.Installation, hosts []string, program, btl string) error {
+	var rows []row
+	for _, size := range b.sizesOr(powersOfTwo(1, 4<<20)...) {
+		rows = append(rows, sizeRow(size))
+	}
+	summaries := []summary{
+		{"Ping-pong, geometric mean", rows, geometricMean},
+		{"Ping-pong at the worst size", rows, worst},
+		{"8-byte messages in a window of 64", []row{rate}, geometricMean},
+	}
+	rows = b.pick(append(rows, rate))
+	command := b.onOwnCores(b.sampled(program, rows))
+	return sweep{
+		title:   "MPI ping-pong, one way, on " + version,
+		flags:   b.flags(),
+		xensock: local(ctx, in, hosts, b.overRegion(), command),
+		peers:   b.nativePeers(ctx, in, btl, command),
+		rows:    rows, summaries: summaries, rounds: cmp.Or(*rounds, 20),
+	}.print()
 }
 
 func (b bench) beside(ctx context.Context, title, peerName string, own, peer []string, rows []row) error {
-	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
+	program := sampleArgs(b.program("pingpong"), b.flags(), "20", rows)
 	return comparison{
 		title: title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 20),
 		xensock: local(ctx, b.system(), twoRanks, own, program), peer: local(ctx, b.system(), twoRanks, peer, program),
@@ -60,7 +60,7 @@ func (b bench) beside(ctx context.Context, title, peerName string, own, peer []s
 func (b bench) threads(ctx context.Context) error {
 	multiple := []string{"-x", "OMPI_MPI_THREAD_LEVEL=3"}
 	return b.beside(ctx, "MPI ping-pong under MPI_THREAD_MULTIPLE, over a region file", "vader",
-		slices.Concat(multiple, b.overRegion()), slices.Concat(multiple, ownSharedMemory("vader", false)), append(slices.Clone(b.sizes), rate))
+		slices.Concat(multiple, b.overRegion()), slices.Concat(multiple, ownSharedMemory("vader", false)), append(b.sizeRows(), rate))
 }
 
 // before compares this build with another, to show what a change costs.
@@ -68,8 +68,8 @@ func (b bench) before(ctx context.Context) error {
 	if *before == "" {
 		return errors.New("the section before needs -before, with the build directory of another version")
 	}
-	rows := append(slices.Clone(b.sizes), rate, stream)
-	program := pingpongArgs(b.program("pingpong"), b.flags(), "20", rows)
+	rows := append(b.sizeRows(), rate, stream)
+	program := sampleArgs(b.program("pingpong"), b.flags(), "20", rows)
 	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
 	over := func(path string, options []string) error {
 		return comparison{
@@ -83,11 +83,11 @@ func (b bench) before(ctx context.Context) error {
 // guarded shows what the checks cost that a guest on virtio-pmem makes.
 func (b bench) guarded(ctx context.Context) error {
 	movable := slices.Concat([]string{"-x", "XENSOCK_MOVABLE=1"}, b.overRegion())
-	return b.beside(ctx, "MPI ping-pong over guarded rings", "plain", movable, b.overRegion(), b.sizes)
+	return b.beside(ctx, "MPI ping-pong over guarded rings", "plain", movable, b.overRegion(), b.sizeRows())
 }
 
 func (b bench) tcp(ctx context.Context) error {
-	return b.beside(ctx, "MPI ping-pong over TCP on loopback", "tcp", ownTCP, overTCP, b.sizes)
+	return b.beside(ctx, "MPI ping-pong over TCP on loopback", "tcp", ownTCP, overTCP, b.sizeRows())
 }
 
 // crowded lets a job have more ranks than cores, and still spin as usual.
@@ -95,7 +95,7 @@ var crowded = append(mca("mpi_yield_when_idle", "0"), "--oversubscribe", "--bind
 
 func (b bench) silent(ctx context.Context) error {
 	rows := []row{sizeRow(8)}
-	program := pingpongArgs(b.program("pingpong"), b.flags(), "100", rows)
+	program := sampleArgs(b.program("pingpong"), b.flags(), "100", rows)
 	with := func(title string, options, others []string) error {
 		return comparison{
 			title: "MPI ping-pong over a region file, with 62 silent peers " + title, peerName: "alone", rows: rows, rounds: cmp.Or(*rounds, 6),

@@ -13,9 +13,6 @@ import (
 // start prints what a job pays to begin, and how much memory a rank holds.
 func (b bench) start(ctx context.Context) error {
 	program := b.program("start")
-	if err := mpijob.Compile("bench/testdata/start.c", program); err != nil {
-		return err
-	}
 	job := func(in mpijob.Installation, ranks string, options []string) contender {
 		return local(ctx, in, []string{"--oversubscribe", "-n", ranks}, options, []string{program})
 	}
@@ -49,16 +46,15 @@ func printMedians(title string, defaultRounds int, names []string, contenders ..
 	if err != nil {
 		return err
 	}
-	fmt.Printf("\n%s. Medians.\n", title)
-	table := newTable()
-	fmt.Fprintf(table, "\t%s\t\n", strings.Join(names, "\t"))
+	t := newTable(append([]string{""}, names...)...)
 	for _, label := range labels {
-		fmt.Fprint(table, label, "\t")
+		cells := []string{label}
 		for _, series := range values[label] {
 			slices.Sort(series)
-			fmt.Fprintf(table, "%.1f\t", series[len(series)/2])
+			cells = append(cells, fmt.Sprintf("%.1f", series[len(series)/2]))
 		}
-		fmt.Fprintln(table)
+		t.add(cells...)
 	}
-	return table.Flush()
+	t.print(title + ". Medians.")
+	return nil
 }

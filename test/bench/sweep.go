@@ -1,80 +1,151 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/xensock/xensock/internal/xsbench/samefloor"
-	"github.com/xensock/xensock/test/internal/mpijob"
 )
 
-// The series of a sweep.
-const (
-	byXensock = iota
-	byPeer
-	byPeerAgain
-	bySingleCopy
-	byUCX
-	sweepSeries
-)
+// A sweep compares xensock in each row with the first of several peers, and with
+// the best of them. The first peer is also timed beside itself, as the check.
+type sweep struct {
+	title     string
+	flags     string // the file that the contenders use for the floor
+	xensock   contender
+	peers     []entrant
+	rows      []row
+	summaries []summary
+	rounds    int
+}
 
-// sweep compares xensock at every size with Open MPI's shared memory, and with the
-// best of that, its single-copy mode and UCX. A table's samples all have one floor.
-func (b bench) sweep(ctx context.Context, version string, in mpijob.Installation, program, peer string) error {
-	var rows []row
-	for size := int64(1); size <= 4<<20; size *= 2 {
-		rows = append(rows, sizeRow(size))
+// A result holds a row's median times at one floor, in ns.
+type result struct {
+	row
+	xensock float64
+	peers   []float64
+	again   float64 // the first peer's second series
+}
+
+func (r result) toFirst() float64 { return r.xensock / r.peers[0] }
+func (r result) toBest() float64  { return r.xensock / slices.Min(r.peers) }
+func (r result) check() float64   { return r.again / r.peers[0] }
+
+// A summary reduces the ratios of several rows to one.
+type summary struct {
+	label string
+	rows  []row
+	cell  func(results []result, ratioOf func(result) float64) string
+}
+
+func geometricMean(results []result, ratioOf func(result) float64) string {
+	var sum float64
+	for _, r := range results {
+		sum += math.Log(ratioOf(r))
 	}
-	rows = append(rows, rate)
-	var contenders []contender
-	for _, options := range [sweepSeries][]string{
-		byXensock: b.overRegion(), byPeer: ownSharedMemory(peer, false), byPeerAgain: ownSharedMemory(peer, false),
-		bySingleCopy: ownSharedMemory(peer, true), byUCX: overUCX,
-	} {
-		contenders = append(contenders, local(ctx, in, twoRanks, options, pingpongArgs(program, b.flags(), "5", rows)))
+	return ratio(math.Exp(sum / float64(len(results))))
+}
+
+func worst(results []result, ratioOf func(result) float64) string {
+	found := results[0]
+	for _, r := range results {
+		if ratioOf(r) > ratioOf(found) {
+			found = r
+		}
 	}
-	title := "MPI without VMs, over a region file, on " + version
-	var samples []samefloor.Sample
-	err := takeTurns(title, cmp.Or(*rounds, 40), contenders, func(contender int, line string) {
-		if key, s, ok := parseSample(contender, line); ok {
-			s.Contender += sweepSeries * slices.IndexFunc(rows, func(r row) bool { return r.key == key })
-			samples = append(samples, s)
+	return fmt.Sprintf("%s (%s)", ratio(ratioOf(found)), found.label)
+}
+
+func (s sweep) print() error {
+	if len(s.rows) == 0 {
+		return nil
+	}
+	contenders := withCheck(append([]entrant{{"xensock", s.xensock}}, s.peers...), 1)
+	samples := map[string][]samefloor.Sample{}
+	err := interleave(s.flags, s.title, s.rounds, contenders, func(contender int, line string) {
+		if key, sample, ok := parseSample(contender, line); ok {
+			samples[key] = append(samples[key], sample)
 		}
 	})
 	if err != nil {
 		return err
 	}
-	levels := samefloor.Levels(samples, sweepSeries*len(rows))
-	if len(levels) == 0 {
-		fmt.Printf("\n%s: %s\n", title, unsteady)
-	}
+	levels := commonLevels(s.rows, samples, len(contenders))
 	for _, l := range levels {
-		fmt.Printf("\n%s. Floor %.0f ns, at least %d samples. Medians, one way; the ratios are of times.\n", title, l.Floor, l.Least)
-		if err := printSweep(rows, l, peer); err != nil {
-			return err
+		var results []result
+		for i, times := range slices.Collect(slices.Chunk(l.Median, len(contenders))) {
+			results = append(results, newResult(s.rows[i], times))
 		}
+		caption := fmt.Sprintf("%s. Floor %.0f ns, at least %d samples. Medians; the ratios are of times.", s.title, l.Floor, l.Least)
+		s.details(results).print(caption)
+		if len(s.summaries) > 0 {
+			s.overview(results).print(fmt.Sprintf("%s. Summary at the floor of %.0f ns.", s.title, l.Floor))
+		}
+	}
+	if len(levels) == 0 {
+		s.printRowByRow(samples, len(contenders))
 	}
 	return nil
 }
 
-func printSweep(rows []row, l samefloor.Level, peer string) error {
-	table := newTable()
-	fmt.Fprintf(table, "\txensock\t%[1]s\tsingle copy\tUCX\txensock/%[1]s\txensock/best\t%[1]s/itself\t\n", peer)
-	var mean, worst [3]float64
+// commonLevels finds the floors at which every contender has enough samples of every row.
+func commonLevels(rows []row, samples map[string][]samefloor.Sample, contenders int) []samefloor.Level {
+	var all []samefloor.Sample
 	for i, r := range rows {
-		t := l.Median[i*sweepSeries:]
-		ratios := [3]float64{t[byXensock] / t[byPeer], t[byXensock] / min(t[byPeer], t[bySingleCopy], t[byUCX]), t[byPeerAgain] / t[byPeer]}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%.2f\t%.2f\t%.2f\t\n", r.label,
-			r.figure(t[byXensock]), r.figure(t[byPeer]), r.figure(t[bySingleCopy]), r.figure(t[byUCX]), ratios[0], ratios[1], ratios[2])
-		for j := 0; r != rate && j < len(ratios); j++ {
-			mean[j] += math.Log(ratios[j]) / float64(len(rows)-1)
-			worst[j] = max(worst[j], ratios[j])
+		for _, sample := range samples[r.key] {
+			sample.Contender += i * contenders
+			all = append(all, sample)
 		}
 	}
-	fmt.Fprintf(table, "ping-pong, geometric mean\t\t\t\t\t%.2f\t%.2f\t%.2f\t\n", math.Exp(mean[0]), math.Exp(mean[1]), math.Exp(mean[2]))
-	fmt.Fprintf(table, "ping-pong, worst size\t\t\t\t\t%.2f\t%.2f\t%.2f\t\n", worst[0], worst[1], worst[2])
-	return table.Flush()
+	return samefloor.Levels(all, contenders*len(rows))
+}
+
+// printRowByRow shows what a run can still tell if its rows have no floor in common.
+func (s sweep) printRowByRow(samples map[string][]samefloor.Sample, contenders int) {
+	var results []result
+	for _, r := range s.rows {
+		for _, l := range samefloor.Levels(samples[r.key], contenders) {
+			labelled := r
+			labelled.label = fmt.Sprintf("%s, floor %.0f ns", r.label, l.Floor)
+			results = append(results, newResult(labelled, l.Median))
+		}
+	}
+	s.details(results).print(s.title + ". No floor has enough samples of every row: run more rounds, on an idle machine.")
+}
+
+func newResult(r row, times []float64) result {
+	last := len(times) - 1
+	return result{row: r, xensock: times[0], peers: times[1:last], again: times[last]}
+}
+
+func (s sweep) ratioHeadings() []string {
+	return []string{"÷ " + s.peers[0].name, "÷ the best", "Check"}
+}
+
+func (s sweep) details(results []result) *table {
+	headings := []string{"", "xensock"}
+	for _, peer := range s.peers {
+		headings = append(headings, peer.name)
+	}
+	t := newTable(append(headings, s.ratioHeadings()...)...)
+	for _, r := range results {
+		cells := []string{r.label, r.figure(r.xensock)}
+		for _, time := range r.peers {
+			cells = append(cells, r.figure(time))
+		}
+		t.add(append(cells, ratio(r.toFirst()), ratio(r.toBest()), ratio(r.check()))...)
+	}
+	return t
+}
+
+func (s sweep) overview(results []result) *table {
+	t := newTable(append([]string{""}, s.ratioHeadings()...)...)
+	for _, sum := range s.summaries {
+		own := slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !slices.Contains(sum.rows, r.row) })
+		if len(own) > 0 {
+			t.add(sum.label, sum.cell(own, result.toFirst), sum.cell(own, result.toBest), sum.cell(own, result.check))
+		}
+	}
+	return t
 }

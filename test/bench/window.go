@@ -4,90 +4,117 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
 
-	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/test/internal/mpijob"
 )
 
-// windowRows has a row for each size. testdata/window.c explains the keys.
-func windowRows(key string, sizes ...int) (rows []row) {
-	for _, size := range sizes {
-		rows = append(rows, row{fmt.Sprintf("%s/%d", key, size), key + " " + bytesize.Format(int64(size)), size})
-	}
-	return rows
-}
-
+// testdata/window.c explains the keys.
 var contiguous = slices.Concat(
-	windowRows("put/flush", 8, 4<<10, 64<<10, 1<<20),
-	windowRows("get/flush", 8, 4<<10, 64<<10, 1<<20),
-	windowRows("acc/flush", 8, 4<<10, 1<<20),
-	windowRows("getacc/flush", 4<<10, 1<<20),
-	windowRows("fetch/flush", 8),
-	windowRows("swap/flush", 4),
-	windowRows("put/burst", 8, 4<<10),
-	windowRows("get/burst", 8),
-	windowRows("acc/burst", 8),
-	windowRows("rput/burst", 8),
-	windowRows("rget/burst", 8),
-	windowRows("nothing/lock", 0),
-	windowRows("put/lock", 8),
-	windowRows("get/lock", 8),
-	windowRows("put/lockall", 8),
-	windowRows("put/fence", 8),
-	windowRows("put/post", 8),
+	operationRows("put/flush", 8, 4<<10, 64<<10, 1<<20),
+	operationRows("get/flush", 8, 4<<10, 64<<10, 1<<20),
+	operationRows("acc/flush", 8, 4<<10, 1<<20),
+	operationRows("getacc/flush", 4<<10, 1<<20),
+	operationRows("fetch/flush", 8),
+	operationRows("swap/flush", 4),
+	operationRows("put/burst", 8, 4<<10),
+	operationRows("get/burst", 8),
+	operationRows("acc/burst", 8),
+	operationRows("rput/burst", 8),
+	operationRows("rget/burst", 8),
+	operationRows("nothing/lock", 0),
+	operationRows("put/lock", 8),
+	operationRows("get/lock", 8),
+	operationRows("put/lockall", 8),
+	operationRows("put/fence", 8),
+	operationRows("put/post", 8),
 )
 
 // A build that sends each block by itself takes seconds over some of these on TCP.
 var oneSided = slices.Concat(contiguous,
-	windowRows("stridedput/flush", 8, 256<<10),
-	windowRows("stridedget/flush", 256<<10),
-	windowRows("stridedacc/flush", 256<<10),
-	windowRows("rowsget/flush", 1<<20),
+	operationRows("stridedput/flush", 8, 256<<10),
+	operationRows("stridedget/flush", 256<<10),
+	operationRows("stridedacc/flush", 256<<10),
+	operationRows("rowsget/flush", 1<<20),
 )
 
-// windows compares one-sided operations with Open MPI's osc/pt2pt and osc/sm, or with the build that -before names.
+// windows compares a window from MPI_Win_allocate on two hosts with the best of Open MPI's components within one host.
 func (b bench) windows(ctx context.Context) error {
-	program := b.program("window")
-	if err := mpijob.Compile("bench/testdata/window.c", program); err != nil {
-		return err
+	short := slices.Concat(operationRows("put/flush", 8), operationRows("get/flush", 8), operationRows("fetch/flush", 8))
+	long := slices.Concat(operationRows("put/flush", 1<<20), operationRows("get/flush", 1<<20))
+	rows := slices.Concat(short, long,
+		operationRows("put/flush", 4<<10, 64<<10), operationRows("get/flush", 4<<10, 64<<10),
+		operationRows("acc/flush", 8, 1<<20), operationRows("swap/flush", 4),
+		operationRows("put/burst", 8), operationRows("put/lock", 8), operationRows("put/fence", 8), operationRows("put/post", 8))
+	rows = b.pick(rows)
+	command := b.onOwnCores(b.windowCommand("allocated", rows))
+	peer := func(osc string, options []string) contender {
+		return local(ctx, b.stock(b.system()), oneHost(2), mca("osc", osc), options, command)
 	}
-	rsh, err := filepath.Abs("e2e/testdata/rsh-here")
-	if err != nil {
-		return err
-	}
-	// Open MPI takes each address of the loopback network for another host.
-	twoHosts := append(mca("rtc", "^hwloc", "plm_rsh_no_tree_spawn", "1", "plm_rsh_agent", "env TMPDIR="+b.dir+" "+rsh),
-		"--bind-to", "none", "--host", "127.0.0.2,127.0.0.3")
-	job := func(in mpijob.Installation, flavour string, rows []row, options ...[]string) contender {
-		args := []string{program, b.flags(), "4096", "8", flavour}
-		for _, r := range rows {
-			args = append(args, r.key)
-		}
-		return local(ctx, in, slices.Concat(options...), args)
-	}
-	compare := func(title, peerName string, rows []row, own, peer contender) error {
-		return comparison{title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 10), xensock: own, peer: peer}.print()
-	}
-	acrossHosts := job(b.system(), "created", oneSided, twoHosts, b.overRegion())
-	inOneGuest := job(b.system(), "allocated", oneSided, twoRanks, overXensock)
-	if *before != "" {
-		other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
-		return errors.Join(
-			compare("over a region file", "before", oneSided, acrossHosts, job(other, "created", oneSided, twoHosts, b.overRegion())),
-			compare("over TCP on loopback", "before", contiguous,
-				job(b.system(), "created", contiguous, twoHosts, ownTCP), job(other, "created", contiguous, twoHosts, ownTCP)),
-			compare("on an allocated window in one guest", "before", oneSided, inOneGuest, job(other, "allocated", oneSided, twoRanks, overXensock)))
-	}
-	vader := ownSharedMemory("vader", false)
-	absent := windowRows("fetch/absent", 8)
+	return sweep{
+		title:   "One-sided MPI on an allocated window",
+		flags:   b.flags(),
+		xensock: local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
+		peers: []entrant{
+			{"`osc/sm`", peer("sm", ownSharedMemory("vader", false))},
+			{"`osc/rdma`", peer("rdma", ownSharedMemory("vader", true))},
+			{"`osc/ucx`", peer("ucx", overUCX)},
+		},
+		rows: rows,
+		summaries: []summary{
+			{"Put, get and fetch-and-add of 8 B with a flush, the worst", short, worst},
+			{"Put and get of 1 MiB, the worst", long, worst},
+		},
+		rounds: cmp.Or(*rounds, 12),
+	}.print()
+}
+
+// windowsCreated times windows from MPI_Win_create, whose operations are messages.
+func (b bench) windowsCreated(ctx context.Context) error {
+	rows := b.pick(oneSided)
+	command := b.windowCommand("created", rows)
+	absent := b.pick(operationRows("fetch/absent", 8))
+	absentCommand := b.windowCommand("created", absent)
 	return errors.Join(
-		compare("over a region file, beside osc/pt2pt over vader", "pt2pt", oneSided, acrossHosts,
-			job(b.system(), "created", oneSided, twoRanks, vader, mca("osc", "pt2pt"))),
-		compare("on an allocated window in one guest", "osc/sm", oneSided, inOneGuest,
-			job(b.system(), "allocated", oneSided, twoRanks, vader, mca("osc", "sm"))),
-		compare("with the target outside MPI, over a region file and over TCP", "TCP", absent,
-			job(b.system(), "created", absent, twoHosts, b.overRegion()), job(b.system(), "created", absent, twoHosts, ownTCP)))
+		compareWindows("on a created window, beside osc/pt2pt over vader", "`pt2pt`", rows,
+			local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
+			local(ctx, b.stock(b.system()), twoRanks, ownSharedMemory("vader", false), mca("osc", "pt2pt"), command)),
+		compareWindows("with the target outside MPI, over a region file and over TCP", "TCP", absent,
+			local(ctx, b.system(), b.hosts(2), b.overRegion(), absentCommand),
+			local(ctx, b.system(), b.hosts(2), ownTCP, absentCommand)))
+}
+
+// windowsLocal times an allocated window whose ranks are in one guest.
+func (b bench) windowsLocal(ctx context.Context) error {
+	rows := b.pick(oneSided)
+	command := b.windowCommand("allocated", rows)
+	return compareWindows("on an allocated window in one guest", "`osc/sm`", rows,
+		local(ctx, b.system(), twoRanks, overXensock, command),
+		local(ctx, b.stock(b.system()), twoRanks, ownSharedMemory("vader", false), mca("osc", "sm"), command))
+}
+
+// windowsBefore compares this build with another, to show what a change costs.
+func (b bench) windowsBefore(ctx context.Context) error {
+	if *before == "" {
+		return errors.New("the section windows-before needs -before, with the build directory of another version")
+	}
+	other := mpijob.Installation{Components: mpijob.ComponentDir(*before)}
+	compare := func(title, flavour string, all []row, hosts, options []string) error {
+		rows := b.pick(all)
+		command := b.windowCommand(flavour, rows)
+		return compareWindows(title, "before", rows, local(ctx, b.system(), hosts, options, command), local(ctx, other, hosts, options, command))
+	}
+	return errors.Join(
+		compare("on an allocated window, over a region file", "allocated", oneSided, b.hosts(2), b.overRegion()),
+		compare("on a created window, over a region file", "created", oneSided, b.hosts(2), b.overRegion()),
+		compare("on a created window, over TCP on loopback", "created", contiguous, b.hosts(2), ownTCP),
+		compare("on an allocated window in one guest", "allocated", oneSided, twoRanks, overXensock))
+}
+
+func (b bench) windowCommand(flavour string, rows []row) []string {
+	return slices.Insert(b.sampled(b.program("window"), rows), 1, flavour)
+}
+
+func compareWindows(title, peerName string, rows []row, own, peer contender) error {
+	return comparison{title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 10), xensock: own, peer: peer}.print()
 }

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"strconv"
 
-	"github.com/xensock/xensock/test/internal/mpijob"
 	"github.com/xensock/xensock/vmtest"
 )
 
@@ -17,9 +16,6 @@ const xenRing = "262144"
 func (b bench) xen(ctx context.Context) error {
 	if out, err := exec.Command("cc", "-O2", "-o", b.program("vchan"), "bench/testdata/vchan.c", "-lxenvchan").CombinedOutput(); err != nil {
 		return fmt.Errorf("building the libvchan program: %w (run scripts/install-deps)\n%s", err, out)
-	}
-	if err := mpijob.BuildGo("test/bench/linkpeer", b.program("linkpeer")); err != nil {
-		return err
 	}
 	cluster, guests, err := b.boot(ctx, "Xen", vmtest.Config{Hypervisor: vmtest.Xen})
 	if err != nil {

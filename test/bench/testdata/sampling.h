@@ -15,7 +15,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CALIBRATION_TAG = 100 };
+#include "rota.h"
+
+#ifndef SAMPLE_SECONDS
+#define SAMPLE_SECONDS 2e-3
+#endif
+
+enum { CALIBRATION_TAG = 100, ROTA_OFFSET = 2048 };
 
 typedef struct series {
     /* Returns the seconds for one trip. */
@@ -81,7 +87,7 @@ static void take_a_core(void)
     }
 }
 
-/* Runs a series for a while, and finds how many trips take about 2 ms. */
+/* Runs a series for a while, and finds how many trips make a sample. */
 static void calibrate(series *s, double seconds)
 {
     s->trips = 1;
@@ -90,7 +96,7 @@ static void calibrate(series *s, double seconds)
         double before = MPI_Wtime();
         s->time(s, s->trips);
         double now = MPI_Wtime();
-        int state[2] = {2 + (int) (2e-3 * s->trips / (now - before)), round < 3 || now - start < seconds};
+        int state[2] = {2 + (int) (SAMPLE_SECONDS * s->trips / (now - before)), round < 3 || now - start < seconds};
         if (rank == 0) {
             MPI_Send(state, 2, MPI_INT, 1, CALIBRATION_TAG, MPI_COMM_WORLD);
         } else {
@@ -101,9 +107,19 @@ static void calibrate(series *s, double seconds)
     }
 }
 
+static void take_sample(const series *s, double result[3])
+{
+    s->time(s, 2 + s->trips / 4);
+    result[0] = floor_time();
+    result[1] = s->time(s, s->trips);
+    result[2] = floor_time();
+}
+
 /* The keys take turns, so that each meets every floor. */
 static void measure(int samples, int count, char **keys, series (*series_for)(const char *key))
 {
+    rota turns = rota_join(flags == NULL ? NULL : (rota_page *) ((char *) flags + ROTA_OFFSET));
+    rota_begin_turn(&turns);
     series *all = calloc(count, sizeof *all);
     for (series *s = all; s < all + count; s++) {
         *s = series_for(keys[s - all]);
@@ -111,14 +127,16 @@ static void measure(int samples, int count, char **keys, series (*series_for)(co
         s->buffer = memset(aligned_alloc(4096, room), 1, room);
         calibrate(s, 0.2 / count);
     }
+    rota_end_turn(&turns);
     double (*results)[3] = calloc(samples * count, sizeof *results);
-    for (int i = 0; i < samples * count; i++) {
-        series *s = &all[i % count];
-        s->time(s, 2 + s->trips / 4);
-        results[i][0] = floor_time();
-        results[i][1] = s->time(s, s->trips);
-        results[i][2] = floor_time();
+    for (int sample = 0; sample < samples; sample++) {
+        rota_begin_turn(&turns);
+        for (int i = 0; i < count; i++) {
+            take_sample(&all[i], results[sample * count + i]);
+        }
+        rota_end_turn(&turns);
     }
+    rota_leave(&turns);
     /* Printing wakes mpirun, so it waits until the samples are taken. */
     for (int i = 0; rank == 0 && i < samples * count; i++) {
         printf("sample %s %.1f %.1f %.1f\n", keys[i % count], results[i][0] * 1e9, results[i][1] * 1e9, results[i][2] * 1e9);

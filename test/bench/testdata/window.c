@@ -1,4 +1,4 @@
-/* window FLAGS OFFSET SAMPLES FLAVOUR KEY...: short samples of rank 0's operations on rank 1's
+/* window FLAVOUR FLAGS OFFSET SAMPLES KEY...: short samples of rank 0's operations on rank 1's
  * window, which is "created" or "allocated". A key is OPERATION/SYNCHRONISATION/BYTES, with the names
  * in the two tables below. The time is for one operation, with its share of the synchronisation. */
 #include "sampling.h"
@@ -236,9 +236,9 @@ int main(int argc, char **argv)
     MPI_Comm_group(MPI_COMM_WORLD, &world);
     MPI_Group_incl(world, 1, &(int){1 - rank}, &other);
     take_a_core();
-    map_flags(argv[1], argv[2]);
+    map_flags(argv[2], argv[3]);
     fetched = calloc(1, MOST_BYTES);
-    if (strcmp(argv[4], "allocated") == 0) {
+    if (strcmp(argv[1], "allocated") == 0) {
         MPI_Win_allocate(MOST_BYTES, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &win);
     } else {
         memory = aligned_alloc(4096, MOST_BYTES);
@@ -246,7 +246,7 @@ int main(int argc, char **argv)
     }
     memset(memory, 0, MOST_BYTES);
     MPI_Barrier(MPI_COMM_WORLD);
-    measure(atoi(argv[3]), argc - 5, argv + 5, series_for);
+    measure(atoi(argv[4]), argc - 5, argv + 5, series_for);
     MPI_Win_free(&win);
     MPI_Finalize();
     return 0;
