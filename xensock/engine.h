@@ -20,6 +20,10 @@ static inline void xs_mark_active(xs_link *link)
     xs_unlock(token);
 }
 
+/* area.c */
+/* Calls the clients' check_areas if Go has found an area unfit. The caller runs progress. */
+void xs_remind_of_areas(void);
+
 /* clients.c */
 void xs_clients_open(void);
 /* Detaches all clients, and drops whatever arrives from then on. */
@@ -75,7 +79,7 @@ typedef struct {
 } xs_link_table;
 xs_link *xs_table_get(const xs_link_table *table, size_t index);
 void xs_table_set(xs_link_table *table, size_t index, xs_link *link);
-/* Starts polling the links that Go has connected since the last call, and tells the clients. */
+/* Starts polling the links that Go has connected since the last call, and tells the clients of them and of unfit areas. */
 void xs_accept_new_links(void);
 void xs_links_close(void);
 

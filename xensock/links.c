@@ -56,6 +56,7 @@ void xs_accept_new_links(void)
         xs_notify_begin(link);
         xs_start_polling(link);
     }
+    xs_remind_of_areas();
 }
 
 /* The caller runs progress. The lock keeps find_or_make from the link's number until its place is empty. */

@@ -144,6 +144,7 @@ func (n *Node) Arrival() *Peer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.arrivals) == 0 {
+		n.Alarm.Signals.Arrivals.Store(0)
 		return nil
 	}
 	p := n.arrivals[0]
@@ -151,6 +152,12 @@ func (n *Node) Arrival() *Peer {
 	n.arrivals = n.arrivals[1:]
 	n.Alarm.Signals.Arrivals.Store(uint32(len(n.arrivals)))
 	return p
+}
+
+// Summon makes whoever polls the node call Arrival, although no link may be new.
+func (n *Node) Summon() {
+	n.Alarm.Signals.Arrivals.Store(1)
+	n.Alarm.Raise()
 }
 
 func (n *Node) announce(p *Peer) {

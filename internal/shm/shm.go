@@ -2,8 +2,8 @@
 // processes, and their users. Package grant is its public face: it says whom a back
 // end may trust, and documents each name here that it exports too.
 //
-// A back end implements [Driver] and, where they apply, [ContextMapper], [Notifier] and
-// [Publisher]. docs/architecture.md lists the steps for adding one.
+// A back end implements [Driver] and, where they apply, [AreaSharer], [ContextMapper],
+// [Notifier] and [Publisher]. docs/architecture.md lists the steps for adding one.
 package shm
 
 import (
@@ -173,10 +173,18 @@ func WithCure(err error, cure string) error {
 	return fmt.Errorf("%w (%s)", err, cure)
 }
 
-// CheckRequest rejects the arguments that no back end takes in Offer or Map.
-func CheckRequest(self, peer Identity, size int) error {
+// CheckSize rejects the sizes that no back end shares.
+func CheckSize(size int) error {
 	if size <= 0 || size%PageSize != 0 {
 		return fmt.Errorf("cannot share %d bytes: the size must be a positive multiple of %d", size, PageSize)
+	}
+	return nil
+}
+
+// CheckRequest rejects the arguments that no back end takes in Offer or Map.
+func CheckRequest(self, peer Identity, size int) error {
+	if err := CheckSize(size); err != nil {
+		return err
 	}
 	if peer.Kind != self.Kind || peer.Scope != self.Scope {
 		return fmt.Errorf("the peer is out of reach: it uses %v %x, and this process %v %x", peer.Kind, peer.Scope, self.Kind, self.Scope)

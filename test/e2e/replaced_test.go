@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/shm/region/device"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/fuzzkit"
 	"github.com/xensock/xensock/internal/testkit/scribble"
 )
 
 // movable makes ranks treat a region file as they treat a device that can be migrated.
-const movable = "-x " + rings.MovableVariable + "=1"
+const movable = "-x " + device.MovableVariable + "=1"
 
 func (j *job) hadNoWrongByte() {
 	j.t.Helper()

@@ -12,14 +12,14 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/shm/region/device"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/seed"
 )
 
 func TestMain(m *testing.M) {
 	ParallelByDefault(16)
-	os.Setenv(rings.MovableVariable, "1")
+	os.Setenv(device.MovableVariable, "1")
 	m.Run()
 }
 

@@ -24,4 +24,10 @@ typedef struct {
     uint8_t tag;
 } xs_incoming;
 
+typedef struct {
+    uintptr_t handle;
+    void *pages, *mapping; /* the mapping contains the pages */
+    size_t pages_size, mapping_size;
+} xs_shared_area;
+
 #endif

@@ -110,6 +110,7 @@ func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_op
 //
 //export xs_go_close
 func xs_go_close() {
+	areas.close()
 	for _, p := range peers.byLink {
 		p.drop()
 	}

@@ -3,22 +3,15 @@ package rings
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"os"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/shm/region/device"
 	"github.com/xensock/xensock/internal/sys/memmap"
 	"github.com/xensock/xensock/ringbuf"
 )
-
-// MovableVariable names the environment variable that, set to 1, makes a process treat
-// every region as it treats a DAX device. It is for ivshmem with master=on, which QEMU
-// migrates, and which a guest cannot tell from the ivshmem that QEMU refuses to migrate.
-const MovableVariable = "XENSOCK_MOVABLE"
 
 // Two words follow the random value in an end's page of state.
 const (
@@ -33,15 +26,8 @@ func isMovable(backend grant.Backend) bool {
 	if backend.Identity().Kind != grant.Region {
 		return false
 	}
-	return grant.MemoryOf(backend).Mapping == shm.MappedDAX || saysMovable()
+	return grant.MemoryOf(backend).Mapping == shm.MappedDAX || device.SaysMovable()
 }
-
-// saysMovable also reads the variable from /proc, because Go has no environment inside an
-// MPI process.
-var saysMovable = sync.OnceValue(func() bool {
-	atStart, _ := os.ReadFile("/proc/self/environ") // a process that may not read it has only Go's
-	return os.Getenv(MovableVariable) == "1" || slices.Contains(strings.Split(string(atStart), "\x00"), MovableVariable+"=1")
-})
 
 func wordAt(pages grant.Pages, offset int) *atomic.Uint64 {
 	return &memmap.Words(pages.Bytes())[offset/8]

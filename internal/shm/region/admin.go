@@ -30,8 +30,13 @@ type Status struct {
 	Processes []ProcessStatus
 	Drained   bool
 
-	marks alloc.Marks
+	marks   alloc.Marks
+	inAreas int64
 }
+
+// AreaBytes returns how much of a region is in areas. While an area's owner holds it, it also counts
+// as held by that process and its guest.
+func AreaBytes(s Status) int64 { return s.inAreas }
 
 func (s Status) Drains(vm [16]byte) bool { return slices.Contains(s.marks, layout.UUIDMark(vm)) }
 
@@ -189,18 +194,20 @@ func (g *Guest) describeAndClose(f *device.File) (Status, error) {
 
 // usage is who holds a region's pages, counted from the page table itself.
 type usage struct {
-	domainOf  [layout.MaxProcesses + 1]shm.DomainID // zero for a process whose guest is gone
+	domainOf  [layout.MaxProcesses + 1]shm.DomainID // zero for a keeper, and for a process whose guest is gone
 	byProcess [layout.MaxProcesses + 1]int64
 	byGuest   [layout.MaxGuests + 1]int64
 	free      int64
+	inAreas   int64
 	statusOf  map[layout.ProcessID][]byte
 }
 
 func countUsage(t *alloc.Tables, processes []alloc.ProcessSlot) (*usage, error) {
 	u := &usage{statusOf: map[layout.ProcessID][]byte{}}
 	for _, p := range processes {
-		if d := p.Word.Domain(); p.Word.BelongsTo(t.Guests.Slot(d).Word) {
-			u.domainOf[p.ID] = d
+		guest := t.Guests.Slot(p.Word.Domain())
+		if p.Word.BelongsTo(guest.Word) && !guest.IsKeepers() {
+			u.domainOf[p.ID] = guest.Domain
 		}
 	}
 	for page := range t.Pages {
@@ -214,6 +221,9 @@ func countUsage(t *alloc.Tables, processes []alloc.ProcessSlot) (*usage, error) 
 		owner, reader := w.Holder(layout.Owner), w.Holder(layout.Reader)
 		if status := statusIn(t, page, w); status != nil {
 			u.statusOf[owner] = status
+		}
+		if t.IsKeeper(reader) {
+			u.inAreas += shm.PageSize
 		}
 		u.byProcess[owner] += shm.PageSize
 		if reader != owner {
@@ -265,6 +275,7 @@ func (s *Status) read(t *alloc.Tables, k *alloc.Kernel) error {
 		return err
 	}
 	s.Space.Free = u.free
+	s.inAreas = u.inAreas
 	var live [layout.MaxGuests + 1]int
 	for _, p := range processes {
 		// A process that has published its status has its kernel tell of its death.
@@ -277,7 +288,7 @@ func (s *Status) read(t *alloc.Tables, k *alloc.Kernel) error {
 	}
 	s.marks = t.Marks()
 	s.Drained = t.CheckDrain(k) != nil
-	for _, slot := range guests {
+	for _, slot := range slices.DeleteFunc(guests, alloc.GuestSlot.IsKeepers) {
 		d := slot.Domain
 		g := GuestStatus{Domain: d, UUID: t.Guests.UUID(slot), Self: slot.Word.Key() == k.Key(), Processes: live[d], Held: u.byGuest[d], word: slot.Word}
 		g.Drained = s.marks.Drain(slot.Word.Key(), g.UUID)

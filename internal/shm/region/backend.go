@@ -2,15 +2,17 @@ package region
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"slices"
 	"sync"
 
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/alloc"
+	"github.com/xensock/xensock/internal/shm/region/device"
 	"github.com/xensock/xensock/internal/shm/region/layout"
 )
 
@@ -18,17 +20,20 @@ import (
 const ticketSize = 24
 
 // A Backend is one process's open region. It owns the mapping and the process's
-// slot, and tracks its open pages. It is a [shm.Publisher].
+// slot, and tracks its open pages. It is a [shm.Publisher] and a [shm.AreaSharer].
 type Backend struct {
-	file   file
-	client *alloc.Client
-	memory shm.Memory
+	file    file
+	client  *alloc.Client
+	memory  shm.Memory
+	devices device.Finder
 
 	closing   sync.Once
 	releasing sync.RWMutex // keeps the mapping while pages are cleared, and is taken before mu
 
 	mu         sync.Mutex // guards the fields below, and keeps the mapping too
 	open       map[*pages]struct{}
+	areas      map[*area]struct{}
+	staysPut   bool // the region is known to be fit for areas
 	quota      quota
 	closed     bool
 	broken     error  // why there will be no more offers
@@ -77,11 +82,18 @@ func (b *Backend) noteDamage(err error) error {
 	return err
 }
 
+// Space leaves areas out of the total, so that rings may grow into the same part of the rest as they
+// would of an empty region.
 func (b *Backend) Space() shm.Space {
 	s := shm.Space{Total: b.client.Capacity()}
 	// With an error nothing is free, and the next Offer says why.
-	_ = b.use(func() (err error) {
+	_ = b.use(func() error {
+		inAreas, err := b.client.AreaBytes()
+		if err != nil {
+			return err
+		}
 		s.Free, err = b.client.PageTable.FreeBytes()
+		s.Total = max(s.Total-inAreas, s.Free, shm.PageSize)
 		s = b.quota.scale(s)
 		return err
 	})
@@ -145,31 +157,43 @@ func (b *Backend) Map(peer shm.Identity, ticket shm.Ticket, size int) (shm.Pages
 // openPages turns an extent that was just allocated or joined into pages, or gives it
 // back. It runs within use.
 func (b *Backend) openPages(e layout.Extent, role layout.Role) (*pages, error) {
-	c := b.client
-	p := &pages{backend: b, extent: e, role: role, mem: c.BytesOf(e.First, e.Pages)}
-	// The guest may have been paused and reclaimed since the last check.
-	err := c.Check()
-	if err == nil && role == layout.Owner {
-		err = c.Reserve(c.OffsetOf(e.First), int64(len(p.mem)))
-	}
-	if err != nil {
-		// Damage that this meets, the next call meets too.
-		_ = c.PageTable.Undo(e, role, c.Process.ID)
+	if err := b.prepare(e, role); err != nil {
 		return nil, err
 	}
+	p := &pages{backend: b, extent: e, role: role, mem: b.client.BytesOf(e.First, e.Pages)}
 	if role == layout.Owner {
-		// An earlier release of xensock frees pages without clearing them.
-		for page := range slices.Chunk(p.mem, shm.PageSize) {
-			// After a migration, these pages may be another guest's.
-			if c.Replaced() {
-				return nil, c.CheckHeader()
-			}
-			clear(page)
-		}
 		b.quota.offered += int64(len(p.mem))
 	}
 	b.open[p] = struct{}{}
 	return p, nil
+}
+
+// prepare makes an extent that was just allocated or joined fit for use, or gives it back.
+// It runs within use.
+func (b *Backend) prepare(e layout.Extent, role layout.Role) error {
+	c := b.client
+	mem := c.BytesOf(e.First, e.Pages)
+	// The guest may have been paused and reclaimed since the last check.
+	err := c.Check()
+	if err == nil && role == layout.Owner {
+		err = c.Reserve(c.OffsetOf(e.First), int64(len(mem)))
+	}
+	if err != nil {
+		// Damage that this meets, the next call meets too.
+		_ = c.PageTable.Undo(e, role, c.Process.ID)
+		return err
+	}
+	if role == layout.Owner {
+		// An earlier release of xensock frees pages without clearing them.
+		for page := range slices.Chunk(mem, shm.PageSize) {
+			// After a migration, these pages may be another guest's.
+			if c.Replaced() {
+				return c.CheckHeader()
+			}
+			clear(page)
+		}
+	}
+	return nil
 }
 
 // exemptPage allocates a page that does not count against the share, which is for rings.
@@ -221,7 +245,7 @@ func (b *Backend) Health() error {
 		if c.CheckHeader() != nil {
 			return nil // A stray write stops new offers, but is no sign that the rings have moved.
 		}
-		if err := c.Check(); err != nil {
+		if err := cmp.Or(c.Check(), b.checkAreas()); err != nil {
 			health = shm.Explain(shm.ErrLost, "%v", err)
 		} else {
 			health = c.CheckDrain(c.Kernel)
@@ -282,7 +306,13 @@ func (b *Backend) close() (failure error) {
 	if b.endLife != nil {
 		b.endLife()
 	}
-	open := slices.Collect(maps.Keys(b.open))
+	var open []io.Closer
+	for p := range b.open {
+		open = append(open, p)
+	}
+	for a := range b.areas {
+		open = append(open, a)
+	}
 	b.mu.Unlock()
 
 	for _, p := range open {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/device"
 	"github.com/xensock/xensock/internal/shm/region/layout"
@@ -18,6 +20,7 @@ type watchedFile struct {
 	*device.File
 	inode       [16]byte
 	beforeWrite func()
+	parts       []device.Part
 }
 
 func probe(path string) (*watchedFile, bool, error) {
@@ -25,7 +28,7 @@ func probe(path string) (*watchedFile, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	return &watchedFile{f, f.Inode(), func() {}}, blank, nil
+	return &watchedFile{File: f, inode: f.Inode(), beforeWrite: func() {}}, blank, nil
 }
 
 func (f *watchedFile) Inode() [16]byte { return f.inode }
@@ -48,6 +51,20 @@ func (f *watchedFile) Increment(at layout.Index) uint64 {
 func (f *watchedFile) ClearPage(offset int64) {
 	f.beforeWrite()
 	f.File.ClearPage(offset)
+}
+
+func (f *watchedFile) MapPart(offset int64, size int) (device.Part, error) {
+	part, err := f.File.MapPart(offset, size)
+	f.parts = append(f.parts, part)
+	return part, err
+}
+
+// Close also unmaps the parts, which would keep the file's locks.
+func (f *watchedFile) Close() (err error) {
+	for _, part := range f.parts {
+		err = errors.Join(err, unix.Munmap(part.Mapping))
+	}
+	return errors.Join(err, f.File.Close())
 }
 
 // A victim is a process that can be stopped just before any shared write.

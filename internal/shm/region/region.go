@@ -54,6 +54,7 @@ type file interface {
 	Peek() (uint64, error)
 	Copy(buf []byte) error
 	Measure() shm.Memory
+	MapPart(offset int64, size int) (device.Part, error)
 	Close() error
 }
 
@@ -84,7 +85,7 @@ func (g *Guest) attach(f file) (*Backend, error) {
 	if _, err := g.checkDrain(f); err != nil {
 		return nil, err
 	}
-	b := &Backend{file: f, open: make(map[*pages]struct{})}
+	b := &Backend{file: f, devices: g.devices, open: make(map[*pages]struct{}), areas: make(map[*area]struct{})}
 	return b, f.Guard(func() (err error) {
 		if b.client, err = alloc.Attach(f, &g.Kernel); err != nil {
 			return err
@@ -172,23 +173,34 @@ type Share struct {
 // A quota counts a process's offers against its share.
 type quota struct {
 	Share
-	offered int64
+	offered int64 // in rings
+	areas   int64
 }
 
 func (q *quota) check(path string, size int64) error {
-	if q.Bytes != 0 && size > q.Bytes-q.offered {
+	if q.Bytes != 0 && size > q.Bytes-q.offered-q.areas {
 		return fmt.Errorf("%w: this process has %s of region %s, and %s more would exceed its share of %s (%s)",
-			shm.ErrNoSpace, bytesize.Format(q.offered), path, bytesize.Format(size), bytesize.Format(q.Bytes), q.Cure)
+			shm.ErrNoSpace, bytesize.Format(q.offered+q.areas), path, bytesize.Format(size), bytesize.Format(q.Bytes), q.Cure)
+	}
+	return nil
+}
+
+// checkArea is check for an area, which must leave a quarter of the share for rings.
+func (q *quota) checkArea(path string, size int64) error {
+	if q.Bytes != 0 && size > q.Bytes-q.Bytes/4-q.offered-q.areas {
+		return fmt.Errorf("%w: this process has %s of region %s, and %s more would not leave a quarter of its share of %s for rings (%s)",
+			shm.ErrNoSpace, bytesize.Format(q.offered+q.areas), path, bytesize.Format(size), bytesize.Format(q.Bytes), q.Cure)
 	}
 	return nil
 }
 
 // scale reduces a region's space to the share, so that a caller who leaves a part
-// of it free leaves that part of both.
+// of it free leaves that part of both. Neither counts what areas have taken.
 func (q *quota) scale(s shm.Space) shm.Space {
-	if q.Bytes == 0 || q.Bytes >= s.Total {
+	share := q.Bytes - q.areas
+	if q.Bytes == 0 || share >= s.Total {
 		return s
 	}
-	scaled := s.Free / shm.PageSize * q.Bytes / (s.Total / shm.PageSize)
-	return shm.Space{Total: q.Bytes, Free: min(scaled, q.Bytes-q.offered)}
+	scaled := s.Free / shm.PageSize * share / (s.Total / shm.PageSize)
+	return shm.Space{Total: share, Free: min(scaled, share-q.offered)}
 }

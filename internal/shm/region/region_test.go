@@ -6,6 +6,8 @@ import (
 	"os"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/alloc"
 	"github.com/xensock/xensock/internal/shm/region/device"
@@ -47,7 +49,11 @@ func openAs(t testing.TB, g *Guest, path string) *Backend {
 
 // die does to r what the kernel does to a process that is killed.
 func die(t testing.TB, r *Backend) {
-	r.closing.Do(func() { r.closed, r.open = true, nil })
+	// A mapping keeps the file's locks.
+	for a := range r.areas {
+		Check(t, unix.Munmap(a.Mapping()))
+	}
+	r.closing.Do(func() { r.closed, r.open, r.areas = true, nil, nil })
 	Check(t, r.file.Close())
 }
 

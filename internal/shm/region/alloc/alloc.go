@@ -145,6 +145,8 @@ type Client struct {
 	Kernel  *Kernel
 	Guest   GuestSlot
 	Process ProcessSlot
+
+	keeper ProcessSlot // has the ID zero until the first area is offered
 }
 
 // Attach formats the memory if need be, and takes slots for this process.
@@ -239,6 +241,7 @@ func (c *Client) Detach() error {
 	if c.Check() != nil {
 		return nil
 	}
+	c.dismissKeeper()
 	err := c.Sweep()
 	c.Processes.setState(c.Process, layout.SlotFree)
 	return err

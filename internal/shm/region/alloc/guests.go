@@ -103,7 +103,7 @@ func (t GuestTable) Join(k *Kernel) (GuestSlot, error) {
 		case len(joining) == 1:
 			candidate = joining[0]
 		case len(previous) == 0 && pick.Domain == 0:
-			return GuestSlot{}, shm.Explain(shm.ErrNoSpace, "region %s already has %d guests, which is the most (free the slots of dead ones with xsctl region reclaim)", t.h.Path(), layout.MaxGuests)
+			return GuestSlot{}, t.full()
 		default:
 			if len(previous) > 0 {
 				pick = previous[0]
@@ -112,6 +112,10 @@ func (t GuestTable) Join(k *Kernel) (GuestSlot, error) {
 		}
 	}
 	return GuestSlot{}, t.h.damaged("its table of guests never stops changing")
+}
+
+func (t GuestTable) full() error {
+	return shm.Explain(shm.ErrNoSpace, "region %s already has %d guests, which is the most (free the slots of dead ones with xsctl region reclaim)", t.h.Path(), layout.MaxGuests)
 }
 
 // writeLabels adds the labels that a slot still lacks.

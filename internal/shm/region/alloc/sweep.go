@@ -18,9 +18,16 @@ func (t *Tables) SweepAll(k *Kernel) error { return t.sweep(k, 0, true) }
 // dead. Any number of sweeps can run at once, each through a file descriptor of its
 // own, and each finishes what another left undone. The caller's own slot is self,
 // or zero if it has none.
-//
-// The page table is read only if somebody has died, or if thorough is set.
 func (t *Tables) sweep(k *Kernel, self layout.ProcessID, thorough bool) error {
+	if err := t.sweepProcesses(k, self, thorough); err != nil {
+		return err
+	}
+	return t.sweepAreas(k)
+}
+
+// sweepProcesses takes the dead out of the page table. It reads that table only if somebody
+// has died, or if thorough is set.
+func (t *Tables) sweepProcesses(k *Kernel, self layout.ProcessID, thorough bool) error {
 	if err := t.Guests.freeDeadTemporaries(k); err != nil {
 		return err
 	}
@@ -191,7 +198,7 @@ func (t *Tables) runCleaner(k *Kernel, guest GuestSlot, do func(*cleaner) error)
 	// With a new generation, no ticket or page name fits a page that the cleaner has.
 	generation := t.PageTable.newGeneration()
 	holding := layout.PageWord(generation)<<32 | layout.PageMapped | layout.PageWord(self.ID)<<layout.Owner
-	err = do(&cleaner{Client: Client{t, k, guest, self}, holding: holding})
+	err = do(&cleaner{Client: Client{Tables: t, Kernel: k, Guest: guest, Process: self}, holding: holding})
 	if err == nil {
 		t.Processes.setState(self, layout.SlotFree)
 	} else if t.CheckHeader() == nil {

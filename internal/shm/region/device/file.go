@@ -28,12 +28,13 @@ type File struct {
 	Mapping  shm.Mapping
 	Writable bool
 
-	path  string
-	fd    int
-	inode [16]byte
-	start int64 // of the region in a plain file
-	mem   []byte
-	words []atomic.Uint64
+	path    string
+	fd      int
+	inode   [16]byte
+	start   int64 // of the region in a plain file
+	address int64 // of the region in /dev/mem, if it is mapped from there
+	mem     []byte
+	words   []atomic.Uint64
 }
 
 // Open maps a file, whatever it holds.
@@ -103,7 +104,7 @@ func (f *File) mapAll(flags, prot int) (err error) {
 			f.path, bytesize.Format(st.Size), bytesize.Format(layout.MaxSize))
 	}
 	if f.Mapping == shm.MappedSysfs {
-		f.mem = mapCachedBAR(f.path, &st, flags, prot)
+		f.mem, f.address = mapCachedBAR(f.path, &st, flags, prot)
 		if f.mem != nil {
 			f.Mapping = shm.MappedDevMem
 			return nil

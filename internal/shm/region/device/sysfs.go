@@ -112,28 +112,30 @@ func daxSize(path string, st *unix.Stat_t) (int64, error) {
 	return 0, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
 }
 
-// mapCachedBAR maps an ivshmem device's resource2 through /dev/mem, or returns
+const devMemPath = "/dev/mem"
+
+// mapCachedBAR maps an ivshmem device's resource2 from its address in /dev/mem, or returns
 // nil. Linux maps the file itself uncached, but /dev/mem write-back, where the
 // firmware allows that: above 4 GiB. Only root can do this.
 //
 // The caller keeps the file open for its locks, so processes see each other
 // whichever way they have mapped it.
-func mapCachedBAR(resource string, st *unix.Stat_t, flags, prot int) []byte {
+func mapCachedBAR(resource string, st *unix.Stat_t, flags, prot int) (mem []byte, address int64) {
 	if runtime.GOARCH != "amd64" {
-		return nil // /dev/mem is uncached too
+		return nil, 0 // /dev/mem is uncached too
 	}
 	var s sysfs
 	address, high := s.highBAR(resource, st.Size)
 	if !high || leaveToSysfs(st, s.attribute("/sys/devices/system/cpu", "modalias")) {
-		return nil
+		return nil, 0
 	}
-	fd, err := unix.Open("/dev/mem", flags|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(devMemPath, flags|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil
+		return nil, 0
 	}
 	defer unix.Close(fd)
-	mem, _ := memmap.Shared(fd, address, int(st.Size), prot) // nil if Linux refuses
-	return mem
+	mem, _ = memmap.Shared(fd, address, int(st.Size), prot) // nil if Linux refuses
+	return mem, address
 }
 
 // leaveToSysfs is for the sake of other users: while the range is mapped

@@ -1,0 +1,48 @@
+package device
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/xensock/xensock/internal/shm"
+)
+
+// MovableVariable names the environment variable that, set to 1, makes a process treat
+// every region as it treats a DAX device. It is for ivshmem with master=on, which QEMU
+// migrates, and which a guest cannot tell from the ivshmem that QEMU refuses to migrate.
+const MovableVariable = "XENSOCK_MOVABLE"
+
+// SaysMovable also reads the variable from /proc, because Go has no environment inside an
+// MPI process.
+var SaysMovable = sync.OnceValue(func() bool {
+	atStart, _ := os.ReadFile("/proc/self/environ") // a process that may not read it has only Go's
+	return os.Getenv(MovableVariable) == "1" || slices.Contains(strings.Split(string(atStart), "\x00"), MovableVariable+"=1")
+})
+
+// CheckStaysPut returns an error if other pages could take the place of a region's while this guest
+// runs. Rings notice that by their checksums, but plain loads and stores cannot.
+func (d Finder) CheckStaysPut(m shm.Memory) error {
+	const harm = "a migration could replace the pages of region %s unnoticed"
+	if SaysMovable() {
+		return fmt.Errorf(harm+", as %s=1 says (unset it, and give the guest an ivshmem device without master=on)", m.Path, MovableVariable)
+	}
+	if m.Mapping != shm.MappedDAX {
+		return nil
+	}
+	var s sysfs
+	// The size will do, as a user who may not open the device can see it, and any ivshmem device holds QEMU back.
+	for _, dir := range s.pciDevicesOf(d.PCI, ivshmemID) {
+		info, err := os.Stat(filepath.Join(dir, "resource2"))
+		if err == nil && info.Size() == InterlockSize {
+			return nil
+		}
+	}
+	if s.exhausted != nil {
+		return s.exhausted
+	}
+	return fmt.Errorf(harm+", because this guest has virtio-pmem without an interlock (add the region with xsctl attach, which adds one)", m.Path)
+}
