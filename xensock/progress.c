@@ -252,6 +252,45 @@ int xs_progress(void)
     return count;
 }
 
+static inline int receive_next(xs_link *link)
+{
+    xs_record record;
+    __atomic_store_n(&link->cache.burst, 0, __ATOMIC_RELAXED);
+    const xs_fast_result result = xs_fast_peek(link->fast, &record);
+    if (result == XS_FAST_WAIT) {
+        xs_prefetch_predicted(&link->cache);
+        return 0;
+    }
+    __atomic_store_n(&link->had_traffic, true, __ATOMIC_RELAXED);
+    if (result != XS_FAST_OK) {
+        return xs_receive_off_fast_path(link);
+    }
+    xs_prefetch_record(&record);
+    xs_deliver(link, record.tag, record.payload, record.length);
+    xs_fast_advance(link->fast, &record);
+    return 1;
+}
+
+__attribute__((flatten))
+int xs_poll_peer(xs_peer *peer)
+{
+    int count = 0;
+    xs_link *link = xs_link_of(peer);
+    __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
+    const xs_lock_token token = xs_pass_gate(&xs_engine.gate);
+    const bool is_claimed = XS_UNLIKELY(token == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
+    if (is_claimed) {
+        if (XS_UNLIKELY(xs_deferred.first != NULL)) {
+            count = xs_run_deferred();
+        } else if (link->begun && !link->ended) {
+            count = receive_next(link);
+        }
+        xs_release_progress();
+    }
+    xs_leave_gate(&xs_engine.gate, token);
+    return count;
+}
+
 void xs_finish_sends(void)
 {
     bool queued = true;

@@ -90,11 +90,17 @@ typedef struct {
     uint32_t near_exclusivity, awaited_exclusivity, far_exclusivity;
 } xs_limits;
 
+/* Processes with the same host are near each other, unless it is all zeros. A few others may be near too. */
+typedef struct {
+    uint8_t bytes[16];
+} xs_host;
+
 typedef struct {
     xs_limits limits;
     /* What peers need to reach this process. It holds a secret, and lasts until xs_close. */
     const void *record;
     size_t record_size;
+    xs_host host;
 } xs_self;
 
 typedef enum {
@@ -216,6 +222,10 @@ bool xs_attach(xs_client *client);
 /* Receives and sends what it can without waiting, and returns the number of messages. Its cost
  * follows the peers that are talking. It returns 0 at once if another call is under way. */
 int xs_progress(void);
+
+/* Receives the next message from one peer, as a rule no more, and returns the number of messages. It is quicker
+ * than xs_progress, but a client that waits must call that too: this may miss a message that is not in a ring. */
+int xs_poll_peer(xs_peer *peer);
 
 /* ---- Memory that neighbours can address ---- */
 

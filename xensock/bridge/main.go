@@ -102,6 +102,7 @@ func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_op
 	pinned.Pin(&rank.Packed[0])
 	out.signals = unsafe.Pointer(signals)
 	out.self = C.xs_self{limits: limitsOf(settings), record: unsafe.Pointer(&rank.Packed[0]), record_size: C.size_t(len(rank.Packed))}
+	out.self.host = hostOf(rank.Self)
 	return C.XS_OPENED
 }
 

@@ -53,7 +53,7 @@ __attribute__((visibility("default"))) extern xs_service mca_btl_xensock_service
 
 /* module.c */
 /* Returns the modules in a list that Open MPI frees, and sets their count. */
-mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count);
+mca_btl_base_module_t **xs_modules_open(const xs_self *self, int *count);
 
 /* endpoint.c */
 void xs_endpoints_open(void);
@@ -75,7 +75,7 @@ int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
 bool xs_sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc);
 
 /* service.c */
-void xs_service_open(const xs_limits *limits);
+void xs_service_open(const xs_self *self);
 /* Warns if the osc component is missing. Open MPI must have opened all its components. */
 void xs_check_osc_is_installed(void);
 
@@ -85,7 +85,8 @@ int xs_publish(const void *record, size_t size);
 int xs_publish_absence(const char *why);
 /* Returns the peer of the record that a process has published, or else says why there is none. */
 xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why);
-/* service.h describes it. */
+/* service.h describes these two. */
+uint8_t *xs_fetch_from_any(const mca_base_component_t *component, opal_process_name_t name, size_t *size);
 uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size);
 
 /* connected.c */

@@ -74,7 +74,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     if (result == XS_OPENED) {
         int rc = xs_publish(self.record, self.record_size);
         if (rc == OPAL_SUCCESS) {
-            return xs_modules_open(&self.limits, count);
+            return xs_modules_open(&self, count);
         }
         xs_close();
         xs_set_reason(&why, "Open MPI did not take this rank's address record: %s", opal_strerror(rc));

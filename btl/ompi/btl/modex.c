@@ -19,11 +19,11 @@ int xs_publish_absence(const char *why)
 }
 
 /* Returns what a process has published for a component, or NULL. The caller frees it. */
-static uint8_t *fetch(const mca_base_component_t *component, opal_proc_t *proc, size_t *size)
+static uint8_t *fetch(const mca_base_component_t *component, opal_process_name_t name, size_t *size)
 {
     int rc;
     uint8_t *bytes = NULL;
-    OPAL_MODEX_RECV(rc, component, &proc->proc_name, &bytes, size);
+    OPAL_MODEX_RECV(rc, component, &name, &bytes, size);
     return rc == OPAL_SUCCESS ? bytes : NULL;
 }
 
@@ -31,40 +31,40 @@ static uint8_t *fetch(const mca_base_component_t *component, opal_proc_t *proc, 
  * publishes comes together, so this waits for the part of a component that is sure to have one, and
  * then only looks. The answer must be exact: ranks that disagree about each other crash or hang. */
 static uint8_t *fetch_if_any(const mca_base_component_t *component, const mca_base_component_t *sure,
-                             opal_proc_t *proc, size_t *size)
+                             opal_process_name_t name, size_t *size)
 {
 #if BTL_VERSION == 310
-    return fetch(component, proc, size);
+    return fetch(component, name, size);
 #else
-    free(fetch(sure, proc, size));
+    free(fetch(sure, name, size));
     int rc;
     uint8_t *bytes = NULL;
-    OPAL_MODEX_RECV_IMMEDIATE(rc, component, &proc->proc_name, &bytes, size);
+    OPAL_MODEX_RECV_IMMEDIATE(rc, component, &name, &bytes, size);
     return rc == OPAL_SUCCESS ? bytes : NULL;
 #endif
 }
 
-/* A process that has not loaded xensock has no record, but another BTL is about to ask for its own. */
-static uint8_t *fetch_record(opal_proc_t *proc, size_t *size)
+/* A process that has not loaded xensock has no record, but it has one of the BTL that reaches it instead. */
+uint8_t *xs_fetch_from_any(const mca_base_component_t *component, opal_process_name_t name, size_t *size)
 {
-    const mca_base_component_t *own = &mca_btl_xensock_component.btl_version;
     const mca_btl_base_selected_module_t *network = xs_best_other_btl(XS_BETWEEN_MACHINES);
-    if (network == NULL) {
-        return fetch(own, proc, size);
+    const mca_btl_base_component_t *sure = network != NULL ? network->btl_component : &mca_btl_xensock_component;
+    if (component == &sure->btl_version) {
+        return fetch(component, name, size);
     }
-    return fetch_if_any(own, &network->btl_component->btl_version, proc, size);
+    return fetch_if_any(component, &sure->btl_version, name, size);
 }
 
 uint8_t *xs_fetch_published(const mca_base_component_t *component, opal_proc_t *proc, size_t *size)
 {
-    return fetch_if_any(component, &mca_btl_xensock_component.btl_version, proc, size);
+    return fetch_if_any(component, &mca_btl_xensock_component.btl_version, proc->proc_name, size);
 }
 
 xs_peer *xs_fetch_peer(opal_proc_t *proc, xs_reason *why)
 {
     size_t size = 0;
     xs_peer *peer = NULL;
-    uint8_t *record = fetch_record(proc, &size);
+    uint8_t *record = xs_fetch_from_any(&mca_btl_xensock_component.btl_version, proc->proc_name, &size);
     if (record == NULL) {
         xs_set_reason(why, "it has not loaded xensock (install it there, and give all ranks the same --mca btl)");
     } else if (size >= strlen(ABSENT) && memcmp(record, ABSENT, strlen(ABSENT)) == 0) {

@@ -63,8 +63,9 @@ static mca_btl_base_module_t sending_module(const xs_limits *limits, int kind)
 }
 
 /* With MPI sessions, Open MPI may open the component again after closing it. */
-mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
+mca_btl_base_module_t **xs_modules_open(const xs_self *self, int *count)
 {
+    const xs_limits *limits = &self->limits;
     xs_component.closing = false;
     xs_attach(&xs_btl_client);
     xs_attach(&xs_rdma_client);
@@ -72,7 +73,7 @@ mca_btl_base_module_t **xs_modules_open(const xs_limits *limits, int *count)
     xs_frags_open(limits);
     xs_rdma_open();
     xs_ulfm_open();
-    xs_service_open(limits);
+    xs_service_open(self);
 
     mca_btl_base_module_t **modules = xs_check_alloc(calloc(XS_MODULES, sizeof *modules));
     for (int i = 0; i < XS_MODULES; i++) {

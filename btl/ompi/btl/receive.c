@@ -69,4 +69,4 @@ static void end(xs_peer *peer, xs_status status)
     }
 }
 
-xs_client xs_btl_client = {.last_tag = XS_TAG_WINDOW - 1, .receive = receive, .begin = begin, .end = end};
+xs_client xs_btl_client = {.last_tag = XS_TAG_COLLECTIVE - 1, .receive = receive, .begin = begin, .end = end};

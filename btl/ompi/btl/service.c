@@ -1,4 +1,4 @@
-/* Fills in the table that the BTL lends to the osc component: see common/service.h. */
+/* Fills in the table that the BTL lends to the osc and coll components: see common/service.h. */
 #include "job.h"
 
 #include "ompi/mca/bml/base/base.h"
@@ -23,16 +23,36 @@ static void fail(xs_peer *peer)
     xs_fail(xs_endpoint_of_peer(peer));
 }
 
+static void (*when_open)(void);
+
+static void call_when_open(void (*function)(void))
+{
+    when_open = function;
+    if (function != NULL && mca_btl_xensock_service.is_open) {
+        function();
+    }
+}
+
+__attribute__((flatten))
+static bool try_send(xs_peer *peer, const xs_message *message)
+{
+    return xs_try_send(peer, message);
+}
+
 xs_service mca_btl_xensock_service = {
     .build = XS_BUILD,
+    .call_when_open = call_when_open,
     .is_under_pml = xs_pml_uses_btls,
     .peer_of = peer_of,
     .fetch_published = xs_fetch_published,
+    .fetch_from_any = xs_fetch_from_any,
     .carries = carries,
     .fail = fail,
     .log = xs_log,
     .attach = xs_attach,
     .send = xs_send,
+    .try_send = try_send,
+    .poll_peer = xs_poll_peer,
     .is_on_ring = xs_is_on_ring,
     .helper_resume = xs_helper_resume,
     .helper_pause = xs_helper_pause,
@@ -49,8 +69,20 @@ void xs_check_osc_is_installed(void)
     free(selection.text);
 }
 
-void xs_service_open(const xs_limits *limits)
+/* The other BTL may not have started yet, so this reads its parameter. */
+static bool outbids(const char *btl, const xs_limits *limits)
 {
+    const unsigned *bid = NULL;
+    const int index = mca_base_var_find("opal", "btl", btl, "exclusivity");
+    if (index >= 0) {
+        mca_base_var_get_value(index, &bid, NULL, NULL);
+    }
+    return bid == NULL || limits->near_exclusivity > *bid;
+}
+
+void xs_service_open(const xs_self *self)
+{
+    const xs_limits *limits = &self->limits;
     xs_service *service = &mca_btl_xensock_service;
     service->is_open = true;
     service->limits = *limits;
@@ -58,4 +90,11 @@ void xs_service_open(const xs_limits *limits)
     service->is_asked_for = xs_job.named_by_user || xs_job.required;
     service->has_other_btls = xs_job.has_others;
     service->reports = xs_job.reports;
+    service->host = self->host;
+    service->carries_other_guests = !xs_job.has_tcp || outbids("tcp", limits);
+    service->carries_own_guest =
+        service->carries_other_guests && (!xs_job.has_shared_memory || outbids(XS_SHARED_MEMORY_BTL, limits));
+    if (when_open != NULL) {
+        when_open();
+    }
 }

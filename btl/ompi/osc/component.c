@@ -1,30 +1,17 @@
 /* The component's life. Open MPI opens it after the BTLs, and calls init once they have started. */
 #include "window.h"
 
-#include <dlfcn.h>
-
 #include "opal/mca/base/mca_base_component_repository.h"
 
-#include "btl/ompi/common/mca.h"
+#include "btl/ompi/common/client.h"
 
 const xs_service *xs_btl;
 struct xs_osc_lock xs_osc = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-/* Without the BTL, this may be an Open MPI that the component was not built for, so nothing else of it is used. */
 static int open_component(void)
 {
-    xs_btl = dlsym(RTLD_DEFAULT, XS_SERVICE_SYMBOL);
-    if (xs_btl == NULL) {
-        return OMPI_ERR_NOT_AVAILABLE;
-    }
-    if (strcmp(xs_btl->build, XS_BUILD) != 0) {
-        if (xs_is_first_rank_here()) {
-            fputs("xensock: not loaded: mca_osc_xensock.so and mca_btl_xensock.so are from different builds; "
-                  "install all of xensock's files again\n", stderr);
-        }
-        return OMPI_ERR_NOT_AVAILABLE;
-    }
-    return xs_btl->is_loaded ? xs_publish_protocol() : OMPI_ERR_NOT_AVAILABLE;
+    xs_btl = xs_find_service("mca_osc_xensock.so");
+    return xs_btl != NULL ? xs_publish_protocol() : OMPI_ERR_NOT_AVAILABLE;
 }
 
 static int init(bool progress_threads, bool mpi_threads)

@@ -3,11 +3,11 @@
  * component. Only then can they talk, and agree on the rest. */
 #include "window.h"
 
-#include <glob.h>
-
 #include "ompi/mca/pml/base/base.h"
 #include "opal/mca/base/mca_base_var_group.h"
 #include "opal/mca/btl/base/base.h"
+
+#include "btl/ompi/common/client.h"
 
 /* Open MPI's own components have priorities from 5 to 101. */
 enum { UNAVAILABLE = -1, LAST_RESORT = 1, PREFERRED = 110 };
@@ -106,17 +106,9 @@ static bool has_component(const char *name)
 }
 
 /* osc/ucx bids whether or not there is such a network, and would otherwise use TCP. */
-static bool has_rdma_device(void)
-{
-    glob_t devices;
-    const bool found = glob("/sys/class/infiniband/*", 0, NULL, &devices) == 0;
-    globfree(&devices);
-    return found;
-}
-
 static bool has_rdma_network(void)
 {
-    return has_rdma_btl() || has_component("portals4") || (has_component("ucx") && has_rdma_device());
+    return has_rdma_btl() || has_component("portals4") || (has_component("ucx") && xs_has_rdma_device());
 }
 
 /* Each rank sets the ones that it knows to be true. */

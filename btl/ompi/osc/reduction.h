@@ -7,6 +7,8 @@
 #include "ompi/mca/op/base/functions.h"
 #include "ompi/op/op.h"
 
+#include "btl/ompi/common/sign.h"
+
 typedef struct {
     ompi_op_t *op;
     ompi_datatype_t *element;
@@ -27,18 +29,6 @@ enum { XS_MAX_REDUCED = 8192 };
 /* Combines operands into values. Both hold whole elements, without gaps.
  * The operation is neither MPI_REPLACE nor MPI_NO_OP. */
 void xs_reduce(xs_reduction reduction, char *values, const char *operands, size_t size);
-
-/* Open MPI's operators compare MPI_UNSIGNED_LONG with a sign, and MPI_OFFSET without. */
-static inline ompi_datatype_t *xs_with_right_sign(ompi_datatype_t *element)
-{
-    if (element->super.size != sizeof(int64_t)) {
-        return element;
-    }
-    if (element == MPI_UNSIGNED_LONG) {
-        return MPI_UINT64_T;
-    }
-    return element == MPI_OFFSET ? MPI_INT64_T : element;
-}
 
 static inline bool xs_is_operator_defined(xs_reduction reduction)
 {
