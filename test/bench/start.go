@@ -5,56 +5,70 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/xensock/xensock/test/internal/mpijob"
+	"strconv"
 )
 
-// start prints what a job pays to begin, and how much memory a rank holds.
+var startRows = slices.Concat([]row{
+	{key: "init", label: "`MPI_Init`, ms"},
+	{key: "first", label: "A first message to every other rank, ms"},
+	{key: "ready", label: "Both together, ms"},
+	{key: "finalize", label: "`MPI_Finalize` in rank 0, ms"},
+}, costRows)
+
+// start prints what a job pays to begin and to end.
 func (b bench) start(ctx context.Context) error {
-	program := b.program("start")
-	job := func(in mpijob.Installation, ranks string, options []string) contender {
-		return local(ctx, in, []string{"--oversubscribe", "-n", ranks}, options, []string{program})
-	}
-	for _, ranks := range []string{"2", "16", "64"} {
-		err := printMedians(ranks+" ranks without VMs", 5, []string{"xensock", "vader"},
-			job(b.system(), ranks, b.overRegion()), job(b.system(), ranks, ownSharedMemory("vader", false)))
-		if err != nil {
+	for _, size := range []struct{ ranks, rounds int }{{2, 5}, {16, 7}, {64, 3}} {
+		t := b.manyRanks(ctx, size.ranks, "time")
+		t.rows, t.rounds = startRows, cmp.Or(*rounds, size.rounds)
+		if err := t.print(); err != nil {
 			return err
 		}
 	}
-	without := mpijob.Installation{Components: b.dir}
-	return printMedians("2 ranks that use vader, with xensock loaded and not installed", 201, []string{"loaded", "absent", "absent again"},
-		job(b.system(), "2", nil), job(without, "2", nil), job(without, "2", nil))
+	return nil
 }
 
-// printMedians takes contenders that print lines of "figure VALUE LABEL".
-func printMedians(title string, defaultRounds int, names []string, contenders ...contender) error {
-	var labels []string
-	values := map[string][][]float64{}
-	err := takeTurns(title, cmp.Or(*rounds, defaultRounds), contenders, func(contender int, line string) {
-		var value float64
-		if _, err := fmt.Sscanf(line, "figure %f", &value); err != nil {
-			return
-		}
-		label := strings.Join(strings.Fields(line)[2:], " ")
-		if values[label] == nil {
-			labels, values[label] = append(labels, label), make([][]float64, len(contenders))
-		}
-		values[label][contender] = append(values[label][contender], value)
-	})
-	if err != nil {
-		return err
+// memory prints how much memory a rank holds.
+func (b bench) memory(ctx context.Context) error {
+	rows := []row{
+		{key: "little", label: "MiB a rank after a first message to every other"},
+		{key: "much", label: "MiB a rank after 20 × 64 KiB to every other"},
 	}
-	t := newTable(append([]string{""}, names...)...)
-	for _, label := range labels {
-		cells := []string{label}
-		for _, series := range values[label] {
-			slices.Sort(series)
-			cells = append(cells, fmt.Sprintf("%.1f", series[len(series)/2]))
+	for _, ranks := range []int{2, 16, 64} {
+		t := b.manyRanks(ctx, ranks, "memory")
+		t.rows, t.rounds = rows, cmp.Or(*rounds, 3)
+		if err := t.print(); err != nil {
+			return err
 		}
-		t.add(cells...)
 	}
-	t.print(title + ". Medians.")
 	return nil
+}
+
+// manyRanks has xensock's ranks on one host, where they are launched as vader's are, and on two.
+// Open MPI knows in each case if the ranks outnumber the cores.
+func (b bench) manyRanks(ctx context.Context, ranks int, mode string) tally {
+	command := []string{b.program("start"), mode}
+	twoHosts := append(b.hosts(2), "--oversubscribe", "-n", strconv.Itoa(ranks))
+	title := fmt.Sprintf("%d ranks", ranks)
+	own := []entrant{
+		{"One host", withCost(local(ctx, b.system(), oneHost(ranks), b.overRegion(), command))},
+		{"Two hosts", withCost(local(ctx, b.system(), twoHosts, b.overRegion(), command))},
+	}
+	vader := withCost(local(ctx, b.stock(b.system()), oneHost(ranks), ownSharedMemory("vader", false), command))
+	return tally{
+		title: title + " over a region file",
+		own:   slices.DeleteFunc(own, func(e entrant) bool { return !b.picked.MatchString(title + ", " + e.name) }),
+		peers: []entrant{{"`vader`", vader}},
+	}
+}
+
+// unused prints what it costs a job that xensock is installed, if xensock stands aside.
+func (b bench) unused(ctx context.Context) error {
+	command := []string{b.program("start"), "memory"}
+	return tally{
+		title:  "2 ranks that use vader, with xensock installed and absent",
+		own:    []entrant{{"Installed", local(ctx, b.system(), twoRanks, command)}},
+		peers:  []entrant{{"Absent", local(ctx, b.stock(b.system()), twoRanks, command)}},
+		rows:   []row{startRows[0], {key: "little", label: "MiB a rank"}},
+		rounds: cmp.Or(*rounds, 201),
+	}.print()
 }

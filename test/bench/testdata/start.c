@@ -1,21 +1,16 @@
-/* Times the start and end of a job, and finds each rank's memory after little
- * and after much traffic with all others. Rank 0 prints "figure VALUE LABEL". */
+/* start time: times the start and end of a job.
+ * start memory: also finds each rank's memory after little and after much traffic with all others.
+ * Rank 0 prints "figure KEY VALUE", in ms or MiB. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "clock.h"
 
 enum { BLOCK = 64 << 10, REPEATS = 20 };
 
 static int rank, ranks;
-
-static double milliseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
-}
 
 /* A shared page counts in equal parts for those that have touched it. */
 static double mebibytes(void)
@@ -33,12 +28,12 @@ static double mebibytes(void)
     return kibibytes / 1024;
 }
 
-static void print_mean(double value, const char *label)
+static void print_mean(double value, const char *key)
 {
     double sum;
     MPI_Allreduce(&value, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     if (rank == 0) {
-        printf("figure %f %s\n", sum / ranks, label);
+        printf("figure %s %f\n", key, sum / ranks);
     }
 }
 
@@ -56,24 +51,27 @@ int main(int argc, char **argv)
 {
     static char buffer[2 * BLOCK];
     memset(buffer, 1, sizeof buffer);
-    double start = milliseconds();
+    const double start = now();
     MPI_Init(&argc, &argv);
-    double initialized = milliseconds();
+    const double initialized = now();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     swap_with_all(buffer, 8);
-    double connected = milliseconds(), little = mebibytes();
-    print_mean(initialized - start, "ms in MPI_Init");
-    print_mean(connected - initialized, "ms for the first message to all");
-    print_mean(little, "MiB a rank after that");
-    for (int i = 0; i < REPEATS; i++) {
-        swap_with_all(buffer, BLOCK);
+    const double connected = now();
+    if (strcmp(argv[1], "memory") == 0) {
+        print_mean(mebibytes(), "little");
+        for (int i = 0; i < REPEATS; i++) {
+            swap_with_all(buffer, BLOCK);
+        }
+        print_mean(mebibytes(), "much");
     }
-    print_mean(mebibytes(), "MiB a rank after 20 x 64 KiB to all");
-    start = milliseconds();
+    print_mean(1e3 * (initialized - start), "init");
+    print_mean(1e3 * (connected - initialized), "first");
+    print_mean(1e3 * (connected - start), "ready");
+    const double ending = now();
     MPI_Finalize();
     if (rank == 0) {
-        printf("figure %f ms in MPI_Finalize\n", milliseconds() - start);
+        printf("figure finalize %f\n", 1e3 * (now() - ending));
     }
     return 0;
 }
