@@ -12,7 +12,7 @@ typedef struct allocation {
     max_align_t memory[];
 } allocation;
 
-static allocation *latest;
+static _Thread_local allocation *latest;
 
 void *allocate(size_t count, size_t size)
 {

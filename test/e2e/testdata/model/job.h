@@ -16,7 +16,7 @@ extern int rank, ranks;
 extern uint64_t job_seed;
 extern int current_round;
 
-/* Returns zeroed memory, aligned for any type, that lasts until release_all(). */
+/* Returns zeroed memory, aligned for any type, that lasts until this thread calls release_all(). */
 void *allocate(size_t count, size_t size);
 void release_all(void);
 
