@@ -57,6 +57,11 @@ xs_service mca_btl_xensock_service = {
     .helper_resume = xs_helper_resume,
     .helper_pause = xs_helper_pause,
     .urge = xs_urge,
+    .area_offer = xs_area_offer,
+    .area_map = xs_area_map,
+    .area_check = xs_area_check,
+    .area_make_private = xs_area_make_private,
+    .area_close = xs_area_close,
 };
 
 void xs_check_osc_is_installed(void)

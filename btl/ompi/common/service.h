@@ -55,6 +55,11 @@ typedef struct {
     __typeof__(xs_helper_resume) *helper_resume;
     __typeof__(xs_helper_pause) *helper_pause;
     __typeof__(xs_urge) *urge;
+    __typeof__(xs_area_offer) *area_offer;
+    __typeof__(xs_area_map) *area_map;
+    __typeof__(xs_area_check) *area_check;
+    __typeof__(xs_area_make_private) *area_make_private;
+    __typeof__(xs_area_close) *area_close;
 } xs_service;
 
 #define XS_SERVICE_SYMBOL "mca_btl_xensock_service"

@@ -112,6 +112,9 @@ bool xs_handle_answer(xs_member *member, xs_command command, const char *payload
     case XS_POST:
         xs_handle_post(member);
         return true;
+    case XS_REVOKE:
+        xs_handle_revocation(member);
+        return true;
     default:
         return false;
     }

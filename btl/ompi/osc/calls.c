@@ -15,7 +15,10 @@ static inline int rput(const void *source, int source_count, ompi_datatype_t *so
                        int count, ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
 {
     const xs_array array = {xs_window_of(win), rank, displacement, count, type};
-    if (source_type == type && source_count == count && xs_fast_put(array, source)) {
+    const xs_lock_token token = xs_fast_begin(array.window);
+    const bool is_done = source_type == type && source_count == count && xs_fast_put(array, source);
+    xs_fast_end(token);
+    if (is_done) {
         return complete_at_once(request);
     }
     return xs_start_put(source, source_count, source_type, rank, displacement, count, type, win, request);
@@ -25,7 +28,10 @@ static inline int rget(void *result, int result_count, ompi_datatype_t *result_t
                        ompi_datatype_t *type, ompi_win_t *win, ompi_request_t **request)
 {
     const xs_array array = {xs_window_of(win), rank, displacement, count, type};
-    if (result_type == type && result_count == count && xs_fast_get(array, result)) {
+    const xs_lock_token token = xs_fast_begin(array.window);
+    const bool is_done = result_type == type && result_count == count && xs_fast_get(array, result);
+    xs_fast_end(token);
+    if (is_done) {
         return complete_at_once(request);
     }
     return xs_start_get(result, result_count, result_type, rank, displacement, count, type, win, request);
@@ -35,7 +41,10 @@ static inline int raccumulate(const void *source, int source_count, ompi_datatyp
                               int count, ompi_datatype_t *type, ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
 {
     const xs_array array = {xs_window_of(win), rank, displacement, count, type};
-    if (source_type == type && source_count == count && xs_fast_accumulate(array, op, source, NULL)) {
+    const xs_lock_token token = xs_fast_begin(array.window);
+    const bool is_done = source_type == type && source_count == count && xs_fast_accumulate(array, op, source, NULL);
+    xs_fast_end(token);
+    if (is_done) {
         return complete_at_once(request);
     }
     return xs_start_accumulate(source, source_count, source_type, rank, displacement, count, type, op, win, request);
@@ -47,7 +56,10 @@ static inline int rget_accumulate(const void *source, int source_count, ompi_dat
 {
     const xs_array array = {xs_window_of(win), rank, displacement, count, type};
     const bool is_source_alike = op == MPI_NO_OP || (source_type == type && source_count == count);
-    if (is_source_alike && result_type == type && result_count == count && xs_fast_accumulate(array, op, source, result)) {
+    const xs_lock_token token = xs_fast_begin(array.window);
+    const bool is_done = is_source_alike && result_type == type && result_count == count && xs_fast_accumulate(array, op, source, result);
+    xs_fast_end(token);
+    if (is_done) {
         return complete_at_once(request);
     }
     return xs_start_fetch(source, source_count, source_type, result, result_count, result_type, rank, displacement, count, type, op,
@@ -58,7 +70,10 @@ static int compare_and_swap(const void *source, const void *expected, void *resu
                             ptrdiff_t displacement, ompi_win_t *win)
 {
     const xs_array array = {xs_window_of(win), rank, displacement, 1, type};
-    if (xs_fast_compare_and_swap(array, source, expected, result)) {
+    const xs_lock_token token = xs_fast_begin(array.window);
+    const bool is_done = xs_fast_compare_and_swap(array, source, expected, result);
+    xs_fast_end(token);
+    if (is_done) {
         return MPI_SUCCESS;
     }
     return xs_start_compare_and_swap(source, expected, result, type, rank, displacement, win);

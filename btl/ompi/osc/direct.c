@@ -72,30 +72,14 @@ static void compare_and_swap(const xs_operation *operation, char *memory)
     xs_scatter(&operation->result.buffer, old, operation->length);
 }
 
-static void operate_atomically(xs_member *member, const xs_operation *operation, const xs_buffer *memory)
+static bool is_atomic(const xs_operation *operation)
 {
-    if (member->shared != NULL) {
-        xs_shared_begin_update(member);
-    }
-    if (operation->kind == XS_COMPARE_SWAP) {
-        compare_and_swap(operation, memory->base);
-    } else {
-        accumulate(operation, memory);
-    }
-    if (member->shared != NULL) {
-        xs_shared_end_update(member);
-    }
+    return operation->kind != XS_GET && !operation->is_put;
 }
 
-int xs_operate_directly(xs_member *member, const xs_operation *operation)
+static int operate(const xs_member *member, const xs_operation *operation)
 {
     const xs_memory *own = &member->window->memory;
-    /* MPI_Win_start does not wait, so the target may not have posted yet. */
-    while (OPAL_UNLIKELY(member->origin.awaits_post) && xs_wait_for(member)) {
-    }
-    if (member->is_lost) {
-        return XS_ERR_LOST;
-    }
     if (own->is_dynamic && !xs_is_attached(own, &operation->target.buffer)) {
         return MPI_ERR_RMA_RANGE;
     }
@@ -104,8 +88,30 @@ int xs_operate_directly(xs_member *member, const xs_operation *operation)
         copy(&operation->result.buffer, &memory, operation->length);
     } else if (operation->is_put) {
         copy(&memory, &operation->source.buffer, operation->length);
+    } else if (operation->kind == XS_COMPARE_SWAP) {
+        compare_and_swap(operation, memory.base);
     } else {
-        operate_atomically(member, operation, &memory);
+        accumulate(operation, &memory);
     }
     return MPI_SUCCESS;
+}
+
+int xs_operate_directly(xs_member *member, const xs_operation *operation)
+{
+    /* MPI_Win_start does not wait, so the target may not have posted yet. */
+    while (OPAL_UNLIKELY(member->origin.awaits_post) && xs_wait_for(member)) {
+    }
+    if (member->is_lost) {
+        return XS_ERR_LOST;
+    }
+    const bool is_locked = member->shared != NULL && is_atomic(operation) && xs_shared_begin_update(member);
+    /* A drain may have taken the member's area away during either wait. */
+    if (!member->is_direct) {
+        return xs_issue(member, operation);
+    }
+    const int error = operate(member, operation);
+    if (is_locked) {
+        xs_shared_end_update(member->shared);
+    }
+    return error;
 }

@@ -1,17 +1,28 @@
 /* The fast path for the commonest calls on memory that this process can address. Each returns false,
  * having done nothing, if anything is unusual or wrong. The slow path then deals with the call.
  *
- * They do not take the component's lock. In a correct program, no thread ends an epoch while another uses it. */
+ * In a correct program, no thread ends an epoch while another uses it. So they need the component's lock only
+ * to keep a neighbour's area mapped, and must be called between xs_fast_begin and xs_fast_end. */
 #ifndef XENSOCK_OSC_FAST_PATH_H
 #define XENSOCK_OSC_FAST_PATH_H
 
 #include "shared.h"
 
+static inline xs_lock_token xs_fast_begin(const xs_window *window)
+{
+    return window->sharing.neighbours != NULL ? xs_enter(xs_btl->gate, &xs_osc.mutex) : XS_HOLDS_GATE_AGAIN;
+}
+
+static inline void xs_fast_end(xs_lock_token token)
+{
+    xs_leave(xs_btl->gate, &xs_osc.mutex, token);
+}
+
 /* Returns the member if it is direct, and this rank is in an epoch that lets it use its memory now. */
 static inline xs_member *xs_accessible_member(const xs_window *window, int rank)
 {
     xs_member *member = __atomic_load_n(&window->members[rank], __ATOMIC_ACQUIRE);
-    if (member == NULL || !member->is_direct || member->is_lost) {
+    if (member == NULL || !__atomic_load_n(&member->is_direct, __ATOMIC_RELAXED) || member->is_lost) {
         return NULL;
     }
     const bool is_in_epoch = member->origin.in_epoch || window->access == XS_FENCED;
@@ -68,8 +79,7 @@ static inline bool xs_fast_get(xs_array array, void *result)
 static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
 {
     char *memory = xs_address_of(array);
-    if (memory == NULL || !xs_is_shared(array.window) || source == result ||
-        xs_is_on_device(source) || xs_is_on_device(result)) {
+    if (memory == NULL || source == result || xs_is_on_device(source) || xs_is_on_device(result)) {
         return false;
     }
     const size_t size = (size_t) array.count * array.type->super.size;
@@ -80,7 +90,7 @@ static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void 
         return false;
     }
     xs_member *member = array.window->members[array.rank];
-    if (!xs_shared_try_update(member)) {
+    if (member->shared == NULL || !xs_shared_try_update(xs_claim_to(member))) {
         return false;
     }
     if (result != NULL) {
@@ -91,7 +101,7 @@ static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void 
     } else if (op == MPI_REPLACE) {
         xs_move(memory, source, size);
     }
-    xs_shared_end_update(member);
+    xs_shared_end_update(member->shared);
     return true;
 }
 
@@ -99,12 +109,12 @@ static inline bool xs_fast_compare_and_swap(xs_array array, const void *source, 
 {
     char *memory = xs_address_of(array);
     const size_t size = array.type->super.size;
-    if (memory == NULL || !xs_is_shared(array.window) || size > sizeof(uint64_t) || xs_is_on_device(source) ||
-        xs_is_on_device(expected) || xs_is_on_device(result)) {
+    if (memory == NULL || size > sizeof(uint64_t) || xs_is_on_device(source) || xs_is_on_device(expected) ||
+        xs_is_on_device(result)) {
         return false;
     }
     xs_member *member = array.window->members[array.rank];
-    if (!xs_shared_try_update(member)) {
+    if (member->shared == NULL || !xs_shared_try_update(xs_claim_to(member))) {
         return false;
     }
     uint64_t old = 0, wanted = 0;
@@ -113,19 +123,19 @@ static inline bool xs_fast_compare_and_swap(xs_array array, const void *source, 
     if (old == wanted) {
         xs_move(memory, source, size);
     }
-    xs_shared_end_update(member);
+    xs_shared_end_update(member->shared);
     xs_move(result, &old, size);
     return true;
 }
 
-/* These two change the window's state, so they are for a program with one thread. The helper looks at none of it. */
+/* These two change the window's state, so they are for a program with one thread. */
 static inline bool xs_fast_lock(xs_window *window, int rank, xs_lock_type type)
 {
     xs_member *member = opal_using_threads() ? NULL : window->members[rank];
     if (member == NULL || member->shared == NULL || member->is_lost || !xs_is_between_epochs(window)) {
         return false;
     }
-    if (!xs_shared_lock_at_once(member, type)) {
+    if (!xs_shared_lock_at_once(xs_claim_to(member), type)) {
         return false;
     }
     member->origin.lock = type;
@@ -142,7 +152,11 @@ static inline bool xs_fast_unlock(xs_window *window, int rank)
         window->access != XS_LOCKED || window->locks != 1) {
         return false;
     }
-    xs_shared_unlock(member, member->origin.lock);
+    xs_shared_unlock(xs_claim_to(member), member->origin.lock);
+    /* The slow path then unlocks again, which changes nothing, and tells the target. */
+    if (xs_has_queue(member->shared)) {
+        return false;
+    }
     member->origin.lock = XS_UNLOCKED;
     member->origin.in_epoch = false;
     window->access = XS_NO_EPOCH;

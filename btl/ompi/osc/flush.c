@@ -13,7 +13,7 @@ void xs_flush_begin(xs_member *member, xs_completion completion)
 int xs_flush_member(xs_member *member, xs_completion completion)
 {
     xs_origin *origin = &member->origin;
-    if (member->is_direct) {
+    if (member->is_direct && origin->first == NULL) {
         return MPI_SUCCESS;
     }
     xs_flush_begin(member, completion);

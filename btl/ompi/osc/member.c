@@ -16,6 +16,9 @@ xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
     } else if (rank == window->rank) {
         member->is_direct = true;
         member->base = window->memory.base;
+        member->shared = window->sharing.state;
+    } else {
+        member->may_join = xs_is_on_offer(window, rank);
     }
     member->next = window->in_use;
     window->in_use = member;
@@ -23,16 +26,24 @@ xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
     return member;
 }
 
+xs_peer *xs_peer_at(const xs_window *window, int rank)
+{
+    return xs_btl->peer_of(&ompi_comm_peer_lookup(window->comm, rank)->super);
+}
+
 xs_member *xs_member_look_up(xs_window *window, int rank)
 {
     xs_peer *peer = NULL;
     if (rank != window->rank) {
-        /* Open MPI may run its progress in here. */
         xs_osc_unlock();
-        peer = xs_btl->peer_of(&ompi_comm_peer_lookup(window->comm, rank)->super);
+        peer = xs_peer_at(window, rank);
         xs_osc_lock();
     }
-    return window->members[rank] != NULL ? window->members[rank] : xs_member_create(window, rank, peer);
+    xs_member *member = window->members[rank] != NULL ? window->members[rank] : xs_member_create(window, rank, peer);
+    if (member->may_join) {
+        xs_sharing_join(member);
+    }
+    return member;
 }
 
 void xs_member_fail(xs_member *member)

@@ -57,8 +57,9 @@ static inline __attribute__((always_inline)) int start(xs_operation *operation, 
     if (error == MPI_SUCCESS && operation->length > 0) {
         error = member->is_direct ? xs_operate_directly(member, operation) : xs_issue(member, operation);
     }
+    const bool is_direct = member->is_direct;
     xs_unlock_and_reap();
-    if (member->is_direct) {
+    if (is_direct) {
         xs_progress_occasionally();
     }
     return error;

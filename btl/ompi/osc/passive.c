@@ -41,13 +41,27 @@ static int begin_lock(xs_member *member, xs_lock_type type)
     }
     origin->lock = type;
     if (member->shared != NULL) {
-        if (!xs_shared_lock_at_once(member, type)) {
-            xs_shared_await_lock(member, type);
+        const bool is_taken = xs_shared_lock_at_once(xs_claim_to(member), type) || xs_shared_await_lock(member, type);
+        if (is_taken) {
+            return MPI_SUCCESS;
         }
-        return MPI_SUCCESS;
     }
     ask_for_lock(member, type);
     return member->is_direct ? await_grant(member) : MPI_SUCCESS;
+}
+
+/* Only the target can pass the lock on to the ranks in its queue. */
+static void unlock_directly(xs_member *member)
+{
+    xs_shared_unlock(xs_claim_to(member), member->origin.lock);
+    if (!xs_has_queue(member->shared)) {
+        return;
+    }
+    if (member->peer == NULL) {
+        xs_lock_release(member);
+    } else {
+        xs_issue_confirmed(member, XS_UNLOCK);
+    }
 }
 
 /* finish_unlock must follow. */
@@ -60,7 +74,7 @@ static void begin_unlock(xs_member *member)
         opal_atomic_mb();
         xs_flush_begin(member, XS_AT_TARGET);
     } else if (member->shared != NULL) {
-        xs_shared_unlock(member, origin->lock);
+        unlock_directly(member);
     } else if (member->peer == NULL) {
         xs_lock_release(member);
     } else if (xs_needs_confirmation(origin) || origin->is_contended) {
@@ -89,7 +103,7 @@ static int release(xs_member *member)
 
 static int finish_unlock(xs_member *member)
 {
-    int error = member->is_direct ? MPI_SUCCESS : xs_flush_member(member, XS_AT_TARGET);
+    int error = xs_flush_member(member, XS_AT_TARGET);
     if (member->origin.release_is_due) {
         error = xs_first_error(error, release(member));
     }
@@ -140,7 +154,10 @@ static int lock(int lock_type, int rank, int assertions, ompi_win_t *win)
     if (assertions & MPI_MODE_NOCHECK) {
         return lock_rank(window, rank, XS_UNLOCKED);
     }
-    return xs_fast_lock(window, rank, type) ? MPI_SUCCESS : lock_rank(window, rank, type);
+    const xs_lock_token token = xs_fast_begin(window);
+    const bool is_done = xs_fast_lock(window, rank, type);
+    xs_fast_end(token);
+    return is_done ? MPI_SUCCESS : lock_rank(window, rank, type);
 }
 
 static __attribute__((noinline)) int unlock_rank(xs_window *window, int rank)
@@ -162,7 +179,10 @@ static int unlock(int rank, ompi_win_t *win)
     if (rank == MPI_PROC_NULL) {
         return MPI_SUCCESS;
     }
-    if (!xs_fast_unlock(window, rank)) {
+    const xs_lock_token token = xs_fast_begin(window);
+    const bool is_done = xs_fast_unlock(window, rank);
+    xs_fast_end(token);
+    if (!is_done) {
         return unlock_rank(window, rank);
     }
     xs_progress_occasionally();

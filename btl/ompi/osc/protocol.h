@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* Ranks whose versions differ do not share a window. */
-enum { XS_PROTOCOL_VERSION = 1 };
+enum { XS_PROTOCOL_VERSION = 2 };
 
 /* Up to this many bytes of data travel inside the command that they belong to. More follow it in pieces. */
 enum { XS_MAX_INLINE = 1024 };
@@ -43,7 +43,7 @@ typedef enum {
     XS_LOCK_SHARED,  /* XS_GRANT comes back, perhaps after XS_QUEUED; the rest of the message waits for that */
     XS_LOCK_EXCLUSIVE,
     XS_INSIST,   /* a shared lock is not to wait for exclusive ones that are only queued */
-    XS_UNLOCK,   /* XS_CONFIRM comes back */
+    XS_UNLOCK,   /* also of a lock that was taken or released directly; XS_CONFIRM comes back */
     XS_RELEASE,  /* an XS_UNLOCK that is not answered */
     XS_FLUSH,    /* XS_CONFIRM comes back */
     XS_COMPLETE, /* ends the access epoch that XS_POST allowed */
@@ -57,7 +57,8 @@ typedef enum {
     XS_GRANT,
     XS_POST,
 
-    XS_PADDING /* in either direction; it means nothing */
+    XS_PADDING, /* in either direction; it means nothing */
+    XS_REVOKE   /* from target to origin: leave the target's area, and use messages */
 } xs_kind;
 
 typedef enum {

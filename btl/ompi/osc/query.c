@@ -106,7 +106,7 @@ static bool has_component(const char *name)
 }
 
 /* osc/ucx bids whether or not there is such a network, and would otherwise use TCP. */
-static bool has_rdma_network(void)
+bool xs_has_rdma_network(void)
 {
     return has_rdma_btl() || has_component("portals4") || (has_component("ucx") && xs_has_rdma_device());
 }
@@ -121,7 +121,7 @@ int xs_query(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_comm
     }
     const bool is_on_device = flavor == MPI_WIN_FLAVOR_CREATE && size > 0 && xs_is_on_device(*base);
     int facts = carries_any(comm) ? IS_CARRIED : 0;
-    facts |= has_rdma_network() ? 0 : LACKS_NETWORK;
+    facts |= xs_has_rdma_network() ? 0 : LACKS_NETWORK;
     facts |= is_on_device ? IS_ON_DEVICE : 0;
     const int error = xs_allreduce(comm, &facts, MPI_BOR);
     if (error != OMPI_SUCCESS) {

@@ -63,7 +63,7 @@ static bool handle_message(xs_peer *peer, const char *bytes, size_t size)
         return false;
     }
     memcpy(&envelope, bytes, sizeof envelope);
-    /* Nobody waits for an XS_INSIST, an XS_RELEASE or an XS_POST, so one may arrive after its window's end. */
+    /* Nobody waits for an XS_INSIST, an XS_RELEASE, an XS_REVOKE or an XS_POST, so one may arrive after its window's end. */
     xs_window *window = xs_window_numbered(envelope.window);
     if (window == NULL) {
         return true;
@@ -107,5 +107,12 @@ static void end(xs_peer *peer, xs_status status)
     xs_osc_unlock();
 }
 
-xs_client xs_window_client = {
-    .first_tag = XS_TAG_WINDOW, .last_tag = XS_TAG_WINDOW, .receive = receive, .end = end, .uses_helper = true};
+static void check_areas(void)
+{
+    xs_osc_lock();
+    xs_check_all_areas();
+    xs_osc_unlock();
+}
+
+xs_client xs_window_client = {.first_tag = XS_TAG_WINDOW, .last_tag = XS_TAG_WINDOW, .receive = receive, .end = end,
+                              .check_areas = check_areas, .uses_helper = true};

@@ -113,6 +113,18 @@ xs_window *xs_window_numbered(uint32_t number)
     return last_used;
 }
 
+void xs_check_all_areas(void)
+{
+    uint32_t number;
+    xs_window *window;
+    if (count == 0) {
+        return;
+    }
+    OPAL_HASH_TABLE_FOREACH(number, uint32, window, &windows) {
+        xs_sharing_check(window);
+    }
+}
+
 void xs_fail_members_of(const xs_peer *peer)
 {
     uint32_t number;

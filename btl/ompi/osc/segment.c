@@ -51,15 +51,13 @@ static bool map(xs_segment *segment, size_t size, int flags, int descriptor)
     return true;
 }
 
-/* Sets each rank's offset, and returns the segment's size, or 0 if that overflows. Each rank has pages of its own,
- * with its state and then its memory. So the memory does not start a page. If it did, a copy into a long
- * buffer from malloc would be one that some processors are very slow at. */
+/* Sets each rank's offset, and returns the segment's size, or 0 if that overflows. Each rank has pages of its own. */
 static size_t lay_out(const xs_window *window, size_t *offsets)
 {
     size_t size = 0;
     for (int rank = 0; rank < window->size; rank++) {
         const xs_rank_info *info = &window->ranks[rank];
-        const size_t head = roundup(sizeof(xs_shared_state), info->alignment);
+        const size_t head = xs_memory_offset(info);
         offsets[rank] = size + head;
         const bool overflows = __builtin_add_overflow(size, roundup(head + info->size, getpagesize()), &size);
         if (overflows) {
@@ -96,8 +94,7 @@ bool xs_segment_open(xs_window *window)
     xs_segment *segment = &window->segment;
     const size_t size = window->memory.size;
     const size_t alignment = window->ranks[window->rank].alignment;
-    const bool may_share = window->size > 1 && window->size <= XS_MAX_SHARING_RANKS &&
-                           !ompi_group_have_remote_peers(window->comm->c_local_group);
+    const bool may_share = window->size > 1 && window->size <= XS_MAX_SHARING_RANKS && xs_is_in_one_guest(window);
     const size_t slack = alignment > (size_t) getpagesize() ? alignment : 0;
     /* Private memory is mapped first, as the kernel refuses a size that it could never supply, but not for a memfd. */
     const bool has_memory = size == 0 || map(segment, size + slack, MAP_PRIVATE | MAP_ANONYMOUS, -1);
@@ -126,5 +123,5 @@ void xs_segment_locate(const xs_segment *segment, xs_member *member)
 {
     member->is_direct = true;
     member->base = segment->start + segment->offsets[member->rank];
-    member->shared = (xs_shared_state *) member->base - 1;
+    member->shared = xs_state_before(member->base);
 }

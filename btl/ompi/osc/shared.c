@@ -1,48 +1,96 @@
 /* Waits for the locks of shared.h. */
 #include "shared.h"
 
-static void evict_dead_ranks(const xs_member *member)
+#include <sched.h>
+
+/* A wait spins for so many turns between two costlier steps. */
+enum { SPINS = 64 };
+
+void xs_shared_evict(xs_shared_state *state, int rank)
 {
-    xs_shared_state *state = member->shared;
-    for (int rank = 0; rank < member->window->size; rank++) {
+    xs_replace_owner(&state->updater, xs_owner_number(rank), XS_NOBODY);
+    xs_replace_owner(&state->writer, xs_owner_number(rank), XS_NOBODY);
+    xs_rank_set_remove(&state->readers, rank);
+    xs_rank_set_remove(&state->waiters, rank);
+}
+
+/* Now and then it runs progress, and looks for dead owners. Progress may take the member's area away. */
+static void wait_a_turn(const xs_member *member, unsigned turn)
+{
+    if (turn % SPINS != 0) {
+        return;
+    }
+    xs_make_progress();
+    for (int rank = 0; rank < member->window->size && member->shared != NULL; rank++) {
         if (xs_is_rank_dead(member->window, rank)) {
-            xs_replace_owner(&state->updater, xs_owner_number(rank), XS_NOBODY);
-            xs_replace_owner(&state->writer, xs_owner_number(rank), XS_NOBODY);
-            xs_rank_set_remove(&state->readers, rank);
-            xs_rank_set_remove(&state->waiters, rank);
+            xs_shared_evict(member->shared, rank);
         }
     }
 }
 
-/* A wait spins, and now and then runs progress and looks for dead owners. */
-static void wait_a_turn(const xs_member *member, unsigned turn)
-{
-    enum { SPINS = 64 };
-    if (turn % SPINS == 0) {
-        xs_make_progress();
-        evict_dead_ranks(member);
-    }
-}
-
-void xs_shared_begin_update(xs_member *member)
+bool xs_shared_begin_update(xs_member *member)
 {
     const uint32_t self = xs_owner_number(member->window->rank);
-    for (unsigned turn = 1; !xs_replace_owner(&member->shared->updater, XS_NOBODY, self); turn++) {
+    for (unsigned turn = 1; member->shared != NULL; turn++) {
+        if (xs_replace_owner(&member->shared->updater, XS_NOBODY, self)) {
+            return true;
+        }
+        wait_a_turn(member, turn);
+    }
+    return false;
+}
+
+/* The lock's owner is a neighbour in the middle of one accumulate, which needs nothing of this rank but perhaps its core. */
+void xs_shared_begin_update_for(const xs_member *member)
+{
+    const xs_window *window = member->window;
+    uint32_t *updater = &window->sharing.state->updater;
+    for (unsigned turn = 1;; turn++) {
+        const uint32_t owner = __atomic_load_n(updater, __ATOMIC_RELAXED);
+        /* Any other value has been left by a stray store. */
+        const bool is_held = owner != XS_NOBODY && owner <= (uint32_t) window->size && window->sharing.neighbours[owner - 1] != NULL;
+        if (!is_held && xs_replace_owner(updater, owner, xs_owner_number(window->rank))) {
+            return;
+        }
+        if (turn % SPINS == 0) {
+            sched_yield();
+        }
+    }
+}
+
+static bool may_take_directly(const xs_member *member)
+{
+    return member->shared != NULL && !xs_has_queue(member->shared);
+}
+
+/* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
+static void yield_to_waiters(const xs_member *member)
+{
+    const uint64_t end = xs_microseconds() + XS_YIELD_TO_WRITERS_US;
+    for (unsigned turn = 1; may_take_directly(member) && xs_microseconds() < end; turn++) {
+        if (xs_rank_set_is_empty(&member->shared->waiters, member->window->size)) {
+            return;
+        }
         wait_a_turn(member, turn);
     }
 }
 
-void xs_shared_await_lock(xs_member *member, xs_lock_type type)
+bool xs_shared_await_lock(xs_member *member, xs_lock_type type)
 {
-    /* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */
-    xs_rank_set *waiters = &member->shared->waiters;
-    const uint64_t end = xs_microseconds() + XS_YIELD_TO_WRITERS_US;
-    for (unsigned turn = 1; !xs_rank_set_is_empty(waiters, member->window) && xs_microseconds() < end; turn++) {
-        wait_a_turn(member, turn);
+    yield_to_waiters(member);
+    if (!may_take_directly(member)) {
+        return false;
     }
-    xs_rank_set_add(waiters, member->window->rank);
-    for (unsigned turn = 1; !xs_try_to_lock(member, type); turn++) {
-        wait_a_turn(member, turn);
+    xs_rank_set_add(&member->shared->waiters, member->window->rank);
+    bool is_taken = false;
+    for (unsigned turn = 1; !is_taken && may_take_directly(member); turn++) {
+        is_taken = xs_try_to_lock(xs_claim_to(member), type);
+        if (!is_taken) {
+            wait_a_turn(member, turn);
+        }
     }
-    xs_rank_set_remove(waiters, member->window->rank);
+    if (member->shared != NULL) {
+        xs_rank_set_remove(&member->shared->waiters, member->window->rank);
+    }
+    return is_taken;
 }

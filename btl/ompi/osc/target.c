@@ -1,5 +1,20 @@
 /* Carries out an origin's requests, in their order, and answers them. */
-#include "window.h"
+#include "shared.h"
+
+/* Neighbours accumulate on an area themselves, so the component's lock is not enough to make a change atomic. */
+static void begin_atomic(const xs_member *member)
+{
+    if (member->window->sharing.state != NULL) {
+        xs_shared_begin_update_for(member);
+    }
+}
+
+static void end_atomic(const xs_member *member)
+{
+    if (member->window->sharing.state != NULL) {
+        xs_shared_end_update(member->window->sharing.state);
+    }
+}
 
 static void report_misses(xs_target *target)
 {
@@ -80,8 +95,9 @@ static void end_update(xs_target *target)
 }
 
 /* The operands are NULL for MPI_NO_OP. */
-static bool handle_piece(xs_target *target, const char *operands, uint64_t size)
+static bool handle_piece(xs_member *member, const char *operands, uint64_t size)
 {
+    xs_target *target = &member->target;
     if (size == 0 || size > target->remaining || size > XS_MAX_PIECE) {
         return false;
     }
@@ -93,7 +109,9 @@ static bool handle_piece(xs_target *target, const char *operands, uint64_t size)
     }
     if (!target->is_refused) {
         char *old = target->fetches ? add_answer(target, XS_RESULT, size) : NULL;
+        begin_atomic(member);
         xs_update_apply(&target->update, operands, size, old);
+        end_atomic(member);
     } else if (target->fetches) {
         refuse(target, size);
     }
@@ -104,8 +122,9 @@ static bool handle_piece(xs_target *target, const char *operands, uint64_t size)
     return true;
 }
 
-static bool handle_later_piece(xs_target *target, xs_command command, const char *payload)
+static bool handle_later_piece(xs_member *member, xs_command command, const char *payload)
 {
+    xs_target *target = &member->target;
     uint64_t size = command.size;
     if (command.kind == XS_BLANK) {
         if (command.size != sizeof size) {
@@ -113,7 +132,7 @@ static bool handle_later_piece(xs_target *target, xs_command command, const char
         }
         memcpy(&size, payload, sizeof size);
     }
-    if (!handle_piece(target, command.kind == XS_DATA ? payload : NULL, size)) {
+    if (!handle_piece(member, command.kind == XS_DATA ? payload : NULL, size)) {
         return false;
     }
     if (target->remaining == 0 && !target->fetches) {
@@ -131,13 +150,16 @@ typedef struct {
     size_t data_size;
 } request;
 
-static bool begin_update(xs_target *target, const request *r)
+static bool begin_update(xs_member *member, const request *r)
 {
+    xs_target *target = &member->target;
     xs_reduction reduction;
     const bool fetches = r->command.kind == XS_FETCH;
     const bool is_short_put = !fetches && r->command.op == OMPI_OP_BASE_FORTRAN_REPLACE && r->data_size == r->memory.size;
     if (is_short_put && r->is_within) {
+        begin_atomic(member);
         xs_scatter(&r->memory, r->data, r->data_size);
+        end_atomic(member);
         return true;
     }
     const bool is_known = xs_reduction_numbered(r->command.op, r->command.element, &reduction);
@@ -156,9 +178,9 @@ static bool begin_update(xs_target *target, const request *r)
         return r->data_size == 0;
     }
     if (reduction.op == MPI_NO_OP) {
-        return r->data_size == 0 && handle_piece(target, NULL, r->memory.size);
+        return r->data_size == 0 && handle_piece(member, NULL, r->memory.size);
     }
-    return r->data_size == r->memory.size && handle_piece(target, r->data, r->data_size);
+    return r->data_size == r->memory.size && handle_piece(member, r->data, r->data_size);
 }
 
 static bool fetch(xs_member *member, const request *r)
@@ -173,7 +195,9 @@ static bool fetch(xs_member *member, const request *r)
         refuse(&member->target, size);
     } else if (swaps) {
         char *old = add_answer(&member->target, XS_RESULT, size);
+        begin_atomic(member);
         xs_compare_and_swap(r->memory.base, r->data, r->data + size, size, old);
+        end_atomic(member);
     } else {
         get(member, &r->memory);
     }
@@ -205,7 +229,7 @@ static bool handle_operation(xs_member *member, xs_command command, const char *
     if (command.kind == XS_GET || command.kind == XS_COMPARE_SWAP) {
         return fetch(member, &r);
     }
-    const bool is_valid = begin_update(target, &r);
+    const bool is_valid = begin_update(member, &r);
     if (is_valid && (command.flags & XS_IS_CONFIRMED)) {
         add_answer(target, XS_CONFIRM, 0);
     }
@@ -233,7 +257,7 @@ bool xs_handle_request(xs_member *member, xs_command command, const char *payloa
         return true;
     }
     if (command.kind == XS_DATA || command.kind == XS_BLANK) {
-        return handle_later_piece(target, command, payload);
+        return handle_later_piece(member, command, payload);
     }
     if (target->remaining > 0 || target->wanted != XS_UNLOCKED) {
         return false;

@@ -30,7 +30,8 @@ static int detach(ompi_win_t *win, const void *base)
     return error;
 }
 
-/* MPI 4.1 allows this on created and allocated windows. Memory that is out of reach has a size of 0. */
+/* MPI 4.1 allows this on created and allocated windows. Memory that is out of reach has a size of 0.
+ * So has a neighbour's area, which a drain may take away at any time. */
 static int query_shared(ompi_win_t *win, int rank, size_t *size, int *disp_unit, void *base)
 {
     xs_window *window = xs_window_of(win);
@@ -45,7 +46,7 @@ static int query_shared(ompi_win_t *win, int rank, size_t *size, int *disp_unit,
     }
     xs_osc_lock();
     const xs_member *member = xs_member_at(window, found);
-    *size = member->is_direct ? window->ranks[found].size : 0;
+    *size = member->is_direct && member->area == NULL ? window->ranks[found].size : 0;
     *disp_unit = (int) window->ranks[found].disp_unit;
     *(void **) base = *size > 0 ? member->base : NULL;
     xs_osc_unlock();
@@ -59,6 +60,7 @@ static void destroy(xs_window *window)
     xs_group_forget(&window->origins);
     xs_memory_detach_all(&window->memory);
     xs_segment_close(&window->segment);
+    xs_sharing_close(&window->sharing);
     ompi_comm_free(&window->comm);
     free(window->members);
     free(window->ranks);
@@ -76,6 +78,7 @@ static int free_window(ompi_win_t *win)
     } else if (window->access != XS_STARTED) {
         xs_flush_window(window, XS_AT_TARGET);
     }
+    xs_sharing_leave_all(window);
     xs_osc_unlock();
     xs_barrier(window);
     destroy(window);
@@ -99,13 +102,17 @@ static size_t alignment_in(opal_info_t *info)
 static int exchange_info(xs_window *window, int disp_unit, opal_info_t *info, int flavor)
 {
     ompi_communicator_t *comm = window->comm;
-    const xs_rank_info own = {window->memory.size, alignment_in(info), (uint32_t) disp_unit, window->number};
+    xs_rank_info own = {.size = window->memory.size, .alignment = alignment_in(info), .disp_unit = (uint32_t) disp_unit,
+                        .number = window->number};
+    if (flavor == MPI_WIN_FLAVOR_ALLOCATE && !xs_is_in_one_guest(window)) {
+        xs_sharing_open(window, &own);
+    }
     int error = comm->c_coll->coll_allgather(&own, sizeof own, MPI_BYTE, window->ranks, sizeof own, MPI_BYTE, comm,
                                              comm->c_coll->coll_allgather_module);
     if (error != OMPI_SUCCESS) {
         return error;
     }
-    int has_memory = flavor != MPI_WIN_FLAVOR_ALLOCATE || xs_segment_open(window);
+    int has_memory = flavor != MPI_WIN_FLAVOR_ALLOCATE || window->sharing.area != NULL || xs_segment_open(window);
     if (!has_memory) {
         xs_btl->log("there is no memory for a window of %zu bytes", window->memory.size);
     }

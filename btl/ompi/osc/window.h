@@ -2,10 +2,10 @@
  *
  * An operation is a command that the target carries out: in its progress, or on libxensock's helper
  * thread while it computes. Only memory that this process can address is used directly: its own, and
- * that of an allocated window whose ranks are all in one guest.
+ * that which MPI_Win_allocate has given to a rank in this guest (segment.c) or to a neighbour (sharing.c).
  *
- * One lock, the component's, guards all windows and their members, and so makes accumulates atomic. It comes after
- * registry.c's lock and before libxensock's. Unless a comment says otherwise, the functions below need it held.
+ * One lock, the component's, guards all windows and their members, and so makes accumulates on private memory atomic.
+ * It comes after registry.c's lock and before libxensock's. Unless a comment says otherwise, the functions below need it held.
  * Code that the helper can reach uses nothing of Open MPI's but the convertor and the operators,
  * since Open MPI locks nothing in a program with one thread.
  *
@@ -78,6 +78,7 @@ typedef struct {
     xs_member *next_waiter;
     char *deferred; /* the commands that came with the request for the lock, or NULL */
     size_t deferred_size;
+    bool is_revoked; /* XS_REVOKE has been sent */
 } xs_target;
 
 /* What watch.c knows of a member that this rank waits for. */
@@ -96,7 +97,9 @@ struct xs_member {
     xs_peer *peer;  /* NULL for this rank */
     bool is_direct; /* its memory is at base */
     char *base;
-    xs_shared_state *shared; /* NULL unless the window lies in a segment */
+    xs_shared_state *shared; /* NULL unless it is direct, and its memory is in a segment or an area */
+    xs_area *area;           /* the mapping of a neighbour's memory, or NULL */
+    bool may_join;           /* it has offered an area, which this rank has yet to try */
     xs_origin origin;
     xs_target target;
     xs_watch watch;
@@ -106,6 +109,7 @@ struct xs_member {
 typedef struct {
     uint64_t size, alignment;
     uint32_t disp_unit, number;
+    xs_area_ticket ticket;
 } xs_rank_info;
 
 /* Memory that the component has mapped for MPI_Win_allocate. */
@@ -114,6 +118,14 @@ typedef struct {
     size_t size;
     size_t *offsets; /* of each rank's memory if all ranks share the mapping, and otherwise NULL */
 } xs_segment;
+
+/* This rank's part in the areas of a window. All is NULL unless the window is allocated, and has a neighbour in another guest. */
+typedef struct {
+    xs_peer **neighbours;   /* by rank; NULL for a rank that is not one */
+    xs_area *area;          /* this rank's memory, or NULL */
+    xs_shared_state *state; /* in that area, also after it has become private */
+    bool has_warned;        /* that the area could not become private */
+} xs_sharing;
 
 typedef enum {
     XS_NO_EPOCH,
@@ -126,7 +138,7 @@ typedef enum {
 
 /* Who holds the lock on this rank's memory, and who waits for it. */
 typedef struct {
-    unsigned holders;
+    unsigned holders; /* this and the next are unused if the memory is an area, whose state says who holds the lock */
     bool is_exclusive;
     xs_member *first_waiter, *last_waiter;
     bool is_granting; /* it keeps grant_to_waiters from calling itself */
@@ -150,6 +162,7 @@ struct xs_window {
     xs_member *in_use;   /* a list of those that are not NULL */
     xs_memory memory;
     xs_segment segment;
+    xs_sharing sharing;
     xs_lock_queue lock;
 
     xs_epoch access;  /* this rank's access epoch */
@@ -166,6 +179,11 @@ struct xs_window {
 static inline bool xs_is_shared(const xs_window *window)
 {
     return window->segment.offsets != NULL;
+}
+
+static inline bool xs_is_in_one_guest(const xs_window *window)
+{
+    return !ompi_group_have_remote_peers(window->comm->c_local_group);
 }
 
 static inline bool xs_is_between_epochs(const xs_window *window)
@@ -205,6 +223,7 @@ static inline void xs_osc_unlock(void)
 
 /* query.c; without the lock */
 int xs_publish_protocol(void);
+bool xs_has_rdma_network(void);
 int xs_query(ompi_win_t *win, void **base, size_t size, int disp_unit, ompi_communicator_t *comm, opal_info_t *info, int flavor);
 
 /* window.c; without the lock */
@@ -222,18 +241,35 @@ void xs_unregister(xs_window *window);
 xs_window *xs_window_numbered(uint32_t number);
 /* Calls xs_member_fail for the peer's member in every window. */
 void xs_fail_members_of(const xs_peer *peer);
+/* Calls xs_sharing_check for every window. */
+void xs_check_all_areas(void);
 
 /* info.c; without the lock */
 void xs_subscribe_to_info(ompi_win_t *win);
 
 /* segment.c; without the lock */
-/* Allocates the rank's memory, and returns whether it could. This is collective. */
+/* Allocates the rank's memory, and returns whether it could. This is collective if all ranks are in one guest. */
 bool xs_segment_open(xs_window *window);
 void xs_segment_close(xs_segment *segment);
 /* Sets where the member's memory and state lie, if the segment is shared. */
 void xs_segment_locate(const xs_segment *segment, xs_member *member);
 
+/* sharing.c */
+/* Makes the rank's memory an area if it can, and fills in the ticket. This and the next are without the lock. */
+void xs_sharing_open(xs_window *window, xs_rank_info *own);
+void xs_sharing_close(xs_sharing *sharing);
+/* Whether the rank is a neighbour whose memory is an area. */
+bool xs_is_on_offer(const xs_window *window, int rank);
+/* Makes the member direct if it can. This must come before the first request to it. */
+void xs_sharing_join(xs_member *member);
+void xs_sharing_leave_all(xs_window *window);
+void xs_handle_revocation(xs_member *member);
+/* Takes the next steps out of the areas that are no longer fit. */
+void xs_sharing_check(xs_window *window);
+
 /* member.c */
+/* This is not for the helper, and Open MPI may run its progress in it. So the lock must be free. */
+xs_peer *xs_peer_at(const xs_window *window, int rank);
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer);
 xs_member *xs_member_look_up(xs_window *window, int rank);
 /* Marks the member as lost, fails all that waits for it, and releases its lock. */
@@ -247,7 +283,7 @@ void xs_member_free(xs_member *member);
 static inline xs_member *xs_member_at(xs_window *window, int rank)
 {
     xs_member *member = window->members[rank];
-    return OPAL_LIKELY(member != NULL) ? member : xs_member_look_up(window, rank);
+    return OPAL_LIKELY(member != NULL && !member->may_join) ? member : xs_member_look_up(window, rank);
 }
 
 /* watch.c */
@@ -290,7 +326,7 @@ void xs_target_close(xs_target *target);
 /* lock_queue.c */
 void xs_lock_request(xs_member *member, xs_lock_type type);
 void xs_lock_insist(xs_member *member);
-/* Gives up what the member holds, or waits for. */
+/* Gives up what the member holds, or waits for, and passes the lock on if it is free. */
 void xs_lock_release(xs_member *member);
 
 #endif

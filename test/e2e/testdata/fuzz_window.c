@@ -42,6 +42,8 @@ void xs_outbox_add_stream(xs_outbox *outbox, const xs_stream *stream)
 
 void xs_outbox_push(xs_outbox *outbox) {}
 void xs_handle_grant(xs_member *member, bool is_contended) { abort(); }
+void xs_check_all_areas(void) { abort(); }
+void xs_shared_begin_update_for(const xs_member *member) { abort(); }
 void xs_fail_members_of(const xs_peer *peer) { abort(); }
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer) { abort(); }
 xs_window *xs_window_numbered(uint32_t number) { return &the_window; }
