@@ -76,7 +76,7 @@ static const char *obstacle(const xs_window *window, const xs_rank_info *own)
  * refuses that for the memory of a PCI device, and the BTL would complain of every message that is sent from the window. */
 static bool hinders_other_btl(const xs_area *area)
 {
-    if (!xs_btl->has_other_btls || ompi_process_info.num_local_peers == 0) {
+    if (!xs_btl->has_other_btls || opal_process_info.num_local_peers == 0) {
         return false;
     }
     char byte;
