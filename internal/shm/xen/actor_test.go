@@ -26,10 +26,11 @@ import (
 )
 
 // A XenActor is a process in a guest that does what the test on the host says.
-// It has one offer and one view at a time.
+// It has one offer, one view and one area at a time.
 type XenActor struct {
 	backend   shm.Backend
 	own, peer shm.Pages
+	area      shm.Area
 	events    shm.Events
 	gone      chan error
 	listener  net.Listener
@@ -133,7 +134,7 @@ func (a *XenActor) MapRaw(c XenCue, _ *XenAnswer) error {
 
 // GrantRaw grants and frees pages without the ledger, so that only the kernel counts.
 func (a *XenActor) GrantRaw(c XenCue, _ *XenAnswer) error {
-	g, err := a.backend.(*Backend).allocator.Grant(sysxen.Domain(c.Peer), c.Pages)
+	g, err := a.backend.(*Backend).allocator.Grant(sysxen.Domain(c.Peer), c.Pages, sysxen.ReadOnly)
 	if err != nil || c.Count > 0 {
 		return err // Count keeps them
 	}

@@ -40,10 +40,9 @@ func (l *ledger) take(pages, limit int) (granted int, err error) {
 	// Locking before counting lets two racing processes both fail, but never
 	// both succeed, and needs no lock that a stopped process could hold.
 	claim := min(pages, maxGrants+1)
-	if err := l.lock(unix.F_WRLCK, l.held, claim); err != nil {
+	if err := l.add(claim); err != nil {
 		return 0, err
 	}
-	l.held += claim
 	total, err := l.count()
 	granted = total - claim
 	if err == nil && total > min(limit, maxGrants) {
@@ -55,6 +54,14 @@ func (l *ledger) take(pages, limit int) (granted int, err error) {
 	return granted, nil
 }
 
+func (l *ledger) add(pages int) error {
+	err := l.lock(unix.F_WRLCK, l.held, pages)
+	if err == nil {
+		l.held += pages
+	}
+	return err
+}
+
 func (l *ledger) give(pages int) error {
 	l.held -= pages
 	return l.lock(unix.F_UNLCK, l.held, pages)
@@ -63,7 +70,7 @@ func (l *ledger) give(pages int) error {
 func (l *ledger) lock(kind int16, offset, pages int) error {
 	lock := unix.Flock_t{Type: kind, Start: l.base + int64(offset), Len: int64(pages)}
 	if err := unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &lock); err != nil {
-		return fmt.Errorf("cannot count grants by locking the gntalloc device: %w", err)
+		return fmt.Errorf("cannot count grants by locking a device in /dev/xen: %w", err)
 	}
 	return nil
 }
@@ -80,7 +87,7 @@ func (l *ledger) lockedByOthers(from, to int64) (int64, error) {
 	}
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: from, Len: to - from}
 	if err := unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_GETLK, &lock); err != nil {
-		return 0, fmt.Errorf("cannot count grants by the locks on the gntalloc device: %w", err)
+		return 0, fmt.Errorf("cannot count grants by the locks on a device in /dev/xen: %w", err)
 	}
 	if lock.Type == unix.F_UNLCK {
 		return 0, nil
@@ -104,7 +111,7 @@ type granter struct {
 	ledger    ledger
 }
 
-func (gr *granter) grant(reader sysxen.Domain, pages int) (*sysxen.Grant, error) {
+func (gr *granter) grant(reader sysxen.Domain, pages int, access sysxen.Access) (*sysxen.Grant, error) {
 	limit, err := sysxen.Limit()
 	if err != nil {
 		return nil, err
@@ -113,7 +120,7 @@ func (gr *granter) grant(reader sysxen.Domain, pages int) (*sysxen.Grant, error)
 	if err != nil {
 		return nil, err
 	}
-	g, err := gr.allocator.Grant(reader, pages)
+	g, err := gr.allocator.Grant(reader, pages, access)
 	switch {
 	case err == nil:
 		return g, nil
@@ -136,13 +143,18 @@ func (gr *granter) free(g *sysxen.Grant) error {
 // against gntalloc's limit, but takes such entries back into the grant table at
 // only ten a second. Links that come and go would fill the table, and starve the
 // disk and network drivers. So a joined offer lingers after Close, still in the
-// ledger, until the peer's index shows that the peer has unmapped it.
+// ledger, until the peer's index shows that the peer has unmapped it. An area
+// lingers likewise, until its holders have lowered their flags.
 type lingerList struct {
-	mu      *sync.Mutex // the back end's, which the timer takes
-	granter *granter
-	peers   *peerIndexes
-	offers  []*offer
-	timer   *time.Timer // nil unless a sweep is due
+	mu     *sync.Mutex // the back end's, which the timer takes
+	offers []lingerer
+	timer  *time.Timer // nil unless a sweep is due
+}
+
+// A lingerer is an offer or an area that its owner has closed.
+type lingerer interface {
+	isMappedByPeer() bool
+	free() error
 }
 
 const (
@@ -153,16 +165,10 @@ const (
 	closeGrace = 200 * time.Millisecond
 )
 
-// mappedByPeer reports whether the peer may still map a joined offer.
-func (l *lingerList) mappedByPeer(o *offer) bool {
-	flags, err := l.peers.lookUp(o.events.peer.entry)
-	return !errors.Is(err, shm.ErrElsewhere) && flags&flagUnmapped == 0
-}
-
 // add frees an offer at once if it can.
-func (l *lingerList) add(o *offer) error {
-	if !l.mappedByPeer(o) {
-		return l.granter.free(o.grant)
+func (l *lingerList) add(o lingerer) error {
+	if !o.isMappedByPeer() {
+		return o.free()
 	}
 	l.offers = append(l.offers, o)
 	if l.timer == nil {
@@ -173,11 +179,11 @@ func (l *lingerList) add(o *offer) error {
 
 // sweep frees the offers that need linger no more.
 func (l *lingerList) sweep() {
-	l.offers = slices.DeleteFunc(l.offers, func(o *offer) bool {
-		if l.mappedByPeer(o) {
+	l.offers = slices.DeleteFunc(l.offers, func(o lingerer) bool {
+		if o.isMappedByPeer() {
 			return false
 		}
-		_ = l.granter.free(o.grant) // its Close has returned, so there is nobody to tell
+		_ = o.free() // its Close has returned, so there is nobody to tell
 		return true
 	})
 }
@@ -206,7 +212,7 @@ func (l *lingerList) close() (err error) {
 		l.sweep()
 	}
 	for _, o := range l.offers {
-		err = errors.Join(err, l.granter.free(o.grant))
+		err = errors.Join(err, o.free())
 	}
 	l.offers = nil
 	return err

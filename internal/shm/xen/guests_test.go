@@ -47,6 +47,7 @@ func TestXenGuests(t *testing.T) {
 	t.Run("the doctor explains the interlock", h.testDoctorOnInterlock)
 	t.Run("the interlock follows the pages", h.testInterlock)
 	t.Run("everything comes back", h.testCycles)
+	t.Run("areas", h.testAreas)
 	t.Run("host ID", h.testHostID)
 	t.Run("devices that cannot be opened", h.testDevices)
 	t.Run("guests meet through xenstore", h.testVMNet)
@@ -402,6 +403,8 @@ func (h xenHost) testPauseAndDestroy(t *testing.T) {
 	polling.do("UseWatches", XenCue{})
 	join(polling, peer)
 	join(watching, peer)
+	peer.do("MapArea", XenCue{Pages: 1, Ticket: watching.do("OfferArea", XenCue{Peer: peer.domain, Pages: 1}).Ticket})
+	watching.do("CloseArea", XenCue{}) // It lingers until the holder's guest has gone.
 
 	Check(t, h.vm3.Pause())
 	watching.wantGone(2*pollInterval, "")

@@ -74,7 +74,7 @@ type ownIndexes struct {
 func (own *ownIndexes) claim(reader sysxen.Domain) (slot, error) {
 	i := slices.IndexFunc(own.all, func(x *index) bool { return x.reader == reader && x.inUse < indexSlots })
 	if i < 0 {
-		g, err := own.granter.grant(reader, 1)
+		g, err := own.granter.grant(reader, 1, sysxen.ReadOnly)
 		if err != nil {
 			return slot{}, err
 		}

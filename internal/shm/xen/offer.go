@@ -47,7 +47,7 @@ func (b *Backend) Offer(peer shm.Identity, size int) (shm.Pages, shm.Ticket, err
 func (b *Backend) offer(reader sysxen.Domain, pages int) (_ *offer, _ shm.Ticket, err error) {
 	b.lingering.sweep()
 	o := &offer{backend: b, reader: reader}
-	if o.grant, err = b.granter.grant(reader, pages); err != nil {
+	if o.grant, err = b.granter.grant(reader, pages, sysxen.ReadOnly); err != nil {
 		return nil, nil, err
 	}
 	if o.channel, err = sysxen.Listen(reader); err != nil {
@@ -83,6 +83,14 @@ func (o *offer) close() error {
 	}
 	return errors.Join(o.events.close(), o.relist(), b.lingering.add(o), b.endUse())
 }
+
+// isMappedByPeer reports whether the peer may still map a joined offer.
+func (o *offer) isMappedByPeer() bool {
+	flags, err := o.backend.peers.lookUp(o.events.peer.entry)
+	return !errors.Is(err, shm.ErrElsewhere) && flags&flagUnmapped == 0
+}
+
+func (o *offer) free() error { return o.backend.granter.free(o.grant) }
 
 // relist tells the peer that a joined offer, or the peer's offer joined with it, has
 // just been closed.
@@ -166,7 +174,7 @@ func (v *mappedOffer) close() error {
 
 // inUse reports whether the process has mappings or event channels, which a restore would
 // break. Offers that linger have neither.
-func (b *Backend) inUse() bool { return len(b.offers) > 0 || len(b.mapped) > 0 }
+func (b *Backend) inUse() bool { return len(b.offers) > 0 || len(b.mapped) > 0 || len(b.areas) > 0 }
 
 // beginUse comes before an offer or a mapping is made.
 func (b *Backend) beginUse() error {

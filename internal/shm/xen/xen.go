@@ -17,7 +17,7 @@ import (
 	sysxen "github.com/xensock/xensock/internal/sys/xen"
 )
 
-// A Backend is one process's use of the grant tables. It is a [shm.Notifier].
+// A Backend is one process's use of the grant tables. It is a [shm.Notifier] and a [shm.AreaSharer].
 type Backend struct {
 	self      sysxen.Domain
 	store     *sysxen.Store
@@ -25,18 +25,23 @@ type Backend struct {
 	mapper    *sysxen.Mapper
 	interlock *sysxen.Interlock // is held while an offer or a mapping is open
 
-	// mu guards the fields below, and every offer, mappedOffer and Events. The
+	// mu guards the fields below, and every offer, mappedOffer, area and Events. The
 	// caller of any unexported method of those holds it, unless the method says otherwise.
-	mu        sync.Mutex
-	closed    bool
-	offers    map[*offer]bool       // those that are open
-	mapped    map[*mappedOffer]bool // likewise
-	granter   granter
-	indexes   ownIndexes
-	peers     peerIndexes
-	presence  presence
-	lingering lingerList
+	mu         sync.Mutex
+	closed     bool
+	offers     map[*offer]bool       // those that are open
+	mapped     map[*mappedOffer]bool // likewise
+	areas      map[area]bool         // likewise
+	granter    granter
+	areaLedger ledger // counts the granted pages that are in areas, by locks on gntdev
+	indexes    ownIndexes
+	peers      peerIndexes
+	presence   presence
+	lingering  lingerList
 }
+
+// An area is an ownArea or a mappedArea.
+type area interface{ close() error }
 
 var errNotXen = fmt.Errorf("%w: this machine is not a Xen domain", shm.ErrAbsent)
 
@@ -48,16 +53,17 @@ func Open() (shm.Driver, error) {
 	if size := os.Getpagesize(); size != sysxen.PageSize {
 		return nil, fmt.Errorf("this kernel has pages of %d bytes, and Xen's grant devices need %d (boot a kernel with 4 KiB pages)", size, sysxen.PageSize)
 	}
-	b := &Backend{offers: make(map[*offer]bool), mapped: make(map[*mappedOffer]bool)}
+	b := &Backend{offers: make(map[*offer]bool), mapped: make(map[*mappedOffer]bool), areas: make(map[area]bool)}
 	if err := b.openDevices(); err != nil {
 		return nil, errors.Join(err, b.closeDevices())
 	}
 	b.interlock = sysxen.NewInterlock(b.store)
 	b.granter = granter{b.allocator, newLedger(b.allocator.Fd())}
+	b.areaLedger = newLedger(b.mapper.Fd())
 	b.indexes = ownIndexes{granter: &b.granter}
 	b.peers = peerIndexes{self: b.self, mapper: b.mapper, used: make(map[entry]struct{})}
 	b.presence = presence{mu: &b.mu, self: b.self, store: b.store, watches: make(map[sysxen.Domain]*domainWatch)}
-	b.lingering = lingerList{mu: &b.mu, granter: &b.granter, peers: &b.peers}
+	b.lingering = lingerList{mu: &b.mu}
 	return b, nil
 }
 
@@ -133,6 +139,8 @@ func (b *Backend) peerDomain(peer shm.Identity, size int) (sysxen.Domain, error)
 	return sysxen.Domain(peer.Domain), nil
 }
 
+// Space leaves areas out of the total, so that rings may grow into the same part of the rest as they
+// would of the whole budget.
 func (b *Backend) Space() shm.Space {
 	limit, _ := sysxen.Limit() // with an error it is zero, and the next Offer says why
 	total := min(limit, maxGrants)
@@ -146,6 +154,9 @@ func (b *Backend) Space() shm.Space {
 	if granted, err := b.granter.ledger.count(); err == nil {
 		space.Free = int64(max(total-granted, 0)) * shm.PageSize
 	}
+	if inAreas, err := b.areaLedger.count(); err == nil && inAreas > 0 {
+		space.Total = max(space.Total-int64(inAreas)*shm.PageSize, space.Free, shm.PageSize)
+	}
 	return space
 }
 
@@ -157,6 +168,9 @@ func (b *Backend) Close() error {
 	}
 	b.closed = true
 	var err error
+	for a := range b.areas {
+		err = errors.Join(err, a.close())
+	}
 	for v := range b.mapped {
 		err = errors.Join(err, v.close())
 	}

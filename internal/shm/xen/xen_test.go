@@ -21,7 +21,10 @@ import (
 	. "github.com/xensock/xensock/internal/testkit/shmtest"
 )
 
-var _ shm.Notifier = (*Backend)(nil)
+var (
+	_ shm.Notifier   = (*Backend)(nil)
+	_ shm.AreaSharer = (*Backend)(nil)
+)
 
 func TestXenIsAbsentOnlyOffXen(t *testing.T) {
 	b, err := Open()

@@ -53,7 +53,16 @@ func (a *Allocator) Fd() int { return a.fd }
 // Close closes the device. Free its grants first.
 func (a *Allocator) Close() error { return unix.Close(a.fd) }
 
-// A Grant is pages that this process writes and one domain may read.
+// An Access is what the domain that is granted pages may do with them.
+type Access uint16
+
+// These are gntalloc's flags.
+const (
+	ReadOnly Access = 0
+	Writable Access = 1
+)
+
+// A Grant is pages that this process writes and one domain may map.
 type Grant struct {
 	Mem  []byte
 	Refs []Ref
@@ -62,18 +71,18 @@ type Grant struct {
 	offset uint64
 }
 
-// Grant returns count zeroed pages that reader may map, but not for writing.
-// Beyond Limit it fails with ENOSPC.
-func (a *Allocator) Grant(reader Domain, count int) (*Grant, error) {
+// Grant returns count zeroed pages that reader may map. Beyond Limit it fails with ENOSPC.
+func (a *Allocator) Grant(reader Domain, count int, access Access) (*Grant, error) {
 	arg, refs := newAllocArg(count)
 	arg.domain = reader
+	arg.flags = uint16(access)
 	arg.count = uint32(count)
 	if _, err := ioctl(a.fd, allocGref, arg); err != nil {
 		return nil, err
 	}
 	g := &Grant{Refs: refs, fd: a.fd, offset: arg.offset}
 	var err error
-	if g.Mem, err = mapPages(a.fd, g.offset, count, unix.PROT_READ|unix.PROT_WRITE); err != nil {
+	if g.Mem, err = mapPages(a.fd, g.offset, count, unix.PROT_READ|unix.PROT_WRITE, access); err != nil {
 		return nil, errors.Join(err, g.Free())
 	}
 	return g, nil
@@ -92,11 +101,16 @@ func (g *Grant) Disarm(offset int) error {
 	return err
 }
 
+// TakeMapping returns Mem, which the caller must then Unmap or replace before Free.
+func (g *Grant) TakeMapping() []byte {
+	mem := g.Mem
+	g.Mem = nil
+	return mem
+}
+
 // Free ends the grant. A reader that has mapped the pages keeps them.
-func (g *Grant) Free() (err error) {
-	if g.Mem != nil {
-		err = unmapPages(g.Mem)
-	}
+func (g *Grant) Free() error {
+	err := Unmap(g.Mem)
 	_, deallocErr := ioctl(g.fd, deallocGref, &rangeArg{g.offset, uint32(len(g.Refs))})
 	return errors.Join(err, deallocErr)
 }
@@ -125,6 +139,9 @@ func OpenMapper() (*Mapper, error) {
 	return &Mapper{fd}, nil
 }
 
+// Fd returns the descriptor, on which callers may take locks.
+func (m *Mapper) Fd() int { return m.fd }
+
 // Close closes the device. Close its mappings first.
 func (m *Mapper) Close() error { return unix.Close(m.fd) }
 
@@ -142,6 +159,12 @@ func (m *Mapper) Read(owner Domain, ref Ref, offset uint16, buf []byte) error {
 		return segment.status
 	}
 	return nil
+}
+
+// Reaches reports false if Xen says that it has no such domain.
+func (m *Mapper) Reaches(d Domain) bool {
+	// Xen looks for the domain before it refuses the ref, which is reserved for the console.
+	return !errors.Is(m.Read(d, 0, 0, make([]byte, 1)), BadDomain)
 }
 
 // A Mapping is another domain's pages. It keeps that domain from vanishing.
@@ -175,18 +198,34 @@ func (m *Mapper) tryMap(owner Domain, refs []Ref, prot int) (*Mapping, error) {
 		return nil, err
 	}
 	p := &Mapping{fd: m.fd, record: rangeArg{arg.offset, arg.count}}
+	access := ReadOnly
+	if prot&unix.PROT_WRITE != 0 {
+		access = Writable
+	}
 	var err error
-	if p.Mem, err = mapPages(m.fd, arg.offset, len(refs), prot); err != nil {
+	if p.Mem, err = mapPages(m.fd, arg.offset, len(refs), prot, access); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
 
+// ClearOnUnmap has the kernel clear the byte at offset of a writable mapping when that is closed or
+// the process dies. It replaces an earlier request.
+func (p *Mapping) ClearOnUnmap(offset int) error {
+	_, err := ioctl(p.fd, setUnmapNotify, &notifyArg{offset: p.record.offset + uint64(offset), action: notifyClearByte})
+	return err
+}
+
+// TakeMapping returns Mem, which the caller must then Unmap or replace before Close.
+func (p *Mapping) TakeMapping() []byte {
+	mem := p.Mem
+	p.Mem = nil
+	return mem
+}
+
 // Close unmaps the pages.
-func (p *Mapping) Close() (err error) {
-	if p.Mem != nil {
-		err = unmapPages(p.Mem)
-	}
+func (p *Mapping) Close() error {
+	err := Unmap(p.Mem)
 	_, unmapErr := ioctl(p.fd, unmapGrantRef, &p.record)
 	return errors.Join(err, unmapErr)
 }
