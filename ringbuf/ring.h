@@ -1,12 +1,13 @@
 /* The C twin of package ringbuf. It works on a Writer or Reader that Go has
  * initialised, and Go may carry on where C stopped.
  *
- * It is only the fast path. It never wakes the other end, which must therefore
- * poll; and it does not say what is wrong with a corrupt ring: Go does. To these
+ * It is only the fast path. It has no fence between a move and a look at the bell, and
+ * it does not say what is wrong with a corrupt ring: Go does. To these
  * functions, every record of a guarded ring is too large or corrupt: see guard.h. */
 #ifndef XENSOCK_RING_H
 #define XENSOCK_RING_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -129,6 +130,51 @@ static inline void xs_reader_advance(struct xs_reader *r, const xs_record *recor
 {
     __atomic_store_n(&r->bytes, r->bytes + record->length, __ATOMIC_RELAXED);
     xs_reader_move(r, r->pos + xs_span(record->length));
+}
+
+/* Whether a header has arrived. It moves nothing, and also serves a guarded ring. */
+static inline bool xs_reader_is_ready(const struct xs_reader *r)
+{
+    return __atomic_load_n(xs_header(&r->slots, r->pos), __ATOMIC_RELAXED) >> XS_STAMP_SHIFT == xs_stamp(r->pos);
+}
+
+/* Whether the reader has moved since the writer last looked for room. */
+static inline bool xs_writer_has_more_room(const struct xs_writer *w)
+{
+    return __atomic_load_n(w->reader_pos, __ATOMIC_RELAXED) - XS_POSITION_SET + w->slots.size != w->limit;
+}
+
+/* Whether the reader has yet to consume something. */
+static inline bool xs_writer_is_ahead(const struct xs_writer *w)
+{
+    return __atomic_load_n(w->reader_pos, __ATOMIC_RELAXED) != (w->pos | XS_POSITION_SET);
+}
+
+/* Asks the other end for a wake-up, or takes the request back. */
+static inline void xs_bell_set(struct xs_bell *b, bool is_asking)
+{
+    if (is_asking) {
+        b->asked++;
+        __atomic_store_n(b->own, b->asked, __ATOMIC_RELAXED);
+    } else if (__atomic_load_n(b->own, __ATOMIC_RELAXED) != 0) {
+        __atomic_store_n(b->own, 0, __ATOMIC_RELAXED);
+    }
+}
+
+static inline bool xs_bell_has_changed(const struct xs_bell *b)
+{
+    return __atomic_load_n(b->peer, __ATOMIC_RELAXED) != b->seen;
+}
+
+/* Reports, once for each request, that the other end may be asleep. */
+static inline bool xs_bell_is_wanted(struct xs_bell *b)
+{
+    const uint64_t request = __atomic_load_n(b->peer, __ATOMIC_RELAXED);
+    if (__builtin_expect(request == b->seen, 1)) {
+        return false;
+    }
+    b->seen = request;
+    return request != 0;
 }
 
 #endif

@@ -6,7 +6,7 @@ import "sync/atomic"
 // again. The other end changes the ring and then calls WakeWanted. Go's atomics are
 // sequentially consistent, so at least one of the two sees what the other has done.
 type bell struct {
-	own, peer   *atomic.Uint64 // are shared, and each counts its end's requests
+	own, peer   *atomic.Uint64 // are shared; each counts its end's requests, or is 0 if the last was taken back
 	asked, seen uint64         // are this end's private copies of own and peer
 }
 
@@ -23,5 +23,5 @@ func (b *bell) WakeWanted() bool {
 		return false
 	}
 	b.seen = request
-	return true
+	return request != 0
 }

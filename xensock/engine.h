@@ -6,6 +6,7 @@
 #include "xensock.h"
 
 #include "runtime.h"
+#include "wait.h"
 
 /* The most messages taken from one peer, or sent to it, before it is the next one's turn. */
 enum { XS_MAX_PER_TURN = 32 };
@@ -24,6 +25,12 @@ static inline void xs_mark_active(xs_link *link)
 /* Calls the clients' check_areas if Go has found an area unfit. The caller runs progress. */
 void xs_remind_of_areas(void);
 
+/* Enters the sending ring's gate, unless a goroutine may be writing the messages that Go holds. The caller holds the lock. */
+static inline bool xs_enter_writer(xs_link *link)
+{
+    return !link->via_go && xs_gate_enter(&link->fast->out);
+}
+
 /* clients.c */
 void xs_clients_open(void);
 /* Detaches all clients, and drops whatever arrives from then on. */
@@ -31,6 +38,24 @@ void xs_clients_close(void);
 void xs_notify_begin(xs_link *link);
 /* Only the first call for a link does anything. */
 void xs_notify_end(xs_link *link, xs_status status);
+
+/* core.c */
+bool xs_core_is_shared(const xs_core *core, uint64_t now);
+/* Takes the time of each poll, and says whether the thread has lost its core during it. */
+bool xs_core_is_gap(xs_core *core, uint64_t poll_time);
+void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news);
+/* A message has come while the thread had its core. */
+void xs_core_note_success(xs_core *core, uint64_t now);
+/* A wait on a shared core has spun in vain. */
+void xs_core_note_sleep(xs_core *core);
+/* How long a wait spins on a shared core. */
+uint64_t xs_core_spin_time(const xs_core *core);
+
+/* Moves an estimate, which starts as 0, towards the samples' median. A mean would follow those that were preempted. */
+static inline uint64_t xs_track_median(uint64_t estimate, uint64_t sample)
+{
+    return sample > estimate ? estimate + estimate / 4 + 16 : estimate - estimate / 4;
+}
 
 /* deferred.c */
 /* A callback to a client. */
@@ -87,11 +112,22 @@ void xs_links_close(void);
 /* Sends from the queue, and returns the number of messages. */
 int xs_send_queued(xs_link *link);
 
+/* sleep.c */
+/* Sleeps for under a second at most, unless xs_waits.stirs has left the value given. It returns the number of messages. */
+int xs_sleep(uint64_t nanoseconds, uint32_t stirs);
+/* The nanoseconds that xs_send_wake takes. */
+uint64_t xs_usual_wake_time(void);
+void xs_sleep_close(void);
+
 /* socket.c */
 /* Only the thread that runs progress calls these. An int result is the number of messages. */
 void xs_socket_register(xs_link *link);
 int xs_socket_receive(xs_link *link);
 int xs_sockets_poll(void);
+/* Returns a descriptor that is readable while any socket is. Go leaves the sockets to a sleeper for a while. */
+int xs_sockets_take_over(void);
+/* Polls them if Go may still be leaving them to a thread that has slept. */
+int xs_sockets_poll_after_sleep(void);
 void xs_socket_forget(const xs_link *link);
 void xs_sockets_close(void);
 
@@ -111,6 +147,14 @@ bool xs_claim_progress(void);
 void xs_release_progress(void);
 /* Returns the first of the links that have begun. The others follow through next_polled. */
 xs_link *xs_polled_links(void);
+size_t xs_polled_count(void);
+/* The same pair for the caller's threads. The second takes the number of messages that have moved. */
+bool xs_enter_progress(xs_lock_token *token);
+void xs_leave_progress(xs_lock_token token, int count);
+/* Visits every link, idle or not, and returns the number of messages. The caller runs progress. */
+int xs_poll_everything(void);
+/* Whether some ring has a message, or has made room for a queued one. */
+bool xs_has_news(void);
 
 /* receive.c */
 /* Receives what C cannot: anything but a whole message in an undamaged ring. */
@@ -136,7 +180,10 @@ static inline int xs_receive(xs_link *link)
         }
         xs_prefetch_record(&record);
         xs_deliver(link, record.tag, record.payload, record.length);
-        xs_fast_advance(link->fast, &record);
+        const bool must_wake = xs_fast_advance(link->fast, &record);
+        if (XS_UNLIKELY(must_wake)) {
+            xs_send_wake(link);
+        }
     }
     return XS_MAX_PER_TURN;
 }

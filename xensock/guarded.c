@@ -37,7 +37,11 @@ xs_fast_result xs_send_off_fast_path(xs_link *link, const xs_message *message)
         const uint64_t span = xs_span(xs_size_of(message) + XS_SUM_SIZE);
         xs_mark_defined(xs_header(&w->slots, w->pos - span), span);
     }
+    const bool must_wake = result == XS_RING_OK && xs_bell_is_wanted(&w->bell);
     xs_gate_leave(&fast->out);
+    if (must_wake) {
+        xs_send_wake(link);
+    }
     return result == XS_RING_OK ? XS_FAST_OK : xs_fast_refusal(fast, result);
 }
 
@@ -67,7 +71,11 @@ static xs_fast_result receive_one(xs_link *link)
         return result == XS_RING_WAIT ? XS_FAST_WAIT : XS_FAST_CALL_GO;
     }
     xs_guarded_advance(&fast->reader, &record);
+    const bool must_wake = xs_bell_is_wanted(&fast->reader.bell);
     xs_gate_leave(&fast->in);
+    if (must_wake) {
+        xs_send_wake(link);
+    }
     xs_deliver(link, record.tag, record.payload, record.length);
     return XS_FAST_OK;
 }

@@ -141,6 +141,9 @@ static inline void xs_mark_active_locked(xs_link *link)
 /* guarded.c: sends on a guarded ring, or else on the socket. */
 xs_fast_result xs_send_off_fast_path(xs_link *link, const xs_message *message);
 
+/* sleep.c: wakes a peer that has asked for it. */
+void xs_send_wake(xs_link *link) __attribute__((cold));
+
 /* socket.c */
 xs_fast_result xs_socket_send(xs_link *link, const xs_message *message);
 
@@ -169,7 +172,10 @@ static inline void xs_commit(xs_link *link, void *room, const xs_message *messag
         xs_mark_defined(room, xs_size_of(message));
     }
     xs_predict_next(&link->cache, &link->fast->writer, xs_size_of(message));
-    xs_fast_commit(link->fast, message->tag, xs_size_of(message));
+    const bool must_wake = xs_fast_commit(link->fast, message->tag, xs_size_of(message));
+    if (XS_UNLIKELY(must_wake)) {
+        xs_send_wake(link);
+    }
 }
 
 static inline xs_fast_result xs_write_to_ring(xs_link *link, const xs_message *message)

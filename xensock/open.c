@@ -23,6 +23,7 @@ xs_open_result xs_open(const xs_config *config, xs_self *self, xs_reason *why)
     xs_mark_defined(self->record, self->record_size);
     xs_mark_defined(xs_engine.signals, sizeof *xs_engine.signals);
     xs_engine.gate.threaded = config->threaded != NULL ? config->threaded : &never;
+    xs_waits.may_sleep = self->limits.sleeps;
     xs_clients_open();
     return XS_OPENED;
 }
@@ -35,6 +36,7 @@ void xs_close(void)
     xs_finish_sends();
     GO(close);
     xs_stop_polling();
+    xs_sleep_close();
     xs_sockets_close();
     xs_guarded_close();
     xs_links_close();

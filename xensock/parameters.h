@@ -25,6 +25,7 @@
     {"port_min", "", "Lowest TCP port to listen on; 0 lets the kernel choose. If empty, as btl_tcp_port_min_v4 and btl_tcp_port_range_v4 say, or else 0"}, \
     {"port_range", "0", "Number of ports from port_min on, at least one for each rank in a guest; 0 is all up to 65535"}, \
     {"peer_timeout", "120", "Seconds (or a time such as 5m) for which a peer's guest may be silent before the job is ended; 0 is for ever"}, \
+    {"sleep", "true", "Let a rank that is blocked in MPI give up its core: at once if the core is found to be shared, and otherwise after 12 ms"}, \
     {"require_shm", "false", "End the job instead of reaching a peer by TCP or another network BTL"}, \
     {"report", "false", "In MPI_Finalize, each rank prints its peers, their domain IDs, the path, why, and the bytes on each path"}, \
     {"max_rdma_size", "", NULL}, \

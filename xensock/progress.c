@@ -12,6 +12,7 @@
 
 enum {
     PERIOD = 4096,                /* calls */
+    CALLS_PER_CHORE = 1024,       /* it divides the period */
     TICKS_PER_IDLE_LINK = 512,    /* for each so many that have passed, one more idle link is polled */
     TICKS_FOR_SOCKETS = 64 * 1024 /* between two polls of all sockets */
 };
@@ -39,6 +40,11 @@ void xs_start_polling(xs_link *link)
 xs_link *xs_polled_links(void)
 {
     return polling.polled;
+}
+
+size_t xs_polled_count(void)
+{
+    return polling.polled_count;
 }
 
 static void remove_from_active(xs_link **list, const xs_link *link)
@@ -192,9 +198,16 @@ bool xs_claim_progress(void)
     return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
 }
 
-void xs_release_progress(void)
+static inline void release(void)
 {
     __atomic_store_n(&running, false, __ATOMIC_RELEASE);
+}
+
+/* The helper may have finished what a sleeping caller waits for, or have deferred it. */
+void xs_release_progress(void)
+{
+    release();
+    xs_stir_waiters();
 }
 
 /* Inside the gate there is no other thread, so plain accesses will do. */
@@ -205,7 +218,15 @@ static inline bool claim_inside_gate(void)
     return !was_running;
 }
 
-static inline int run(void)
+static __attribute__((noinline)) int do_chores(void)
+{
+    if (polling.calls % PERIOD == 0) {
+        end_period();
+    }
+    return xs_sockets_poll_after_sleep();
+}
+
+static inline int catch_up(void)
 {
     int count = XS_UNLIKELY(xs_deferred.first != NULL) ? xs_run_deferred() : 0;
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
@@ -214,6 +235,19 @@ static inline int run(void)
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.newly_active, __ATOMIC_RELAXED) != NULL)) {
         admit_newly_active();
     }
+    return count;
+}
+
+int xs_poll_everything(void)
+{
+    int count = catch_up();
+    count += visit_active();
+    return count + poll_idle_links(polling.polled_count);
+}
+
+static inline int run(void)
+{
+    int count = catch_up();
     count += visit_active();
     /* So as not to delay a message that has just come, sockets and idle links then wait, but for every fourth call. */
     polling.calls++;
@@ -228,27 +262,46 @@ static inline int run(void)
             count += visit_idle(now);
         }
     }
-    if (XS_UNLIKELY(polling.calls % PERIOD == 0)) {
-        end_period();
+    if (XS_UNLIKELY(polling.calls % CALLS_PER_CHORE == 0)) {
+        count += do_chores();
     }
     return count;
+}
+
+bool xs_enter_progress(xs_lock_token *token)
+{
+    *token = xs_pass_gate(&xs_engine.gate);
+    const bool is_claimed = XS_UNLIKELY(*token == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
+    if (XS_UNLIKELY(!is_claimed)) {
+        xs_leave_gate(&xs_engine.gate, *token);
+    }
+    return is_claimed;
+}
+
+void xs_leave_progress(xs_lock_token token, int count)
+{
+    release();
+    xs_leave_gate(&xs_engine.gate, token);
+    if (count > 0) {
+        xs_own_waiter()->turns = 0;
+        xs_stir();
+    }
 }
 
 __attribute__((flatten))
 int xs_progress(void)
 {
-    int count = 0;
     __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
-    const xs_lock_token token = xs_pass_gate(&xs_engine.gate);
-    const bool is_claimed = XS_UNLIKELY(token == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
-    if (is_claimed) {
-        count = run();
-        xs_release_progress();
-    } else if (__atomic_load_n(&xs_engine.helping, __ATOMIC_RELAXED)) {
+    xs_lock_token token;
+    if (XS_UNLIKELY(!xs_enter_progress(&token))) {
         /* The helper is about to stop, but may need this core to get there. */
-        sched_yield();
+        if (__atomic_load_n(&xs_engine.helping, __ATOMIC_RELAXED)) {
+            sched_yield();
+        }
+        return 0;
     }
-    xs_leave_gate(&xs_engine.gate, token);
+    const int count = run();
+    xs_leave_progress(token, count);
     return count;
 }
 
@@ -267,28 +320,67 @@ static inline int receive_next(xs_link *link)
     }
     xs_prefetch_record(&record);
     xs_deliver(link, record.tag, record.payload, record.length);
-    xs_fast_advance(link->fast, &record);
+    const bool must_wake = xs_fast_advance(link->fast, &record);
+    if (XS_UNLIKELY(must_wake)) {
+        xs_send_wake(link);
+    }
     return 1;
 }
 
 __attribute__((flatten))
 int xs_poll_peer(xs_peer *peer)
 {
-    int count = 0;
     xs_link *link = xs_link_of(peer);
     __atomic_store_n(&xs_engine.caller_polled, true, __ATOMIC_RELAXED);
-    const xs_lock_token token = xs_pass_gate(&xs_engine.gate);
-    const bool is_claimed = XS_UNLIKELY(token == XS_HOLDS_MUTEX) ? xs_claim_progress() : claim_inside_gate();
-    if (is_claimed) {
-        if (XS_UNLIKELY(xs_deferred.first != NULL)) {
-            count = xs_run_deferred();
-        } else if (link->begun && !link->ended) {
-            count = receive_next(link);
-        }
-        xs_release_progress();
+    xs_lock_token token;
+    if (XS_UNLIKELY(!xs_enter_progress(&token))) {
+        return 0;
     }
-    xs_leave_gate(&xs_engine.gate, token);
+    int count = 0;
+    if (XS_UNLIKELY(xs_deferred.first != NULL)) {
+        count = xs_run_deferred();
+    } else if (link->begun && !link->ended) {
+        count = receive_next(link);
+    }
+    xs_leave_progress(token, count);
     return count;
+}
+
+static bool has_record(struct xs_fast_path *fast)
+{
+    if (!xs_gate_enter(&fast->in)) {
+        return __atomic_load_n(&fast->inbox_pending, __ATOMIC_RELAXED);
+    }
+    const bool is_ready = xs_reader_is_ready(&fast->reader);
+    xs_gate_leave(&fast->in);
+    return is_ready;
+}
+
+static bool has_more_room(xs_link *link)
+{
+    bool has_moved = false;
+    const xs_lock_token token = xs_lock();
+    if (xs_enter_writer(link)) {
+        has_moved = xs_writer_has_more_room(&link->fast->writer);
+        xs_gate_leave(&link->fast->out);
+    }
+    xs_unlock(token);
+    return has_moved;
+}
+
+bool xs_has_news(void)
+{
+    xs_lock_token token;
+    if (!xs_enter_progress(&token)) {
+        return false;
+    }
+    bool has_news = false;
+    for (xs_link *link = polling.polled; link != NULL && !has_news; link = link->next_polled) {
+        const bool has_queue = __atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL;
+        has_news = !link->ended && (has_record(link->fast) || (has_queue && has_more_room(link)));
+    }
+    xs_leave_progress(token, 0);
+    return has_news;
 }
 
 void xs_finish_sends(void)

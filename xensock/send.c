@@ -20,6 +20,7 @@ static void enqueue(xs_link *link, xs_request *request)
         link->last->next = request;
     }
     link->last = request;
+    xs_stir();
 }
 
 xs_status xs_send(xs_peer *peer, xs_request *request)

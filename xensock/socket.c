@@ -6,8 +6,9 @@
 
 #include "internal/link/fastpath/lease.h"
 
-/* The thread that runs progress owns both. */
+/* The thread that runs progress owns these. */
 static struct xs_sockets *sockets;
+static uint64_t taken_until;    /* when Go will be serving the sockets again after a sleep, or 0 if it is */
 static xs_link_table by_socket; /* the link that was last lent each descriptor */
 
 static void spill(void *link, uint64_t unsent)
@@ -53,13 +54,18 @@ int xs_socket_receive(xs_link *link)
     return count;
 }
 
-int xs_sockets_poll(void)
+/* Go's own thread then stands by, for up to XS_STAND_BY_NS twice over. */
+static void tell_go_of_polling(void)
 {
     if (sockets == NULL) {
         sockets = GO(sockets);
         xs_mark_defined(sockets, sizeof *sockets);
     }
     __atomic_store_n(&sockets->polled, 1, __ATOMIC_RELAXED);
+}
+
+static int serve_ready_sockets(void)
+{
     struct epoll_event events[XS_MAX_PER_TURN];
     int ready = epoll_wait((int) sockets->epoll, events, XS_MAX_PER_TURN, 0);
     int count = 0;
@@ -79,6 +85,30 @@ int xs_sockets_poll(void)
     return count;
 }
 
+int xs_sockets_poll(void)
+{
+    tell_go_of_polling();
+    return serve_ready_sockets();
+}
+
+int xs_sockets_take_over(void)
+{
+    tell_go_of_polling();
+    taken_until = xs_nanoseconds() + 2 * XS_STAND_BY_NS;
+    return (int) sockets->epoll;
+}
+
+int xs_sockets_poll_after_sleep(void)
+{
+    if (taken_until == 0) {
+        return 0;
+    }
+    if (xs_nanoseconds() > taken_until) {
+        taken_until = 0;
+    }
+    return serve_ready_sockets();
+}
+
 void xs_socket_forget(const xs_link *link)
 {
     for (size_t i = 0; i < by_socket.capacity; i++) {
@@ -93,4 +123,5 @@ void xs_sockets_close(void)
     free(by_socket.links);
     by_socket = (xs_link_table){0};
     sockets = NULL;
+    taken_until = 0;
 }

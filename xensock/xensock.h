@@ -87,6 +87,7 @@ typedef struct {
     size_t eager_limit, rndv_eager_limit, max_send_size, max_send_size_on_tcp;
     size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
     bool put, get; /* whether long messages may go that way */
+    bool sleeps;   /* whether a blocked thread may */
     uint32_t near_exclusivity, awaited_exclusivity, far_exclusivity;
 } xs_limits;
 
@@ -226,6 +227,23 @@ int xs_progress(void);
 /* Receives the next message from one peer, as a rule no more, and returns the number of messages. It is quicker
  * than xs_progress, but a client that waits must call that too: this may miss a message that is not in a ring. */
 int xs_poll_peer(xs_peer *peer);
+
+/* ---- Waiting ---- */
+
+/* Between these two, the calling thread does nothing but wait for progress, and so may sleep. They nest. */
+void xs_begin_wait(void);
+void xs_end_wait(void);
+
+/* Polls whatever else a client's waits may depend on, and returns more than 0 if anything has happened there. */
+typedef int xs_other_sources(void);
+
+/* This is xs_progress, except that a thread that has been waiting for a while may sleep in it: within microseconds if
+ * its core is shared, and otherwise after 12 ms. A message, room for a queued send, another thread's progress or a signal
+ * wakes it. Else it returns after 100 us or an eighth of the time waited, and some milliseconds at most. Hold no lock. */
+int xs_progress_or_sleep(xs_other_sources *others);
+
+/* Wakes the peer if it sleeps, after a store to an area that it may be waiting for. The two need a ring for that. */
+void xs_wake(xs_peer *peer);
 
 /* ---- Memory that neighbours can address ---- */
 

@@ -90,7 +90,7 @@ type Hooks struct {
 func New(cfg *Config, name string, leader bool, hooks Hooks) *Link {
 	l := &Link{cfg: cfg, hooks: hooks, fast: new(fastpath.FastPath), attached: make(chan struct{}, 1)}
 	l.life.init(name)
-	l.sleeper.Init(l.fast, cfg.Spin)
+	l.sleeper.Init(l.fast, cfg.Spin, cfg.Policy.Alarm)
 	parts := parts{cfg: cfg, life: &l.life, fast: l.fast, sleeper: &l.sleeper}
 	l.Sender = Sender{parts: parts, connect: l.connect, full: make(chan struct{}, 1), status: Status{Why: "not connected"}}
 	l.Receiver = Receiver{parts: parts, inbox: inbox{parts: parts}}

@@ -69,6 +69,7 @@ func limitsOf(s params.Settings) C.xs_limits {
 		max_send_size_on_tcp:      C.size_t(s.MaxSendSizeOnTCP),
 		put:                       C.bool(s.Put),
 		get:                       C.bool(s.Get),
+		sleeps:                    C.bool(s.Sleep),
 		put_limit:                 C.size_t(s.PutLimit),
 		get_limit:                 C.size_t(s.GetLimit),
 		rdma_pipeline_send_length: C.size_t(s.PipelineSendLength),

@@ -74,6 +74,17 @@ int xs_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
 /* Whether Open MPI sends to the process through that module. */
 bool xs_sends_to(mca_btl_base_module_t *btl, opal_proc_t *proc);
 
+/* wait.c */
+/* Open MPI must have chosen its PML. Only the first call does anything, until the next of xs_unwrap_blocking_calls. */
+void xs_wrap_blocking_calls(void);
+void xs_unwrap_blocking_calls(void);
+int xs_btl_progress(void);
+
+/* others.c */
+/* Returns false if the work of some other BTL cannot be seen. */
+bool xs_find_other_sources(void);
+xs_other_sources xs_poll_other_sources;
+
 /* service.c */
 void xs_service_open(const xs_self *self);
 /* Warns if the osc component is missing. Open MPI must have opened all its components. */

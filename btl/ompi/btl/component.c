@@ -86,5 +86,5 @@ mca_btl_base_component_t mca_btl_xensock_component = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION("xensock"), .mca_register_component_params = register_component,
                     .mca_open_component = open_component, .mca_close_component = close_component},
     .btl_init = init,
-    .btl_progress = xs_progress,
+    .btl_progress = xs_btl_progress,
 };

@@ -199,6 +199,7 @@ int xs_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, 
                  opal_bitmap_t *reachable)
 {
     xs_check_exclusivity();
+    xs_wrap_blocking_calls();
     for (size_t i = 0; i < count; i++) {
         endpoints[i] = NULL;
         if (key(procs[i]->proc_name) == key(OPAL_PROC_MY_NAME)) {

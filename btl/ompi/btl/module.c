@@ -21,7 +21,8 @@ static int finalize(mca_btl_base_module_t *btl)
     }
     xs_component.closing = true;
     mca_btl_xensock_service.is_open = false;
-    opal_progress_unregister(xs_progress);
+    opal_progress_unregister(xs_btl_progress);
+    xs_unwrap_blocking_calls();
     xs_close();
     xs_report_fallbacks();
     xs_ulfm_close();

@@ -58,7 +58,7 @@ static void begin(xs_peer *peer)
 {
     xs_endpoint_of_peer(peer);
     /* Until a peer is added, Open MPI calls progress only one time in eight. */
-    opal_progress_register(xs_progress);
+    opal_progress_register(xs_btl_progress);
 }
 
 static void end(xs_peer *peer, xs_status status)

@@ -62,6 +62,9 @@ xs_service mca_btl_xensock_service = {
     .area_check = xs_area_check,
     .area_make_private = xs_area_make_private,
     .area_close = xs_area_close,
+    .begin_wait = xs_begin_wait,
+    .end_wait = xs_end_wait,
+    .wake = xs_wake,
 };
 
 void xs_check_osc_is_installed(void)

@@ -7,15 +7,11 @@ import (
 	"net"
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/link/fastpath"
 )
-
-// standBy is how often the poller's goroutine checks whether C has stopped polling.
-const standBy = 20 * time.Millisecond
 
 // A Poller serves the sockets of a node: on the thread that calls Poll, or else on a
 // goroutine. It keeps them from Go's own poller, which would wake a thread for every
@@ -66,7 +62,7 @@ func (p *Poller) waitOnThread() (stop func(), err error) {
 		fds := []unix.PollFd{{Fd: int32(stopped), Events: unix.POLLIN}, {Fd: int32(p.epoll), Events: unix.POLLIN}}
 		for fds[0].Revents == 0 {
 			if p.Sockets.Polled.Swap(0) == 1 {
-				_, _ = unix.Poll(fds[:1], int(standBy.Milliseconds()))
+				_, _ = unix.Poll(fds[:1], int(fastpath.StandBy.Milliseconds()))
 			} else if _, err := unix.Poll(fds, -1); err == nil {
 				p.serve()
 			}

@@ -1,7 +1,7 @@
 // Package fastpath is the memory that a link shares with C, so that C can move a whole
 // message without calling Go. "make generate" writes layout.h from the types here, and
 // fastpath.h and lease.h are the C code that uses them. Whatever is unusual, C leaves to
-// the link. A ring that C moves wakes nobody, so both ends of such a link poll.
+// the link.
 package fastpath
 
 import (

@@ -56,10 +56,13 @@ static inline xs_fast_result xs_fast_reserve(struct xs_fast_path *fast, size_t s
     return xs_fast_refusal(fast, result);
 }
 
-static inline void xs_fast_commit(struct xs_fast_path *fast, uint8_t tag, size_t size)
+/* Returns whether the peer must be woken. */
+static inline bool xs_fast_commit(struct xs_fast_path *fast, uint8_t tag, size_t size)
 {
     xs_writer_commit(&fast->writer, tag, 0, size);
+    const bool must_wake = xs_bell_is_wanted(&fast->writer.bell);
     xs_gate_leave(&fast->out);
+    return must_wake;
 }
 
 /* After XS_FAST_OK, use the whole message and call xs_fast_advance. */
@@ -76,10 +79,13 @@ static inline xs_fast_result xs_fast_peek(struct xs_fast_path *fast, xs_record *
     return result == XS_RING_WAIT ? XS_FAST_WAIT : XS_FAST_CALL_GO;
 }
 
-static inline void xs_fast_advance(struct xs_fast_path *fast, const xs_record *record)
+/* Returns whether the peer must be woken. */
+static inline bool xs_fast_advance(struct xs_fast_path *fast, const xs_record *record)
 {
     xs_reader_advance(&fast->reader, record);
+    const bool must_wake = xs_bell_is_wanted(&fast->reader.bell);
     xs_gate_leave(&fast->in);
+    return must_wake;
 }
 
 #endif

@@ -21,6 +21,7 @@ func TestGeneratedHeader(t *testing.T) {
 		{"LEASE_LENT", Lent}, {"LEASE_BUSY", Busy}, {"FRAME_HEADER", frame.HeaderSize}, {"MAX_FRAME_BODY", frame.MaxBody},
 		{"FRAME_DATA", uint64(frame.Data)}, {"FRAME_CREDIT", uint64(frame.Credit)}, {"FRAME_ACK", uint64(frame.Ack)},
 		{"WINDOW", frame.Window}, {"REPAY_AT", frame.RepayAt}, {"ACK_WITH_DATA_AT", frame.AckWithDataAt},
+		{"STAND_BY_NS", uint64(StandBy)},
 	} {
 		h.Const(c.name, c.value)
 	}

@@ -15,6 +15,7 @@
 #define XS_WINDOW UINT64_C(0x400000)
 #define XS_REPAY_AT UINT64_C(0x100000)
 #define XS_ACK_WITH_DATA_AT UINT64_C(0x1000)
+#define XS_STAND_BY_NS UINT64_C(0x1312d00)
 
 struct xs_gate {
     uint32_t open;
@@ -88,11 +89,13 @@ struct xs_signals {
     uint32_t arrivals;
     uint32_t sockets;
     uint32_t armed;
+    uint32_t asleep;
 };
 _Static_assert(offsetof(struct xs_signals, arrivals) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_signals, sockets) == 4, "as in Go");
 _Static_assert(offsetof(struct xs_signals, armed) == 8, "as in Go");
-_Static_assert(sizeof(struct xs_signals) == 12, "as in Go");
+_Static_assert(offsetof(struct xs_signals, asleep) == 12, "as in Go");
+_Static_assert(sizeof(struct xs_signals) == 16, "as in Go");
 
 struct xs_sockets {
     uint32_t epoll;

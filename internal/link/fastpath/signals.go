@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,7 +17,11 @@ type Signals struct {
 	Arrivals atomic.Uint32 // links that have started, and that C has not fetched
 	Sockets  atomic.Uint32 // links that receive on TCP
 	Armed    atomic.Uint32 // C sets it to 1 before it waits for the Alarm
+	Asleep   atomic.Uint32 // C sets it to 1 before a blocked caller sleeps
 }
+
+// StandBy is how long Go leaves the sockets alone each time that it finds Sockets.Polled set.
+const StandBy = 20 * time.Millisecond
 
 // Sockets lets C find out by itself whether any control connection is ready.
 type Sockets struct {
@@ -24,50 +29,78 @@ type Sockets struct {
 	Polled atomic.Uint32 // C sets it to 1 at each look
 }
 
-// An Alarm wakes the C thread that receives for a process while its caller computes.
+// An Alarm wakes two of C's threads: the helper, which receives for a process while its
+// caller computes, and a caller that sleeps.
 type Alarm struct {
 	Signals *Signals
 
+	helper, sleeper eventCounter
+}
+
+// Descriptor returns the helper's eventfd, which lasts until Close.
+func (a *Alarm) Descriptor() (int, error) { return a.helper.descriptor() }
+
+// SleeperDescriptor returns the sleeping caller's eventfd, which lasts until Close.
+func (a *Alarm) SleeperDescriptor() (int, error) { return a.sleeper.descriptor() }
+
+// Raise wakes the sleeper, and wakes the helper once for each time that Signals.Armed has
+// been set. A nil Alarm does nothing.
+func (a *Alarm) Raise() {
+	a.WakeSleeper()
+	if a != nil && a.Signals.Armed.CompareAndSwap(1, 0) {
+		a.helper.add()
+	}
+}
+
+// WakeSleeper wakes the sleeper once for each time that Signals.Asleep has been set. A nil
+// Alarm does nothing.
+func (a *Alarm) WakeSleeper() {
+	if a != nil && a.Signals.Asleep.Load() == 1 && a.Signals.Asleep.CompareAndSwap(1, 0) {
+		a.sleeper.add()
+	}
+}
+
+// Close closes the descriptors.
+func (a *Alarm) Close() {
+	a.helper.close()
+	a.sleeper.close()
+}
+
+// An eventCounter is an eventfd that is made when it is first needed.
+type eventCounter struct {
 	mu   sync.Mutex
 	fd   int
 	open bool
 }
 
-// Descriptor returns an eventfd that lasts until Close.
-func (a *Alarm) Descriptor() (int, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.open {
+func (c *eventCounter) descriptor() (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.open {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 		if err != nil {
 			return 0, advice.Explain(fmt.Errorf("eventfd: %w", err))
 		}
-		a.fd = fd
-		a.open = true
+		c.fd = fd
+		c.open = true
 	}
-	return a.fd, nil
+	return c.fd, nil
 }
 
-// Raise writes to the descriptor, once for each time that Signals.Armed has been set.
-// A nil Alarm does nothing.
-func (a *Alarm) Raise() {
-	if a == nil || !a.Signals.Armed.CompareAndSwap(1, 0) {
-		return
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.open {
-		// This fails only if the counter is full, and the alarm is then raised already.
-		_, _ = unix.Write(a.fd, binary.NativeEndian.AppendUint64(nil, 1))
+func (c *eventCounter) add() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open {
+		// This fails only if the counter is full, and it is then readable already.
+		_, _ = unix.Write(c.fd, binary.NativeEndian.AppendUint64(nil, 1))
 	}
 }
 
-// Close closes the descriptor.
-func (a *Alarm) Close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.open {
-		unix.Close(a.fd)
-		a.open = false
+func (c *eventCounter) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open {
+		unix.Close(c.fd)
+		c.open = false
 	}
 }

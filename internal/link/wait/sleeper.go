@@ -21,6 +21,7 @@ type Sleeper struct {
 	Receiver, Sender Waiter
 	fast             *fastpath.FastPath
 	spin             bool
+	alarm            *fastpath.Alarm
 
 	conn atomic.Pointer[control.Conn]
 	// events are those of the sending ring. A wake-up that goes astray while they are
@@ -38,8 +39,10 @@ type Waiter struct {
 	hints    chan struct{}
 }
 
-// Init prepares the sleeper. Unless spin is set, its waiters sleep at once.
-func (s *Sleeper) Init(fast *fastpath.FastPath, spin bool) {
+// Init prepares the sleeper. Each hint also reaches the alarm, which may be nil. Unless spin
+// is set, the waiting is C's at both ends, which does not listen to event channels.
+func (s *Sleeper) Init(fast *fastpath.FastPath, spin bool, alarm *fastpath.Alarm) {
+	s.alarm = alarm
 	s.fast = fast
 	s.spin = spin
 	s.Receiver.hints = make(chan struct{}, 1)
@@ -70,6 +73,7 @@ func (s *Sleeper) HintSender() { s.hint(&s.Sender) }
 
 func (s *Sleeper) hint(w *Waiter) {
 	syncx.Notify(w.hints)
+	s.alarm.WakeSleeper()
 	if events := s.events.Load(); events != nil {
 		(*events).Interrupt()
 	}
@@ -78,7 +82,7 @@ func (s *Sleeper) hint(w *Waiter) {
 // WakePeer wakes the other end of a ring, which has asked for that.
 func (s *Sleeper) WakePeer() {
 	start := time.Now()
-	if events := s.events.Load(); events != nil {
+	if events := s.events.Load(); events != nil && s.spin {
 		(*events).Wake()
 		NoteWake(time.Since(start))
 	} else if conn := s.conn.Load(); conn.SendWake() && conn.Lag() == 0 {

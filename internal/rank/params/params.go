@@ -46,6 +46,7 @@ type Settings struct {
 	PortMin, PortRange    uint32
 	PeerTimeout           time.Duration
 	RequireShm, Report    bool
+	Sleep                 bool
 
 	// These say whether the interfaces, and the ports, are those of Open MPI's tcp BTL.
 	TCPInterfaces, TCPPorts bool
@@ -107,6 +108,8 @@ var Table = []Parameter{
 		func(s *Settings, v string) error { return parseNumber(&s.PortRange, v, math.MaxUint16) }},
 	{"peer_timeout", "120", "Seconds (or a time such as 5m) for which a peer's guest may be silent before the job is ended; 0 is for ever",
 		func(s *Settings, v string) error { return parseTimeout(&s.PeerTimeout, v) }},
+	{"sleep", "true", "Let a rank that is blocked in MPI give up its core: at once if the core is found to be shared, and otherwise after 12 ms",
+		func(s *Settings, v string) error { return parseBool(&s.Sleep, v) }},
 	{"require_shm", "false", "End the job instead of reaching a peer by TCP or another network BTL",
 		func(s *Settings, v string) error { return parseBool(&s.RequireShm, v) }},
 	{"report", "false", "In MPI_Finalize, each rank prints its peers, their domain IDs, the path, why, and the bytes on each path",

@@ -1,0 +1,89 @@
+/* Finds out whether a waiting thread shares its core. No guest is told so, but it can see its clock jump.
+ *
+ * The evidence is a long gap between two polls that have done no work, or a short one in which a message has come,
+ * as its sender may have needed this core. The core then counts as shared for a period. A thread that sleeps early
+ * sees no gaps, so it must spin again to renew the evidence. That wastes a time slice, and so the period grows.
+ *
+ * Even on a shared core, the peer may be running on another. So a wait first spins for about as long as a wake-up
+ * takes, while that pays. Otherwise two ranks that had once slept would go on waking each other. */
+#include "engine.h"
+
+#include <sys/param.h>
+
+/* Times are in nanoseconds. */
+enum {
+    SHORT_GAP = 4000,     /* the least that counts, besides some polls' time */
+    LONG_GAP = 500000,    /* more than an interrupt takes, and less than a time slice */
+    MAX_FIRST_PERIOD = 32000000,
+    MAX_PERIOD = 1000000000,
+    FORGET_AFTER = 200000000, /* so long after a period's end, the next is a first one again */
+    UNDISTURBED_TO_HALVE = 8, /* so many waits without a gap halve the next period */
+    SHORT_SPIN = 4000,
+    MIN_TRIAL = 100000,
+    MAX_TRIAL = 4000000,
+    TRIAL_PER_WAKE = 12, /* a wake-up takes less than so many times what it costs the waker */
+    MAX_BACKOFF = 255    /* waits between two trials */
+};
+
+bool xs_core_is_shared(const xs_core *core, uint64_t now)
+{
+    return now < core->shared_until;
+}
+
+bool xs_core_is_gap(xs_core *core, uint64_t poll_time)
+{
+    core->usual_poll = xs_track_median(core->usual_poll, poll_time);
+    return poll_time > SHORT_GAP + 8 * core->usual_poll;
+}
+
+static void back_off(xs_core *core)
+{
+    core->skips = core->backoff;
+    core->backoff = MIN(2 * core->backoff + 1, MAX_BACKOFF);
+}
+
+void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news)
+{
+    if (gap < LONG_GAP && !has_news) {
+        return;
+    }
+    if (xs_core_is_shared(core, now)) {
+        back_off(core);
+        return;
+    }
+    const bool is_recent = now - gap < core->shared_until + FORGET_AFTER;
+    const uint64_t renewed = is_recent ? MIN(4 * core->period, MAX_PERIOD) : 0;
+    core->period = MAX(renewed, MIN(8 * gap, MAX_FIRST_PERIOD));
+    core->shared_until = now + core->period;
+    core->undisturbed = 0;
+}
+
+void xs_core_note_success(xs_core *core, uint64_t now)
+{
+    core->backoff = 0;
+    core->skips = 0;
+    if (xs_core_is_shared(core, now)) {
+        return;
+    }
+    core->undisturbed++;
+    if (core->undisturbed % UNDISTURBED_TO_HALVE == 0) {
+        core->period /= 2;
+    }
+}
+
+void xs_core_note_sleep(xs_core *core)
+{
+    if (core->skips > 0) {
+        core->skips--;
+    } else {
+        back_off(core);
+    }
+}
+
+uint64_t xs_core_spin_time(const xs_core *core)
+{
+    if (core->skips > 0) {
+        return SHORT_SPIN;
+    }
+    return MIN(MAX(TRIAL_PER_WAKE * xs_usual_wake_time(), MIN_TRIAL), MAX_TRIAL);
+}
