@@ -65,7 +65,7 @@ func (b bench) twoHostsOnFive() []string {
 
 // agent takes the place of ssh.
 func (b bench) agent() string {
-	return "env TMPDIR=" + b.dir + " " + filepath.Join(b.testdata, "../../e2e/testdata/rsh-here")
+	return "env TMPDIR=" + b.dir + " " + b.e2eFile("rsh-here")
 }
 
 // oneHost gives a job so many ranks. Open MPI knows if they outnumber the cores.

@@ -114,6 +114,10 @@ func run(ctx context.Context) (err error) {
 
 func (b bench) program(name string) string { return filepath.Join(b.dir, name) }
 
+func (b bench) e2eFile(name string) string {
+	return filepath.Join(b.testdata, "../../e2e/testdata", name)
+}
+
 func (b bench) flags() string { return filepath.Join(b.shm, "flags") }
 
 func (b bench) region() string { return filepath.Join(b.shm, "ranks") }

@@ -36,6 +36,7 @@ var sections = []section{
 	{name: "one-core", run: bench.oneCore, programs: []string{"waiting.c"}},
 	{name: "waiting", run: bench.waiting, programs: []string{"waiting.c"}},
 	{name: "overlap", run: bench.overlap, programs: []string{"waiting.c"}},
+	{name: "programs", run: bench.programs},
 	{name: "conn", run: bench.conn, programs: []string{"connpeer"}},
 	{name: "services", run: bench.services, programs: []string{"servicepeer"}},
 	{name: "idle", run: bench.idle},

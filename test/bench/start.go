@@ -47,7 +47,7 @@ func (b bench) memory(ctx context.Context) error {
 // Open MPI knows in each case if the ranks outnumber the cores.
 func (b bench) manyRanks(ctx context.Context, ranks int, mode string) tally {
 	command := []string{b.program("start"), mode}
-	twoHosts := append(b.hosts(2), "--oversubscribe", "-n", strconv.Itoa(ranks))
+	twoHosts := append(b.hosts(2), "--leave-session-attached", "--oversubscribe", "-n", strconv.Itoa(ranks))
 	title := fmt.Sprintf("%d ranks", ranks)
 	own := []entrant{
 		{"One host", withCost(local(ctx, b.system(), oneHost(ranks), b.overRegion(), command))},
