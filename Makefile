@@ -195,7 +195,8 @@ fuzz: deps
 	@$(MAKE) --no-print-directory all openmpi5
 	@GO="$(GO)" scripts/fuzz $(TIME) $(SEED) '$(ONLY)'
 
-bench: deps
+bench:
+	@scripts/install-deps bench
 	@$(MAKE) --no-print-directory all openmpi5
 	$(GO) -C test run ./bench -build $(abspath $(BUILD)) -accel $(ACCEL)
 
