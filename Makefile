@@ -68,7 +68,7 @@ FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
 # The same make, for the tests' copy of Open MPI 5. The two share libxensock.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ENGINE=$(ENGINE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library libxensock lint-c FORCE deps demo demo-xen test test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
+.PHONY: all component openmpi5 library libxensock lint-c FORCE deps demo demo-xen test test-without-race test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(PLUGIN)
@@ -162,17 +162,20 @@ export XENSOCK_SEED
 TEST_FLAGS = -count=1 -timeout 60m
 
 test-setup: deps
-	@$(MAKE) --no-print-directory all openmpi5
+	@$(MAKE) --no-print-directory -j "$$(nproc)" all openmpi5
 	@echo "The tests' samples follow XENSOCK_SEED=$(XENSOCK_SEED)."
 
 # The race detector changes the timing on which faults in rings and links depend,
 # so those run without it too. Most packages wait more than they work, hence -p.
+# Packages start in the order in which they are named, so the slowest come first.
 test: test-setup
-	$(GO) test $(TEST_FLAGS) -p 4 -race ./...
-	$(GO) -C test test $(TEST_FLAGS) -p 4 -race -tags spin ./...
-	$(GO) test $(TEST_FLAGS) ./ringbuf ./internal/link/... ./internal/node
-	@$(MAKE) --no-print-directory test-arm64
+	$(GO) test $(TEST_FLAGS) -p 4 -race ./internal/socket ./btl ./internal/link ./internal/node ./...
+	$(GO) -C test test $(TEST_FLAGS) -p 4 -race -tags spin ./model ./dropin ./socket ./...
+	@$(MAKE) --no-print-directory -j 2 test-without-race test-arm64
 	scripts/test-added spin libxensock,mpi,guests $(TEST_FLAGS)
+
+test-without-race:
+	$(GO) test $(TEST_FLAGS) ./internal/node ./internal/link/... ./ringbuf
 
 # The sanitizers do not run under the emulator.
 ARM64_TEST = CGO_ENABLED=0 GOARCH=arm64 $(GO) test -count=1 -exec qemu-aarch64

@@ -1,4 +1,4 @@
-//go:build guests && long
+//go:build guests && long && full
 
 package vmtest_test
 
@@ -18,6 +18,7 @@ import (
 	"github.com/xensock/xensock/vmtest"
 )
 
+// The tests in test/e2e boot, pause and destroy Xen guests for every change, so this one is left to the schedule.
 // One cluster serves all the subtests, because a boot takes half a minute.
 func TestXen(t *testing.T) {
 	// The comma and the space have to survive xl's settings too.

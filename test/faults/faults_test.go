@@ -36,7 +36,7 @@ var regressions = []string{
 	"link-silence/ranks-tcp/listener/close/before-ack",     // it waited for a peer that had left in good order
 }
 
-// TestFaults leaves the long stops to TestEveryFaultAtEveryStep.
+// TestFaults leaves the long stops to TestFaultsAtEveryStep.
 func TestFaults(t *testing.T) {
 	all := slices.DeleteFunc(plan(t, 0), func(tr trial) bool { return tr.fault == Stop })
 	sample := Sample(t, Sampled, len(all)/20, all)
@@ -77,6 +77,8 @@ func runAll(t *testing.T, trials []trial) {
 // plan lists all trials, the slowest first. Those of Stop last as long as stop.
 func plan(t *testing.T, stop time.Duration) (trials []trial) {
 	points := rehearse(t)
+	// The rehearsals end in any order, and a seed must choose the same trials each time.
+	slices.SortStableFunc(points, func(a, b trial) int { return strings.Compare(a.Name, b.Name) })
 	for _, fault := range []Fault{Stop, Silence, Kill, Stall, Reset, FIN} {
 		for _, tr := range points {
 			tr.fault, tr.stop = fault, stop

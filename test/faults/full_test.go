@@ -12,4 +12,4 @@ func TestAStopOfAMinuteAtEveryStep(t *testing.T) {
 	runAll(t, slices.DeleteFunc(plan(t, time.Minute), func(tr trial) bool { return tr.fault != Stop }))
 }
 
-func TestEverySecondFault(t *testing.T) { runAll(t, slices.DeleteFunc(plan(t, 0), trial.hasOneFault)) }
+func TestEveryFaultAtEveryStep(t *testing.T) { runAll(t, plan(t, longStop)) }

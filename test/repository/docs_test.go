@@ -153,12 +153,12 @@ func TestTestsNamedInTheDocsExist(t *testing.T) {
 func TestMessagesInTroubleshootingOccurInTheSource(t *testing.T) {
 	t.Chdir(root)
 	const page = "docs/troubleshooting.md"
-	source := literalBreak.ReplaceAllString(textOf(t, isProduct), "")
+	source := strings.Split(literalBreak.ReplaceAllString(textOf(t, isProduct), ""), "\n")
 	quoted := 0
 	for _, cell := range firstCell.FindAllStringSubmatch(proseOf(page), -1) {
 		for _, message := range codeSpan.FindAllStringSubmatch(cell[1], -1) {
 			quoted++
-			if !messagePattern(message[1]).MatchString(source) {
+			if !occursIn(source, message[1]) {
 				t.Errorf("%s quotes %q, but the source has no such text", page, message[1])
 			}
 		}
@@ -168,13 +168,16 @@ func TestMessagesInTroubleshootingOccurInTheSource(t *testing.T) {
 	}
 }
 
-// messagePattern matches the fixed parts of a quoted message, in order, on one line and after a quotation mark.
-func messagePattern(message string) *regexp.Regexp {
+// occursIn reports whether one line has the fixed parts of a quoted message, in order and after a quotation mark.
+func occursIn(lines []string, message string) bool {
 	parts := strings.Split(message, "…")
-	for i, part := range parts {
-		parts[i] = regexp.QuoteMeta(strings.TrimSpace(part))
-	}
-	return regexp.MustCompile(`".*` + strings.Join(parts, ".*"))
+	return slices.ContainsFunc(lines, func(line string) bool {
+		_, rest, found := strings.Cut(line, `"`)
+		for i := 0; found && i < len(parts); i++ {
+			_, rest, found = strings.Cut(rest, strings.TrimSpace(parts[i]))
+		}
+		return found
+	})
 }
 
 // Under mpirun, other output can land between the pieces in which fprintf may write a line.
