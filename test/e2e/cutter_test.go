@@ -21,7 +21,7 @@ import (
 	"github.com/xensock/xensock/test/internal/sever"
 )
 
-// A cutJob is a job of testdata/window/cuts.c.
+// A cutJob is a job of testdata/window/cuts.c, or of another program that reports its rounds as that one does.
 type cutJob struct {
 	*job
 	dir  string
@@ -30,7 +30,12 @@ type cutJob struct {
 
 // startCutJob returns once all ranks are under way.
 func startCutJob(t *testing.T, launch launcher, m openMPI, dir string, ranks int, options, scenario string) cutJob {
-	j := cutJob{launch.start(t, fmt.Sprint("-n ", ranks), options, m.program("window/cuts"), scenario, dir), dir, make([]int, ranks)}
+	return underWay(launch.start(t, fmt.Sprint("-n ", ranks), options, m.program("window/cuts"), scenario, dir), dir, ranks)
+}
+
+// underWay returns once all ranks are ready. The job looks for the test's words in dir.
+func underWay(started *job, dir string, ranks int) cutJob {
+	j := cutJob{started, dir, make([]int, ranks)}
 	j.await("all ranks are ready", func() bool {
 		for _, found := range regexp.MustCompile(`ready (\d) (\d+)\n`).FindAllStringSubmatch(j.output(), -1) {
 			j.pids[Must(strconv.Atoi(found[1]))] = Must(strconv.Atoi(found[2]))
@@ -80,7 +85,7 @@ func (j cutJob) passesQuietly(via string) {
 	for rank := range j.pids {
 		j.routes(rank, slices.Repeat([]string{via}, len(j.pids)-1)...)
 	}
-	if strings.Count(j.output(), "xensock:") != len(j.reports()) {
+	if strings.Count(j.output(), "xensock:") != len(j.reports())+strings.Count(j.output(), ": collectives: ") {
 		j.fatalf("xensock has printed more than its report")
 	}
 }
@@ -94,8 +99,12 @@ type cutter struct {
 }
 
 func (m openMPI) startCutter(t *testing.T, ranks int, options, scenario string) *cutter {
-	c := &cutter{random: seed.Random(t)}
-	c.cutJob = startCutJob(t, m.launcher, m, t.TempDir(), ranks, "--bind-to none "+yield+" "+options, scenario)
+	return newCutter(startCutJob(t, m.launcher, m, t.TempDir(), ranks, "--bind-to none "+yield+" "+options, scenario))
+}
+
+func newCutter(j cutJob) *cutter {
+	t := j.t
+	c := &cutter{cutJob: j, random: seed.Random(t)}
 	for _, pid := range c.pids {
 		rank := Must(sever.Open(pid))
 		t.Cleanup(func() {
