@@ -18,6 +18,8 @@ import (
 var (
 	twoRanks = []string{"-n", "2", "--bind-to", "core"}
 	ownTCP   = mca("btl", "xensock,self", "btl_xensock_backends", "none")
+	// This is what Open MPI does if it knows that ranks share a core.
+	yielding = mca("mpi_yield_when_idle", "1")
 	// Without the two parameters, Open MPI takes UCX only for a network adapter.
 	overUCX = append(mca("pml", "ucx", "pml_ucx_tls", "any", "pml_ucx_devices", "any", "btl", "self"), "-x", "UCX_TLS=sm,self")
 )

@@ -44,10 +44,10 @@ func (b bench) memory(ctx context.Context) error {
 }
 
 // manyRanks has xensock's ranks on one host, where they are launched as vader's are, and on two.
-// Open MPI knows in each case if the ranks outnumber the cores.
+// All ranks are told to yield, which Open MPI would do by itself only on one host.
 func (b bench) manyRanks(ctx context.Context, ranks int, mode string) tally {
-	command := []string{b.program("start"), mode}
-	twoHosts := append(b.hosts(2), "--leave-session-attached", "--oversubscribe", "-n", strconv.Itoa(ranks))
+	command := slices.Concat(yielding, []string{b.program("start"), mode})
+	twoHosts := append(b.hosts(2), "--oversubscribe", "-n", strconv.Itoa(ranks))
 	title := fmt.Sprintf("%d ranks", ranks)
 	own := []entrant{
 		{"One host", withCost(local(ctx, b.system(), oneHost(ranks), b.overRegion(), command))},

@@ -12,9 +12,6 @@ import (
 
 // The keys of these sections are CASE/NAME, as testdata/waiting.c explains.
 
-// yielding is what Open MPI does if it knows that ranks share a core.
-var yielding = mca("mpi_yield_when_idle", "1")
-
 func (b bench) waitingCommand(rows []row) []string {
 	command := []string{b.program("waiting")}
 	for _, r := range rows {
