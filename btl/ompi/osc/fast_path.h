@@ -75,6 +75,32 @@ static inline bool xs_fast_get(xs_array array, void *result)
     return true;
 }
 
+static inline bool xs_is_word(const ompi_datatype_t *type)
+{
+    const int kind = ompi_op_ddt_map[type->id];
+    return kind == OMPI_OP_BASE_TYPE_INT64_T || kind == OMPI_OP_BASE_TYPE_UINT64_T || kind == OMPI_OP_BASE_TYPE_INT32_T ||
+           kind == OMPI_OP_BASE_TYPE_UINT32_T;
+}
+
+/* Adds to one integer of 4 or 8 bytes, in less time than a call of Open MPI's operator takes. The result may be NULL. */
+static inline bool xs_fast_add(xs_member *member, char *memory, size_t size, const void *source, void *result)
+{
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a short integer must be the start of a long one");
+    uint64_t operand = 0, old = 0;
+    xs_move(&operand, source, size);
+    if (!xs_shared_try_update(xs_claim_to(member))) {
+        return false;
+    }
+    xs_move(&old, memory, size);
+    const uint64_t sum = old + operand;
+    xs_move(memory, &sum, size);
+    xs_shared_end_update(member->shared);
+    if (result != NULL) {
+        xs_move(result, &old, size);
+    }
+    return true;
+}
+
 /* The result may be NULL. */
 static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void *source, void *result)
 {
@@ -82,15 +108,21 @@ static inline bool xs_fast_accumulate(xs_array array, ompi_op_t *op, const void 
     if (memory == NULL || source == result || xs_is_on_device(source) || xs_is_on_device(result)) {
         return false;
     }
+    xs_member *member = array.window->members[array.rank];
+    if (member->shared == NULL) {
+        return false;
+    }
     const size_t size = (size_t) array.count * array.type->super.size;
+    if (op == MPI_SUM && array.count == 1 && xs_is_word(array.type)) {
+        return size == 8 ? xs_fast_add(member, memory, 8, source, result) : xs_fast_add(member, memory, 4, source, result);
+    }
     const bool combines = op != MPI_REPLACE && op != MPI_NO_OP;
     const xs_reduction reduction = {op, xs_with_right_sign(array.type)};
     if (combines && !(xs_is_operator_defined(reduction) && xs_is_array(memory, reduction) &&
                       xs_is_array(source, reduction))) {
         return false;
     }
-    xs_member *member = array.window->members[array.rank];
-    if (member->shared == NULL || !xs_shared_try_update(xs_claim_to(member))) {
+    if (!xs_shared_try_update(xs_claim_to(member))) {
         return false;
     }
     if (result != NULL) {
