@@ -106,6 +106,11 @@ void xs_urge(xs_peer *peer)
     GO(urge, xs_link_of(peer)->handle);
 }
 
+bool xs_is_gone(const xs_peer *peer)
+{
+    return GO(is_gone, xs_link_of(peer)->handle);
+}
+
 bool xs_why_far(xs_reason *why)
 {
     return GO(why_far, why);

@@ -144,6 +144,9 @@ bool xs_remove_peer(xs_peer *peer);
 /* Whether messages to the peer now go through a ring. */
 bool xs_is_on_ring(const xs_peer *peer);
 
+/* Whether the link has begun and ended. This needs no progress, so a callback can use it to end a wait. */
+bool xs_is_gone(const xs_peer *peer);
+
 /* Says why peers may not be near. It returns true if that is a fault in one of this process's back ends. */
 bool xs_why_far(xs_reason *why);
 

@@ -133,6 +133,9 @@ func (p *peer) drop() {
 	peers.vacant = append(peers.vacant, p.number)
 }
 
+//export xs_go_is_gone
+func xs_go_is_gone(handle C.uintptr_t) C.bool { return lookUp(handle).link.Context().Err() != nil }
+
 //export xs_go_remove_peer
 func xs_go_remove_peer(handle C.uintptr_t) C.bool {
 	p := lookUp(handle)

@@ -57,6 +57,7 @@ xs_service mca_btl_xensock_service = {
     .helper_resume = xs_helper_resume,
     .helper_pause = xs_helper_pause,
     .urge = xs_urge,
+    .is_gone = xs_is_gone,
     .area_offer = xs_area_offer,
     .area_map = xs_area_map,
     .area_check = xs_area_check,

@@ -55,6 +55,7 @@ typedef struct {
     __typeof__(xs_helper_resume) *helper_resume;
     __typeof__(xs_helper_pause) *helper_pause;
     __typeof__(xs_urge) *urge;
+    __typeof__(xs_is_gone) *is_gone;
     __typeof__(xs_area_offer) *area_offer;
     __typeof__(xs_area_map) *area_map;
     __typeof__(xs_area_check) *area_check;

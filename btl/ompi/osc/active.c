@@ -104,8 +104,10 @@ static void begin_complete(xs_member *member)
 static int finish_complete(xs_member *member)
 {
     const int error = xs_flush_member(member, completion_of(member->window));
+    xs_btl->begin_wait();
     while ((member->origin.awaits_post || !xs_outbox_is_empty(&member->origin.requests)) && xs_wait_for(member)) {
     }
+    xs_btl->end_wait();
     return xs_first_error(error, member->is_lost ? XS_ERR_LOST : MPI_SUCCESS);
 }
 
@@ -182,9 +184,11 @@ static int wait(ompi_win_t *win)
     if (!window->is_exposed) {
         return xs_end_sync(MPI_ERR_RMA_SYNC);
     }
+    xs_btl->begin_wait();
     while (!try_to_end_exposure(window, &error)) {
         xs_make_progress();
     }
+    xs_btl->end_wait();
     return xs_end_sync(error);
 }
 

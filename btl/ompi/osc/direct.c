@@ -96,10 +96,19 @@ static int operate(const xs_member *member, const xs_operation *operation)
     return MPI_SUCCESS;
 }
 
+static void await_post(xs_member *member)
+{
+    xs_btl->begin_wait();
+    while (member->origin.awaits_post && xs_wait_for(member)) {
+    }
+    xs_btl->end_wait();
+}
+
 int xs_operate_directly(xs_member *member, const xs_operation *operation)
 {
     /* MPI_Win_start does not wait, so the target may not have posted yet. */
-    while (OPAL_UNLIKELY(member->origin.awaits_post) && xs_wait_for(member)) {
+    if (OPAL_UNLIKELY(member->origin.awaits_post)) {
+        await_post(member);
     }
     if (member->is_lost) {
         return XS_ERR_LOST;

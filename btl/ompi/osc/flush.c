@@ -19,8 +19,10 @@ int xs_flush_member(xs_member *member, xs_completion completion)
     xs_flush_begin(member, completion);
     const uint64_t number = completion == XS_AT_TARGET ? origin->issued : origin->last_fetch;
     const uint64_t streams = origin->requests.streams_added;
+    xs_btl->begin_wait();
     while ((origin->confirmed < number || origin->requests.streams_done < streams) && xs_wait_for(member)) {
     }
+    xs_btl->end_wait();
     const bool is_complete = origin->confirmed >= number && origin->requests.streams_done >= streams;
     xs_forget_unused_layout(member);
     const int error = origin->error;

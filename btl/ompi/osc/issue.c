@@ -148,6 +148,14 @@ static bool has_room(const xs_origin *origin)
     return origin->requests.batches < MAX_BATCHES && origin->pending < MAX_PENDING;
 }
 
+static void await_room(xs_member *member)
+{
+    xs_btl->begin_wait();
+    while (!has_room(&member->origin) && xs_wait_for(member)) {
+    }
+    xs_btl->end_wait();
+}
+
 /* A short operation goes at once if none is under way. Later ones are gathered, as are updates that can
  * share a message with MPI_Win_complete, or with both ends of a lock. */
 static bool is_urgent(const xs_member *member, const xs_operation *operation)
@@ -163,7 +171,8 @@ __attribute__((flatten))
 int xs_issue(xs_member *member, const xs_operation *operation)
 {
     xs_origin *origin = &member->origin;
-    while (OPAL_UNLIKELY(!has_room(origin)) && xs_wait_for(member)) {
+    if (OPAL_UNLIKELY(!has_room(origin))) {
+        await_room(member);
     }
     if (member->is_lost) {
         return XS_ERR_LOST;

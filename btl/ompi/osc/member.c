@@ -1,5 +1,6 @@
 /* Makes a window's members on first use, marks them as lost, and frees them. */
 #include "origin.h"
+#include "shared.h"
 
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer)
 {
@@ -46,9 +47,18 @@ xs_member *xs_member_look_up(xs_window *window, int rank)
     return member;
 }
 
+xs_member *xs_neighbour_at(xs_window *window, int rank)
+{
+    xs_member *member = window->members[rank];
+    return member != NULL ? member : xs_member_create(window, rank, window->sharing.neighbours[rank]);
+}
+
 void xs_member_fail(xs_member *member)
 {
     member->is_lost = true;
+    if (member->window->sharing.state != NULL) {
+        xs_shared_evict(member->window->sharing.state, member->rank);
+    }
     xs_origin_abandon(member);
     xs_outbox_break(&member->target.answers);
     xs_lock_release(member);

@@ -7,9 +7,11 @@ static void ask_for_lock(xs_member *member, xs_lock_type type)
 {
     xs_origin *origin = &member->origin;
     /* The request must be in the next message, so this waits until libxensock has reported the last one as sent. */
+    xs_btl->begin_wait();
     while (!xs_outbox_is_empty(&origin->requests)) {
         xs_make_progress();
     }
+    xs_btl->end_wait();
     origin->awaits_grant = true;
     if (member->peer == NULL) {
         xs_lock_request(member, type);
@@ -27,8 +29,10 @@ static int await_grant(xs_member *member)
 {
     if (member->origin.awaits_grant) {
         xs_outbox_push(&member->origin.requests);
-    }
-    while (member->origin.awaits_grant && xs_wait_for(member)) {
+        xs_btl->begin_wait();
+        while (member->origin.awaits_grant && xs_wait_for(member)) {
+        }
+        xs_btl->end_wait();
     }
     return member->is_lost ? XS_ERR_LOST : MPI_SUCCESS;
 }
@@ -95,9 +99,11 @@ static int release(xs_member *member)
         return xs_flush_member(member, XS_AT_TARGET);
     }
     xs_outbox_send(&origin->requests, XS_RELEASE, 0);
+    xs_btl->begin_wait();
     while (!xs_outbox_is_empty(&origin->requests) && xs_wait_for(member)) {
         xs_watch_member(member);
     }
+    xs_btl->end_wait();
     return error;
 }
 

@@ -202,10 +202,7 @@ static bool revoke_holders(xs_window *window)
         if (sharing->neighbours[rank] == NULL || !xs_rank_set_has(&sharing->state->holders, rank)) {
             continue;
         }
-        xs_member *holder = window->members[rank];
-        if (holder == NULL) {
-            holder = xs_member_create(window, rank, sharing->neighbours[rank]);
-        }
+        xs_member *holder = xs_neighbour_at(window, rank);
         if (holder->is_lost) {
             continue;
         }

@@ -12,7 +12,7 @@ enum {
 
 /* Members with unsent commands or awaited answers. The lock guards this, but progress tests it for NULL without. */
 static xs_member *watched;
-/* This is set for most turns of a wait, since walking that list would delay the answer. */
+/* A program's only thread sets this while it waits, since walking that list in every turn would delay the answer. */
 static bool is_spinning;
 
 uint64_t xs_microseconds(void)
@@ -106,12 +106,9 @@ static void urge_if_late(xs_member *member, uint64_t now)
     watch->due = now + MIN(next_delay(member, now - watch->since), MAX_DELAY);
 }
 
-static void visit_watched(void)
+/* Reading the clock in every call would delay the answer to a request that the program waits for. */
+static void visit_watched(bool is_timed)
 {
-    /* Reading the clock in every call would delay the answer to a request that the program waits for. */
-    static unsigned visits;
-    visits++;
-    const bool is_timed = visits % 4 == 0;
     uint64_t now = 0;
     xs_member **slot = &watched;
     while (*slot != NULL) {
@@ -142,8 +139,10 @@ void xs_fail_faulty_peer(void)
 int xs_osc_progress(void)
 {
     if (__atomic_load_n(&watched, __ATOMIC_RELAXED) != NULL && !__atomic_load_n(&is_spinning, __ATOMIC_RELAXED)) {
+        static unsigned visits;
         xs_osc_lock();
-        visit_watched();
+        visits++;
+        visit_watched(visits % 4 == 0);
         xs_osc_unlock();
     }
     if (OPAL_UNLIKELY(__atomic_load_n(&xs_faulty_peer, __ATOMIC_RELAXED) != NULL)) {
@@ -163,9 +162,12 @@ bool xs_wait_for(xs_member *member)
 {
     static unsigned turns;
     turns++;
-    const bool is_thorough = turns % 16 == 0;
-    __atomic_store_n(&is_spinning, !is_thorough, __ATOMIC_RELAXED);
+    __atomic_store_n(&is_spinning, !opal_using_threads(), __ATOMIC_RELAXED);
     xs_make_progress();
     __atomic_store_n(&is_spinning, false, __ATOMIC_RELAXED);
-    return is_thorough ? xs_member_is_alive(member) : !member->is_lost;
+    if (turns % 16 != 0) {
+        return !member->is_lost;
+    }
+    visit_watched(true);
+    return xs_member_is_alive(member);
 }

@@ -272,6 +272,8 @@ void xs_sharing_check(xs_window *window);
 xs_peer *xs_peer_at(const xs_window *window, int rank);
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer);
 xs_member *xs_member_look_up(xs_window *window, int rank);
+/* The rank must be one of the window's neighbours. The helper may call this. */
+xs_member *xs_neighbour_at(xs_window *window, int rank);
 /* Marks the member as lost, fails all that waits for it, and releases its lock. */
 void xs_member_fail(xs_member *member);
 /* These two also ask Open MPI, and so are not for the helper. The second loses a member that it finds dead. */
@@ -292,7 +294,7 @@ void xs_watch_member(xs_member *member);
 void xs_watch_forget(xs_member *member);
 /* Open MPI calls this while there are windows, without the lock. */
 int xs_osc_progress(void);
-/* Runs Open MPI's progress once, and releases the lock meanwhile. */
+/* Runs Open MPI's progress once, and releases the lock meanwhile. Between begin_wait and end_wait, it may sleep. */
 void xs_make_progress(void);
 /* The same, but then returns whether the member is still there. */
 bool xs_wait_for(xs_member *member);
