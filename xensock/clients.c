@@ -54,6 +54,15 @@ void xs_clients_close(void)
     route(&(xs_client){.last_tag = UINT8_MAX, .receive = drop});
 }
 
+void xs_preview(xs_link *link, uint8_t tag, const void *payload, size_t size)
+{
+    for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {
+        if (client->preview != NULL && client->first_tag <= tag && tag <= client->last_tag) {
+            client->preview(&link->peer, tag, payload, size);
+        }
+    }
+}
+
 static void notify_all(xs_event *event)
 {
     for (const xs_client *client = xs_engine.clients; client != NULL; client = client->next) {

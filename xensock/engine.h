@@ -35,6 +35,8 @@ static inline bool xs_enter_writer(xs_link *link)
 void xs_clients_open(void);
 /* Detaches all clients, and drops whatever arrives from then on. */
 void xs_clients_close(void);
+/* Shows a message to its client's preview, if there is one. */
+void xs_preview(xs_link *link, uint8_t tag, const void *payload, size_t size);
 void xs_notify_begin(xs_link *link);
 /* Only the first call for a link does anything. */
 void xs_notify_end(xs_link *link, xs_status status);
@@ -94,6 +96,8 @@ void xs_guarded_close(void);
 
 /* helper.c */
 void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size);
+/* Has the helper look at the queues from time to time, until they are empty. The caller must not hold the lock. */
+void xs_helper_watch_queues(void);
 void xs_helper_close(void);
 
 /* links.c */
@@ -107,6 +111,15 @@ void xs_table_set(xs_link_table *table, size_t index, xs_link *link);
 /* Starts polling the links that Go has connected since the last call, and tells the clients of them and of unfit areas. */
 void xs_accept_new_links(void);
 void xs_links_close(void);
+
+/* overdue.c */
+/* Progress calls this for each poll that finds nothing, while the link awaits bytes. */
+void xs_urge_if_overdue(xs_link *link);
+
+static inline bool xs_awaits_bytes(const xs_link *link)
+{
+    return __atomic_load_n(&link->awaited.expected, __ATOMIC_RELAXED) != link->awaited.arrived && !link->ended;
+}
 
 /* send.c */
 /* Sends from the queue, and returns the number of messages. */

@@ -6,6 +6,11 @@
  *
  * While it stands by, it checks for input at intervals. Otherwise every packet for a caller that polls would wake it.
  *
+ * That is a resumed helper. A paused one neither watches the sockets nor stands by, and is woken only while it is retained.
+ *
+ * No peer can know that messages are queued for it. So after xs_send has queued one, the helper also wakes by itself.
+ * The pauses between those checks grow while it finds nothing to do, and the checks end once the queues stay empty.
+ *
  * To reach a message of its own clients it must defer all that came before on that link. It
  * should not do so for a long stream that nobody waits behind. So each link has a budget of
  * bytes, and is left alone once that is spent. Only the peer's urging renews it. */
@@ -15,6 +20,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,13 +32,24 @@ enum {
     LINGER_NS = 100000,  /* how long it waits for another message */
     SLICE_NS = 300000,   /* its time slice, which is enough to serve a request and linger */
     STANDBY_NS = 700000, /* the interval between two checks while it stands by */
-    STANDBY_ROUNDS = 32  /* after so many intervals without input, it goes to sleep */
+    STANDBY_ROUNDS = 32, /* after so many intervals without input, it goes to sleep */
+    MIN_PAUSE_NS = 500000, /* between two checks of the queues */
+    MAX_PAUSE_NS = 16000000
 };
 
+typedef enum {
+    UNWATCHED,
+    WATCHED,
+    NEWLY_QUEUED /* watched, and something has been queued since the last check */
+} queue_watch;
+
 static struct {
-    bool paused, closing; /* the caller writes these, and the helper reads them */
-    pthread_mutex_t lock; /* guards starting, which sets the rest */
-    bool started;
+    bool resumed, closing; /* the caller writes these, and the helper reads them */
+    size_t retained;       /* any thread changes these two, atomically */
+    queue_watch queues;
+    long pause_ns;         /* until the next check of the queues; the helper owns it */
+    pthread_mutex_t lock;  /* guards starting, which sets the rest */
+    bool started, has_failed;
     bool has_gate; /* membarrier works; without it the gate stays closed */
     pthread_t thread;
     int alarm, sockets; /* an eventfd and an epoll descriptor, which Go owns */
@@ -51,6 +68,7 @@ void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_
     } else {
         link->defer_budget -= (ptrdiff_t) size + XS_SLOT_SIZE;
         xs_defer(&(xs_event){.kind = XS_EVENT_MESSAGE, .link = link, .tag = tag, .size = size}, payload);
+        xs_preview(link, tag, payload, size);
     }
 }
 
@@ -95,6 +113,7 @@ static void serve_until_idle(void)
     if (visit_all() == 0) {
         return;
     }
+    helper.pause_ns = MIN_PAUSE_NS;
     uint64_t last_traffic = xs_nanoseconds();
     while (!is_set(&xs_engine.caller_polled) && !is_set(&helper.closing) && xs_nanoseconds() - last_traffic < LINGER_NS) {
         if (visit_all() > 0) {
@@ -142,19 +161,62 @@ static bool caller_polls_within(long nanoseconds)
     return is_set(&xs_engine.caller_polled);
 }
 
-/* Clears the alarm, and asks Go to raise it again when the next peer urges. */
+/* Asks Go to raise the alarm when the next peer urges. */
 static void arm(void)
 {
-    eventfd_t ignored;
-    eventfd_read(helper.alarm, &ignored);
     __atomic_store_n(&xs_engine.signals->armed, 1, __ATOMIC_SEQ_CST);
 }
 
-static bool has_input(int timeout_ms)
+/* Clears the alarm. If the helper is wanted, this arms it again and returns true. */
+static bool accept_alarm(void)
+{
+    eventfd_t ignored;
+    eventfd_read(helper.alarm, &ignored);
+    const bool is_wanted =
+        __atomic_load_n(&helper.resumed, __ATOMIC_SEQ_CST) || __atomic_load_n(&helper.retained, __ATOMIC_SEQ_CST) > 0;
+    if (is_wanted) {
+        arm();
+    }
+    return is_wanted;
+}
+
+/* With no timeout, it waits for ever. */
+static bool has_input(const struct timespec *timeout)
 {
     struct pollfd sources[] = {{.fd = helper.alarm, .events = POLLIN}, {.fd = helper.sockets, .events = POLLIN}};
-    const nfds_t count = is_set(&helper.paused) ? 1 : 2;
-    return poll(sources, count, timeout_ms) > 0;
+    const nfds_t count = is_set(&helper.resumed) ? 2 : 1;
+    return ppoll(sources, count, timeout, NULL) > 0;
+}
+
+/* Returns whether anything is queued, and decides when to look again. */
+static bool check_queues(void)
+{
+    const queue_watch before = __atomic_exchange_n(&helper.queues, WATCHED, __ATOMIC_SEQ_CST);
+    const bool has_queued = __atomic_load_n(&xs_engine.queued, __ATOMIC_RELAXED) > 0;
+    helper.pause_ns = MIN(2 * helper.pause_ns, MAX_PAUSE_NS);
+    if (before == WATCHED && !has_queued) {
+        /* This fails if something has been queued meanwhile. */
+        __atomic_compare_exchange_n(&helper.queues, &(queue_watch){WATCHED}, UNWATCHED, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+        helper.pause_ns = MIN_PAUSE_NS;
+    }
+    return has_queued;
+}
+
+/* Sleeps until something happens, and returns whether that may be work for the helper. */
+static bool sleep_until_needed(void)
+{
+    const bool watches_queues = __atomic_load_n(&helper.queues, __ATOMIC_SEQ_CST) != UNWATCHED;
+    const struct timespec pause = {.tv_nsec = helper.pause_ns};
+    if (has_input(watches_queues ? &pause : NULL)) {
+        return accept_alarm();
+    }
+    return watches_queues && check_queues();
+}
+
+/* One interval of standing by has passed. Returns whether there may be work for the helper. */
+static bool is_needed_now(void)
+{
+    return !is_set(&xs_engine.gate.caller_inside) && has_input(&(struct timespec){0}) && accept_alarm();
 }
 
 /* mpirun binds a rank to the core on which it computes. The helper may use the launcher's other cores too. */
@@ -195,16 +257,12 @@ static void *run(void *unused)
         if (rounds > 0) {
             rounds = caller_polls_within(STANDBY_NS) ? rounds - 1 : 0;
         }
-        const bool is_caller_at_work = rounds > 0 && is_set(&xs_engine.gate.caller_inside);
-        if (is_caller_at_work || !has_input(rounds > 0 ? 0 : -1)) {
-            continue;
-        }
-        arm();
-        if (is_set(&helper.paused)) {
+        const bool is_needed = rounds > 0 ? is_needed_now() : sleep_until_needed();
+        if (!is_needed) {
             continue;
         }
         const bool has_served = !caller_polls_within(CHECK_NS) && serve();
-        if (!has_served) {
+        if (!has_served && is_set(&helper.resumed)) {
             rounds = STANDBY_ROUNDS;
         }
     }
@@ -223,6 +281,7 @@ static bool start(xs_reason *why)
     helper.has_gate = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0;
     set_gate_closed(!helper.has_gate);
     helper.closing = false;
+    helper.pause_ns = MIN_PAUSE_NS;
     arm();
 
     /* The thread inherits a mask that keeps the program's signals from it. */
@@ -235,23 +294,74 @@ static bool start(xs_reason *why)
     return true;
 }
 
+/* The caller holds the helper's lock. */
+static bool start_once(xs_reason *why)
+{
+    if (!helper.started) {
+        const bool started = start(why);
+        __atomic_store_n(&helper.has_failed, !started, __ATOMIC_RELAXED);
+        /* Orders the descriptors before their use by a thread that takes no lock. */
+        __atomic_store_n(&helper.started, started, __ATOMIC_RELEASE);
+    }
+    return helper.started;
+}
+
+/* Starts the helper for work that can do without it, unless that has failed or the library is closing. */
+static bool try_to_start(void)
+{
+    if (__atomic_load_n(&helper.started, __ATOMIC_ACQUIRE)) {
+        return true;
+    }
+    if (is_set(&helper.has_failed) || xs_engine.clients == NULL) {
+        return false;
+    }
+    xs_reason unused;
+    pthread_mutex_lock(&helper.lock);
+    const bool started = start_once(&unused);
+    pthread_mutex_unlock(&helper.lock);
+    return started;
+}
+
 bool xs_helper_resume(xs_reason *why)
 {
     pthread_mutex_lock(&helper.lock);
-    __atomic_store_n(&helper.paused, false, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&helper.resumed, true, __ATOMIC_SEQ_CST);
     if (helper.started) {
         eventfd_write(helper.alarm, 1); /* it may not be watching the sockets */
-    } else {
-        helper.started = start(why);
     }
-    const bool started = helper.started;
+    const bool started = start_once(why);
     pthread_mutex_unlock(&helper.lock);
     return started;
 }
 
 void xs_helper_pause(void)
 {
-    __atomic_store_n(&helper.paused, true, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&helper.resumed, false, __ATOMIC_SEQ_CST);
+}
+
+void xs_helper_retain(void)
+{
+    __atomic_fetch_add(&helper.retained, 1, __ATOMIC_SEQ_CST);
+    /* Either this finds the alarm spent, or the helper that it wakes finds itself retained. */
+    if (try_to_start() && !__atomic_load_n(&xs_engine.signals->armed, __ATOMIC_SEQ_CST)) {
+        arm();
+    }
+}
+
+void xs_helper_release(void)
+{
+    __atomic_fetch_sub(&helper.retained, 1, __ATOMIC_RELAXED);
+}
+
+void xs_helper_watch_queues(void)
+{
+    if (!try_to_start()) {
+        return;
+    }
+    const queue_watch before = __atomic_exchange_n(&helper.queues, NEWLY_QUEUED, __ATOMIC_SEQ_CST);
+    if (before == UNWATCHED) {
+        eventfd_write(helper.alarm, 1);
+    }
 }
 
 void xs_helper_close(void)
@@ -260,6 +370,9 @@ void xs_helper_close(void)
         __atomic_store_n(&helper.closing, true, __ATOMIC_SEQ_CST);
         eventfd_write(helper.alarm, 1);
         pthread_join(helper.thread, NULL);
-        helper.started = false;
     }
+    helper.started = false;
+    helper.has_failed = false;
+    helper.resumed = false;
+    helper.queues = UNWATCHED;
 }

@@ -16,6 +16,14 @@
 #define XS_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define XS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* What a link awaits from its peer: see overdue.c. */
+typedef struct {
+    uint64_t expected; /* bytes; any thread may add to it, atomically */
+    /* The thread that runs progress owns the rest. */
+    uint64_t arrived;
+    uint64_t silent_since, urge_at; /* in nanoseconds; the first is 0 until a poll has found nothing */
+} xs_awaited;
+
 /* A link is a peer with the library's state for it. progress.c explains active and idle links. */
 typedef struct xs_link {
     xs_peer peer;
@@ -29,6 +37,7 @@ typedef struct xs_link {
     struct xs_link *next_active, *next_polled;
     xs_cache_state cache;   /* cache.h says who may use it */
     ptrdiff_t defer_budget; /* helper.c explains it */
+    xs_awaited awaited;
     uintptr_t handle;       /* Go's name for the link, which never changes */
     size_t number;          /* nor does its place in the table of links */
 } xs_link;
@@ -50,6 +59,7 @@ extern struct xs_engine {
     bool helping;       /* set by the helper while it runs progress */
     bool under_valgrind;
     pthread_mutex_t lock;
+    size_t queued; /* the requests in all links' queues; the lock guards it, but the helper reads it without */
     /* These change only while no other thread is in the library. */
     xs_client *clients;
     xs_receiver *receivers[UINT8_MAX + 1]; /* by tag; none is NULL while the library is open */

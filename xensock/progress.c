@@ -96,7 +96,7 @@ static __attribute__((noinline)) void end_period(void)
     xs_link **at = &polling.active;
     while (*at != NULL) {
         xs_link *link = *at;
-        if (link->had_traffic || link->first != NULL) {
+        if (link->had_traffic || link->first != NULL || xs_awaits_bytes(link)) {
             link->had_traffic = false;
             at = &link->next_active;
         } else {
@@ -180,6 +180,9 @@ static inline int visit_active(void)
             count += done;
         } else {
             xs_prefetch_predicted(&link->cache);
+            if (XS_UNLIKELY(xs_awaits_bytes(link))) {
+                xs_urge_if_overdue(link);
+            }
             switching |= __atomic_load_n(&link->fast->switching, __ATOMIC_RELAXED);
         }
     }

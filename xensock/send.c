@@ -21,11 +21,18 @@ static void enqueue(xs_link *link, xs_request *request)
     }
     link->last = request;
     xs_stir();
+    __atomic_store_n(&xs_engine.queued, xs_engine.queued + 1, __ATOMIC_RELAXED);
 }
 
-xs_status xs_send(xs_peer *peer, xs_request *request)
+static void dequeue(xs_link *link)
 {
-    xs_link *link = xs_link_of(peer);
+    __atomic_store_n(&link->first, link->first->next, __ATOMIC_RELAXED);
+    __atomic_store_n(&xs_engine.queued, xs_engine.queued - 1, __ATOMIC_RELAXED);
+}
+
+/* Sends the request's present message, or queues it. */
+static inline xs_status submit(xs_link *link, xs_request *request)
+{
     request->next = NULL;
     request->sent = 0;
     request->kept = false;
@@ -34,13 +41,41 @@ xs_status xs_send(xs_peer *peer, xs_request *request)
     /* It is also this request's turn if Go has taken all that are queued before it. */
     bool its_turn = link->first == NULL || link->last->kept;
     xs_status status = its_turn ? advance(link, request) : XS_WAIT;
+    /* Go sends what it has kept. The peer knows when a series or a request of the helper's clients is late, and urges. */
+    const bool needs_watching =
+        status == XS_WAIT && !request->kept && request->refill == NULL && !xs_engine.uses_helper[request->message.tag];
     if (status == XS_WAIT || status == XS_FAILED) {
         enqueue(link, request);
         status = XS_WAIT;
     }
     xs_mark_active_locked(link);
     xs_unlock(token);
+    if (XS_UNLIKELY(needs_watching)) {
+        xs_helper_watch_queues();
+    }
     return status;
+}
+
+/* Takes the outcome of a request's message. If that is one of a series, it sends the next ones until one must wait. */
+static xs_status go_on(xs_link *link, xs_request *request, xs_status status)
+{
+    while (status == XS_DONE && request->refill != NULL && request->refill(&link->peer, request)) {
+        status = submit(link, request);
+    }
+    return status;
+}
+
+xs_status xs_send(xs_peer *peer, xs_request *request)
+{
+    request->refill = NULL;
+    return submit(xs_link_of(peer), request);
+}
+
+xs_status xs_send_series(xs_peer *peer, xs_request *request, bool (*refill)(xs_peer *peer, xs_request *request))
+{
+    xs_link *link = xs_link_of(peer);
+    request->refill = refill;
+    return go_on(link, request, submit(link, request));
 }
 
 bool xs_try_pack(xs_peer *peer, const xs_message *message, void (*pack)(void *to, const void *source, size_t size))
@@ -67,11 +102,15 @@ int xs_send_queued(xs_link *link)
         xs_request *request = link->first;
         xs_status status = request != NULL ? advance(link, request) : XS_WAIT;
         if (status != XS_WAIT) {
-            __atomic_store_n(&link->first, request->next, __ATOMIC_RELAXED);
+            dequeue(link);
         }
         xs_unlock(token);
         if (status == XS_WAIT) {
             return count;
+        }
+        status = go_on(link, request, status);
+        if (status == XS_WAIT) {
+            continue;
         }
         if (XS_UNLIKELY(xs_must_defer(request->message.tag))) {
             xs_defer(&(xs_event){.kind = XS_EVENT_DONE, .link = link, .request = request, .status = status}, NULL);

@@ -184,11 +184,17 @@ typedef struct xs_request {
     struct xs_request *next;
     size_t sent; /* the bytes that Go has sent of a message that it splits */
     bool kept;   /* Go holds a copy, and only the outcome is awaited */
+    bool (*refill)(xs_peer *peer, struct xs_request *request); /* NULL unless it is a series */
 } xs_request;
 
 /* Returns XS_DONE or XS_CLOSED, or else queues the request and returns XS_WAIT. The request and
  * its bytes must then stay as they are until done is called. A failure is always told through done. */
 xs_status xs_send(xs_peer *peer, xs_request *request);
+
+/* The same for a series of messages, between which others may pass. When one has gone, refill puts the next in the
+ * request, or returns false after the last. The helper may call refill for any client. A series goes on while its
+ * sender computes only if the helper is retained, and the peer urges it. */
+xs_status xs_send_series(xs_peer *peer, xs_request *request, bool (*refill)(xs_peer *peer, xs_request *request));
 
 /* Sends a message now, or returns false, after which xs_send will take it. Through a ring,
  * this makes no system call and no allocation. */
@@ -216,6 +222,8 @@ typedef struct xs_client {
     void (*check_areas)(void);
     /* Its callbacks, and those of its requests, may also come from the helper. */
     bool uses_helper;
+    /* Otherwise, the helper shows it each message that is deferred for it. This may send, and may be NULL. */
+    void (*preview)(xs_peer *peer, uint8_t tag, const void *payload, size_t size);
     struct xs_client *next; /* the library's */
 } xs_client;
 
@@ -285,21 +293,31 @@ bool xs_area_make_private(xs_area *area, xs_reason *why);
 
 void xs_area_close(xs_area *area);
 
-/* ---- Receiving while the process computes ---- */
+/* ---- Receiving and sending while the process computes ---- */
 
 /* The helper is a thread that sleeps until a peer urges it, or sends over TCP. If nobody is calling
  * xs_progress then, it does so for the clients that have set uses_helper. Messages and callbacks for
  * other clients are deferred to the next xs_progress. With 64 MiB deferred, it stops receiving.
  *
- * The first call starts the thread, which lasts until xs_close. If that fails, it fills in why. */
+ * The thread starts when it is first needed, and lasts until xs_close. If it cannot start, this fills in why. */
 bool xs_helper_resume(xs_reason *why);
 
-/* The helper does nothing from about now until it is resumed. */
+/* From about now until it is resumed, the helper only sends what xs_send has queued, unless it is retained. */
 void xs_helper_pause(void);
+
+/* While there have been more calls of the first than of the second, even a paused helper works when it is urged.
+ * These make no system call once the thread runs. If it cannot start, all work waits for xs_progress. */
+void xs_helper_retain(void);
+void xs_helper_release(void);
 
 /* Wakes the peer's helper, if it has one. That costs a packet and may come to nothing,
  * so call it when an answer is late, and again at growing intervals. */
 void xs_urge(xs_peer *peer);
+
+/* These count the bytes that a peer has been asked for, and those of them that have come. While some are missing and
+ * none come, xs_progress urges the peer. Only a client's receive may call the second. */
+void xs_expect(xs_peer *peer, size_t bytes);
+void xs_count_arrival(xs_peer *peer, size_t bytes);
 
 /* Locks a client's mutex against the helper and other threads. While neither can be in the library, this
  * takes two plain stores. The holder may send, but must not call xs_progress. Pass the token to xs_leave. */

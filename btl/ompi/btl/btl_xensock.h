@@ -23,6 +23,7 @@ typedef struct {
     mca_btl_base_segment_t segments[2];
     opal_free_list_t *pool;
     xs_request request;
+    struct xs_transfer *transfer; /* NULL unless this stands for all the later parts of a message: see transfer.h */
     size_t send_size; /* under ULFM, the size of the whole message that this is a part of */
     _Alignas(16) unsigned char buffer[];
 } xs_frag;

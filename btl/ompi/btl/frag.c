@@ -1,5 +1,5 @@
 /* Descriptors. The pools have no upper limit: ob1 can hang if one is refused. */
-#include "btl_xensock.h"
+#include "transfer.h"
 
 static OBJ_CLASS_INSTANCE(xs_frag, mca_btl_base_descriptor_t, NULL, NULL);
 
@@ -42,6 +42,7 @@ mca_btl_base_descriptor_t *xs_alloc(mca_btl_base_module_t *btl, xs_endpoint *end
         return NULL;
     }
     frag->pool = &pools[i].list;
+    frag->transfer = NULL;
     frag->segments[0] = (mca_btl_base_segment_t){.seg_addr.pval = frag->buffer, .seg_len = size};
     frag->segments[1] = (mca_btl_base_segment_t){0};
     frag->base.des_segments = frag->segments;
@@ -96,6 +97,12 @@ mca_btl_base_descriptor_t *xs_prepare_src(mca_btl_base_module_t *btl, xs_endpoin
         opal_convertor_get_current_pointer(convertor, &frag->segments[1].seg_addr.pval);
         frag->segments[1].seg_len = *size;
         frag->base.des_segment_count = 2;
+        const bool is_later_part = flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK;
+        if (is_later_part) {
+            /* ob1 goes by the size that it is given back, so a fragment can take more than was asked. */
+            xs_transfer_claim(frag, convertor);
+            *size = frag->segments[1].seg_len;
+        }
     }
     return &frag->base;
 }

@@ -1,6 +1,7 @@
 /* The modules that the component gives Open MPI once libxensock is open. */
 #include "job.h"
 #include "rdma.h"
+#include "transfer.h"
 #include "ulfm.h"
 
 #include "opal/runtime/opal_progress.h"
@@ -27,6 +28,7 @@ static int finalize(mca_btl_base_module_t *btl)
     xs_report_fallbacks();
     xs_ulfm_close();
     xs_rdma_close();
+    xs_transfers_close();
     xs_endpoints_close();
     xs_frags_close();
     return OPAL_SUCCESS;

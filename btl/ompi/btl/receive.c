@@ -1,4 +1,5 @@
 /* Hands what libxensock receives to Open MPI. */
+#include "transfer.h"
 #include "ulfm.h"
 
 #include "opal/runtime/opal_progress.h"
@@ -50,6 +51,9 @@ static void receive(xs_peer *peer, uint8_t tag, const void *payload, size_t size
         reject_unknown_tag(endpoint, tag);
         return;
     }
+    if (OPAL_UNLIKELY(tag == XS_OB1_LATER_PART)) {
+        xs_count_arrival(peer, size - sizeof(xs_ob1_part_header));
+    }
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) payload, .seg_len = size};
     dispatch(endpoint, tag, &segment);
 }
@@ -69,4 +73,5 @@ static void end(xs_peer *peer, xs_status status)
     }
 }
 
-xs_client xs_btl_client = {.last_tag = XS_TAG_COLLECTIVE - 1, .receive = receive, .begin = begin, .end = end};
+xs_client xs_btl_client = {
+    .last_tag = XS_TAG_COLLECTIVE - 1, .receive = receive, .begin = begin, .end = end, .preview = xs_transfer_preview};

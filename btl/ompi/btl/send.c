@@ -1,4 +1,5 @@
 /* Sending. A send is never refused, as ob1 does not always retry an acknowledgement. */
+#include "transfer.h"
 #include "ulfm.h"
 
 /* A peer that has finalized will receive nothing more, so a send to it is over too. */
@@ -45,7 +46,12 @@ int xs_send_frag(mca_btl_base_module_t *btl, xs_endpoint *endpoint, mca_btl_base
     if (OPAL_UNLIKELY(XS_FAULT_TOLERANT)) {
         xs_ulfm_note(frag);
     }
-    xs_status status = xs_send(xs_peer_of(endpoint), &frag->request);
+    if (tag == XS_OB1_RENDEZVOUS || tag == XS_OB1_GET_RENDEZVOUS || tag == XS_OB1_EXTENDED) {
+        xs_transfer_announce(endpoint, frag);
+    } else if (tag == XS_OB1_ACK) {
+        xs_transfer_expect(endpoint, frag);
+    }
+    xs_status status = frag->transfer != NULL ? xs_transfer_send(frag) : xs_send(xs_peer_of(endpoint), &frag->request);
     if (status == XS_WAIT) {
         return 0;
     }

@@ -14,14 +14,7 @@
 #include "ompi/mca/pml/base/pml_base_sendreq.h"
 #include "opal/class/opal_hash_table.h"
 
-/* The tags of ob1's fragments that can belong to a send. Its headers are not installed. */
-enum {
-    TAG_EAGER = MCA_BTL_TAG_PML + 1,
-    TAG_RENDEZVOUS = MCA_BTL_TAG_PML + 2,
-    TAG_GET_RENDEZVOUS = MCA_BTL_TAG_PML + 3,
-    TAG_LATER_PART = MCA_BTL_TAG_PML + 6,
-    TAG_EXTENDED = MCA_BTL_TAG_PML + 10 /* one of the first three on a session's communicator, or no send at all */
-};
+#include "ob1.h"
 
 typedef mca_pml_base_send_request_t send_request;
 
@@ -44,11 +37,11 @@ void xs_ulfm_close(void)
 static send_request *send_of(const xs_frag *frag)
 {
     switch (frag->request.message.tag) {
-    case TAG_EAGER:
-    case TAG_RENDEZVOUS:
-    case TAG_GET_RENDEZVOUS:
-    case TAG_LATER_PART:
-    case TAG_EXTENDED:
+    case XS_OB1_EAGER:
+    case XS_OB1_RENDEZVOUS:
+    case XS_OB1_GET_RENDEZVOUS:
+    case XS_OB1_LATER_PART:
+    case XS_OB1_EXTENDED:
         return frag->base.des_cbdata;
     default:
         return NULL;
@@ -73,7 +66,7 @@ void xs_ulfm_note(xs_frag *frag)
         return;
     }
     frag->send_size = send->req_bytes_packed;
-    if (has_buffer(send) && frag->request.message.tag != TAG_LATER_PART) {
+    if (has_buffer(send) && frag->request.message.tag != XS_OB1_LATER_PART) {
         OPAL_THREAD_LOCK(&lock);
         const int rc = opal_hash_table_set_value_uint64(&buffered, (uintptr_t) send, send);
         OPAL_THREAD_UNLOCK(&lock);
@@ -108,7 +101,7 @@ void xs_ulfm_free_buffers(const xs_endpoint *endpoint)
  * one, ob1 would read on in memory that the program may have taken back. */
 static void count_as_gone(xs_endpoint *endpoint, xs_frag *frag)
 {
-    if (frag->request.message.tag != TAG_LATER_PART) {
+    if (frag->request.message.tag != XS_OB1_LATER_PART) {
         frag->base.des_cbfunc(endpoint->module, endpoint, &frag->base, OPAL_SUCCESS);
     }
 }

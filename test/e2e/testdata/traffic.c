@@ -136,6 +136,20 @@ static void drain(void)
     }
 }
 
+/* Starts a long send that has a gap. For a contiguous one, the helper would empty the ring to find the acknowledgement. */
+static void send_with_gap(int to, int tag, MPI_Request *request)
+{
+    const uint8_t *bytes = filled(LONG, tag);
+    uint8_t *out = blank(LONG + 1);
+    out[0] = bytes[0];
+    memcpy(out + 2, bytes + 1, LONG - 1);
+    MPI_Datatype with_gap;
+    MPI_Type_indexed(2, (int[]){1, LONG - 1}, (int[]){0, 2}, MPI_BYTE, &with_gap);
+    MPI_Type_commit(&with_gap);
+    MPI_Isend(out, 1, with_gap, to, tag, WORLD, request);
+    MPI_Type_free(&with_gap);
+}
+
 /* sleeper FILE: rank 1 stays out of MPI until rank 0 has filled the way to it,
  * has queued an acknowledgement behind that, and has talked to rank 2. */
 static void sleeper(char **args)
@@ -158,7 +172,7 @@ static void sleeper(char **args)
         verify(in, LONG, 1);
     } else if (rank == 1) {
         swap(0, 0, 1, 2);
-        MPI_Isend(filled(LONG, 1), LONG, MPI_BYTE, 0, 1, WORLD, &requests[0]);
+        send_with_gap(0, 1, &requests[0]);
         swap(0, 0, 1, 3); /* by when the long message's first fragment has left */
         while (access(args[0], F_OK) != 0) {
             usleep(1000);
