@@ -45,7 +45,7 @@ func (b bench) pingpongSweep(ctx context.Context, version string, in mpijob.Inst
 		flags:   b.flags(),
 		xensock: local(ctx, in, hosts, b.overRegion(), command),
 		peers:   b.nativePeers(ctx, in, btl, command),
-		rows:    rows, summaries: summaries, rounds: cmp.Or(*rounds, 20),
+		rows:    rows, summaries: summaries, rounds: cmp.Or(*rounds, 14),
 	}.print()
 }
 

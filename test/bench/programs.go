@@ -65,6 +65,6 @@ func (b bench) compareApplication(ctx context.Context, name string, app applicat
 			{"`vader`", measured(local(ctx, stock, peerOptions, ownSharedMemory("vader", true), command))},
 			{"`tcp`", measured(local(ctx, stock, peerOptions, overTCP, command))},
 		},
-		rows: slices.Concat(costRows, app.rows()), rounds: cmp.Or(*rounds, 5),
+		rows: slices.Concat(costRows, app.rows()), rounds: cmp.Or(*rounds, 3),
 	}.print()
 }

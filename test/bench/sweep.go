@@ -111,7 +111,12 @@ func (s sweep) printRowByRow(samples map[string][]samefloor.Sample, contenders i
 			results = append(results, newResult(labelled, l.Median))
 		}
 	}
-	s.details(results).print(s.title + ". No floor has enough samples of every row: run more rounds, on an idle machine.")
+	caption := s.title + ". No floor has enough samples of every row: run more rounds, on an idle machine."
+	if len(results) == 0 {
+		fmt.Printf("\n%s\n", caption)
+		return
+	}
+	s.details(results).print(caption)
 }
 
 func newResult(r row, times []float64) result {

@@ -49,7 +49,7 @@ func (t tally) print() error {
 		}
 		out.add(t.cells(r, medians)...)
 	}
-	out.print(fmt.Sprintf("%s. Medians of %d rounds.", t.title, t.rounds))
+	out.print(fmt.Sprintf("%s. Medians; rounds: %d.", t.title, t.rounds))
 	return nil
 }
 

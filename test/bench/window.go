@@ -72,16 +72,19 @@ func (b bench) windows(ctx context.Context) error {
 // windowsCreated times windows from MPI_Win_create, whose operations are messages.
 func (b bench) windowsCreated(ctx context.Context) error {
 	rows := b.pick(oneSided)
-	command := b.windowCommand("created", rows)
+	command := b.onOwnCores(b.windowCommand("created", rows))
 	absent := b.pick(operationRows("fetch/absent", 8))
-	absentCommand := b.windowCommand("created", absent)
+	absentCommand := b.onOwnCores(b.windowCommand("created", absent))
 	return errors.Join(
 		compareWindows("on a created window, beside osc/pt2pt over vader", "`pt2pt`", rows,
 			local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
-			local(ctx, b.stock(b.system()), twoRanks, ownSharedMemory("vader", false), mca("osc", "pt2pt"), command)),
-		compareWindows("with the target outside MPI, over a region file and over TCP", "TCP", absent,
-			local(ctx, b.system(), b.hosts(2), b.overRegion(), absentCommand),
-			local(ctx, b.system(), b.hosts(2), ownTCP, absentCommand)))
+			local(ctx, b.stock(b.system()), oneHost(2), ownSharedMemory("vader", false), mca("osc", "pt2pt"), command)),
+		comparison{
+			title:    "One-sided MPI with the target outside MPI, over a region file and over TCP",
+			peerName: "TCP", rows: absent, rounds: cmp.Or(*rounds, 3),
+			xensock: local(ctx, b.system(), b.hosts(2), b.overRegion(), absentCommand),
+			peer:    local(ctx, b.system(), b.hosts(2), ownTCP, absentCommand),
+		}.print())
 }
 
 // windowsLocal times an allocated window whose ranks are in one guest.
