@@ -3,7 +3,8 @@
  *     model SEED ROUNDS         runs the rounds from 0 to ROUNDS - 1
  *     model SEED ROUNDS ROUND   prints the plan of that one round, and runs it
  *
- * A round depends only on the seed, its own number and the number of ranks.
+ * If the variable MODEL_ALLOCATES is set, all windows come from MPI_Win_allocate.
+ * A round depends only on that, the seed, its own number and the number of ranks.
  * plan.h says what a round is, expect.c predicts its outcome, and judge.c compares. */
 #include "epoch.h"
 #include "expect.h"

@@ -1,6 +1,8 @@
 /* Draws the window and the epochs of a round, and gives each story its place. */
 #include "plan.h"
 
+#include <stdlib.h>
+
 /* Half of all places touch the one before, or the edge of the window. */
 static int random_margin(stream *s)
 {
@@ -49,6 +51,9 @@ plan random_plan(stream s)
     static const int units[] = {1, 1, 2, 3, 4, 8, 8, 12, 16};
     plan p = {.noise = split(&s)};
     p.flavour = between(&s, CREATED, DYNAMIC);
+    if (getenv("MODEL_ALLOCATES") != NULL) {
+        p.flavour = ALLOCATED;
+    }
     p.units = allocate(ranks, sizeof(int));
     p.sizes = allocate(ranks, sizeof(ptrdiff_t));
     for (int r = 0; r < ranks; r++) {

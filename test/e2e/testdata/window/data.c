@@ -53,27 +53,30 @@ static void brief(char **args)
     }
 }
 
-/* until FILE: as in traffic.c, with puts, gets and accumulates beside the messages. */
+/* until FILE: as in traffic.c, with puts, gets and accumulates beside the messages, on a created and an allocated window. */
 static void until(char **args)
 {
     enum { LONGEST = 100000 };
     const char *rest = getenv("TRAFFIC_REST");
-    window w = make(CREATE, ranks * (LONGEST + 2));
-    bytes(&w, FENCE, LONGEST);
+    window created = make(CREATE, ranks * (LONGEST + 2));
+    window allocated = make(ALLOCATE, ranks * (LONGEST + 2));
+    bytes(&created, FENCE, LONGEST);
     printf("ready %d %d\n", rank, getpid());
     fflush(stdout);
     for (int i = 0, stop = 0; !stop; i++) {
         const int size = (int) (i * 9973L % LONGEST);
         swap(1 - rank, 1 - rank, size, 0);
-        bytes(&w, i % STYLES, size);
-        accumulate(&w, i % STYLES);
+        window *w = i / STYLES % 2 == 0 ? &allocated : &created;
+        bytes(w, i % STYLES, size);
+        accumulate(w, i % STYLES);
         stop = access(args[0], F_OK) == 0;
         MPI_Bcast(&stop, 1, MPI_INT, 0, WORLD);
         if (rest != NULL) {
             usleep(atoi(rest));
         }
     }
-    discard(&w);
+    discard(&created);
+    discard(&allocated);
 }
 
 enum { THREADS = 3, THREAD_ROUNDS = 40, THREAD_BYTES = 70000 };
