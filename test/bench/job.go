@@ -53,21 +53,9 @@ func (b bench) hosts(count int) []string {
 	for i := range count {
 		addresses = append(addresses, fmt.Sprintf("127.0.0.%d", 2+i))
 	}
-	return append(mca("rtc", "^hwloc", "plm_rsh_no_tree_spawn", "1", "plm_rsh_agent", b.agent()),
+	agent := "env TMPDIR=" + b.dir + " " + b.e2eFile("rsh-here")
+	return append(mca("rtc", "^hwloc", "plm_rsh_no_tree_spawn", "1", "plm_rsh_agent", agent),
 		"--bind-to", "none", "--host", strings.Join(addresses, ","))
-}
-
-// twoHostsOnFive is the same for Open MPI 5, whose launcher has other parameters.
-func (b bench) twoHostsOnFive() []string {
-	return []string{
-		"--prtemca", "plm_ssh_no_tree_spawn", "1", "--prtemca", "plm_ssh_agent", b.agent(),
-		"--bind-to", "none", "--host", "127.0.0.2,127.0.0.3",
-	}
-}
-
-// agent takes the place of ssh.
-func (b bench) agent() string {
-	return "env TMPDIR=" + b.dir + " " + b.e2eFile("rsh-here")
 }
 
 // oneHost gives a job so many ranks. Open MPI knows if they outnumber the cores.

@@ -20,12 +20,14 @@ func (b bench) native(ctx context.Context) error {
 	return b.pingpongSweep(ctx, "Open MPI 4.1", b.system(), b.hosts(2), b.program("pingpong"), "vader")
 }
 
+// five has its ranks on one host, because Open MPI 5 needs a name of its own for each host.
+// The path of a message is the same.
 func (b bench) five(ctx context.Context) error {
 	in, program := mpijob.Five(b.build), b.program("pingpong5")
 	if err := in.Compile("bench/testdata/pingpong.c", program); err != nil {
 		return err
 	}
-	return b.pingpongSweep(ctx, "Open MPI 5", in, b.twoHostsOnFive(), program, "sm")
+	return b.pingpongSweep(ctx, "Open MPI 5", in, oneHost(2), program, "sm")
 }
 
 func (b bench) pingpongSweep(ctx context.Context, version string, in mpijob.Installation, hosts []string, program, btl string) error {
