@@ -4,7 +4,7 @@
 #ifndef XENSOCK_OSC_LAYOUT_H
 #define XENSOCK_OSC_LAYOUT_H
 
-#include "cursor.h"
+#include "btl/ompi/common/cursor.h"
 #include "protocol.h"
 
 xs_layout_header xs_layout_header_of(const opal_datatype_t *type);

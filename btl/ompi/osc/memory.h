@@ -2,7 +2,7 @@
 #ifndef XENSOCK_OSC_MEMORY_H
 #define XENSOCK_OSC_MEMORY_H
 
-#include "cursor.h"
+#include "btl/ompi/common/cursor.h"
 
 /* The component's lock guards it. */
 typedef struct {

@@ -3,7 +3,7 @@
 #ifndef XENSOCK_OSC_OUTBOX_H
 #define XENSOCK_OSC_OUTBOX_H
 
-#include "cursor.h"
+#include "btl/ompi/common/cursor.h"
 #include "protocol.h"
 #include "xensock/xensock.h"
 

@@ -2,7 +2,7 @@
 #ifndef XENSOCK_OSC_REDUCTION_H
 #define XENSOCK_OSC_REDUCTION_H
 
-#include "cursor.h"
+#include "btl/ompi/common/cursor.h"
 
 #include "ompi/mca/op/base/functions.h"
 #include "ompi/op/op.h"

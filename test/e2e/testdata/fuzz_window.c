@@ -4,7 +4,7 @@
 
 #include "internal/testkit/fuzzkit/testdata/serve.h"
 
-#include "btl/ompi/osc/cursor.c"
+#include "btl/ompi/common/cursor.c"
 #include "btl/ompi/osc/layout.c"
 #include "btl/ompi/osc/lock_queue.c"
 #include "btl/ompi/osc/memory.c"

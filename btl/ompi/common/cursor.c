@@ -18,7 +18,7 @@ static bool is_mishandled(const ddt_elem_desc_t *entry)
     return element->size > 16 || (OMPI_MAJOR_VERSION >= 5 && has_odd_stride);
 }
 
-static bool needs_substitute(const opal_datatype_t *type)
+bool xs_is_mishandled(const opal_datatype_t *type)
 {
     for (size_t i = 0; i < type->opt_desc.used; i++) {
         if (is_mishandled(&type->opt_desc.desc[i].elem)) {
@@ -49,7 +49,7 @@ static opal_datatype_t *substitute_for(const opal_datatype_t *type)
 void xs_cursor_open_converting(xs_cursor *cursor, const xs_buffer *buffer, xs_direction direction)
 {
     opal_convertor_t *convertor = &cursor->convertor;
-    cursor->substitute = needs_substitute(buffer->type) ? substitute_for(buffer->type) : NULL;
+    cursor->substitute = xs_is_mishandled(buffer->type) ? substitute_for(buffer->type) : NULL;
     const opal_datatype_t *type = cursor->substitute != NULL ? cursor->substitute : buffer->type;
     const opal_convertor_t *local = ompi_mpi_local_convertor;
     OBJ_CONSTRUCT(convertor, opal_convertor_t);

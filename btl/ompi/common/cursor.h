@@ -1,9 +1,9 @@
 /* Reading and writing a typed buffer as a sequence of bytes. Open MPI's convertor does
  * the work wherever there are gaps. It uses no shared state, so the helper may call this. */
-#ifndef XENSOCK_OSC_CURSOR_H
-#define XENSOCK_OSC_CURSOR_H
+#ifndef XENSOCK_CURSOR_H
+#define XENSOCK_CURSOR_H
 
-#include "btl/ompi/common/series.h"
+#include "series.h"
 
 #include <sys/param.h>
 
@@ -30,6 +30,9 @@ static inline xs_buffer xs_typed_buffer(const void *base, size_t count, const op
     }
     return (xs_buffer){(char *) base, size, type, count};
 }
+
+/* Whether Open MPI's convertor, and so its PML, may get the type wrong. A cursor does not. */
+bool xs_is_mishandled(const opal_datatype_t *type);
 
 /* An open cursor must not be moved, and its buffer's type must outlive it. */
 typedef struct {
