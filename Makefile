@@ -48,8 +48,8 @@ ENGINE_OBJECTS := $(ENGINE_SOURCES:%.c=$(ENGINE)/obj/%.o)
 SHIM_SOURCES   := $(wildcard xensock/bridge/shim/*.c)
 ENGINE_HEADERS := $(sort $(wildcard xensock/*.h xensock/bridge/*.h xensock/bridge/shim/*.h internal/link/fastpath/*.h ringbuf/*.h))
 
-# These four files are installed together, in Open MPI's directory of components.
-PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_osc_xensock.so mca_hook_xensock.so libxensock-go.so)
+# These five files are installed together, in Open MPI's directory of components.
+PLUGIN      := $(addprefix $(BUILD)/lib/openmpi/,mca_btl_xensock.so mca_osc_xensock.so mca_coll_xensock.so mca_hook_xensock.so libxensock-go.so)
 DESTINATION := $(BUILD)/obj/destination
 MPI_FLAGS   := $(BUILD)/obj/mpi.flags
 MPI_HEADERS := $(wildcard btl/ompi/*/*.h btl/ompi/standin/*/*/*/*/*.h) $(ENGINE_HEADERS)
@@ -118,9 +118,9 @@ $(BUILD)/obj/mca_%.o: $$(wildcard btl/ompi/$$*/*.c) $(wildcard btl/ompi/common/*
 
 # It needs only libmpi, which has one name in both series: a second libopen-pal would crash
 # the process. Go cannot be started twice, so libxensock must outlive dlclose, hence nodelete.
-# The osc component holds no libxensock, and is unloaded from a job that has no use for it.
+# The osc and coll components hold no libxensock, and are unloaded from a job that has no use for them.
 KEEP_LOADED = -Wl,-z,nodelete
-$(BUILD)/lib/openmpi/mca_osc_xensock.so: private KEEP_LOADED =
+$(BUILD)/lib/openmpi/mca_osc_xensock.so $(BUILD)/lib/openmpi/mca_coll_xensock.so: private KEEP_LOADED =
 $(BUILD)/lib/openmpi/mca_%_xensock.so: $(BUILD)/obj/mca_%.o btl/ompi/exports.map $(DESTINATION)
 	@mkdir -p $(@D)
 	OMPI_LIBS=-lmpi $(LINK) -o $@ $< $(LIBRARY) -ldl -Wl,--no-as-needed $(KEEP_LOADED)
