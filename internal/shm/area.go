@@ -11,6 +11,13 @@ type AreaSharer interface {
 	MapArea(ticket Ticket, size int) (Area, error)
 }
 
+// An AreaHolder is an AreaSharer that has all of its areas mapped already.
+type AreaHolder interface {
+	AreaSharer
+	// HoldArea is MapArea without a mapping of its own, and so without a system call.
+	HoldArea(ticket Ticket, size int) (Pages, error)
+}
+
 // MaxAreaTicket is the most bytes that a back end's ticket for an area has.
 const MaxAreaTicket = 40
 

@@ -26,7 +26,7 @@ type area struct {
 
 // OfferArea ignores reader, since every guest of the region can map the area.
 func (b *Backend) OfferArea(_ shm.DomainID, size int) (shm.Area, shm.Ticket, error) {
-	a, err := b.openArea(size, b.allocateArea)
+	a, err := b.openArea(size, b.file.MapPart, b.allocateArea)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -35,10 +35,23 @@ func (b *Backend) OfferArea(_ shm.DomainID, size int) (shm.Area, shm.Ticket, err
 }
 
 func (b *Backend) MapArea(ticket shm.Ticket, size int) (shm.Area, error) {
+	return b.joinArea(ticket, size, b.file.MapPart)
+}
+
+func (b *Backend) HoldArea(ticket shm.Ticket, size int) (shm.Pages, error) {
+	return b.joinArea(ticket, size, func(offset int64, size int) (device.Part, error) {
+		return device.Part{Bytes: b.client.Bytes()[offset:][:size:size]}, nil
+	})
+}
+
+// A partMapper finds addresses for a range of the region.
+type partMapper func(offset int64, size int) (device.Part, error)
+
+func (b *Backend) joinArea(ticket shm.Ticket, size int, mapPart partMapper) (shm.Area, error) {
 	if len(ticket) != areaTicketSize {
 		return nil, fmt.Errorf("a region's ticket for an area has %d bytes, not %d", areaTicketSize, len(ticket))
 	}
-	a, err := b.openArea(size, func(pages int) (alloc.Hold, error) {
+	a, err := b.openArea(size, mapPart, func(pages int) (alloc.Hold, error) {
 		e := layout.Extent{First: int(binary.LittleEndian.Uint32(ticket)), Pages: pages, Generation: binary.LittleEndian.Uint32(ticket[4:])}
 		if e.First+e.Pages > b.client.Pages {
 			return alloc.Hold{}, shm.ErrStale
@@ -52,7 +65,7 @@ func (b *Backend) MapArea(ticket shm.Ticket, size int) (shm.Area, error) {
 }
 
 // openArea maps the area on which take gets a hold. The pages that take is given count the list of holders.
-func (b *Backend) openArea(size int, take func(pages int) (alloc.Hold, error)) (*area, error) {
+func (b *Backend) openArea(size int, mapPart partMapper, take func(pages int) (alloc.Hold, error)) (*area, error) {
 	if err := shm.CheckSize(size); err != nil {
 		return nil, err
 	}
@@ -64,7 +77,7 @@ func (b *Backend) openArea(size int, take func(pages int) (alloc.Hold, error)) (
 		if a.hold, err = take(1 + size/shm.PageSize); err != nil {
 			return err
 		}
-		if a.part, err = b.file.MapPart(b.client.OffsetOf(a.hold.First+1), size); err != nil {
+		if a.part, err = mapPart(b.client.OffsetOf(a.hold.First+1), size); err != nil {
 			return errors.Join(err, b.client.LeaveArea(a.hold))
 		}
 		b.areas[a] = struct{}{}
@@ -183,7 +196,7 @@ func (b *Backend) forgetArea(a *area) bool {
 
 func (a *area) Close() error {
 	if a.part.Mapping == nil {
-		return nil
+		return a.Release()
 	}
 	err := unix.Munmap(a.part.Mapping)
 	a.part = device.Part{}
