@@ -32,9 +32,10 @@ const (
 	kindHypervisor
 	kindIPv4 // once for each address
 	kindIPv6
-	kindHostID // only if there is one
-	kindRegion // once for each of Regions
-	kindWait   // only if there is one
+	kindHostID  // only if there is one
+	kindRegion  // once for each of Regions
+	kindWait    // only if there is one
+	kindMailbox // only if there is one
 )
 
 // kinds describes the fields of this version. A size of 0 means any.
@@ -53,6 +54,7 @@ var kinds = [...]struct {
 	kindHostID:     {"the host ID", 0, false},
 	kindRegion:     {"a region", 16, false},
 	kindWait:       {"the wait", 1, false},
+	kindMailbox:    {"the mailbox", 0, false},
 }
 
 var order = binary.BigEndian
@@ -60,7 +62,7 @@ var order = binary.BigEndian
 // Pack returns the record's bytes. Address zones are dropped: they mean nothing
 // to another machine.
 func (r Record) Pack() ([]byte, error) {
-	if n := max(len(r.Host), len(r.Hypervisor), len(r.HostID)); n > math.MaxUint16 {
+	if n := max(len(r.Host), len(r.Hypervisor), len(r.HostID), len(r.Mailbox)); n > math.MaxUint16 {
 		return nil, fmt.Errorf("a name of %d bytes does not fit an address record, which takes %d", n, math.MaxUint16)
 	}
 	if len(r.Regions) > maxRegions {
@@ -86,6 +88,9 @@ func (r Record) Pack() ([]byte, error) {
 	}
 	if r.Wait != NoWait {
 		add(kindWait, []byte{byte(r.Wait)})
+	}
+	if len(r.Mailbox) > 0 {
+		add(kindMailbox, r.Mailbox)
 	}
 	for _, addr := range r.Addrs {
 		k := kindIPv6
@@ -187,6 +192,10 @@ func (r *Record) set(k kind, value []byte) {
 		}
 	case kindWait:
 		r.Wait = Wait(value[0])
+	case kindMailbox:
+		if len(value) > 0 {
+			r.Mailbox = bytes.Clone(value)
+		}
 	case kindIPv4:
 		r.Addrs = append(r.Addrs, netip.AddrPortFrom(netip.AddrFrom4([4]byte(value[2:])), order.Uint16(value)))
 	case kindIPv6:

@@ -73,6 +73,8 @@ type Record struct {
 	Wait Wait
 	// Addrs are the IPv4 and IPv6 addresses at which the process listens.
 	Addrs []netip.AddrPort
+	// Mailbox, unless empty, tells neighbours where they may leave their first messages.
+	Mailbox []byte
 }
 
 // Name is what messages to people call the process.

@@ -111,6 +111,20 @@ void xs_table_set(xs_link_table *table, size_t index, xs_link *link);
 /* Starts polling the links that Go has connected since the last call, and tells the clients of them and of unfit areas. */
 void xs_accept_new_links(void);
 void xs_links_close(void);
+/* Has Go pass the letters in the mailbox to their links, which may be new. */
+void xs_collect_mail(void);
+
+/* Only the thread that runs progress calls this. */
+static inline bool xs_has_mail(void)
+{
+    struct xs_doorbell *doorbell = &xs_engine.signals->doorbell;
+    if (!xs_gate_enter(&doorbell->gate)) {
+        return false;
+    }
+    const bool rings = __atomic_load_n((const uint64_t *) doorbell->word, __ATOMIC_RELAXED) != 0;
+    xs_gate_leave(&doorbell->gate);
+    return rings;
+}
 
 /* overdue.c */
 /* Progress calls this for each poll that finds nothing, while the link awaits bytes. */

@@ -50,13 +50,18 @@ xs_peer *xs_add_peer(const void *record, size_t size, const char *description, x
 void xs_accept_new_links(void)
 {
     xs_described described = {0};
-    while (GO(arrival, &described)) {
+    while (__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED) != 0 && GO(arrival, &described)) {
         xs_link *link = find_or_make(&described);
         link->begun = true;
         xs_notify_begin(link);
         xs_start_polling(link);
     }
     xs_remind_of_areas();
+}
+
+void xs_collect_mail(void)
+{
+    GO(collect);
 }
 
 /* The caller runs progress. The lock keeps find_or_make from the link's number until its place is empty. */

@@ -10,6 +10,7 @@
     {"region_share", "0", "Most that the job may take of each region, divided evenly among its ranks; links that do not fit use TCP: up to 64G, or 0 for no limit"}, \
     {"host_id", "", "Name of this Xen host; xensock outbids other BTLs for peers with the same one. If empty, what \"xsctl xen host-id\" has set in dom0"}, \
     {"ring_size", "1M", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M"}, \
+    {"mailbox_ranks", "8", "In a job of at least this many ranks, the first short messages to a neighbour go through a mailbox in the region, and need no link; 0 is never"}, \
     {"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M"}, \
     {"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M"}, \
     {"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 254k over TCP"}, \

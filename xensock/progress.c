@@ -232,6 +232,9 @@ static __attribute__((noinline)) int do_chores(void)
 static inline int catch_up(void)
 {
     int count = XS_UNLIKELY(xs_deferred.first != NULL) ? xs_run_deferred() : 0;
+    if (XS_UNLIKELY(xs_has_mail())) {
+        xs_collect_mail();
+    }
     if (XS_UNLIKELY(__atomic_load_n(&xs_engine.signals->arrivals, __ATOMIC_RELAXED))) {
         xs_accept_new_links();
     }
@@ -377,7 +380,7 @@ bool xs_has_news(void)
     if (!xs_enter_progress(&token)) {
         return false;
     }
-    bool has_news = false;
+    bool has_news = xs_has_mail();
     for (xs_link *link = polling.polled; link != NULL && !has_news; link = link->next_polled) {
         const bool has_queue = __atomic_load_n(&link->first, __ATOMIC_RELAXED) != NULL;
         has_news = !link->ended && (has_record(link->fast) || (has_queue && has_more_room(link)));

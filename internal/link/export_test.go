@@ -20,7 +20,7 @@ func (l *Link) Upgrade(ctx context.Context) error { return l.roundFor(ctx, wantR
 
 // roundFor connects the link, and waits for a round in which this end has the want.
 func (l *Link) roundFor(ctx context.Context, w want) error {
-	l.connect()
+	l.Connect()
 	// The channel of news holds one, so the second goes in only once the round is over.
 	return cmp.Or(tell(ctx, l, l.switcher.wants, w), tell(ctx, l, l.switcher.news, struct{}{}), tell(ctx, l, l.switcher.news, struct{}{}))
 }
@@ -35,9 +35,6 @@ func tell[T any](ctx context.Context, l *Link, c chan<- T, value T) error {
 		return ctx.Err()
 	}
 }
-
-// Connect makes a Dormant link dial.
-func (l *Link) Connect() { l.connect() }
 
 // Rings may be called only while no round is under way.
 func (l *Link) Rings() *rings.Pair { return l.transport.Load().rings }

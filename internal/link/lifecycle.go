@@ -20,7 +20,7 @@ type State uint8
 
 // The states.
 const (
-	Dormant     State = iota // neither end has used the link, and it has no goroutine
+	Dormant     State = iota // it has carried letters at most, and has no goroutine
 	Connecting               // it waits for a connection, from either end
 	Negotiating              // it has adopted one, and its first round is choosing a path
 	Open                     // messages flow, and later rounds may change the path

@@ -10,6 +10,7 @@
 //	Receiver   the incoming path, and their joining; its inbox has what is in no ring
 //	transport  the control connection, which outlasts each of its sockets, and the rings
 //	switcher   the link's own goroutine, which alone changes the path
+//	letters    the counts of the first messages, which may go by Mail before there is a path
 //
 // A link neither dials nor listens: packages node and stream bring it connections.
 //
@@ -20,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +58,7 @@ type Link struct {
 	life     lifecycle
 	switcher switcher
 	sleeper  wait.Sleeper
+	letters  letters
 
 	cfg   *Config
 	hooks Hooks
@@ -65,6 +68,9 @@ type Link struct {
 	transport atomic.Pointer[transport]
 	attached  chan struct{} // tells the link's goroutine of it
 	dataLost  bool          // set before the link's error is published
+
+	subscribing sync.Once
+	unsubscribe func() // set by subscribing
 }
 
 // Hooks tell a link's owner what happens to it. Started and Ended may be nil. So may
@@ -82,6 +88,8 @@ type Hooks struct {
 	Answering func() bool
 	// Ended is called once the link has Ended.
 	Ended func()
+	// Mail, if set, may carry the first messages.
+	Mail Mail
 }
 
 // New returns a Dormant link. Errors call the peer by its name. One of a link's two ends
@@ -91,11 +99,12 @@ func New(cfg *Config, name string, leader bool, hooks Hooks) *Link {
 	l := &Link{cfg: cfg, hooks: hooks, fast: new(fastpath.FastPath), attached: make(chan struct{}, 1)}
 	l.life.init(name)
 	l.sleeper.Init(l.fast, cfg.Spin, cfg.Policy.Alarm)
+	l.letters.mail = hooks.Mail
 	parts := parts{cfg: cfg, life: &l.life, fast: l.fast, sleeper: &l.sleeper}
-	l.Sender = Sender{parts: parts, connect: l.connect, full: make(chan struct{}, 1), status: Status{Why: "not connected"}}
+	l.Sender = Sender{parts: parts, postOrConnect: l.postOrConnect, full: make(chan struct{}, 1), status: Status{Why: "not connected"}}
 	l.Receiver = Receiver{parts: parts, inbox: inbox{parts: parts}}
 	l.switcher = switcher{
-		parts: parts, leader: leader, sender: &l.Sender, inbox: &l.inbox,
+		parts: parts, leader: leader, sender: &l.Sender, inbox: &l.inbox, letters: &l.letters,
 		wants: make(chan want), news: make(chan struct{}, 1),
 	}
 	return l
@@ -134,8 +143,8 @@ func (l *Link) KeepOnTCP() {
 	}
 }
 
-// connect has the owner dial, unless the link has started already.
-func (l *Link) connect() {
+// Connect has the owner dial, unless the link has started already.
+func (l *Link) Connect() {
 	l.life.mu.Lock()
 	defer l.life.mu.Unlock()
 	if l.startLocked() {
@@ -197,7 +206,7 @@ func (l *Link) Attach(channel control.Channel, version frame.Version) {
 
 // run is the link's own goroutine. The link ends when its rounds do.
 func (l *Link) run() {
-	leave := l.cfg.Backends.Join(subscriber{l})
+	l.subscribe()
 	var cause error
 	select {
 	case <-l.attached:
@@ -207,13 +216,19 @@ func (l *Link) run() {
 	case <-l.life.ctx.Done():
 		cause = context.Cause(l.life.ctx)
 	}
+	l.letters.finish()
 	l.release(cause)
-	leave()
+	l.unsubscribe()
 	l.fast.Switching.Store(0)
 	l.life.enter(Ended)
 	if l.hooks.Ended != nil {
 		l.hooks.Ended()
 	}
+}
+
+// subscribe makes the link follow its back ends, and show in the process's status.
+func (l *Link) subscribe() {
+	l.subscribing.Do(func() { l.unsubscribe = l.cfg.Backends.Join(subscriber{l}) })
 }
 
 // release gives everything back. What the peer had sent stays to be received.
@@ -313,8 +328,11 @@ func (l *Link) Conn() *control.Conn {
 }
 
 // Urge raises the peer's alarm, and sets WakeRequested in its end of the link. It does nothing
-// if the connection is blocked, so the caller repeats it while it waits.
+// if the connection is blocked or is yet to be made, so the caller repeats it while it waits.
 func (l *Link) Urge() {
+	if l.letters.sent.Load() > 0 {
+		l.Connect()
+	}
 	if conn := l.Conn(); conn != nil {
 		conn.SendIfIdle(frame.Wake, nil)
 	}

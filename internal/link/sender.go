@@ -49,8 +49,8 @@ func (m *Outgoing) piece(limit int) (head, body []byte, flags ringbuf.Flags) {
 type Sender struct {
 	// These never change.
 	parts
-	connect func()        // starts a Dormant link
-	full    chan struct{} // tells the switcher that the ring has been full
+	postOrConnect func(Outgoing) bool // sends a letter, or else starts a Dormant link
+	full          chan struct{}       // tells the switcher that the ring has been full
 
 	// growthBlocked is set while the last offers could not be mapped. Growth is then not
 	// tried again and again, because Xen is slow to take back grants that end that way.
@@ -178,12 +178,16 @@ func (s *Sender) askToGrow() {
 	}
 }
 
-// trySendOnTCP is TrySend, but gives ErrNotReady unless the path is TCP.
+// trySendOnTCP is TrySend, but gives ErrNotReady unless the path is TCP or m can go as a letter.
 func (s *Sender) trySendOnTCP(m *Outgoing) error {
 	s.mu.Lock()
 	if s.path != TCP {
 		s.mu.Unlock()
-		s.connect()
+		posted := s.postOrConnect(*m)
+		if posted {
+			m.Sent = m.Len()
+			return nil
+		}
 		return cmp.Or(s.life.err(), ErrNotReady)
 	}
 	defer s.mu.Unlock()

@@ -24,7 +24,7 @@ type Traffic struct {
 type Status struct {
 	Path        Path
 	Why         string
-	RingSize    int // of the sending ring; 0 unless Path is Shared
+	RingSize    int // of the sending ring; 0 if there is none
 	Shared, TCP Traffic
 	// Via is the peer's identity in the back end of the rings, if there are any.
 	// OnlyVia means that no byte can have come any other way.
@@ -37,5 +37,6 @@ func (l *Link) Status() Status {
 	s := l.senderStatus()
 	s.Shared.Received = l.inbox.ringBytes()
 	s.TCP = Traffic{l.fast.Lease.Sent.Load(), l.fast.Lease.Received.Load()}
+	l.letters.addTo(&s)
 	return s
 }

@@ -29,11 +29,12 @@ import (
 type switcher struct {
 	// These never change.
 	parts
-	leader bool
-	sender *Sender
-	inbox  *inbox
-	wants  chan want     // asks for a round in which this end wants that
-	news   chan struct{} // says that the back ends have changed
+	leader  bool
+	sender  *Sender
+	inbox   *inbox
+	letters *letters
+	wants   chan want     // asks for a round in which this end wants that
+	news    chan struct{} // says that the back ends have changed
 
 	// These belong to the link's goroutine, once there is one.
 	transport *transport
@@ -59,6 +60,10 @@ type proposal struct {
 	RingVersions []int      `json:"ring_versions"`
 	Backends     []identity `json:"backends"`
 	Unavailable  string     `json:"lacks,omitempty"` // with wantTCP, the reason for that
+	// These are set only in the first round: the number of letters that the sender has
+	// posted, and whether a drain has taken its mailbox away.
+	Letters uint64 `json:"letters,omitempty"`
+	Drained bool   `json:"drained,omitempty"`
 }
 
 type identity struct {
@@ -161,6 +166,9 @@ func (s *switcher) round(first frame.Frame) error {
 	} else {
 		err = decodeStep(first, frame.Proposal, &n.peer)
 	}
+	if err == nil && s.life.is(Negotiating) {
+		err = s.letters.settle(n.peer.Letters)
+	}
 	if err != nil {
 		return err
 	}
@@ -189,6 +197,10 @@ func (s *switcher) propose(backends *pool.Ref) proposal {
 		p.Unavailable = tcpChosen
 	} else if p.Want == wantTCP {
 		p.Unavailable = s.life.backend.Load().Health().Error()
+	}
+	if s.life.is(Negotiating) {
+		p.Letters = s.letters.sent.Load()
+		p.Drained = s.letters.drained()
 	}
 	for _, backend := range backends.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
@@ -222,8 +234,8 @@ func (s *switcher) upgrade(n *negotiation) error {
 		return s.move(Shared, next, fmt.Sprintf("the two share pages through the %v back end", next.Backend.Identity().Kind))
 	case s.transport.rings != nil:
 		return nil // the old rings will do
-	case !s.life.is(Negotiating):
-		return s.move(TCP, nil, failure.why) // the link was on TCP, and now knows why
+	case !s.life.is(Negotiating), n.leavesMailboxes():
+		return s.move(TCP, nil, failure.why) // the link was on TCP or is drained, and now knows why
 	case n.own.Require || n.peer.Require:
 		return fmt.Errorf("%w: %s", ErrNotShared, failure.why)
 	}

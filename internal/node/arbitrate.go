@@ -58,7 +58,7 @@ func (a *arbitration) run() error {
 		a.peer.Conn().Resume(claim, channel, peerReceived)
 	}
 	if errors.Is(err, control.ErrPeerLost) {
-		a.peer.GiveUp(err)
+		a.peer.giveUp(err)
 	}
 	return err
 }

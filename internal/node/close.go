@@ -12,6 +12,9 @@ import (
 func (n *Node) Close(ctx context.Context) error {
 	// A link that is cut while it closes must still be able to call and be called.
 	n.acceptor.refuseNewLinks()
+	if n.post != nil {
+		n.post.close()
+	}
 	peers := n.Peers()
 	errs := make([]error, len(peers))
 	var closing sync.WaitGroup

@@ -41,7 +41,7 @@ func (p *Peer) dial() {
 	go p.warnOfLongWait(ctx)
 	errs := syncx.Stagger(addrs, stagger, func(addr netip.AddrPort) error { return p.dialAddress(ctx, &partner{record: target, addr: addr}) })
 	// If the link has got a connection, this does nothing.
-	p.GiveUp(unreachable(addrs, errs, self.Guest.Same(target.Guest)))
+	p.giveUp(unreachable(addrs, errs, self.Guest.Same(target.Guest)))
 }
 
 // warnOfLongWait tells the user, once, of a peer that is waited for beyond peer_timeout.

@@ -14,6 +14,7 @@ import (
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/control"
 	"github.com/xensock/xensock/internal/link/fastpath"
+	"github.com/xensock/xensock/internal/link/mailbox"
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
@@ -32,6 +33,9 @@ type Config struct {
 	Listeners []net.Listener
 	// Arrived, if set, gets what Arrival would return, each on a goroutine of its own.
 	Arrived func(*Peer)
+	// Mailbox, if set, is the one that Self names, and the node closes it. It wakes nobody, so
+	// the program must call Collect when the Doorbell in the Alarm's Signals rings.
+	Mailbox *mailbox.Box
 }
 
 // A Node has a rank's peers. It is safe for concurrent use.
@@ -42,6 +46,7 @@ type Node struct {
 	cfg      Config
 	acceptor *acceptor
 	spare    spare
+	post     *postOffice // nil without a mailbox
 
 	// mu may be taken with the mutex of a link's lifecycle held.
 	mu sync.Mutex
@@ -66,6 +71,10 @@ func New(cfg Config) (*Node, error) {
 	cfg.Policy = link.Policy{TimeoutName: "peer_timeout", PingInterval: pingInterval, Growth: growth, Alarm: alarm}
 	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}, unused: map[*Peer]bool{}}
 	n.spare.refill()
+	if cfg.Mailbox != nil {
+		n.post = startPostOffice(n, cfg.Mailbox)
+		go n.post.showDoorbell()
+	}
 	n.acceptor = startAcceptor(n)
 	// The kernel takes milliseconds over this, which the first link would otherwise wait for.
 	go func() { _ = fastpath.RegisterBarrier() }()
@@ -163,6 +172,10 @@ func (n *Node) Summon() {
 func (n *Node) announce(p *Peer) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if p.announced {
+		return
+	}
+	p.announced = true
 	delete(n.unused, p)
 	if n.cfg.Arrived != nil {
 		go n.cfg.Arrived(p)

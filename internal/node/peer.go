@@ -23,6 +23,9 @@ type Peer struct {
 	partner atomic.Pointer[partner]
 	// unanswered counts the calls that the peer's kernel has taken, and its process has not.
 	unanswered atomic.Int32
+
+	announced    bool // guarded by the node's mutex
+	mailFinished bool // guarded by the post office's mutex
 }
 
 // A partner is the process at the other end of a link's latest connection.
@@ -40,6 +43,9 @@ func newPeer(n *Node, record modex.Record) *Peer {
 	hooks := link.Hooks{
 		Started: func() { n.announce(p) }, Dial: p.dial, Redial: p.redial,
 		Answering: func() bool { return p.unanswered.Load() > 0 },
+	}
+	if n.post != nil {
+		hooks.Mail = mail{n.post, p}
 	}
 	p.Link = link.New(&n.cfg.Config, record.NameBeside(n.cfg.Self), p.leader, hooks)
 	return p

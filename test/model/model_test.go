@@ -55,6 +55,7 @@ func TestModels(t *testing.T) {
 			"ARM_AFTER_SPIN": hangs, "POLLING_ENDED_FIRST": hangs, "READ_AFTER_SPIN": hangs, "PARKED_FIRST": hangs, "SECOND_LOOK": hangs},
 		"resume": {"NOTHING": sound, "COUNT_LAST": wrong, "CHOOSING": wrong, "FOLLOWING": wrong, "LOG": wrong, "HIGHEST_ACK": wrong,
 			"ACK_BEFORE_MARKER": wrong, "SETTLING": wrong, "SECRET": wrong, "DOUBT": hangs, "GIVING_UP": hangs},
+		"mail": {"NOTHING": sound, "DORMANCY": wrong, "SEAL": wrong, "LAST_COLLECTION": wrong, "COUNT": wrong},
 		"window": {"NOTHING": sound, "SECOND_LOOK": wrong, "CLOSING_FIRST": wrong, "REVOCATION": hangs, "WAITING": wrong, "PAUSE": wrong,
 			"KEEPING_LOCK": wrong, "NUDGE": hangs, "SECOND_TRY": hangs, "UPDATER": wrong, "EVICTION": hangs, "FORGETTING": hangs},
 	} {

@@ -157,6 +157,9 @@ func xs_go_add_peer(packed unsafe.Pointer, size C.size_t, description *C.char, o
 	return true
 }
 
+//export xs_go_collect
+func xs_go_collect() { rank.Node.Collect() }
+
 //export xs_go_arrival
 func xs_go_arrival(out *C.xs_described) C.bool {
 	l := rank.Node.Arrival()

@@ -28,6 +28,7 @@ func TestGeneratedHeader(t *testing.T) {
 	h.Struct(reflect.TypeFor[Gate]())
 	h.Struct(reflect.TypeFor[Lease]())
 	h.Struct(reflect.TypeFor[FastPath]())
+	h.Struct(reflect.TypeFor[Doorbell]())
 	h.Struct(reflect.TypeFor[Signals]())
 	h.Struct(reflect.TypeFor[Sockets]())
 	h.Check(t, "layout.h")

@@ -85,17 +85,27 @@ _Static_assert(offsetof(struct xs_fast_path, lease) == 352, "as in Go");
 _Static_assert(offsetof(struct xs_fast_path, wake_requested) == 480, "as in Go");
 _Static_assert(sizeof(struct xs_fast_path) == 488, "as in Go");
 
+struct xs_doorbell {
+    struct xs_gate gate;
+    void * word;
+};
+_Static_assert(offsetof(struct xs_doorbell, gate) == 0, "as in Go");
+_Static_assert(offsetof(struct xs_doorbell, word) == 8, "as in Go");
+_Static_assert(sizeof(struct xs_doorbell) == 16, "as in Go");
+
 struct xs_signals {
     uint32_t arrivals;
     uint32_t sockets;
     uint32_t armed;
     uint32_t asleep;
+    struct xs_doorbell doorbell;
 };
 _Static_assert(offsetof(struct xs_signals, arrivals) == 0, "as in Go");
 _Static_assert(offsetof(struct xs_signals, sockets) == 4, "as in Go");
 _Static_assert(offsetof(struct xs_signals, armed) == 8, "as in Go");
 _Static_assert(offsetof(struct xs_signals, asleep) == 12, "as in Go");
-_Static_assert(sizeof(struct xs_signals) == 16, "as in Go");
+_Static_assert(offsetof(struct xs_signals, doorbell) == 16, "as in Go");
+_Static_assert(sizeof(struct xs_signals) == 32, "as in Go");
 
 struct xs_sockets {
     uint32_t epoll;

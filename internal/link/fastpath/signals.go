@@ -18,6 +18,7 @@ type Signals struct {
 	Sockets  atomic.Uint32 // links that receive on TCP
 	Armed    atomic.Uint32 // C sets it to 1 before it waits for the Alarm
 	Asleep   atomic.Uint32 // C sets it to 1 before a blocked caller sleeps
+	Doorbell Doorbell
 }
 
 // StandBy is how long Go leaves the sockets alone each time that it finds Sockets.Polled set.

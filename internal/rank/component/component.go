@@ -19,6 +19,7 @@ import (
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/link"
+	"github.com/xensock/xensock/internal/link/mailbox"
 	"github.com/xensock/xensock/internal/node"
 	"github.com/xensock/xensock/internal/rank/launch"
 	"github.com/xensock/xensock/internal/rank/listen"
@@ -76,14 +77,21 @@ func (contact *Contact) Open(process modex.Process, s params.Settings, log io.Wr
 	}
 	c.Self.Secret = contact.secret
 	c.openBackends()
+	var box *mailbox.Box
+	if arrived == nil && !contact.reused {
+		box = c.openMailbox()
+	}
 	c.Packed, err = c.Self.Pack()
 	if err == nil {
-		c.Node, err = node.New(node.Config{Self: c.Self, Listeners: listeners, Arrived: arrived, Polled: arrived == nil, Config: link.Config{
+		c.Node, err = node.New(node.Config{Self: c.Self, Listeners: listeners, Arrived: arrived, Polled: arrived == nil, Mailbox: box, Config: link.Config{
 			Backends: c.view, RingSize: s.RingSize, PeerTimeout: s.PeerTimeout, RequireShared: s.RequireShm, Warn: c.warn,
 		}})
 	}
 	if err != nil {
 		listen.CloseAll(listeners)
+		if box != nil {
+			box.Close()
+		}
 		c.closeBackends()
 		return nil, advice.Explain(err)
 	}
@@ -109,6 +117,27 @@ func (c *Component) openBackends() {
 	if slices.Contains(s.Backends, grant.Region) && c.Self.Wait == modex.NoWait {
 		c.Self.Wait = c.waitForRegion(set.Set)
 	}
+}
+
+// openMailbox enters a mailbox in the record. It returns nil if the job is too small to gain by
+// one, or if there can be none. Links then carry all messages, and tell of any fault.
+func (c *Component) openMailbox() *mailbox.Box {
+	s := c.settings
+	if s.MailboxRanks == 0 || s.Ranks < max(int(s.MailboxRanks), 2) {
+		return nil
+	}
+	backends := c.view.Acquire()
+	defer backends.Close()
+	i := slices.IndexFunc(backends.List, func(b grant.Backend) bool { return c.Self.Region.Same(b.Identity().Scope) })
+	if i < 0 {
+		return nil
+	}
+	box, err := mailbox.Open(backends, backends.List[i], s.Ranks-1)
+	if err != nil {
+		return nil
+	}
+	c.Self.Mailbox = box.Address
+	return box
 }
 
 func (c *Component) publish(id, preferred grant.Identity) {

@@ -13,6 +13,8 @@ import (
 type Contact struct {
 	secret modex.Secret
 	ports  listen.Reservation
+	// reused is set once a component has closed. Peers may still go by its record.
+	reused bool
 }
 
 // NewContact returns one with a new secret, and no ports yet.
@@ -24,5 +26,6 @@ func NewContact() *Contact {
 
 // Keep holds the ports of a component that has been closed, until the next Open.
 func (contact *Contact) Keep(closed *Component) {
+	contact.reused = true
 	contact.ports = listen.Reserve(closed.Self.Addrs)
 }

@@ -41,6 +41,7 @@ type Settings struct {
 	Backends              []grant.Kind
 	Region, HostID        string
 	RingSize, RegionShare int
+	MailboxRanks          uint32
 	Exclusivity           uint32
 	IfInclude, IfExclude  []Selector
 	PortMin, PortRange    uint32
@@ -78,6 +79,8 @@ var Table = []Parameter{
 		func(s *Settings, v string) error { return parseName(&s.HostID, v) }},
 	{"ring_size", "1M", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M",
 		func(s *Settings, v string) error { return parseRingSize(&s.RingSize, v) }},
+	{"mailbox_ranks", "8", "In a job of at least this many ranks, the first short messages to a neighbour go through a mailbox in the region, and need no link; 0 is never",
+		func(s *Settings, v string) error { return parseNumber(&s.MailboxRanks, v, math.MaxUint32) }},
 	{"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.EagerLimit, v, minFragment, link.MaxMessage) }},
 	{"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M",

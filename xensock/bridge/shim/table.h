@@ -13,6 +13,7 @@
 enum { XS_MIN_THREADS = 8, XS_MAX_THREADS = 32 };
 
 #define XS_GO_FUNCTIONS(F)                                                                                            \
+    F(collect)                                                                                                        \
     F(started) F(fork_mark) F(open) F(close) F(add_peer) F(arrival) F(why_far) F(tell_failure) F(send) F(recv)        \
     F(release) F(sockets) F(poll) F(serve) F(spill) F(alarm) F(urge) F(remove_peer) F(wake) F(sleeper_alarm) F(is_gone)\
     F(area_offer) F(area_map) F(area_check) F(area_release) F(area_close) F(areas_due)
