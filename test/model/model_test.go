@@ -48,6 +48,7 @@ func TestModels(t *testing.T) {
 		"switch": {"NOTHING": sound, "STOP": wrong, "SAVING": wrong, "HOLDING": wrong, "AGREEMENT": wrong},
 		"region": {"NOTHING": sound, "SWAP": wrong, "GENERATION": wrong, "READER": wrong, "SLOT_LAST": wrong,
 			"CLEARING": wrong, "WITHDRAWAL": wrong, "TAKEOVER": wrong},
+		"area": {"NOTHING": sound, "KEEPER": wrong, "SECOND_LOOK": wrong, "CLOSED_FIRST": wrong, "TAKEOVER": wrong, "REMAINDER": wrong},
 		"lane": {"NOTHING": sound, "OFFSET_FIRST": wrong, "FINISHING": wrong, "ENDING": hangs, "RETIRING": hangs,
 			"INTERRUPT": hangs, "LOOK_AFTER_READ": wrong, "LOOK_AFTER_EOF": wrong, "LAST_RECORDS": wrong, "NEWEST_FIRST": wrong,
 			"RETIRED_FIRST": hangs, "SAVING": wrong, "OLDEST_SAVED_FIRST": wrong, "INTERRUPT_AFTER_SAVING": hangs, "WINDING_DOWN": hangs},
