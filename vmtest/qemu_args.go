@@ -17,6 +17,7 @@ const rootTag = "host"
 const (
 	firstExtraSlot  = 0x08
 	regionSlot      = 0x10
+	interlockSlot   = 0x1f
 	maxExtraDevices = regionSlot - firstExtraSlot
 )
 
@@ -57,6 +58,9 @@ type wiring struct {
 }
 
 // qemuArgs is a command line for QEMU, or part of one.
+// interlockSize is that of the ivshmem device by which a guest with virtio-pmem knows that it cannot be migrated.
+const interlockSize = 1 << 20
+
 type qemuArgs []string
 
 func (a *qemuArgs) add(flag, format string, values ...any) {
@@ -166,6 +170,9 @@ func memoryDeviceArgs(cfg Config, w wiring) (qemuArgs, error) {
 	device := "ivshmem-plain"
 	if cfg.MemoryDevice == Pmem {
 		device = "virtio-pmem-pci"
+		// Without an interlock, which xsctl attach also adds, a guest keeps MPI windows out of the region.
+		args.add("-object", "memory-backend-ram,id=interlock,size=%d", interlockSize)
+		args.add("-device", "ivshmem-plain,memdev=interlock,addr=%#x", interlockSlot)
 	}
 	attach(device, regionSlot, w.region, cfg.RegionSize)
 	return args, nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/render"
+	shmregion "github.com/xensock/xensock/internal/shm/region"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -64,6 +65,18 @@ func TestCreate(t *testing.T) {
 	region(t, "create notes --size 1M", 1, "left alone")
 	if b, _ := os.ReadFile("notes"); string(b) != "keep" {
 		t.Errorf("the file now holds %d bytes", len(b))
+	}
+}
+
+func TestStatusShowsAreas(t *testing.T) {
+	path := RegionFile(t, 1<<20)
+	backend := Must(shmregion.This().Open(path))
+	defer backend.Close()
+	_, _, err := backend.OfferArea(grant.NoDomain, 15*grant.PageSize)
+	Check(t, err)
+	region(t, "status "+path, 0, "Areas   64 KiB")
+	if s := status(t, path); s.InAreas != 64<<10 || len(s.Guests) != 1 || s.Guests[0].Held != 64<<10 {
+		t.Errorf("%+v", s)
 	}
 }
 

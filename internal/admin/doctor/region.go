@@ -15,6 +15,7 @@ import (
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/shm/region"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
@@ -43,7 +44,9 @@ func (e checker) region(r inventory.Region) {
 	if isDevice {
 		e.identity(r)
 	}
-	e.freeSpace("space", r.Space, 2*minOffer,
+	// The rules for the growth of rings leave areas out.
+	forRings := grant.Space{Free: r.Space.Free, Total: r.Space.Total - region.AreaBytes(r.RegionStatus)}
+	e.freeSpace("space", forRings, 2*minOffer,
 		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
 	e.drains(r)
 	e.deadGuests(r)

@@ -8,13 +8,17 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/shm/region"
 	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // Region prints a region's space, its memory and its guests.
 func Region(w io.Writer, s grant.RegionStatus) error {
-	fmt.Fprintf(w, "Region  %s\nSize    %s\nFree    %s of %s\nDevice  %s\nMemory  %s\n\n",
-		s.Path, bytesize.Format(s.Size), bytesize.Format(s.Space.Free), bytesize.Format(s.Space.Total), s.Device, memoryText(s.Memory))
+	fmt.Fprintf(w, "Region  %s\nSize    %s\nFree    %s of %s\n", s.Path, bytesize.Format(s.Size), bytesize.Format(s.Space.Free), bytesize.Format(s.Space.Total))
+	if inAreas := region.AreaBytes(s); inAreas > 0 {
+		fmt.Fprintf(w, "Areas   %s, such as MPI windows\n", bytesize.Format(inAreas))
+	}
+	fmt.Fprintf(w, "Device  %s\nMemory  %s\n\n", s.Device, memoryText(s.Memory))
 	if len(s.Guests) == 0 {
 		_, err := fmt.Fprintln(w, "No guests.")
 		return err
@@ -72,6 +76,7 @@ type RegionJSON struct {
 	Size      int64        `json:"size_bytes"`
 	Usable    int64        `json:"usable_bytes"`
 	Free      int64        `json:"free_bytes"`
+	InAreas   int64        `json:"area_bytes"`
 	Guests    []GuestJSON  `json:"guests"`
 	Device    grant.Device `json:"device"`
 	Memory    memoryJSON   `json:"memory"`
@@ -97,7 +102,7 @@ type GuestJSON struct {
 
 func RegionToJSON(s grant.RegionStatus) RegionJSON {
 	memory := memoryJSON{s.Memory.Mapping, s.Memory.Speed, s.Memory.Ordinary, s.Memory.Check() != nil}
-	out := RegionJSON{s.Path, s.Formatted, uuidText(s.ID), s.Size, s.Space.Total, s.Space.Free, []GuestJSON{}, s.Device, memory}
+	out := RegionJSON{s.Path, s.Formatted, uuidText(s.ID), s.Size, s.Space.Total, s.Space.Free, region.AreaBytes(s), []GuestJSON{}, s.Device, memory}
 	for _, g := range s.Guests {
 		out.Guests = append(out.Guests, GuestJSON{g.Domain, g.Name, uuidText(g.UUID), uuidText(g.BootID), g.Self, g.Processes, g.Held, g.Drained})
 	}

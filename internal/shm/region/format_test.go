@@ -2,6 +2,8 @@ package region
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"path/filepath"
 	"strings"
@@ -59,6 +61,42 @@ func TestVersion1Bytes(t *testing.T) {
 	}
 	if got, want := layout.For(4<<30), (layout.Layout{Size: 4 << 30, PagesAt: 0x21000 / layout.WordSize, DataStart: 0x821000, Pages: 1<<20 - 0x821}); got != want {
 		t.Errorf("layout %+v, want %+v", got, want)
+	}
+}
+
+// A release without areas leaves their pages alone only because of these words. The expected
+// hashes are computed here from the documented inputs.
+func TestBytesOfAnArea(t *testing.T) {
+	path := RegionFile(t, 1<<20)
+	Check(t, openAs(t, testGuest(1, 1), path).Close())
+	WriteAt(t, path, 16, []byte("0123456789abcdef"))
+	r := openAs(t, testGuest(1, 1), path)
+	_, ticket := offerArea(t, r)
+	mapArea(t, r, ticket)
+
+	hash := func(text string) uint64 {
+		sum := sha256.Sum256([]byte(text))
+		return binary.LittleEndian.Uint64(sum[:])
+	}
+	const name = 2<<12 | 1 // the second process in slot 1
+	code := hash("0123456789abcdef\x00\x00\x00\x80\x01\x00\x00\x00") | 1<<63
+	file := Contents(t, path)
+	for at, want := range map[int]uint64{
+		0xcf40:  hash("xensock keeper 1")<<14 | 5,
+		0xcf60:  binary.LittleEndian.Uint64([]byte("xensock ")), // the UUID
+		0x1cff0: name<<32 | 0x1ff005,
+		0x1d008: 0x1_05fff001,
+		0x1d010: 0x1_04fff001,
+		0x1d018: 0x1_06fff001,
+		0x1e000: code ^ (name<<32 | name),
+		0x1eff8: code,
+	} {
+		if got := binary.LittleEndian.Uint64(file[at:]); got != want {
+			t.Errorf("at %#x: %#x, want %#x", at, got, want)
+		}
+	}
+	if want := "\x00\x00\x00\x00\x01\x00\x00\x00"; string(ticket) != want {
+		t.Errorf("ticket %x, want %x", ticket, want)
 	}
 }
 

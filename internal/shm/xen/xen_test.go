@@ -124,6 +124,29 @@ func TestXenLedger(t *testing.T) {
 	WantError(t, err, shm.ErrNoSpace, "8192 of the 8192", "disks and networks")
 }
 
+func FuzzXenAreaTicket(f *testing.F) {
+	const pages = 2
+	good := areaTicket{Owner: 1, Reader: 2, Index: 7, Slot: indexSlots - 1, List: 9, Pages: pages}.issue()
+	clear(good[1:17]) // the nonce
+	if want := "01" + strings.Repeat("00", 16) + "0100" + "0200" + "07000000" + "ff01" + "09000000" + "02000000"; fmt.Sprintf("%x", []byte(good)) != want || len(good) > shm.MaxAreaTicket {
+		f.Fatalf("the ticket is %x, want %s", good, want)
+	}
+	fuzzkit.Fuzz(f, func(t *testing.T, ticket []byte) {
+		parsed, err := parseAreaTicket(ticket, pages)
+		if err != nil {
+			if !strings.Contains(err.Error(), "Xen ticket") || bytes.Equal(ticket, good) {
+				t.Error(err)
+			}
+			return
+		}
+		again := parsed.issue()
+		copy(again[1:], parsed.Nonce[:])
+		if !bytes.Equal(again, ticket) || parsed.Slot >= indexSlots || parsed.Pages != pages {
+			t.Errorf("it came back as %x", again)
+		}
+	}, []byte(good))
+}
+
 func FuzzXenTicketAndIndex(f *testing.F) {
 	listed := newTicket(7, indexSlots-1, 33, []sysxen.Ref{9, 10})
 	clear(listed[1:17]) // the nonce

@@ -14,7 +14,7 @@ var KeepersID = [16]byte([]byte("xensock keeper 1"))
 var KeepersKey = KeyOf(KeepersID[:])
 
 // KeepersName is the host name of the keepers' guest, which only a release without areas shows.
-const KeepersName = "(MPI windows: never reclaim this)"
+const KeepersName = "(shared areas: never reclaim this)"
 
 // MaxHolders is the most holders that an area has besides its owner.
 const MaxHolders = PageWords
