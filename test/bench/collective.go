@@ -17,7 +17,7 @@ func (b bench) collectives(ctx context.Context) error {
 	command := b.onOwnCores(b.sampled(b.program("collective"), rows))
 	return sweep{
 		title:   "Collectives on two ranks",
-		flags:   b.flags(),
+		turns:   b.interleave,
 		xensock: local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
 		peers:   b.nativePeers(ctx, b.system(), "vader", command),
 		rows:    rows,

@@ -15,6 +15,7 @@ type comparison struct {
 	xensock, peer contender
 	rows          []row
 	rounds        int
+	turns         schedule // takeTurns if nil
 }
 
 func (c comparison) print() error {
@@ -24,7 +25,11 @@ func (c comparison) print() error {
 	contenders := []contender{c.xensock, c.peer, c.peer}
 	samples := map[string][]samefloor.Sample{}
 	allocations := map[string]float64{} // xensock's most in any round, for each trip
-	err := takeTurns(c.title, c.rounds, contenders, func(contender int, line string) {
+	turns := c.turns
+	if turns == nil {
+		turns = takeTurns
+	}
+	err := turns(c.title, c.rounds, contenders, func(contender int, line string) {
 		var n float64
 		if key, s, ok := parseSample(contender, line); ok {
 			samples[key] = append(samples[key], s)

@@ -44,7 +44,7 @@ func (b bench) pingpongSweep(ctx context.Context, version string, in mpijob.Inst
 	command := b.onOwnCores(b.sampled(program, rows))
 	return sweep{
 		title:   "MPI ping-pong, one way, on " + version,
-		flags:   b.flags(),
+		turns:   b.interleave,
 		xensock: local(ctx, in, hosts, b.overRegion(), command),
 		peers:   b.nativePeers(ctx, in, btl, command),
 		rows:    rows, summaries: summaries, rounds: cmp.Or(*rounds, 14),

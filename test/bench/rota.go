@@ -35,10 +35,10 @@ type jobEnd struct {
 	err       error
 }
 
-// interleave is like takeTurns for programs that are built on testdata/sampling.h. All jobs of a round
+// interleave is a schedule for programs that are built on testdata/sampling.h. All jobs of a round
 // are alive together, and a turn is one sample of each row.
-func interleave(flags, title string, rounds int, contenders []contender, take func(contender int, line string)) error {
-	file, err := os.OpenFile(flags, os.O_RDWR, 0)
+func (b bench) interleave(title string, rounds int, contenders []contender, take func(contender int, line string)) error {
+	file, err := os.OpenFile(b.flags(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

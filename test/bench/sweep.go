@@ -12,7 +12,7 @@ import (
 // the best of them. The first peer is also timed beside itself, as the check.
 type sweep struct {
 	title     string
-	flags     string // the file that the contenders use for the floor
+	turns     schedule
 	xensock   contender
 	peers     []entrant
 	rows      []row
@@ -63,7 +63,7 @@ func (s sweep) print() error {
 	}
 	contenders := withCheck(append([]entrant{{"xensock", s.xensock}}, s.peers...), 1)
 	samples := map[string][]samefloor.Sample{}
-	err := interleave(s.flags, s.title, s.rounds, contenders, func(contender int, line string) {
+	err := s.turns(s.title, s.rounds, contenders, func(contender int, line string) {
 		if key, sample, ok := parseSample(contender, line); ok {
 			samples[key] = append(samples[key], sample)
 		}

@@ -27,7 +27,10 @@ func withCheck(entrants []entrant, checked int) (contenders []contender) {
 	return append(contenders, entrants[checked].run)
 }
 
-// takeTurns runs the contenders in rotating order, and passes on each line that they print.
+// A schedule runs each contender once in each round, and passes on each line that they print.
+type schedule func(title string, rounds int, contenders []contender, take func(contender int, line string)) error
+
+// takeTurns is the schedule that runs one contender at a time, in rotating order.
 func takeTurns(title string, rounds int, contenders []contender, take func(contender int, line string)) error {
 	for round := range rounds {
 		announce(title, round, rounds)

@@ -53,7 +53,7 @@ func (b bench) windows(ctx context.Context) error {
 	}
 	return sweep{
 		title:   "One-sided MPI on an allocated window",
-		flags:   b.flags(),
+		turns:   b.interleave,
 		xensock: local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
 		peers: []entrant{
 			{"`osc/sm`", peer("sm", ownSharedMemory("vader", false))},
@@ -76,12 +76,12 @@ func (b bench) windowsCreated(ctx context.Context) error {
 	absent := b.pick(operationRows("fetch/absent", 8))
 	absentCommand := b.onOwnCores(b.windowCommand("created", absent))
 	return errors.Join(
-		compareWindows("on a created window, beside osc/pt2pt over vader", "`pt2pt`", rows,
+		b.compareWindows("on a created window, beside osc/pt2pt over vader", "`pt2pt`", rows,
 			local(ctx, b.system(), b.hosts(2), b.overRegion(), command),
 			local(ctx, b.stock(b.system()), oneHost(2), ownSharedMemory("vader", false), mca("osc", "pt2pt"), command)),
 		comparison{
 			title:    "One-sided MPI with the target outside MPI, over a region file and over TCP",
-			peerName: "TCP", rows: absent, rounds: cmp.Or(*rounds, 3),
+			peerName: "TCP", rows: absent, rounds: cmp.Or(*rounds, 3), turns: b.interleave,
 			xensock: local(ctx, b.system(), b.hosts(2), b.overRegion(), absentCommand),
 			peer:    local(ctx, b.system(), b.hosts(2), ownTCP, absentCommand),
 		}.print())
@@ -91,7 +91,7 @@ func (b bench) windowsCreated(ctx context.Context) error {
 func (b bench) windowsLocal(ctx context.Context) error {
 	rows := b.pick(oneSided)
 	command := b.windowCommand("allocated", rows)
-	return compareWindows("on an allocated window in one guest", "`osc/sm`", rows,
+	return b.compareWindows("on an allocated window in one guest", "`osc/sm`", rows,
 		local(ctx, b.system(), twoRanks, overXensock, command),
 		local(ctx, b.stock(b.system()), twoRanks, ownSharedMemory("vader", false), mca("osc", "sm"), command))
 }
@@ -105,7 +105,7 @@ func (b bench) windowsBefore(ctx context.Context) error {
 	compare := func(title, flavour string, all []row, hosts, options []string) error {
 		rows := b.pick(all)
 		command := b.windowCommand(flavour, rows)
-		return compareWindows(title, "before", rows, local(ctx, b.system(), hosts, options, command), local(ctx, other, hosts, options, command))
+		return b.compareWindows(title, "before", rows, local(ctx, b.system(), hosts, options, command), local(ctx, other, hosts, options, command))
 	}
 	return errors.Join(
 		compare("on an allocated window, over a region file", "allocated", oneSided, b.hosts(2), b.overRegion()),
@@ -118,6 +118,9 @@ func (b bench) windowCommand(flavour string, rows []row) []string {
 	return slices.Insert(b.sampled(b.program("window"), rows), 1, flavour)
 }
 
-func compareWindows(title, peerName string, rows []row, own, peer contender) error {
-	return comparison{title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 10), xensock: own, peer: peer}.print()
+func (b bench) compareWindows(title, peerName string, rows []row, own, peer contender) error {
+	return comparison{
+		title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 10), turns: b.interleave,
+		xensock: own, peer: peer,
+	}.print()
 }
