@@ -27,6 +27,6 @@ func (b bench) collectives(ctx context.Context) error {
 			{"Allgather and Alltoall, geometric mean", exchanges, geometricMean},
 			{"The worst collective and size", rows, worst},
 		},
-		rounds: cmp.Or(*rounds, 16),
+		rounds: cmp.Or(*rounds, 14),
 	}.print()
 }

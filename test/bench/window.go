@@ -65,7 +65,7 @@ func (b bench) windows(ctx context.Context) error {
 			{"Put, get and fetch-and-add of 8 B with a flush, the worst", short, worst},
 			{"Put and get of 1 MiB, the worst", long, worst},
 		},
-		rounds: cmp.Or(*rounds, 12),
+		rounds: cmp.Or(*rounds, 10),
 	}.print()
 }
 
@@ -120,7 +120,7 @@ func (b bench) windowCommand(flavour string, rows []row) []string {
 
 func (b bench) compareWindows(title, peerName string, rows []row, own, peer contender) error {
 	return comparison{
-		title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 10), turns: b.interleave,
+		title: "One-sided MPI " + title, peerName: peerName, rows: rows, rounds: cmp.Or(*rounds, 8), turns: b.interleave,
 		xensock: own, peer: peer,
 	}.print()
 }
