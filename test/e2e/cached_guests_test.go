@@ -24,8 +24,9 @@ import (
 const xensockGroup, physicsGroup = 4001, 4002
 
 const (
-	regionDevice = "/sys/bus/pci/devices/0000:00:10.0"
-	extraDevice  = "/sys/bus/pci/devices/0000:00:08.0"
+	regionDevice    = "/sys/bus/pci/devices/0000:00:10.0"
+	interlockDevice = "/sys/bus/pci/devices/0000:00:1f.0"
+	extraDevice     = "/sys/bus/pci/devices/0000:00:08.0"
 )
 
 // udevadm returns this machine's, or else unpacks Debian's.
@@ -200,6 +201,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 	for _, g := range c.Guests {
 		shell(t, g, "echo 1 > "+extraDevice+"/remove")
 	}
+	t.Run("a window is drained", func(t *testing.T) { c.as(xensockGroup).windowIsDrained(t, "", "/dev/dax") })
 	c.deathsShow(t)
 }
 
@@ -211,6 +213,7 @@ func TestIvshmemAbove4GiB(t *testing.T) {
 	Check(t, Must(grant.OpenRegion(c.RegionPath(0))).Close())
 	c.deathsShow(t)
 
+	t.Run("a window is drained", func(t *testing.T) { c.windowIsDrained(t, "", "/dev/mem") })
 	t.Run("root's job is write-back", func(t *testing.T) {
 		c.during(t, func(pids [2]int) {
 			for i, g := range c.Guests {

@@ -84,7 +84,7 @@ func TestNestedKVM(t *testing.T) {
 	t.Run("a job on pmem", func(t *testing.T) { c.jobUses(t, pmem) })
 	t.Run("a socket on pmem", func(t *testing.T) { c.socketUses(t, pmem) })
 
-	c.inEach(t, "umount "+extraDevice+"; echo 1 > "+regionDevice+"/remove")
+	c.inEach(t, "umount "+extraDevice+"; echo 1 > "+regionDevice+"/remove; echo 1 > "+interlockDevice+"/remove")
 	// The guest asks for uncached memory and KVM passes that on, but the emulator
 	// beneath has no memory types. So the memory is fast, and must not be refused.
 	ivshmem := kvmDevice{extra, "resource2", barAddress(extraDevice), "uncached-minus"}

@@ -2,6 +2,7 @@ package component
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/node"
@@ -12,11 +13,12 @@ import (
 
 // OfferArea offers an area that as many of the peers as possible can map.
 func (c *Component) OfferArea(peers []*node.Peer, size int) (*pool.Area, pool.AreaTicket, error) {
+	proved := c.provedGuests()
 	var neighbours [][]shm.Identity
 	for _, p := range peers {
-		status := p.Status()
-		if status.Path == link.Shared || c.Self.Neighbour(p.Record) || c.Self.MayBecomeNeighbour(p.Record) {
-			neighbours = append(neighbours, c.identitiesOf(p.Record, status))
+		identities := proved[p.Record.Guest]
+		if identities != nil || c.Self.Neighbour(p.Record) || c.Self.MayBecomeNeighbour(p.Record) {
+			neighbours = append(neighbours, slices.Concat(identities, regionsOf(p.Record)))
 		}
 	}
 	if len(neighbours) == 0 {
@@ -26,17 +28,28 @@ func (c *Component) OfferArea(peers []*node.Peer, size int) (*pool.Area, pool.Ar
 	return c.view.OfferArea(neighbours, size)
 }
 
-// identitiesOf lists the back ends that a peer may have. What its link has found comes first, because
-// its record is from before any migration.
-func (c *Component) identitiesOf(r modex.Record, status link.Status) (all []shm.Identity) {
-	if status.Path == link.Shared {
-		all = append(all, status.Via)
+// provedGuests returns, by their boot IDs, where this rank's own guest is and where its links have found
+// others. A Xen domain is only ever known in this way. After a migration, or with a wrong host ID, the
+// domain ID in a record is that of a stranger, who must not be granted the area.
+func (c *Component) provedGuests() map[modex.ID][]shm.Identity {
+	proved := map[modex.ID][]shm.Identity{}
+	backends := c.view.Acquire()
+	defer backends.Close()
+	if own := backends.Self(); own.Kind == shm.Xen {
+		proved[c.Self.Guest] = []shm.Identity{own}
 	}
+	for _, p := range c.Node.Peers() {
+		status := p.Status()
+		if status.Path == link.Shared && !slices.Contains(proved[p.Record.Guest], status.Via) {
+			proved[p.Record.Guest] = append(proved[p.Record.Guest], status.Via)
+		}
+	}
+	return proved
+}
+
+func regionsOf(r modex.Record) (all []shm.Identity) {
 	for _, region := range append([]modex.ID{r.Region}, r.Regions...) {
 		all = append(all, shm.Identity{Kind: shm.Region, Scope: region})
-	}
-	if r.HostID != "" && r.HostID == c.Self.HostID {
-		all = append(all, shm.Identity{Kind: shm.Xen, Domain: shm.DomainID(r.Domain)})
 	}
 	return all
 }

@@ -78,7 +78,7 @@ func (r *Ref) chooseForArea(peers [][]shm.Identity) (best shm.Backend, reader sh
 }
 
 func (r *Ref) noBackendForArea() error {
-	return errors.New(cmp.Or(r.Unavailable, "this process has no region or Xen host in common with its peers (give their guests one region, and allow it in btl_xensock_backends)"))
+	return errors.New(cmp.Or(r.Unavailable, "this process shares no region with its peers, and has no link to their guests on Xen's grants (see why in the report's line for each peer)"))
 }
 
 // MapArea maps the area that another process's OfferArea has returned.

@@ -25,11 +25,10 @@ func TestAnAreaGoesWhereMostPeersAre(t *testing.T) {
 		want   shm.Backend
 		reader shm.DomainID
 	}{
-		"the region of most":       {[]shm.Backend{first, second}, [][]shm.Identity{{inRegion(1), inRegion(2)}, {inRegion(2)}}, second, shm.NoDomain},
-		"regions from before":      {[]shm.Backend{first, second}, [][]shm.Identity{{inRegion(3)}}, first, 0},
-		"the domain of most":       {[]shm.Backend{xen}, [][]shm.Identity{{inDomain(1)}, {inDomain(3)}, {inDomain(2)}, {inDomain(3)}}, xen, 3},
-		"a peer's newest identity": {[]shm.Backend{xen}, [][]shm.Identity{{inDomain(7), inDomain(2)}}, xen, 7},
-		"nothing in common":        {[]shm.Backend{xen}, [][]shm.Identity{{inRegion(1)}}, nil, 0},
+		"the region of most":  {[]shm.Backend{first, second}, [][]shm.Identity{{inRegion(1), inRegion(2)}, {inRegion(2)}}, second, shm.NoDomain},
+		"regions from before": {[]shm.Backend{first, second}, [][]shm.Identity{{inRegion(3)}}, first, 0},
+		"the domain of most":  {[]shm.Backend{xen}, [][]shm.Identity{{inDomain(1)}, {inDomain(3)}, {inDomain(2)}, {inDomain(3)}}, xen, 3},
+		"nothing in common":   {[]shm.Backend{xen}, [][]shm.Identity{{inRegion(1)}}, nil, 0},
 	} {
 		ref := &Ref{Set: Set{List: c.open}}
 		if got, reader := ref.chooseForArea(c.peers); got != c.want || reader != c.reader {
