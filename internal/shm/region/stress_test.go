@@ -21,7 +21,7 @@ const (
 	mailboxes    = 8
 )
 
-// Processes of three guests offer, map and release on a region that is too
+// Processes of three guests offer, map and release pages and areas on a region that is too
 // small for them, and are killed at random moments. Each complains if a page
 // that it holds ever changes.
 func TestKilledAtRandom(t *testing.T) {
@@ -99,14 +99,22 @@ func stressChild(args []string) error {
 				return err
 			}
 		}
-		// A mailbox holds the start of a ticket, and its number gives the size.
+		// A mailbox holds the start of a ticket, and its number gives the size and the kind.
 		box := rand.IntN(mailboxes)
 		size := (1 + 3*box) * shm.PageSize
-		var ticket shm.Ticket
-		if rand.IntN(2) == 0 {
-			ticket = append(binary.LittleEndian.AppendUint64(nil, memmap.Words(mail.Bytes())[box].Load()), r.client.ID[:]...)
-			slot.Pages, err = r.Map(r.Identity(), ticket, size)
-		} else if slot.Pages, ticket, err = r.Offer(r.Identity(), size); err == nil {
+		offers, isArea := rand.IntN(2) == 0, box%2 == 1
+		ticket := shm.Ticket(binary.LittleEndian.AppendUint64(nil, memmap.Words(mail.Bytes())[box].Load()))
+		switch {
+		case offers && isArea:
+			slot.Pages, ticket, err = r.OfferArea(shm.NoDomain, size)
+		case offers:
+			slot.Pages, ticket, err = r.Offer(r.Identity(), size)
+		case isArea:
+			slot.Pages, err = r.MapArea(ticket, size)
+		default:
+			slot.Pages, err = r.Map(r.Identity(), append(ticket, r.client.ID[:]...), size)
+		}
+		if offers && err == nil {
 			for at := 0; at < size; at += shm.PageSize {
 				copy(slot.Bytes()[at:], ticket[4:8])
 			}
