@@ -162,9 +162,6 @@ int xs_allgather(const void *input, int input_count, ompi_datatype_t *input_type
                  ompi_datatype_t *type, ompi_communicator_t *comm, mca_coll_base_module_t *base)
 {
     xs_module *module = (xs_module *) base;
-    if (!xs_serves(module)) {
-        return XS_HAND_ON(module, allgather, input, input_count, input_type, output, count, type, comm);
-    }
     if ((size_t) count * type->super.size == 0) {
         return OMPI_SUCCESS;
     }

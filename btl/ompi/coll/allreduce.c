@@ -6,6 +6,9 @@
 /* From so many bytes on, two ranks each reduce a half, which saves more than the extra step costs. */
 enum { MIN_HALVED_ON_LINK = 8 << 10, MIN_HALVED = 64 << 10 };
 
+/* In a team that does not fill a cube, the twins would move all the data twice more. A ring is better once its blocks are this long. */
+enum { MIN_BLOCK_IN_RING = 8 << 10 };
+
 /* The elements that a rank is working on. */
 typedef struct {
     const char *operand;
@@ -28,7 +31,7 @@ static xs_buffer result_of(const xs_reduction *reduction, slice part)
     return xs_buffer_of(part.result, part.count, reduction->type);
 }
 
-/* All corners that hold the same slice must give the same answer, which they do as long as one more step follows. */
+/* All corners that hold the same slice must give the same answer. In the last step there are only two. */
 static bool is_worth_halving(const xs_reduction *reduction, const xs_cube *cube, int bit, size_t count)
 {
     const xs_topology *topology = &reduction->module->topology;
@@ -73,10 +76,46 @@ static int reduce_in_cube(const xs_reduction *reduction, const xs_cube *cube, in
     return error;
 }
 
+/* Returns one of as many blocks as the team has members, counting backwards from this rank's own. */
+static slice block_before(const xs_reduction *reduction, const xs_team *team, slice whole, int distance)
+{
+    const size_t members = (size_t) team->size, index = (size_t) (team->self + 2 * team->size - distance) % members;
+    const size_t first = whole.count * index / members;
+    return part_of(reduction, whole, first, whole.count * (index + 1) / members - first);
+}
+
+/* Each block goes round once to be reduced, and once more to be copied. The operation must commute. */
+static int reduce_in_ring(const xs_reduction *reduction, const xs_team *team, slice whole)
+{
+    const int next = team->ranks[(team->self + 1) % team->size];
+    const int previous = team->ranks[(team->self + team->size - 1) % team->size];
+    xs_buffer sent = operand_of(reduction, block_before(reduction, team, whole, 0));
+    int error = OMPI_SUCCESS;
+    for (int step = 1; step < 2 * team->size - 1 && error == OMPI_SUCCESS; step++) {
+        const slice block = block_before(reduction, team, whole, step);
+        if (step < team->size) {
+            error = xs_combine(reduction, &(xs_step){previous, block.operand, block.result, block.count, next, sent});
+        } else {
+            error = xs_exchange(reduction->module, next, sent, previous, result_of(reduction, block));
+        }
+        sent = result_of(reduction, block);
+    }
+    return error;
+}
+
+static bool suits_ring(const xs_reduction *reduction, const xs_cube *cube, size_t count)
+{
+    return cube->pair_count > 0 && ompi_op_is_commute(reduction->op) &&
+           count / (size_t) cube->team->size * reduction->type->super.size >= MIN_BLOCK_IN_RING;
+}
+
 /* The team has at least two members. */
 static int reduce_in_team(const xs_reduction *reduction, const xs_team *team, slice whole)
 {
     const xs_cube cube = xs_cube_in(team);
+    if (suits_ring(reduction, &cube, whole.count)) {
+        return reduce_in_ring(reduction, team, whole);
+    }
     if (cube.twin == XS_NOBODY) {
         return reduce_in_cube(reduction, &cube, 1, whole);
     }
@@ -109,7 +148,10 @@ int xs_allreduce(const void *input, void *output, int count, ompi_datatype_t *ty
 {
     xs_module *module = (xs_module *) base;
     const size_t size = (size_t) count * type->super.size;
-    if (!xs_serves(module) || !xs_may_regroup(module, op) || size == 0) {
+    if (size == 0) {
+        return OMPI_SUCCESS;
+    }
+    if (!xs_may_regroup(module, op)) {
         return XS_HAND_ON(module, allreduce, input, output, count, type, op, comm);
     }
     xs_count_call(&xs_served.allreduce);
@@ -119,8 +161,12 @@ int xs_allreduce(const void *input, void *output, int count, ompi_datatype_t *ty
     const size_t most = size <= XS_MAX_STEP ? whole.count : xs_elements_in(&reduction, XS_MAX_STEP);
     int error = OMPI_SUCCESS;
     for (size_t done = 0; done < whole.count && error == OMPI_SUCCESS; done += most) {
-        const slice part = part_of(&reduction, whole, done, whole.count - done < most ? whole.count - done : most);
-        error = topology->leaders.size == 1 ? reduce_in_team(&reduction, &topology->host, part) : reduce_through_leaders(&reduction, part);
+        const slice part = part_of(&reduction, whole, done, MIN(whole.count - done, most));
+        if (topology->leaders.size == 1) {
+            error = reduce_in_team(&reduction, &topology->host, part);
+        } else {
+            error = reduce_through_leaders(&reduction, part);
+        }
     }
     return error;
 }

@@ -62,12 +62,11 @@ int xs_alltoall(const void *input, int input_count, ompi_datatype_t *input_type,
 {
     xs_module *module = (xs_module *) base;
     const size_t block_size = (size_t) count * type->super.size;
-    const bool is_served = xs_serves(module);
-    if (is_served && block_size == 0) {
+    if (block_size == 0) {
         return OMPI_SUCCESS;
     }
     const bool is_short_among_many = block_size < MIN_BLOCK_AMONG_MANY && ompi_comm_size(comm) > MANY_RANKS;
-    if (!is_served || !module->topology.uses_only_links || is_short_among_many) {
+    if (!module->topology.uses_only_links || is_short_among_many) {
         return XS_HAND_ON(module, alltoall, input, input_count, input_type, output, count, type, comm);
     }
     xs_count_call(&xs_served.alltoall);

@@ -38,9 +38,6 @@ static int meet_through_leaders(xs_module *module)
 int xs_barrier(ompi_communicator_t *comm, mca_coll_base_module_t *base)
 {
     xs_module *module = (xs_module *) base;
-    if (!xs_serves(module)) {
-        return XS_HAND_ON(module, barrier, comm);
-    }
     xs_count_call(&xs_served.barrier);
     return module->topology.leaders.size == 1 ? meet(module, &module->topology.host) : meet_through_leaders(module);
 }

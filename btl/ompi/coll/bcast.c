@@ -5,11 +5,7 @@
 
 static int pass_on(xs_module *module, const xs_tree *tree, xs_buffer data)
 {
-    xs_sink sink = {.data = data};
-    int error = OMPI_SUCCESS;
-    if (tree->parent != XS_NOBODY) {
-        error = xs_transfer(module, XS_NOBODY, NULL, tree->parent, &sink);
-    }
+    int error = tree->parent != XS_NOBODY ? xs_receive_from(module, tree->parent, data) : OMPI_SUCCESS;
     for (int i = 0; i < tree->child_count && error == OMPI_SUCCESS; i++) {
         error = xs_send_to(module, tree->children[i], data);
     }
@@ -18,7 +14,7 @@ static int pass_on(xs_module *module, const xs_tree *tree, xs_buffer data)
 
 static size_t segment_at(const xs_tree *tree, const xs_buffer *data, size_t offset)
 {
-    return data->size - offset < tree->segment ? data->size - offset : tree->segment;
+    return MIN(data->size - offset, tree->segment);
 }
 
 static int spread_bytes(xs_module *module, const xs_tree *tree, const xs_buffer *data)
@@ -69,7 +65,7 @@ static int spread_and_unpack(xs_module *module, const xs_tree *tree, const xs_bu
 int xs_spread(xs_module *module, const xs_tree *tree, xs_buffer data)
 {
     const bool is_alone = tree->parent == XS_NOBODY && tree->child_count == 0;
-    if (data.size <= tree->segment || is_alone || ompi_comm_size(module->comm) == 2) {
+    if (data.size <= tree->segment || is_alone) {
         return pass_on(module, tree, data);
     }
     if (data.type == NULL) {
@@ -89,16 +85,17 @@ int xs_bcast(void *buffer, int count, ompi_datatype_t *type, int root, ompi_comm
              mca_coll_base_module_t *base)
 {
     xs_module *module = (xs_module *) base;
-    if (!xs_serves(module)) {
-        return XS_HAND_ON(module, bcast, buffer, count, type, root, comm);
-    }
     const xs_buffer data = xs_buffer_of(buffer, (size_t) count, type);
     /* A rank whose count is 0 does not get here, though another's datatype may be empty instead. */
     if (data.size == 0) {
         return OMPI_SUCCESS;
     }
-    xs_tree tree;
     xs_count_call(&xs_served.bcast);
+    if (ompi_comm_size(comm) == 2) {
+        /* Nobody passes the data on, so it needs neither a tree nor segments. */
+        return root == ompi_comm_rank(comm) ? xs_send_to(module, 1 - root, data) : xs_receive_from(module, root, data);
+    }
+    xs_tree tree;
     xs_tree_from_root(&tree, &module->topology, root, data.size);
     return xs_spread(module, &tree, data);
 }

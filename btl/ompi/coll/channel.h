@@ -5,7 +5,7 @@
  * is copied to the channel's queue. Credit bounds that queue: a sender stops once a window of chunks is unconsumed.
  *
  * Every collective consumes all that is sent for it, so only credit can be under way when a communicator is freed.
- * Credit that reaches the next communicator with the same ID widens its window for a while, and does no harm. */
+ * Credit that reaches the next communicator with the same ID lets one more window through at most. */
 #ifndef XENSOCK_COLL_CHANNEL_H
 #define XENSOCK_COLL_CHANNEL_H
 
@@ -23,7 +23,7 @@ typedef struct {
 } xs_coll_header;
 
 /* Credit is counted in cache lines. */
-enum { XS_COST_UNIT = 64, XS_MAX_UNCONSUMED = (256 << 10) / XS_COST_UNIT };
+enum { XS_COST_UNIT = 64, XS_MAX_UNCONSUMED = (512 << 10) / XS_COST_UNIT };
 
 static inline uint32_t xs_cost_of(size_t chunk_size)
 {

@@ -58,6 +58,8 @@ typedef struct {
 
 /* X is applied to the name of each collective that the component serves. */
 #define XS_COLLECTIVES(X) X(barrier) X(bcast) X(reduce) X(allreduce) X(allgather) X(alltoall)
+/* The same, for those of which it leaves some calls to Open MPI. */
+#define XS_HANDED_ON(X) X(reduce) X(allreduce) X(alltoall)
 
 #define XS_DECLARE_UNDERLYING(name) \
     mca_coll_base_module_##name##_fn_t name; \
@@ -66,11 +68,9 @@ typedef struct {
 typedef struct {
     mca_coll_base_module_t base;
     ompi_communicator_t *comm;
-    enum { XS_UNDECIDED, XS_SERVED, XS_DECLINED } state; /* the first collective decides */
     struct {
-        XS_COLLECTIVES(XS_DECLARE_UNDERLYING)
+        XS_HANDED_ON(XS_DECLARE_UNDERLYING)
     } underlying; /* what Open MPI would have used without this component */
-    /* The rest is valid in the state XS_SERVED. */
     xs_comm_id id;
     xs_topology topology;
     unsigned transfers_since_progress;
@@ -101,15 +101,6 @@ void xs_report_served(void);
 
 /* module.c */
 mca_coll_base_module_t *xs_query(ompi_communicator_t *comm, int *priority);
-void xs_decide(xs_module *module);
-
-static inline bool xs_serves(xs_module *module)
-{
-    if (OPAL_UNLIKELY(module->state == XS_UNDECIDED)) {
-        xs_decide(module);
-    }
-    return module->state == XS_SERVED;
-}
 
 /* topology.c */
 /* Fills in the topology, or returns false if the communicator is better left to Open MPI. */

@@ -1,4 +1,5 @@
-/* A communicator's module. Making one costs little, because all else waits for the first collective. */
+/* A communicator's module. Whether there is one is decided as the communicator is made, and not at its first collective.
+ * han edits the table of collectives as it goes, and would behave otherwise beneath a module that only handed calls on. */
 #include "channel.h"
 
 /* This is above tuned and han, and below the components that wrap others or use a network's own collectives. */
@@ -11,13 +12,11 @@ enum { PRIORITY = 40 };
 
 static void destruct(xs_module *module)
 {
-    if (module->state == XS_SERVED) {
-        for (int i = 0; i < module->topology.host.size; i++) {
-            xs_channel_free(module->topology.routes[module->topology.host.ranks[i]].channel);
-        }
-        xs_topology_free(&module->topology);
+    for (int i = 0; i < module->topology.host.size; i++) {
+        xs_channel_free(module->topology.routes[module->topology.host.ranks[i]].channel);
     }
-    XS_COLLECTIVES(RELEASE_UNDERLYING)
+    xs_topology_free(&module->topology);
+    XS_HANDED_ON(RELEASE_UNDERLYING)
 }
 
 static void construct(xs_module *module)
@@ -39,7 +38,7 @@ static OBJ_CLASS_INSTANCE(xs_module, mca_coll_base_module_t, construct, destruct
 static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     xs_module *module = (xs_module *) base;
-    XS_COLLECTIVES(RETAIN_UNDERLYING)
+    XS_HANDED_ON(RETAIN_UNDERLYING)
     return OMPI_SUCCESS;
 }
 
@@ -56,21 +55,6 @@ static bool is_within_guest(ompi_communicator_t *comm)
         }
     }
     return true;
-}
-
-#define OFFER(name) module->base.coll_##name = xs_##name;
-
-mca_coll_base_module_t *xs_query(ompi_communicator_t *comm, int *priority)
-{
-    if (OMPI_COMM_IS_INTER(comm) || is_within_guest(comm)) {
-        return NULL;
-    }
-    xs_module *module = xs_check_alloc(OBJ_NEW(xs_module));
-    module->comm = comm;
-    module->base.coll_module_enable = enable;
-    XS_COLLECTIVES(OFFER)
-    *priority = PRIORITY;
-    return &module->base;
 }
 
 /* Returns false for an ID that is too long for a message's header. */
@@ -94,8 +78,25 @@ static bool find_id(const ompi_communicator_t *comm, xs_comm_id *id)
 #endif
 }
 
-void xs_decide(xs_module *module)
+#define OFFER(name) module->base.coll_##name = xs_##name;
+
+mca_coll_base_module_t *xs_query(ompi_communicator_t *comm, int *priority)
 {
-    const bool is_served = find_id(module->comm, &module->id) && xs_topology_find(&module->topology, module->comm);
-    module->state = is_served ? XS_SERVED : XS_DECLINED;
+    xs_comm_id id;
+    xs_topology topology = {0};
+    if (OMPI_COMM_IS_INTER(comm) || is_within_guest(comm) || !find_id(comm, &id)) {
+        return NULL;
+    }
+    const bool is_served = xs_topology_find(&topology, comm);
+    if (!is_served) {
+        return NULL;
+    }
+    xs_module *module = xs_check_alloc(OBJ_NEW(xs_module));
+    module->comm = comm;
+    module->id = id;
+    module->topology = topology;
+    module->base.coll_module_enable = enable;
+    XS_COLLECTIVES(OFFER)
+    *priority = PRIORITY;
+    return &module->base;
 }

@@ -62,7 +62,8 @@ static int receive_and_apply(const xs_reduction *reduction, const xs_step *step,
 static __attribute__((noinline)) int combine_whole(const xs_reduction *reduction, const xs_step *step, bool arrives_on_left)
 {
     const bool has_kernel = reduction->kernel.function != NULL, is_in_place = step->result == step->operand;
-    const bool sends_operand = step->to != XS_NOBODY && step->sent.base == xs_buffer_of(step->operand, step->count, reduction->type).base;
+    const xs_buffer operand = xs_buffer_of(step->operand, step->count, reduction->type);
+    const bool sends_operand = step->to != XS_NOBODY && step->sent.base == operand.base;
     if (!has_kernel && !sends_operand && ompi_op_is_commute(reduction->op)) {
         /* An operation overwrites its right operand, so this order needs no copy. */
         arrives_on_left = is_in_place;

@@ -15,13 +15,13 @@ static __attribute__((noinline)) void reduce_unaligned(const xs_sink *sink, cons
 {
     _Alignas(XS_MAX_ELEMENT) char copy[BOUNCE_SIZE];
     for (size_t done = 0; done < size; done += BOUNCE_SIZE) {
-        const size_t part = size - done < BOUNCE_SIZE ? size - done : BOUNCE_SIZE;
+        const size_t part = MIN(size - done, BOUNCE_SIZE);
         memcpy(copy, chunk + done, part);
         reduce_aligned(sink, sink->received + done, copy, part);
     }
 }
 
-static void store(const xs_sink *sink, const char *chunk, size_t size)
+void xs_sink_store(const xs_sink *sink, const char *chunk, size_t size)
 {
     if (sink->cursor != NULL) {
         xs_cursor_write(sink->cursor, chunk, size);
@@ -32,14 +32,4 @@ static void store(const xs_sink *sink, const char *chunk, size_t size)
     } else {
         reduce_unaligned(sink, chunk, size);
     }
-}
-
-void xs_sink_take(xs_sink *sink, const char *chunk, size_t size, bool is_last)
-{
-    if (size > 0 && sink->received < sink->data.size) {
-        const size_t room = sink->data.size - sink->received;
-        store(sink, chunk, size < room ? size : room);
-    }
-    sink->received += size;
-    sink->is_complete = is_last;
 }

@@ -24,7 +24,17 @@ static inline bool xs_sink_is_ready(const xs_sink *sink, size_t size)
     return !sink->is_complete && (sink->unsent == 0 || sink->received + size <= sink->data.size - sink->unsent);
 }
 
+/* Puts a chunk that fits after what has been received. */
+void xs_sink_store(const xs_sink *sink, const char *chunk, size_t size);
+
 /* The sink must be ready. It drops what does not fit. */
-void xs_sink_take(xs_sink *sink, const char *chunk, size_t size, bool is_last);
+static inline void xs_sink_take(xs_sink *sink, const char *chunk, size_t size, bool is_last)
+{
+    if (size > 0 && sink->received < sink->data.size) {
+        xs_sink_store(sink, chunk, MIN(size, sink->data.size - sink->received));
+    }
+    sink->received += size;
+    sink->is_complete = is_last;
+}
 
 #endif

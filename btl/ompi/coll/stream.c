@@ -7,9 +7,11 @@
 #include "pool.h"
 
 enum {
-    /* Short chunks let the receiver start early, and long ones cost less for each byte. */
-    MIN_CHUNK = 2 << 10,
-    MAX_CHUNK = 16 << 10,
+    /* Short chunks let the receiver start early, and long ones cost less for each byte. Two ranks
+     * that exchange data are both busy from the start, and so gain less from short ones. */
+    MIN_CHUNK = 4 << 10,
+    MIN_EXCHANGED_CHUNK = 8 << 10,
+    MAX_CHUNK = 32 << 10,
     CHUNKS_WANTED = 4,
     CHUNK_OFF_RING = 64 << 10,
     /* A chunk of this size or more starts a cache line of the ring. */
@@ -108,19 +110,29 @@ static inline int send_message(xs_module *module, xs_channel *channel, xs_kind k
     union {
         xs_coll_header header;
         char bytes[ALIGNED_OFFSET];
-    } head = {.bytes = {0}};
-    const uint8_t offset = size >= ALIGNED_CHUNK ? ALIGNED_OFFSET : sizeof head.header;
+    } head;
+    uint8_t offset = sizeof head.header;
+    if (size >= ALIGNED_CHUNK) {
+        offset = sizeof head.bytes;
+        memset(head.bytes, 0, sizeof head.bytes);
+    }
     head.header = (xs_coll_header){module->id.context, module->id.epoch, (uint16_t) channel->owed, kind, offset};
     channel->owed = 0;
+    channel->spent += kind != XS_ONLY_CREDIT ? xs_cost_of(size) : 0;
     const xs_message message = {&head, chunk, offset, size, XS_TAG_COLLECTIVE};
     const bool is_sent = xs_btl->try_send(channel->peer, &message);
     return OPAL_LIKELY(is_sent) ? OMPI_SUCCESS : send_through_queue(module, channel->peer, &message);
 }
 
+static inline bool is_credit_due(const xs_channel *channel)
+{
+    return channel->owed >= XS_MAX_UNCONSUMED / 4;
+}
+
 /* Every chunk but the last is a power of two, and so holds whole elements and whole vectors of a kernel. */
 static inline size_t chunk_size(const stream *s)
 {
-    size_t size = MIN_CHUNK;
+    size_t size = s->sink != NULL ? MIN_EXCHANGED_CHUNK : MIN_CHUNK;
     if (s->data->size <= size) {
         return size;
     }
@@ -142,7 +154,6 @@ static inline int send_chunk(stream *s)
         chunk = s->packed;
         size = xs_cursor_read(s->packer, s->packed, size);
     }
-    s->out->spent += xs_cost_of(size);
     const int error = send_message(s->module, s->out, size == left ? XS_LAST_CHUNK : XS_CHUNK, chunk, size);
     s->sent += size;
     if (s->sink != NULL && s->sink->unsent > 0) {
@@ -163,13 +174,16 @@ static inline bool take_chunk(stream *s)
     return xs_btl->poll_peer(s->in->peer) > 0;
 }
 
+static inline bool may_put_off_progress(const xs_module *module)
+{
+    return !opal_progress_yield_when_idle && module->transfers_since_progress < PROGRESS_DUE;
+}
+
 static inline int wait_a_turn(stream *s)
 {
     const bool has_news = s->out != NULL && xs_btl->poll_peer(s->out->peer) > 0;
     s->idle_turns++;
-    const bool is_quick = s->idle_turns <= QUICK_TURNS && !opal_progress_yield_when_idle &&
-                          s->module->transfers_since_progress < PROGRESS_DUE;
-    if (has_news || is_quick) {
+    if (has_news || (s->idle_turns <= QUICK_TURNS && may_put_off_progress(s->module))) {
         return OMPI_SUCCESS;
     }
     if (!s->may_sleep) {
@@ -189,7 +203,7 @@ static inline int step(stream *s)
     }
     if (s->in != NULL && error == OMPI_SUCCESS) {
         has_moved |= s->sink->is_complete || take_chunk(s);
-        if (OPAL_UNLIKELY(s->in->owed >= XS_MAX_UNCONSUMED / 4)) {
+        if (OPAL_UNLIKELY(is_credit_due(s->in))) {
             error = send_message(s->module, s->in, XS_ONLY_CREDIT, NULL, 0);
         }
         if (s->sink->is_complete) {
@@ -218,12 +232,12 @@ static int run(stream *s)
     return error;
 }
 
-static __attribute__((noinline)) int run_with_gaps(stream *s)
+static int run_with_gaps(stream *s)
 {
     xs_cursor packer, unpacker;
     if (s->out != NULL && s->data->type != NULL) {
         s->packer = &packer;
-        s->packed = xs_check_alloc(xs_pool_get(CHUNK_OFF_RING));
+        s->packed = xs_check_alloc(xs_pool_get(MIN(s->data->size, CHUNK_OFF_RING)));
         xs_cursor_open(&packer, s->data, XS_READING);
     }
     if (s->in != NULL && s->sink->data.type != NULL) {
@@ -241,27 +255,60 @@ static __attribute__((noinline)) int run_with_gaps(stream *s)
     return error;
 }
 
-int xs_stream(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
+static __attribute__((noinline)) int run_in_steps(xs_module *module, xs_channel *out, const xs_buffer *data, xs_channel *in,
+                                                  xs_sink *sink, unsigned idle_turns)
 {
-    const bool sends = to != XS_NOBODY, receives = from != XS_NOBODY;
-    stream s = {
-        .module = module,
-        .out = sends ? channel_to(module, to) : NULL,
-        .in = receives ? channel_to(module, from) : NULL,
-        .data = data,
-        .sink = receives ? sink : NULL,
-    };
-    if (OPAL_UNLIKELY((sends && s.out == NULL) || (receives && s.in == NULL))) {
-        return OMPI_ERR_UNREACH;
-    }
-    if (sends && receives && sink->data.base == data->base && sink->data.size == data->size) {
+    stream s = {module, out, in, data, in != NULL ? sink : NULL, .idle_turns = idle_turns};
+    if (out != NULL && in != NULL && sink->data.base == data->base && sink->data.size == data->size) {
         sink->unsent = data->size;
     }
-    const bool has_gaps = (sends && data->type != NULL) || (receives && sink->data.type != NULL);
-    const int error = OPAL_UNLIKELY(has_gaps) ? run_with_gaps(&s) : run(&s);
+    const bool has_gaps = (out != NULL && data->type != NULL) || (in != NULL && sink->data.type != NULL);
+    return has_gaps ? run_with_gaps(&s) : run(&s);
+}
+
+static inline bool is_one_chunk(const xs_buffer *data)
+{
+    return data->type == NULL && data->size <= MIN_CHUNK;
+}
+
+/* Polls for a short while in the tightest loop, and leaves all else to run_in_steps. */
+static inline int receive_one_chunk(xs_module *module, xs_channel *in, xs_sink *sink)
+{
+    const unsigned most_turns = may_put_off_progress(module) ? QUICK_TURNS : 0;
+    xs_wanted_chunk *awaited = &xs_thread_awaits;
+    unsigned turns = 0;
+    *awaited = (xs_wanted_chunk){in, sink};
+    while (!sink->is_complete && turns < most_turns && !xs_has_early_chunk(in)) {
+        xs_btl->poll_peer(in->peer);
+        turns++;
+    }
+    awaited->channel = NULL;
+    return OPAL_LIKELY(sink->is_complete && !is_credit_due(in)) ? OMPI_SUCCESS : run_in_steps(module, NULL, NULL, in, sink, turns);
+}
+
+static inline int run_on_channels(xs_module *module, xs_channel *out, const xs_buffer *data, xs_channel *in, xs_sink *sink)
+{
+    if (out != NULL && !(is_one_chunk(data) && xs_has_credit(out))) {
+        return run_in_steps(module, out, data, in, sink, 0);
+    }
+    const int error = out != NULL ? send_message(module, out, XS_LAST_CHUNK, data->base, data->size) : OMPI_SUCCESS;
+    if (in == NULL || error != OMPI_SUCCESS) {
+        return error;
+    }
+    return is_one_chunk(&sink->data) ? receive_one_chunk(module, in, sink) : run_in_steps(module, NULL, NULL, in, sink, 0);
+}
+
+int xs_stream(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
+{
+    xs_channel *out = to != XS_NOBODY ? channel_to(module, to) : NULL;
+    xs_channel *in = from != XS_NOBODY ? channel_to(module, from) : NULL;
+    if (OPAL_UNLIKELY((to != XS_NOBODY && out == NULL) || (from != XS_NOBODY && in == NULL))) {
+        return OMPI_ERR_UNREACH;
+    }
+    const int error = run_on_channels(module, out, data, in, sink);
     module->transfers_since_progress++;
     if (OPAL_UNLIKELY(module->transfers_since_progress >= PROGRESS_OVERDUE)) {
         make_progress(module);
     }
-    return error == OMPI_SUCCESS && receives && sink->received > sink->data.size ? MPI_ERR_TRUNCATE : error;
+    return error == OMPI_SUCCESS && in != NULL && sink->received > sink->data.size ? MPI_ERR_TRUNCATE : error;
 }

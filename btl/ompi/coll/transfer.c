@@ -1,4 +1,4 @@
-/* Gives each half of a transfer to a link or to the PML. The PML reaches other hosts by the best
+/* Transfers of which at least one half goes through the PML. That reaches other hosts by the best
  * network, and the ranks in this guest by Open MPI's own shared memory. */
 #include "transfer.h"
 
@@ -75,8 +75,7 @@ static int receive_while_sending_by_pml(xs_module *module, int to, const xs_buff
     return finish(request, MPI_STATUS_IGNORE, error);
 }
 
-/* At least one half goes through the PML. */
-static int transfer_by_pml(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
+static int transfer_as_is(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
 {
     if (from == XS_NOBODY) {
         return send_by_pml(module, to, data);
@@ -90,7 +89,7 @@ static int transfer_by_pml(xs_module *module, int to, const xs_buffer *data, int
     return receive_while_sending_by_pml(module, to, data, from, sink);
 }
 
-/* The PML gets only bytes. Nothing is unpacked until all has been packed, so the two buffers may be the same. */
+/* For a datatype that the PML would get wrong. */
 static int transfer_packed(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
 {
     const size_t sent = to != XS_NOBODY ? data->size : 0, room = from != XS_NOBODY ? sink->data.size : 0;
@@ -103,7 +102,7 @@ static int transfer_packed(xs_module *module, int to, const xs_buffer *data, int
     }
     const xs_buffer packed_data = xs_plain_buffer(packed, sent);
     xs_sink packed_sink = {.data = xs_plain_buffer(packed + sent, room)};
-    const int error = transfer_by_pml(module, to, &packed_data, from, &packed_sink);
+    const int error = transfer_as_is(module, to, &packed_data, from, &packed_sink);
     if (room > 0 && error == OMPI_SUCCESS) {
         xs_scatter(&sink->data, packed + sent, packed_sink.received);
         sink->received = packed_sink.received;
@@ -117,16 +116,10 @@ static bool is_mishandled(const xs_buffer *data)
     return data->type != NULL && xs_is_mishandled(data->type);
 }
 
-int xs_transfer(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
+int xs_transfer_by_pml(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
 {
-    const xs_route *routes = module->topology.routes;
-    const bool sends_by_pml = to != XS_NOBODY && !routes[to].uses_link;
-    const bool receives_by_pml = from != XS_NOBODY && !routes[from].uses_link;
-    if (!sends_by_pml && !receives_by_pml) {
-        return xs_stream(module, to, data, from, sink);
-    }
-    if ((sends_by_pml && is_mishandled(data)) || (receives_by_pml && is_mishandled(&sink->data))) {
+    if ((xs_needs_pml(module, to) && is_mishandled(data)) || (xs_needs_pml(module, from) && is_mishandled(&sink->data))) {
         return transfer_packed(module, to, data, from, sink);
     }
-    return transfer_by_pml(module, to, data, from, sink);
+    return transfer_as_is(module, to, data, from, sink);
 }

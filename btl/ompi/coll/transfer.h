@@ -6,10 +6,25 @@
 
 enum { XS_NOBODY = -1 };
 
+/* These two are xs_transfer where all its ranks use links (stream.c), and where some do not (transfer.c). */
+int xs_stream(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink);
+int xs_transfer_by_pml(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink);
+
+static inline bool xs_needs_pml(const xs_module *module, int rank)
+{
+    return rank != XS_NOBODY && !module->topology.routes[rank].uses_link;
+}
+
 /* Returns an Open MPI status once the data may be reused and the sink is complete. Either rank may be XS_NOBODY.
- * A sink may have a kernel, or overwrite the data that is sent, only if both halves use links.
+ * The sink may have a kernel only if its rank uses a link, and may overwrite the data only if both ranks do.
  * As with a receive, it is an error if more arrives than the sink holds, but not if less does. */
-int xs_transfer(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink);
+static inline int xs_transfer(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink)
+{
+    if (xs_needs_pml(module, to) || xs_needs_pml(module, from)) {
+        return xs_transfer_by_pml(module, to, data, from, sink);
+    }
+    return xs_stream(module, to, data, from, sink);
+}
 
 static inline int xs_send_to(xs_module *module, int to, xs_buffer data)
 {
@@ -25,8 +40,5 @@ static inline int xs_exchange(xs_module *module, int to, xs_buffer sent, int fro
 {
     return xs_transfer(module, to, &sent, from, &(xs_sink){.data = received});
 }
-
-/* stream.c: the same, for ranks that use links. */
-int xs_stream(xs_module *module, int to, const xs_buffer *data, int from, xs_sink *sink);
 
 #endif
