@@ -14,9 +14,10 @@
 
 #ifdef __x86_64__
 
-#include <emmintrin.h>
+#include <immintrin.h>
 
 enum {
+    CLAIM_AHEAD = 512, /* bytes */
     TIMED_EVERY = 3,
     /* The first lap of the ring finds the caches as the other way left them. */
     MIN_LAPS = 2,
@@ -39,6 +40,28 @@ static void bypass(char *to, const char *from, size_t size)
     memcpy(to + end, from + end, size - end);
     /* Orders these stores, which nothing else does, before the record's header. */
     _mm_sfence();
+}
+
+/* Copies at least a line, and claims each line some time before it stores to it. */
+static __attribute__((target("avx2"))) void copy_claiming(char *to, const char *from, size_t size)
+{
+    const size_t head = -(uintptr_t) to % XS_SLOT_SIZE;
+    const size_t end = size - (size - head) % XS_SLOT_SIZE;
+    memcpy(to, from, XS_SLOT_SIZE);
+    for (size_t line = head; line < end; line += XS_SLOT_SIZE) {
+        xs_prefetch_for_write(to + line + CLAIM_AHEAD);
+#pragma GCC unroll 2
+        for (size_t i = 0; i < XS_SLOT_SIZE; i += sizeof(__m256i)) {
+            _mm256_store_si256((__m256i *) (to + line + i), _mm256_loadu_si256((const __m256i *) (from + line + i)));
+        }
+    }
+    memcpy(to + size - XS_SLOT_SIZE, from + size - XS_SLOT_SIZE, XS_SLOT_SIZE);
+}
+
+/* For long copies memcpy uses a string instruction. On AMD's processors, that is slow on lines that another core holds. */
+static bool has_slow_memcpy(void)
+{
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
 }
 
 /* Moves the estimate towards a sample in small steps, so that an interrupt or a page fault counts for little. */
@@ -71,6 +94,8 @@ static void copy(bool bypassing, char *to, const char *from, size_t size)
 {
     if (bypassing) {
         bypass(to, from, size);
+    } else if (has_slow_memcpy()) {
+        copy_claiming(to, from, size);
     } else {
         memcpy(to, from, size);
     }

@@ -42,10 +42,12 @@ typedef struct {
 } xs_cache_state;
 
 enum {
-    XS_LONG_COPY = 4096,     /* below this, bypassing the caches never pays */
-    XS_BURST = 2,            /* after so many one-line messages, more are expected */
-    XS_BURST_LINES = 8,      /* how far ahead a burst prefetches */
-    XS_PREFETCH_BYTES = 1024 /* how much of a received record is prefetched */
+    XS_LONG_COPY = 4096,      /* below this, bypassing the caches never pays */
+    XS_BURST = 2,             /* after so many one-line messages, more are expected */
+    XS_BURST_LINES = 8,       /* how far ahead a burst prefetches */
+    XS_MAX_BURST = 128,       /* the most lines that are claimed for the next burst */
+    XS_CLAIMED_BYTES = 32768, /* how much is claimed after a message of at least half of that */
+    XS_PREFETCH_BYTES = 1024  /* how much of a received record is prefetched */
 };
 
 void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size);
@@ -69,8 +71,18 @@ static inline void xs_prefetch_for_write(const void *line)
 #endif
 }
 
-/* Expects the next message to be like the one being written. The line that it
- * will start in is left alone: the reader is about to poll it. */
+/* Has progress claim some bytes from a position on, as far as they are free and before the ring's end.
+ * The first line is left alone: the reader is about to poll it. */
+static inline void xs_predict(xs_cache_state *cache, const struct xs_writer *w, uint64_t position, uint64_t bytes)
+{
+    const uint64_t free_bytes = w->limit - position, tail = xs_tail(&w->slots, position);
+    const uint64_t room = free_bytes < tail ? free_bytes : tail;
+    char *start = (char *) xs_header(&w->slots, position);
+    __atomic_store_n(&cache->prefetch_from, start + XS_SLOT_SIZE, __ATOMIC_RELAXED);
+    __atomic_store_n(&cache->prefetch_to, start + (bytes < room ? bytes : room), __ATOMIC_RELAXED);
+}
+
+/* Expects the next message, or the next burst, to be like the one being written. */
 static inline void xs_predict_next(xs_cache_state *cache, const struct xs_writer *w, size_t size)
 {
     uint64_t span = xs_span(size);
@@ -79,11 +91,14 @@ static inline void xs_predict_next(xs_cache_state *cache, const struct xs_writer
         cache->burst++;
         if (cache->burst > XS_BURST && w->limit - next > XS_BURST_LINES * XS_SLOT_SIZE) {
             xs_prefetch_for_write(xs_header(&w->slots, next + XS_BURST_LINES * XS_SLOT_SIZE));
+            xs_predict(cache, w, next, (cache->burst < XS_MAX_BURST ? cache->burst : XS_MAX_BURST) * XS_SLOT_SIZE);
         }
-    } else if (size < XS_LONG_COPY && span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
-        char *start = (char *) xs_header(&w->slots, next);
-        __atomic_store_n(&cache->prefetch_from, start + XS_SLOT_SIZE, __ATOMIC_RELAXED);
-        __atomic_store_n(&cache->prefetch_to, start + span, __ATOMIC_RELAXED);
+    } else if (size < XS_LONG_COPY) {
+        if (span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
+            xs_predict(cache, w, next, span);
+        }
+    } else if (size >= XS_CLAIMED_BYTES / 2 && !cache->bypassing) {
+        xs_predict(cache, w, next, XS_CLAIMED_BYTES);
     }
 }
 

@@ -98,6 +98,9 @@ void xs_guarded_close(void);
 void xs_deliver_as_helper(xs_link *link, uint8_t tag, const void *payload, size_t size);
 /* Has the helper look at the queues from time to time, until they are empty. The caller must not hold the lock. */
 void xs_helper_watch_queues(void);
+/* Between these two, the caller sleeps in progress. What wakes it then need not wake a paused helper too. */
+void xs_helper_disarm(void);
+void xs_helper_rearm(void);
 void xs_helper_close(void);
 
 /* links.c */

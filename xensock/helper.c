@@ -167,17 +167,23 @@ static void arm(void)
     __atomic_store_n(&xs_engine.signals->armed, 1, __ATOMIC_SEQ_CST);
 }
 
-/* Clears the alarm. If the helper is wanted, this arms it again and returns true. */
-static bool accept_alarm(void)
+/* Returns whether the helper is wanted. */
+static bool arm_if_wanted(void)
 {
-    eventfd_t ignored;
-    eventfd_read(helper.alarm, &ignored);
     const bool is_wanted =
         __atomic_load_n(&helper.resumed, __ATOMIC_SEQ_CST) || __atomic_load_n(&helper.retained, __ATOMIC_SEQ_CST) > 0;
     if (is_wanted) {
         arm();
     }
     return is_wanted;
+}
+
+/* Clears the alarm, and returns whether the helper is wanted. */
+static bool accept_alarm(void)
+{
+    eventfd_t ignored;
+    eventfd_read(helper.alarm, &ignored);
+    return arm_if_wanted();
 }
 
 /* With no timeout, it waits for ever. */
@@ -351,6 +357,18 @@ void xs_helper_retain(void)
 void xs_helper_release(void)
 {
     __atomic_fetch_sub(&helper.retained, 1, __ATOMIC_RELAXED);
+}
+
+void xs_helper_disarm(void)
+{
+    if (!is_set(&helper.resumed)) {
+        __atomic_store_n(&xs_engine.signals->armed, 0, __ATOMIC_SEQ_CST);
+    }
+}
+
+void xs_helper_rearm(void)
+{
+    arm_if_wanted();
 }
 
 void xs_helper_watch_queues(void)

@@ -12,7 +12,7 @@
     {"ring_size", "1M", "Size to which the ring to a busy peer grows: a power of two from 4k to 16M"}, \
     {"mailbox_ranks", "8", "In a job of at least this many ranks, the first short messages to a neighbour go through a mailbox in the region, and need no link; 0 is never"}, \
     {"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M"}, \
-    {"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M"}, \
+    {"rndv_eager_limit", "auto", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M, or auto for 16k to a neighbour and 32k to others"}, \
     {"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 254k over TCP"}, \
     {"flags", "1", "Ways to move a long message, as a sum or by name: send=1 (required, and the fastest), put=2, get=4. Windows have put and get regardless"}, \
     {"put_limit", "1G", "Longest single put; Open MPI divides longer ones: 128 to 1G"}, \

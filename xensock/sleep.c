@@ -165,6 +165,7 @@ static int lead(const struct timespec *limit, uint32_t stirs)
     xs_leave_progress(token, count);
 
     const bool is_quiet = count == 0 && has_asked_all && stirs == __atomic_load_n(&xs_waits.stirs, __ATOMIC_SEQ_CST);
+    xs_helper_disarm();
     const bool has_input = is_quiet && block(sockets, limit);
     __atomic_store_n(&xs_engine.signals->asleep, 0, __ATOMIC_RELAXED);
 
@@ -175,6 +176,7 @@ static int lead(const struct timespec *limit, uint32_t stirs)
         xs_leave_progress(token, received);
         count += received;
     }
+    xs_helper_rearm();
     return count;
 }
 

@@ -84,7 +84,7 @@ typedef struct {
 
 /* What the parameters ask of a client. The library itself takes any message up to 16 MiB. */
 typedef struct {
-    size_t eager_limit, rndv_eager_limit, max_send_size, max_send_size_on_tcp;
+    size_t eager_limit, rndv_eager_limit, rndv_eager_limit_on_tcp, max_send_size, max_send_size_on_tcp;
     size_t put_limit, get_limit, rdma_pipeline_send_length, rdma_pipeline_frag_size, min_rdma_pipeline_size;
     bool put, get; /* whether long messages may go that way */
     bool sleeps;   /* whether a blocked thread may */

@@ -67,6 +67,17 @@ func TestFragmentsAreLongerOnTCP(t *testing.T) {
 	}
 }
 
+func TestShortRestGoesInHalvesOnARing(t *testing.T) {
+	t.Parallel()
+	const size = 40000
+	for backends, fragments := range map[string]int64{"local": 3, "none": 2} {
+		j := here.start(t, "-n 2 backends="+backends, traffic, "one", fmt.Sprint(size)).passes()
+		if j.sent(0, 1) != size+32*fragments {
+			j.fatalf("%s: that is not %d fragments", backends, fragments)
+		}
+	}
+}
+
 func TestRingSizeIsObeyed(t *testing.T) {
 	for _, size := range []int64{4 << 10, 64 << 10} {
 		j := here.start(t, fmt.Sprint("-n 2 ring_size=", size), traffic, "one 100000000").passes()

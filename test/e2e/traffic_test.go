@@ -35,8 +35,9 @@ func everywhere(t *testing.T, test func(t *testing.T, run runTraffic, via string
 
 func TestEverySizeNearEachLimit(t *testing.T) {
 	for name, c := range map[string]struct{ parameters, limits string }{
-		// ob1's inline limit; the pools; half and all of the first and the grown ring; one, two and four fragments.
-		"defaults":                   {"", "64 256 4096 8192 16384 32768 65536 131072 262144"},
+		// ob1's inline limit; the pools; half and all of the first and the grown ring; one, two and four fragments;
+		// the longest message whose rest goes in halves.
+		"defaults":                   {"", "64 256 4096 8192 16384 32768 65536 81856 131072 262144"},
 		"fragments above the ring":   {"ring_size=4k eager_limit=8k rndv_eager_limit=3k max_send_size=12k", "1024 2048 3072 4096 8192 15360 27648"},
 		"smallest fragments":         {"eager_limit=128 rndv_eager_limit=0 max_send_size=128", "128 200 272 4096"},
 		"fragments above TCP frames": {"ring_size=64k eager_limit=512k rndv_eager_limit=512k max_send_size=256k", "32768 262144 524288"},

@@ -65,6 +65,7 @@ func limitsOf(s params.Settings) C.xs_limits {
 	return C.xs_limits{
 		eager_limit:               C.size_t(s.EagerLimit),
 		rndv_eager_limit:          C.size_t(s.RndvEagerLimit),
+		rndv_eager_limit_on_tcp:   C.size_t(s.RndvEagerLimitOnTCP),
 		max_send_size:             C.size_t(s.MaxSendSize),
 		max_send_size_on_tcp:      C.size_t(s.MaxSendSizeOnTCP),
 		put:                       C.bool(s.Put),

@@ -45,7 +45,7 @@ static mca_btl_base_module_t sending_module(const xs_limits *limits, int kind)
     return (mca_btl_base_module_t){
         .btl_component = &mca_btl_xensock_component,
         .btl_eager_limit = limits->eager_limit,
-        .btl_rndv_eager_limit = limits->rndv_eager_limit,
+        .btl_rndv_eager_limit = near ? limits->rndv_eager_limit : limits->rndv_eager_limit_on_tcp,
         .btl_max_send_size = near ? limits->max_send_size : limits->max_send_size_on_tcp,
         .btl_exclusivity = bids[kind],
         /* These are vader's figures and tcp's. They matter only where another BTL bids the same. */

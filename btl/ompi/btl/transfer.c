@@ -30,7 +30,10 @@ typedef struct xs_transfer {
     xs_ob1_part_header header;
 } transfer;
 
-enum { TABLE_BITS = 10 };
+enum {
+    TABLE_BITS = 10,
+    MIN_HALF = 4096 /* a shorter piece would not repay its own cost */
+};
 
 /* Taken through the library's gate. Nothing is sent or called back under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -98,6 +101,15 @@ static size_t first_part_size(const xs_message *first)
     return first->body_size > 0 ? first->body_size : SIZE_MAX;
 }
 
+/* The receiver can copy one piece out of a ring while the next is copied in, so even a short transfer has two. */
+static size_t piece_on_ring(size_t length)
+{
+    /* The far module's size is meant for TCP, but a far peer may turn out to share memory. */
+    const size_t longest = xs_component.modules[XS_NEAR].btl_max_send_size - sizeof(xs_ob1_part_header);
+    const size_t half = roundup(howmany(length, 2), XS_SLOT_SIZE);
+    return MIN(longest, MAX(half, MIN_HALF));
+}
+
 /* Returns NULL if ob1 must make the later fragments, or there are none. */
 static transfer *make_transfer(xs_endpoint *endpoint, const mca_pml_base_send_request_t *send, size_t start)
 {
@@ -116,8 +128,7 @@ static transfer *make_transfer(xs_endpoint *endpoint, const mca_pml_base_send_re
         .message = message,
         .start = start,
         .end = send->req_bytes_packed,
-        /* The far module's size is meant for TCP, but a far peer may turn out to share memory. */
-        .piece_on_ring = xs_component.modules[XS_NEAR].btl_max_send_size - sizeof t->header,
+        .piece_on_ring = piece_on_ring(send->req_bytes_packed - start),
         .piece_on_tcp = module->btl_max_send_size - sizeof t->header,
     };
     xs_helper_retain();

@@ -33,10 +33,11 @@ const (
 
 // Settings are the parameters' checked values. Table says what each means.
 type Settings struct {
-	EagerLimit, RndvEagerLimit, MaxSendSize, MaxSendSizeOnTCP int
-	Put, Get                                                  bool
-	PutLimit, GetLimit                                        int
-	PipelineSendLength, PipelineFragSize, MinPipelineSize     int
+	EagerLimit, RndvEagerLimit, RndvEagerLimitOnTCP       int
+	MaxSendSize, MaxSendSizeOnTCP                         int
+	Put, Get                                              bool
+	PutLimit, GetLimit                                    int
+	PipelineSendLength, PipelineFragSize, MinPipelineSize int
 
 	Backends              []grant.Kind
 	Region, HostID        string
@@ -83,8 +84,8 @@ var Table = []Parameter{
 		func(s *Settings, v string) error { return parseNumber(&s.MailboxRanks, v, math.MaxUint32) }},
 	{"eager_limit", "32k", "Longest message, with Open MPI's header, that is sent without waiting for the receiver: 128 to 16M",
 		func(s *Settings, v string) error { return parseSize(&s.EagerLimit, v, minFragment, link.MaxMessage) }},
-	{"rndv_eager_limit", "32k", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M",
-		func(s *Settings, v string) error { return parseSize(&s.RndvEagerLimit, v, 0, link.MaxMessage) }},
+	{"rndv_eager_limit", "auto", "Bytes of a longer message that go with its first fragment; no threshold, and capped by eager_limit: 0 to 16M, or auto for 16k to a neighbour and 32k to others",
+		parseRndvEagerLimit},
 	{"max_send_size", "auto", "Size, with Open MPI's header, of each later fragment of a longer message: 128 to 16M, or auto for 32k through a ring and 254k over TCP",
 		parseMaxSendSize},
 	{"flags", "1", "Ways to move a long message, as a sum or by name: send=1 (required, and the fastest), put=2, get=4. Windows have put and get regardless",
@@ -163,6 +164,19 @@ func Parse(values map[string]string, extraNames ...string) (Settings, error) {
 		return Settings{}, errors.New(Prefix + "port_range counts from port_min: set that too")
 	}
 	return s, nil
+}
+
+func parseRndvEagerLimit(s *Settings, text string) error {
+	if strings.EqualFold(text, "auto") {
+		s.RndvEagerLimit = 16 << 10 // The receiver copies this much out of a ring while the sender copies the rest in.
+		s.RndvEagerLimitOnTCP = 32 << 10
+		return nil
+	}
+	if err := parseSize(&s.RndvEagerLimit, text, 0, link.MaxMessage); err != nil {
+		return fmt.Errorf("%w; or auto", err)
+	}
+	s.RndvEagerLimitOnTCP = s.RndvEagerLimit
+	return nil
 }
 
 func parseMaxSendSize(s *Settings, text string) error {
