@@ -21,7 +21,8 @@ typedef struct {
     uint64_t expected; /* bytes; any thread may add to it, atomically */
     /* The thread that runs progress owns the rest. */
     uint64_t arrived;
-    uint64_t silent_since, urge_at; /* in nanoseconds; the first is 0 until a poll has found nothing */
+    uint64_t input;                 /* a count that has not changed during the silence */
+    uint64_t silent_since, urge_at; /* in nanoseconds */
 } xs_awaited;
 
 /* A link is a peer with the library's state for it. progress.c explains active and idle links. */

@@ -1,4 +1,4 @@
-/* Urges a peer that owes bytes and sends none. It may be computing, and its helper can then send them. */
+/* Urges a peer that owes bytes and is silent. It may be computing, and its helper can then send them. */
 #include "engine.h"
 
 #include <sys/param.h>
@@ -20,14 +20,22 @@ void xs_count_arrival(xs_peer *peer, size_t bytes)
     xs_awaited *awaited = &xs_link_of(peer)->awaited;
     const uint64_t expected = __atomic_load_n(&awaited->expected, __ATOMIC_RELAXED);
     awaited->arrived = MIN(awaited->arrived + bytes, expected);
-    awaited->silent_since = 0;
+}
+
+/* Changes with whatever comes from the peer, on either path. */
+static uint64_t count_input(const struct xs_fast_path *fast)
+{
+    return __atomic_load_n(&fast->reader.bytes, __ATOMIC_RELAXED) + __atomic_load_n(&fast->lease.received, __ATOMIC_RELAXED);
 }
 
 void xs_urge_if_overdue(xs_link *link)
 {
     xs_awaited *awaited = &link->awaited;
     const uint64_t now = xs_nanoseconds();
-    if (awaited->silent_since == 0) {
+    /* A peer that sends anything at all is in the library, where its helper would only be in the way. */
+    const uint64_t input = count_input(link->fast);
+    if (input != awaited->input) {
+        awaited->input = input;
         awaited->silent_since = now;
         awaited->urge_at = now + FIRST_DELAY_NS;
     } else if (now >= awaited->urge_at) {

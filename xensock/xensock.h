@@ -315,7 +315,7 @@ void xs_helper_release(void);
 void xs_urge(xs_peer *peer);
 
 /* These count the bytes that a peer has been asked for, and those of them that have come. While some are missing and
- * none come, xs_progress urges the peer. Only a client's receive may call the second. */
+ * the peer is silent, xs_progress urges it. Only a client's receive may call the second. */
 void xs_expect(xs_peer *peer, size_t bytes);
 void xs_count_arrival(xs_peer *peer, size_t bytes);
 

@@ -35,6 +35,7 @@ func TestGoodValues(t *testing.T) {
 		"ring_size=":               func(*Settings) {},
 		"ring_size=64k":            func(s *Settings) { s.RingSize = 65536 },
 		"eager_limit= 64K ":        func(s *Settings) { s.EagerLimit = 65536 },
+		"rndv_eager_limit=1k":      func(s *Settings) { s.RndvEagerLimit, s.RndvEagerLimitOnTCP = 1024, 1024 },
 		"max_send_size=64KiB":      func(s *Settings) { s.MaxSendSize, s.MaxSendSizeOnTCP = 65536, 65536 },
 		"backends=Region, local":   func(s *Settings) { s.Backends = []grant.Kind{grant.Local, grant.Region} },
 		"backends=none":            func(s *Settings) { s.Backends = nil },
