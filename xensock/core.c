@@ -20,7 +20,7 @@ enum {
     UNDISTURBED_TO_HALVE = 8, /* so many waits without a gap halve the next period */
     SHORT_SPIN = 4000,
     MIN_TRIAL = 100000,
-    MAX_TRIAL = 4000000,
+    MAX_TRIAL = 1000000,
     TRIAL_PER_WAKE = 12, /* a wake-up takes less than so many times what it costs the waker */
     MAX_BACKOFF = 255    /* waits between two trials */
 };

@@ -1,6 +1,8 @@
 /* Sleeping and waking. A sleeper asks each peer for a wake-up, looks again, and waits for its sockets and its alarm.
  * A peer wakes it with a frame on their connection. Go and the process's other threads raise the alarm.
  *
+ * Where a packet costs much, as it may between guests, a short sleep asks for nothing and is ended by its timer.
+ *
  * A peer looks for a request after it has moved a ring, with no fence between the two. So it could miss a request
  * while its own store is still on its way. Three things make up for that. The sleeper lets more time pass before its
  * second look than a store takes. The peer looks again, after a fence, before it sleeps itself. And each sleep ends
@@ -16,7 +18,10 @@
 
 #include "../ringbuf/guard.h"
 
-enum { STORE_NS = 1000 }; /* more than a store takes to reach another core */
+enum {
+    STORE_NS = 1000,    /* more than a store takes to reach another core */
+    WAKES_PER_SLEEP = 2 /* a sleep that is shorter than so many wake-ups is left to its timer */
+};
 
 /* One thread at a time sleeps on the descriptors. Any others sleep until that one has woken. */
 static struct {
@@ -33,11 +38,22 @@ uint64_t xs_usual_wake_time(void)
     return __atomic_load_n(&usual_wake_time, __ATOMIC_RELAXED);
 }
 
+/* The woken peer may take this core at once, and its time must not count. */
+static uint64_t processor_time(void)
+{
+    struct timespec used = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * UINT64_C(1000000000) + used.tv_nsec;
+}
+
 void xs_send_wake(xs_link *link)
 {
-    const uint64_t start = xs_nanoseconds();
+    const uint64_t start = processor_time();
     GO(wake, link->handle);
-    __atomic_store_n(&usual_wake_time, xs_track_median(xs_usual_wake_time(), xs_nanoseconds() - start), __ATOMIC_RELAXED);
+    const uint64_t cost = processor_time() - start;
+    const uint64_t usual = xs_usual_wake_time();
+    /* The first call finds the caches cold. */
+    __atomic_store_n(&usual_wake_time, usual == 0 ? cost / 4 : xs_track_median(usual, cost), __ATOMIC_RELAXED);
 }
 
 void xs_stir_waiters(void)
@@ -137,8 +153,9 @@ static int prepare(void)
 /* Returns whether a socket is ready. A signal ends the sleep too. */
 static bool block(int sockets, const struct timespec *limit)
 {
-    struct pollfd sources[] = {{.fd = sockets, .events = POLLIN}, {.fd = sleeping.alarm, .events = POLLIN}};
-    ppoll(sources, sleeping.has_alarm ? 2 : 1, limit, NULL);
+    const int alarm = sleeping.has_alarm ? sleeping.alarm : -1;
+    struct pollfd sources[] = {{.fd = sockets, .events = POLLIN}, {.fd = alarm, .events = POLLIN}};
+    ppoll(sources, 2, limit, NULL);
     if (sources[1].revents != 0) {
         eventfd_t ignored;
         eventfd_read(sleeping.alarm, &ignored);
@@ -192,6 +209,10 @@ static void follow(uint32_t generation, const struct timespec *limit, uint32_t s
 int xs_sleep(uint64_t nanoseconds, uint32_t stirs)
 {
     const struct timespec limit = {.tv_nsec = (long) nanoseconds};
+    if (nanoseconds < WAKES_PER_SLEEP * xs_usual_wake_time()) {
+        nanosleep(&limit, NULL);
+        return xs_progress();
+    }
     const uint32_t generation = __atomic_fetch_or(&sleeping.generation, 1, __ATOMIC_ACQUIRE);
     if (generation % 2 == 1) {
         follow(generation, &limit, stirs);

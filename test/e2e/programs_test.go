@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -71,13 +69,7 @@ func TestTwoJobsWithTheSamePIDs(t *testing.T) {
 
 func TestMoreRanksThanCoresThatNeverYield(t *testing.T) {
 	onBothVersions(t, func(t *testing.T, m openMPI) {
-		var cores unix.CPUSet
-		Check(t, unix.SchedGetaffinity(0, &cores))
-		core := 0
-		for !cores.IsSet(core) {
-			core++
-		}
-		m.start(t, "-n 4 --mca mpi_yield_when_idle 0 taskset -c", fmt.Sprint(core), m.program("traffic"), "all 1 100000").
+		m.start(t, "-n 4 --mca mpi_yield_when_idle 0", onOneCore(t), m.program("traffic"), "all 1 100000").
 			passes().routes(0, viaLocal, viaLocal, viaLocal)
 	})
 }

@@ -44,6 +44,7 @@ func verify(t *testing.T, model, without string) (report string) {
 func TestModels(t *testing.T) {
 	for model, outcomes := range map[string]map[string]string{
 		"wake":   {"NOTHING": sound, "REQUEST_FENCE": hangs, "HEADER_FENCE": hangs, "POSITION_FENCE": hangs, "SECOND_LOOK": hangs},
+		"sleep":  {"NOTHING": sound, "FENCE": hangs, "MISSED_REQUESTS": hangs, "SECOND_LOOK": hangs},
 		"gate":   {"NOTHING": sound, "MEMBARRIER": wrong, "SECOND_LOOK": wrong},
 		"switch": {"NOTHING": sound, "STOP": wrong, "SAVING": wrong, "HOLDING": wrong, "AGREEMENT": wrong},
 		"region": {"NOTHING": sound, "SWAP": wrong, "GENERATION": wrong, "READER": wrong, "SLOT_LAST": wrong,
