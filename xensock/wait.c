@@ -12,7 +12,7 @@
 /* Times are in nanoseconds. */
 enum {
     TURNS_PER_LOOK = 8, /* at the clock; Open MPI makes some of its checks only in one turn of eight */
-    TURNS_BEFORE_WATCH = 128,
+    FIRST_LOOK = 256,   /* the turn, unless the core is shared; a look would add a tenth to a short wait */
     WATCH_AFTER = 200000,
     POLLS_PER_WATCH = 64,
     SLEEP_AFTER = 12000000, /* on a core of its own, where a wake-up then adds under 1% */
@@ -43,7 +43,7 @@ static void start_afresh(xs_waiter *waiter, uint64_t now)
         __atomic_fetch_add(&xs_waits.drowsy, 1, __ATOMIC_SEQ_CST);
     }
     waiter->stirs = __atomic_load_n(&xs_waits.stirs, __ATOMIC_ACQUIRE);
-    waiter->turns = TURNS_PER_LOOK;
+    waiter->turns = FIRST_LOOK;
     waiter->since = now;
     waiter->has_slept = false;
 }
@@ -100,7 +100,8 @@ static int sleep_once(xs_waiter *waiter, xs_other_sources *others, uint64_t now,
 static __attribute__((noinline)) int look(xs_waiter *waiter, xs_other_sources *others)
 {
     const uint64_t now = xs_nanoseconds();
-    if (waiter->turns == TURNS_PER_LOOK || waiter->stirs != __atomic_load_n(&xs_waits.stirs, __ATOMIC_RELAXED)) {
+    waiter->is_core_shared = xs_core_is_shared(&waiter->core, now);
+    if (waiter->turns <= FIRST_LOOK || waiter->stirs != __atomic_load_n(&xs_waits.stirs, __ATOMIC_RELAXED)) {
         start_afresh(waiter, now);
         return 0;
     }
@@ -108,9 +109,8 @@ static __attribute__((noinline)) int look(xs_waiter *waiter, xs_other_sources *o
     if (waited >= SLEEP_AFTER) {
         return sleep_once(waiter, others, now, waited / WAIT_PER_SLEEP);
     }
-    if (!xs_core_is_shared(&waiter->core, now)) {
-        const bool is_worth_watching = waited >= WATCH_AFTER && waiter->turns >= TURNS_BEFORE_WATCH;
-        return is_worth_watching ? watch(waiter, others, now) : 0;
+    if (!waiter->is_core_shared) {
+        return waited >= WATCH_AFTER ? watch(waiter, others, now) : 0;
     }
     if (!waiter->has_slept) {
         if (waited < xs_core_spin_time(&waiter->core)) {
@@ -128,9 +128,10 @@ int xs_progress_or_sleep(xs_other_sources *others)
         return count;
     }
     xs_waiter *waiter = xs_own_waiter();
-    if (waiter->depth == 0 || !xs_waits.may_sleep) {
+    waiter->turns++;
+    if (XS_LIKELY(waiter->turns < FIRST_LOOK && !waiter->is_core_shared)) {
         return 0;
     }
-    waiter->turns++;
-    return waiter->turns % TURNS_PER_LOOK == 0 ? look(waiter, others) : 0;
+    const bool is_due = waiter->depth > 0 && waiter->turns % TURNS_PER_LOOK == 0 && xs_waits.may_sleep;
+    return is_due ? look(waiter, others) : 0;
 }

@@ -18,6 +18,7 @@ typedef struct {
     unsigned turns; /* calls of xs_progress_or_sleep since anything happened */
     uint32_t stirs; /* xs_waits.stirs at that time */
     bool is_drowsy; /* xs_waits.drowsy counts the thread */
+    bool is_core_shared; /* when the thread last looked at the clock */
     bool has_slept; /* since anything happened */
     uint64_t since, woke; /* when anything last happened, and when the last sleep ended */
     xs_core core;
