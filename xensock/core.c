@@ -53,6 +53,10 @@ void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news)
     }
     const bool is_recent = now - gap < core->shared_until + FORGET_AFTER;
     const uint64_t renewed = is_recent ? MIN(4 * core->period, MAX_PERIOD) : 0;
+    if (!is_recent) {
+        core->backoff = 0;
+        core->skips = 0;
+    }
     core->period = MAX(renewed, MIN(8 * gap, MAX_FIRST_PERIOD));
     core->shared_until = now + core->period;
     core->undisturbed = 0;
@@ -60,9 +64,10 @@ void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news)
 
 void xs_core_note_success(xs_core *core, uint64_t now)
 {
-    core->backoff = 0;
-    core->skips = 0;
     if (xs_core_is_shared(core, now)) {
+        if (core->skips == 0) {
+            core->backoff /= 2;
+        }
         return;
     }
     core->undisturbed++;

@@ -107,11 +107,12 @@ static void read_sockets(void)
     }
 }
 
-static void serve_until_idle(void)
+/* Returns whether it has moved any message. */
+static bool serve_until_idle(void)
 {
     read_sockets();
     if (visit_all() == 0) {
-        return;
+        return false;
     }
     helper.pause_ns = MIN_PAUSE_NS;
     uint64_t last_traffic = xs_nanoseconds();
@@ -122,6 +123,7 @@ static void serve_until_idle(void)
             read_sockets();
         }
     }
+    return true;
 }
 
 static void set_gate_closed(bool closed)
@@ -141,9 +143,13 @@ static bool serve(void)
     const bool is_free = !__atomic_load_n(&xs_engine.gate.caller_inside, __ATOMIC_ACQUIRE) && xs_claim_progress();
     if (is_free) {
         __atomic_store_n(&xs_engine.helping, true, __ATOMIC_RELAXED);
-        serve_until_idle();
+        const bool has_worked = serve_until_idle();
         __atomic_store_n(&xs_engine.helping, false, __ATOMIC_RELAXED);
         xs_release_progress();
+        /* A sleeping caller may be waiting for what has been done or deferred. */
+        if (has_worked) {
+            xs_stir_waiters();
+        }
     } else {
         __atomic_store_n(&xs_engine.gate.helper_was_blocked, true, __ATOMIC_RELAXED);
     }

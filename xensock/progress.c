@@ -201,16 +201,9 @@ bool xs_claim_progress(void)
     return !__atomic_exchange_n(&running, true, __ATOMIC_ACQUIRE);
 }
 
-static inline void release(void)
-{
-    __atomic_store_n(&running, false, __ATOMIC_RELEASE);
-}
-
-/* The helper may have finished what a sleeping caller waits for, or have deferred it. */
 void xs_release_progress(void)
 {
-    release();
-    xs_stir_waiters();
+    __atomic_store_n(&running, false, __ATOMIC_RELEASE);
 }
 
 /* Inside the gate there is no other thread, so plain accesses will do. */
@@ -286,7 +279,7 @@ bool xs_enter_progress(xs_lock_token *token)
 
 void xs_leave_progress(xs_lock_token token, int count)
 {
-    release();
+    xs_release_progress();
     xs_leave_gate(&xs_engine.gate, token);
     if (count > 0) {
         xs_own_waiter()->turns = 0;

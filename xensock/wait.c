@@ -28,12 +28,19 @@ __thread xs_waiter xs_thread_waiter;
 
 void xs_begin_wait(void)
 {
-    xs_enter_wait();
+    xs_enter_wait(xs_own_waiter());
+    xs_stir();
 }
 
 void xs_end_wait(void)
 {
-    xs_leave_wait(xs_own_waiter());
+    xs_waiter *waiter = xs_own_waiter();
+    xs_leave_wait(waiter);
+    if (XS_UNLIKELY(waiter->is_drowsy)) {
+        waiter->is_drowsy = false;
+        __atomic_fetch_sub(&xs_waits.drowsy, 1, __ATOMIC_RELAXED);
+    }
+    xs_stir();
 }
 
 static void start_afresh(xs_waiter *waiter, uint64_t now)

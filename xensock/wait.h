@@ -49,24 +49,17 @@ static inline void xs_stir(void)
     }
 }
 
-static inline xs_waiter *xs_enter_wait(void)
+/* These two are all that xs_begin_wait and xs_end_wait do for xs_waits.only. */
+static inline void xs_enter_wait(xs_waiter *waiter)
 {
-    xs_waiter *waiter = xs_own_waiter();
     waiter->depth++;
     waiter->turns = 0;
-    xs_stir();
-    return waiter;
 }
 
 static inline void xs_leave_wait(xs_waiter *waiter)
 {
     waiter->depth--;
     waiter->turns = 0;
-    if (XS_UNLIKELY(waiter->is_drowsy)) {
-        waiter->is_drowsy = false;
-        __atomic_fetch_sub(&xs_waits.drowsy, 1, __ATOMIC_RELAXED);
-    }
-    xs_stir();
 }
 
 #endif

@@ -14,11 +14,19 @@ static mca_pml_base_module_t pml;
 static ompi_request_fns_t requests;
 static bool is_wrapped;
 
+/* The call is written twice, so that a program with one thread need not save its arguments first. */
 #define BLOCKING(call)                                                                                                \
     ({                                                                                                                \
-        xs_waiter *waiter = xs_enter_wait();                                                                          \
-        const int status_ = call;                                                                                     \
-        xs_leave_wait(waiter);                                                                                        \
+        int status_;                                                                                                  \
+        if (OPAL_LIKELY(!opal_using_threads())) {                                                                     \
+            xs_enter_wait(&xs_waits.only);                                                                            \
+            status_ = call;                                                                                           \
+            xs_leave_wait(&xs_waits.only);                                                                            \
+        } else {                                                                                                      \
+            xs_begin_wait();                                                                                          \
+            status_ = call;                                                                                           \
+            xs_end_wait();                                                                                            \
+        }                                                                                                             \
         status_;                                                                                                      \
     })
 

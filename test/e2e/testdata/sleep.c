@@ -26,6 +26,8 @@ enum {
 static struct {
     atomic_long sleeps[2];
     atomic_int step, pid;
+    atomic_bool is_released;
+    clockid_t clock;
 } *board;
 
 static _Thread_local bool is_watched; /* the threads of Open MPI and of xensock are not */
@@ -221,25 +223,36 @@ static void note_signal(int number)
     board->step++;
 }
 
-/* A signal is handled at once, and ends no wait. The rank uses little of its core meanwhile. */
+/* Rank 1 waits for room in its ring, and uses little of its core meanwhile. It handles a signal, which ends no wait. */
 static void wait_long(void)
 {
+    enum { COUNT = 256, SIZE = 16 << 10 };
+    static char buffer[SIZE];
     if (rank == 0) {
-        AWAIT(board->step == CALLS, "the other rank has not begun to wait");
+        board->is_released = true;
+        AWAIT(board->step == CALLS, "the other rank has not begun to send");
         await_sleep(1);
         kill(board->pid, SIGUSR1);
         AWAIT(board->step == CALLS + 1, "a sleeping rank handles no signal");
+        const long start = now(CLOCK_MONOTONIC), used = now(board->clock);
         usleep(500000);
-        send_int(1, CALLS);
+        const long percent = 100 * (now(board->clock) - used) / (now(CLOCK_MONOTONIC) - start);
+        require(percent < 25, "a waiting rank has used this percentage of a core", percent);
+        for (int i = 0; i < COUNT; i++) {
+            MPI_Recv(buffer, SIZE, MPI_BYTE, 1, CALLS, WORLD, MPI_STATUS_IGNORE);
+        }
         return;
     }
     signal(SIGUSR1, note_signal);
     board->pid = getpid();
-    const long start = now(CLOCK_MONOTONIC), used = now(CLOCK_PROCESS_CPUTIME_ID);
+    require(clock_getcpuclockid(getpid(), &board->clock) == 0, "the process has no clock", 0);
+    AWAIT(board->is_released, "the other rank has not left MPI");
+    MPI_Request requests[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        MPI_Isend(buffer, SIZE, MPI_BYTE, 0, CALLS, WORLD, &requests[i]);
+    }
     board->step = CALLS;
-    receive_int(0, CALLS);
-    const long percent = 100 * (now(CLOCK_PROCESS_CPUTIME_ID) - used) / (now(CLOCK_MONOTONIC) - start);
-    require(percent < 25, "a waiting rank has used this percentage of a core", percent);
+    MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
 }
 
 /* Rank 1 falls asleep in each blocking call. */
