@@ -4,11 +4,16 @@
  * as its sender may have needed this core. The core then counts as shared for a period. A thread that sleeps early
  * sees no gaps, so it must spin again to renew the evidence. That wastes a time slice, and so the period grows.
  *
+ * If the core is shared within one kernel, a yield hands it over at a tenth of the cost of a sleep. But a yield does
+ * nothing for another guest, and gives a thread that only computes a whole time slice. Either makes yields pause.
+ *
  * Even on a shared core, the peer may be running on another. So a wait first spins for about as long as a wake-up
  * takes, while that pays. Otherwise two ranks that had once slept would go on waking each other. */
 #include "engine.h"
 
+#include <sched.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 
 /* Times are in nanoseconds. */
 enum {
@@ -22,7 +27,13 @@ enum {
     MIN_TRIAL = 100000,
     MAX_TRIAL = 1000000,
     TRIAL_PER_WAKE = 12, /* a wake-up takes less than so many times what it costs the waker */
-    MAX_BACKOFF = 255    /* waits between two trials */
+    MAX_BACKOFF = 255,   /* waits between two trials */
+    MAX_IDLE_YIELDS = 8,
+    IDLE_PAUSE = 10000000,
+    LONG_YIELD = 1000000,
+    LONG_YIELD_DEBT = 4, /* so many short yields make up for a long one */
+    MAX_DEBT = 12,
+    PAUSE_PER_LONG_YIELD = 64
 };
 
 bool xs_core_is_shared(const xs_core *core, uint64_t now)
@@ -83,6 +94,43 @@ void xs_core_note_sleep(xs_core *core)
     } else {
         back_off(core);
     }
+}
+
+static bool has_switched(xs_core *core)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    const long before = core->switches;
+    core->switches = usage.ru_nivcsw;
+    return core->switches != before;
+}
+
+bool xs_core_yield(xs_core *core, uint64_t now)
+{
+    if (now < core->next_yield) {
+        return false;
+    }
+    sched_yield();
+    if (!has_switched(core)) {
+        core->idle_yields++;
+        if (core->idle_yields >= MAX_IDLE_YIELDS) {
+            core->next_yield = now + IDLE_PAUSE;
+        }
+        return false;
+    }
+    core->idle_yields = 0;
+    const uint64_t took = xs_nanoseconds() - now;
+    if (took < LONG_YIELD) {
+        core->debt -= core->debt > 0;
+        /* This is evidence too, and has wasted nothing. */
+        core->shared_until = MAX(core->shared_until, now + MAX_FIRST_PERIOD);
+        return true;
+    }
+    core->debt = MIN(core->debt + LONG_YIELD_DEBT, MAX_DEBT);
+    if (core->debt == MAX_DEBT) {
+        core->next_yield = now + MIN(PAUSE_PER_LONG_YIELD * took, MAX_PERIOD);
+    }
+    return true;
 }
 
 uint64_t xs_core_spin_time(const xs_core *core)

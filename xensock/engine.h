@@ -50,6 +50,8 @@ void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news);
 void xs_core_note_success(xs_core *core, uint64_t now);
 /* A wait on a shared core has spun in vain. */
 void xs_core_note_sleep(xs_core *core);
+/* Offers a shared core to the other threads of this kernel, if that has been paying. It returns whether one has run. */
+bool xs_core_yield(xs_core *core, uint64_t now);
 /* How long a wait spins on a shared core. */
 uint64_t xs_core_spin_time(const xs_core *core);
 

@@ -3,8 +3,9 @@
  *     spinning --a while--> watching --its core is shared, or it has waited long--> sleeping <--> a few turns
  *
  * A turn is one pass of the client's loop, which calls xs_progress_or_sleep. Watching is spinning with an eye on the
- * clock, for core.c. Any event starts the wait afresh. Peers wake a sleeper, but the client may be waiting for
- * something else, so a sleep lasts only a small part of the time that has been waited. */
+ * clock, for core.c. On a shared core the thread tries yielding before it sleeps. Any event starts the wait afresh.
+ * Peers wake a sleeper, but the client may be waiting for something else, so a sleep lasts only a small part of the
+ * time that has been waited. */
 #include "engine.h"
 
 #include <sys/param.h>
@@ -15,6 +16,8 @@ enum {
     FIRST_LOOK = 256,   /* the turn, unless the core is shared; a look would add a tenth to a short wait */
     WATCH_AFTER = 200000,
     POLLS_PER_WATCH = 64,
+    YIELD_AFTER = 1000,
+    YIELD_UNTIL = 1000000,
     SLEEP_AFTER = 12000000, /* on a core of its own, where a wake-up then adds under 1% */
     WAIT_PER_SLEEP = 64,    /* the time waited, in units of the next sleep */
     WAIT_PER_SHARED_SLEEP = 8,
@@ -52,6 +55,7 @@ static void start_afresh(xs_waiter *waiter, uint64_t now)
     waiter->stirs = __atomic_load_n(&xs_waits.stirs, __ATOMIC_ACQUIRE);
     waiter->turns = FIRST_LOOK;
     waiter->since = now;
+    waiter->may_yield = true;
     waiter->has_slept = false;
 }
 
@@ -104,6 +108,22 @@ static int sleep_once(xs_waiter *waiter, xs_other_sources *others, uint64_t now,
     return count + poll_others(waiter, others);
 }
 
+static int wait_on_shared_core(xs_waiter *waiter, xs_other_sources *others, uint64_t now)
+{
+    const uint64_t waited = now - waiter->since;
+    if (waiter->may_yield && waited >= YIELD_AFTER && waited < YIELD_UNTIL) {
+        waiter->may_yield = xs_core_yield(&waiter->core, now);
+        return 0;
+    }
+    if (!waiter->has_slept) {
+        if (waited < xs_core_spin_time(&waiter->core)) {
+            return watch(waiter, others, now);
+        }
+        xs_core_note_sleep(&waiter->core);
+    }
+    return sleep_once(waiter, others, now, waited / WAIT_PER_SHARED_SLEEP);
+}
+
 static __attribute__((noinline)) int look(xs_waiter *waiter, xs_other_sources *others)
 {
     const uint64_t now = xs_nanoseconds();
@@ -116,16 +136,10 @@ static __attribute__((noinline)) int look(xs_waiter *waiter, xs_other_sources *o
     if (waited >= SLEEP_AFTER) {
         return sleep_once(waiter, others, now, waited / WAIT_PER_SLEEP);
     }
-    if (!waiter->is_core_shared) {
-        return waited >= WATCH_AFTER ? watch(waiter, others, now) : 0;
+    if (waiter->is_core_shared) {
+        return wait_on_shared_core(waiter, others, now);
     }
-    if (!waiter->has_slept) {
-        if (waited < xs_core_spin_time(&waiter->core)) {
-            return watch(waiter, others, now);
-        }
-        xs_core_note_sleep(&waiter->core);
-    }
-    return sleep_once(waiter, others, now, waited / WAIT_PER_SHARED_SLEEP);
+    return waited >= WATCH_AFTER ? watch(waiter, others, now) : 0;
 }
 
 int xs_progress_or_sleep(xs_other_sources *others)

@@ -9,7 +9,10 @@ typedef struct {
     uint64_t shared_until, period;
     uint64_t usual_poll; /* the time between two looks at the clock, while the thread has the core */
     unsigned undisturbed; /* waits that have ended while it had the core */
-    unsigned backoff, skips;
+    unsigned backoff, skips; /* waits without a trial: after the next that fails, and from now */
+    uint64_t next_yield;
+    long switches;             /* the kernel's count for the thread, at its last yield */
+    unsigned idle_yields, debt; /* the yields in a row that found no taker, and the weight of recent long ones */
 } xs_core;
 
 /* One thread's waiting. Only that thread uses it. */
@@ -19,6 +22,7 @@ typedef struct {
     uint32_t stirs; /* xs_waits.stirs at that time */
     bool is_drowsy; /* xs_waits.drowsy counts the thread */
     bool is_core_shared; /* when the thread last looked at the clock */
+    bool may_yield; /* no yield has been in vain since anything happened */
     bool has_slept; /* since anything happened */
     uint64_t since, woke; /* when anything last happened, and when the last sleep ended */
     xs_core core;

@@ -137,7 +137,7 @@ func (s *sender) flush() error {
 	return s.err
 }
 
-// flushInBackground takes the mutex. It polls, because the peer's C side wakes nobody,
+// flushInBackground takes the mutex. It polls, because it asks the peer for no wake-up,
 // and pauses for longer and longer only while nothing moves.
 func (s *sender) flushInBackground(l *link.Link) {
 	const shortestPause, longestPause = 50 * time.Microsecond, 10 * time.Millisecond

@@ -64,6 +64,12 @@ int nanosleep(const struct timespec *length, struct timespec *left)
     return (int) syscall(SYS_nanosleep, length, left);
 }
 
+/* This is all that a yield does for a rank in another guest. */
+int sched_yield(void)
+{
+    return 0;
+}
+
 static long now(clockid_t clock)
 {
     struct timespec time;
