@@ -28,12 +28,12 @@ enum {
     MAX_TRIAL = 1000000,
     TRIAL_PER_WAKE = 12, /* a wake-up takes less than so many times what it costs the waker */
     MAX_BACKOFF = 255,   /* waits between two trials */
-    MAX_IDLE_YIELDS = 8,
+    RUN_OF_YIELDS = 8,
     IDLE_PAUSE = 10000000,
-    LONG_YIELD = 1000000,
+    LONG_YIELD = 1300000,
     LONG_YIELD_DEBT = 4, /* so many short yields make up for a long one */
-    MAX_DEBT = 12,
-    PAUSE_PER_LONG_YIELD = 64
+    MAX_DEBT = 24,
+    DEBT_PAUSE = 100000000
 };
 
 bool xs_core_is_shared(const xs_core *core, uint64_t now)
@@ -68,7 +68,9 @@ void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news)
         core->backoff = 0;
         core->skips = 0;
     }
-    core->period = MAX(renewed, MIN(8 * gap, MAX_FIRST_PERIOD));
+    /* One gap after many waits without any is more likely some passing task's. */
+    const uint64_t first = core->undisturbed < UNDISTURBED_TO_HALVE ? 8 * gap : gap / 2;
+    core->period = MAX(renewed, MIN(first, MAX_FIRST_PERIOD));
     core->shared_until = now + core->period;
     core->undisturbed = 0;
 }
@@ -89,6 +91,7 @@ void xs_core_note_success(xs_core *core, uint64_t now)
 
 void xs_core_note_sleep(xs_core *core)
 {
+    core->busy_yields = 0;
     if (core->skips > 0) {
         core->skips--;
     } else {
@@ -112,8 +115,9 @@ bool xs_core_yield(xs_core *core, uint64_t now)
     }
     sched_yield();
     if (!has_switched(core)) {
+        core->busy_yields = 0;
         core->idle_yields++;
-        if (core->idle_yields >= MAX_IDLE_YIELDS) {
+        if (core->idle_yields >= RUN_OF_YIELDS) {
             core->next_yield = now + IDLE_PAUSE;
         }
         return false;
@@ -122,13 +126,16 @@ bool xs_core_yield(xs_core *core, uint64_t now)
     const uint64_t took = xs_nanoseconds() - now;
     if (took < LONG_YIELD) {
         core->debt -= core->debt > 0;
-        /* This is evidence too, and has wasted nothing. */
-        core->shared_until = MAX(core->shared_until, now + MAX_FIRST_PERIOD);
+        /* A run of these is evidence too. A single one may be for a thread of Go's that a wake-up has started. */
+        core->busy_yields++;
+        if (core->busy_yields >= RUN_OF_YIELDS) {
+            core->shared_until = MAX(core->shared_until, now + MAX_FIRST_PERIOD);
+        }
         return true;
     }
     core->debt = MIN(core->debt + LONG_YIELD_DEBT, MAX_DEBT);
     if (core->debt == MAX_DEBT) {
-        core->next_yield = now + MIN(PAUSE_PER_LONG_YIELD * took, MAX_PERIOD);
+        core->next_yield = now + took + DEBT_PAUSE;
     }
     return true;
 }

@@ -11,8 +11,9 @@ typedef struct {
     unsigned undisturbed; /* waits that have ended while it had the core */
     unsigned backoff, skips; /* waits without a trial: after the next that fails, and from now */
     uint64_t next_yield;
-    long switches;             /* the kernel's count for the thread, at its last yield */
-    unsigned idle_yields, debt; /* the yields in a row that found no taker, and the weight of recent long ones */
+    long switches;                     /* the kernel's count for the thread, at its last yield */
+    unsigned idle_yields, busy_yields; /* in a row: those that found no taker, and those that did */
+    unsigned debt;                     /* the weight of recent long yields */
 } xs_core;
 
 /* One thread's waiting. Only that thread uses it. */
