@@ -36,7 +36,7 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 	}
 	for _, path := range []string{
 		filepath.Join(filepath.Dir(strings.TrimPrefix(own[0], stage)), "mca_btl_self.so"),
-		filepath.Join(filepath.Dir(own[0]), "mca_osc_xensock.so"),
+		filepath.Join(filepath.Dir(own[0]), "mca_osc_xensock.so"), filepath.Join(filepath.Dir(own[0]), "mca_coll_xensock.so"),
 		filepath.Join(filepath.Dir(own[0]), "mca_hook_xensock.so"), filepath.Join(filepath.Dir(own[0]), "libxensock-go.so"),
 		filepath.Join(stage, "opt/xs/bin/xsvm"), filepath.Join(stage, "opt/xs/bin/xsctl"),
 		filepath.Join(stage, "opt/xs/share/man/man1/xsctl-attach.1"), filepath.Join(stage, "opt/xs/share/zsh/site-functions/_xsctl"),
@@ -59,6 +59,7 @@ func TestOnlyTheComponentIsExported(t *testing.T) {
 	for file, symbols := range map[string]string{
 		"mca_btl_xensock.so":  "mca_btl_xensock_component\nmca_btl_xensock_service",
 		"mca_osc_xensock.so":  "mca_osc_xensock_component",
+		"mca_coll_xensock.so": "mca_coll_xensock_component",
 		"mca_hook_xensock.so": "mca_hook_xensock_component",
 		"libxensock-go.so":    "xs_go_exports",
 	} {

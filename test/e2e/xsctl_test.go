@@ -102,6 +102,10 @@ func TestDoctorOfTheComponent(t *testing.T) {
 		alone := t.TempDir()
 		Check(t, os.WriteFile(filepath.Join(alone, "mca_btl_xensock.so"), Must(os.ReadFile(m.component())), 0o644))
 		examine(t, m, alone).Finds("component", doctor.Broken, "libxensock-go.so: No such file", "install xensock again")
+		for _, file := range []string{"libxensock-go.so", "mca_osc_xensock.so", "mca_hook_xensock.so"} {
+			Check(t, os.Symlink(filepath.Join(m.Components, file), filepath.Join(alone, file)))
+		}
+		examine(t, m, alone).Healthy().Finds("component", doctor.Warning, "but not mca_coll_xensock.so", "install all")
 	})
 	examine(t, openMPI5, openMPI4.Components).Finds("component", doctor.Broken, "built for Open MPI 4.1", "this is Open MPI 5", "make component")
 	examine(t, openMPI4, openMPI5.Components).Finds("component", doctor.Broken, "make component")

@@ -52,17 +52,32 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 		return
 	}
 	mpi := "Open MPI " + version[1]
-	out, err = runOmpiInfo("--parsable", "--param", "btl", "xensock")
+	out, err = runOmpiInfo("--parsable", "--param", "all", "xensock")
 	switch refused, unloadable := refusal.FindStringSubmatch(out), loadError.FindStringSubmatch(out); {
 	case refused != nil:
 		e.add(Broken, name, refused[1], refused[2])
 	case strings.Contains(out, "mca:btl:xensock:param"):
-		e.ok(name, "%s loads it", mpi)
+		e.companions(name, mpi, out)
 	case unloadable != nil:
 		e.add(Broken, name, fmt.Sprintf("%s cannot load it: %s", mpi, unloadable[1]), build)
 	case err != nil:
-		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --param btl xensock to see why"))
+		e.add(Broken, name, fmt.Sprintf("%s failed: %v", ompiInfo, err), cmp.Or(advice.Cure(err), "run "+ompiInfo+" --param all xensock to see why"))
 	default:
 		e.add(Warning, name, mpi+" does not find it; only MPI jobs need it", "install xensock here, or "+build)
 	}
+}
+
+// companions checks, in ompi_info's list, that Open MPI finds the components that go with the BTL.
+func (e checker) companions(name, mpi, list string) {
+	var missing []string
+	for _, framework := range []string{"osc", "coll", "hook"} {
+		if !strings.Contains(list, "mca:"+framework+":xensock:version") {
+			missing = append(missing, "mca_"+framework+"_xensock.so")
+		}
+	}
+	if len(missing) == 0 {
+		e.ok(name, "%s loads it", mpi)
+		return
+	}
+	e.add(Warning, name, fmt.Sprintf("%s loads the BTL, but not %s", mpi, strings.Join(missing, " or ")), "install all of xensock's files again, in one directory")
 }
