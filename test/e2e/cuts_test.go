@@ -12,6 +12,7 @@ import (
 )
 
 func TestAJobSurvives100Cuts(t *testing.T) {
+	t.Parallel()
 	t.Run("three ranks", func(t *testing.T) { openMPI4.survivesCuts(t, 3, "rounds", 100) })
 	t.Run("threads under 5", func(t *testing.T) { openMPI5.survivesCuts(t, 2, "threads", 100) })
 }
@@ -41,6 +42,7 @@ func (c *cutter) survives(cuts int, via string) {
 }
 
 func TestCutsDuringFinalizeLoseNothing(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		onEveryRoute(t, func(t *testing.T, parameters, via string) {
 			// Without Open MPI's barrier in MPI_Finalize, the sender really does close first.

@@ -49,6 +49,7 @@ func TestBadRegionIsNoSecretBesideTCP(t *testing.T) {
 }
 
 func TestNearlyFullRegionMeansSmallerRings(t *testing.T) {
+	t.Parallel()
 	j := here.start(t, "-n 2", over(hog(t, RegionFile(t, 1<<20), 9)), traffic, "all 1 1000000").passes().routes(0, viaRegion).routes(1, viaRegion)
 	if r := j.reports(); min(r[[2]int{0, 1}].ring, r[[2]int{1, 0}].ring) >= 16<<10 {
 		j.fatalf("no ring is smaller than usual")

@@ -46,6 +46,7 @@ func checkMessages(t *testing.T, launch launcher, dir, hosts string, routes ...s
 }
 
 func TestGoRanks(t *testing.T) {
+	t.Parallel()
 	m := buildMessages(t, here, t.TempDir())
 	t.Run("two jobs at once", func(t *testing.T) {
 		first, second := m.run(t, "-n 3"), m.run(t, "-n 2 backends=region region="+RegionFile(t, 4<<20))

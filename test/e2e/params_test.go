@@ -79,6 +79,7 @@ func TestShortRestGoesInHalvesOnARing(t *testing.T) {
 }
 
 func TestRingSizeIsObeyed(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int64{4 << 10, 64 << 10} {
 		j := here.start(t, fmt.Sprint("-n 2 ring_size=", size), traffic, "one 100000000").passes()
 		if got := j.reports()[[2]int{0, 1}].ring; got != size {

@@ -8,6 +8,7 @@ import (
 )
 
 func TestEagerMessagesDoNotWaitForTheirSender(t *testing.T) {
+	t.Parallel()
 	onEveryRoute(t, func(t *testing.T, parameters, via string) {
 		// One finds no link, and one a ring that must grow.
 		here.start(t, "-n 2", parameters, openMPI4.program("patience"), "away", filepath.Join(t.TempDir(), "got"), "8 20000 8").passes().routes(0, via)
@@ -23,6 +24,7 @@ func TestQuietPeersAreHeardBesideABusyOne(t *testing.T) {
 }
 
 func TestWindowOverALoneParentAndItsChildren(t *testing.T) {
+	t.Parallel()
 	// vader has no module in the parent, which must not make it choose otherwise.
 	here.start(t, "-n 1 --mca btl default", openMPI4.program("patience"), "family").passes()
 	here.start(t, "-n 1 --mca osc xensock", openMPI4.program("patience"), "family").passes()

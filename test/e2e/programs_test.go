@@ -41,18 +41,21 @@ func freeBytes(region string) int64 {
 }
 
 func TestSignalsChildrenAndThreads(t *testing.T) {
+	t.Parallel()
 	onAll(t, func(t *testing.T, m openMPI, parameters, via string) {
 		m.start(t, "-n 4", parameters, m.program("habits"), "all").passes().routes(0, via, via, via)
 	})
 }
 
 func TestPython(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		m.start(t, "-n 2", over(RegionFile(t, 4<<20)), m.pythonHabits()).passes().routes(0, viaRegion)
 	})
 }
 
 func TestTwoJobsWithTheSamePIDs(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, func(t *testing.T, m openMPI) {
 		for via, parameters := range map[string]string{viaLocal: "backends=local", viaRegion: over(RegionFile(t, 16<<20))} {
 			stop := filepath.Join(t.TempDir(), "stop")
@@ -150,6 +153,7 @@ func TestForkedChildHidesNoDeath(t *testing.T) {
 const ulfm = "--with-ft ulfm --mca async_mpi_finalize 1"
 
 func TestSurvivorsGoOnUnderULFM(t *testing.T) {
+	t.Parallel()
 	m := openMPI5
 	onEveryRoute(t, func(t *testing.T, parameters, via string) {
 		j := m.start(t, "-n 4", ulfm, parameters, m.program("death"), "survive", t.TempDir())

@@ -27,6 +27,7 @@ func (j *job) hadNoWrongByte() {
 
 // The next test shows that the variable has its effect.
 func TestJobsPassOnGuardedRings(t *testing.T) {
+	t.Parallel()
 	for name, words := range map[string][]string{
 		"sizes":   {"-n 2 ring_size=4k", traffic, "near 2040 4096"},
 		"types":   {"-n 2", traffic, "types"},

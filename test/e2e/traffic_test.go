@@ -34,6 +34,7 @@ func everywhere(t *testing.T, test func(t *testing.T, run runTraffic, via string
 }
 
 func TestEverySizeNearEachLimit(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ parameters, limits string }{
 		// ob1's inline limit; the pools; half and all of the first and the grown ring; one, two and four fragments;
 		// the longest message whose rest goes in halves.
@@ -51,6 +52,7 @@ func TestEverySizeNearEachLimit(t *testing.T) {
 }
 
 func TestDatatypes(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, run runTraffic, via string) {
 		run("-n 2", "types").passes().routes(0, via)
 	})
@@ -60,18 +62,21 @@ func TestDatatypes(t *testing.T) {
 }
 
 func TestAllToAll(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, run runTraffic, via string) {
 		run("-n 5", "all 0 1 5000 1000000").passes().routes(0, via, via, via, via).routes(4, via, via, via, via)
 	})
 }
 
 func TestThreads(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, run runTraffic, via string) {
 		run("-n 2 --bind-to none --mca mpi_yield_when_idle 1", "threads").passes().routes(0, via)
 	})
 }
 
 func TestFullRingToASleepingRank(t *testing.T) {
+	t.Parallel()
 	everywhere(t, func(t *testing.T, run runTraffic, via string) {
 		run("-n 3", "sleeper", filepath.Join(t.TempDir(), "wake")).passes().routes(0, via, via)
 	})
