@@ -20,6 +20,7 @@ func TestThreeGuestsOnTwoHosts(t *testing.T) {
 	t.Parallel()
 	c := boot(t, vmtest.Config{Guests: 3, Hosts: 2})
 	t.Run("windows", func(t *testing.T) { c.windowsOnTwoHosts(t, Sampled) })
+	t.Run("collectives", c.collectivesOnTwoHosts)
 	c.inEach(t, "modprobe bridge; ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up")
 	ranks := napping(t) + " -n 4 --host vm1:2,vm2,vm3"
 

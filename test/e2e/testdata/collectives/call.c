@@ -5,14 +5,6 @@ const char *const collective_names[COLLECTIVES] = {"barrier", "bcast", "reduce",
 /* The branches of a plan's seed. */
 enum { DATA, SHARED_LAYOUT, OWN_CHOICES };
 
-team team_of(MPI_Comm comm)
-{
-    team t = {.comm = comm};
-    MPI_Comm_rank(comm, &t.rank);
-    MPI_Comm_size(comm, &t.size);
-    return t;
-}
-
 static const element *field_at(const plan *p, int entry)
 {
     return p->record.fields[entry % p->record.field_count];

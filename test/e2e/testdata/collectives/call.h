@@ -3,14 +3,7 @@
 #define COLLECTIVES_CALL_H
 
 #include "operator.h"
-
-static inline void require(bool holds, const char *complaint)
-{
-    if (!holds) {
-        complain("%s", complaint);
-        abort_job();
-    }
-}
+#include "team.h"
 
 typedef enum { BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, ALLTOALL, COLLECTIVES } collective;
 
@@ -25,13 +18,6 @@ static inline bool has_block_for_each_rank(collective which)
 {
     return which == ALLGATHER || which == ALLTOALL;
 }
-
-typedef struct {
-    MPI_Comm comm;
-    int rank, size;
-} team;
-
-team team_of(MPI_Comm comm);
 
 /* All ranks of a team have the same plan. */
 typedef struct {

@@ -1,7 +1,11 @@
-/* Checks the blocking collectives against a model. The arguments are a seed, and any number of these scenarios:
+/* Checks the blocking collectives against a model.
+ *
+ *     collectives PLACEMENT SEED SCENARIO...
+ *
+ * team.h says what a placement is. These are the scenarios:
  *
  *     rounds N        runs N rounds of random calls
- *     round I         runs round I alone, which depends only on the seed and the number of ranks
+ *     round I         runs round I alone, which depends only on the seed and the placement
  *     threads N       runs N rounds in each of three threads, which have a communicator each
  *     sizes BYTES     makes every call, with every root, at sizes near each power of two up to BYTES
  *     bits            prints a digest of inexact reductions, which must be the same in every run
@@ -9,7 +13,7 @@
  *     ahead           lets some ranks run far ahead of another
  *     operators       checks the reductions that Open MPI's own operators get wrong
  *     network BYTES   prints what calls of that size send over the network
- *     deaths          kills ranks under ULFM
+ *     deaths          kills ranks under ULFM, and ends the job
  *     until DIR       prints "ready", and runs rounds until the file DIR/stop exists */
 #include "scenarios.h"
 
@@ -18,7 +22,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_BYTES = 1 << 20, THREADS = 3 };
+enum { MOST_BYTES = 1 << 20, THREADS = 3, FIRST_SCENARIO = 3 };
 
 static void run_numbered_round(int number, int most_bytes)
 {
@@ -77,6 +81,7 @@ static void sizes(const char *most)
     const team world = team_of(WORLD);
     stream s = {job_seed};
     int turn = 0;
+    MPI_Barrier(WORLD);
     for (int power = LONGEST_HEADER; power <= atoi(most); power *= 2) {
         for (int bytes = power - LONGEST_HEADER; bytes <= power + STEP; bytes += STEP) {
             for (collective which = BCAST; which < COLLECTIVES; which++) {
@@ -178,7 +183,7 @@ static const scenario *scenario_named(const char *name)
 
 static int thread_level(int argc, char **argv)
 {
-    for (int i = 2; i < argc; i++) {
+    for (int i = FIRST_SCENARIO; i < argc; i++) {
         if (strcmp(argv[i], "threads") == 0) {
             return MPI_THREAD_MULTIPLE;
         }
@@ -197,11 +202,12 @@ int main(int argc, char **argv)
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     require(provided >= wanted, "this Open MPI has no threads");
-    require(argc > 2, "usage: collectives SEED SCENARIO...");
-    job_seed = strtoull(argv[1], NULL, 10);
+    require(argc > FIRST_SCENARIO, "usage: collectives PLACEMENT SEED SCENARIO...");
+    place_ranks(argv[1]);
+    job_seed = strtoull(argv[2], NULL, 10);
 
     create_user_operators();
-    for (int i = 2; i < argc; i++) {
+    for (int i = FIRST_SCENARIO; i < argc; i++) {
         const scenario *s = scenario_named(argv[i]);
         i += s->arguments;
         require(i < argc, "a scenario lacks its argument");

@@ -92,7 +92,7 @@ static workload workload_of(operation op, int size)
     return (workload) {.sums = op == SUM ? HEAVIEST_WORKLOAD : 0};
 }
 
-/* Open MPI's own components may get any call, and their operators mistake the sign of two
+/* Open MPI's own components get some of the calls, and their operators mistake the sign of two
  * types and saturate short sums. The scenario "operators" has the values that show this. */
 static uint64_t spare_open_mpi(operation op, const element *e, uint64_t integer)
 {

@@ -77,13 +77,19 @@ static operation random_predefined(stream *s, const element *e, const team *t)
     }
 }
 
+/* Open MPI's own collectives fail on many derived types, so only the calls that xensock serves get those. */
+static bool is_served(const team *t, collective which)
+{
+    return which == ALLTOALL ? t->size > 1 && t->are_all_neighbours : t->has_neighbours;
+}
+
 plan random_plan(stream *s, const team *t, int most_bytes)
 {
     static const collective choices[] = {BARRIER, BCAST, BCAST, REDUCE, REDUCE, ALLREDUCE, ALLREDUCE, ALLREDUCE, ALLGATHER, ALLTOALL};
     plan p = {.collective = choices[below(s, LENGTH(choices))]};
     p.root = below(s, t->size);
     p.is_in_place = one_in(s, 3);
-    p.has_derived_types = one_in(s, 2);
+    p.has_derived_types = one_in(s, 2) && is_served(t, p.collective);
     if (reduces(p.collective) && one_in(s, 2)) {
         p.operator.kind = one_in(s, 3) ? USER_SUM : USER_COMPOSITION;
     } else if (reduces(p.collective)) {
