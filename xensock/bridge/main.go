@@ -99,6 +99,7 @@ func xs_go_open(config *C.xs_config, out *C.xs_opened, why *C.xs_reason) C.xs_op
 		setReason(why, err.Error())
 		return C.XS_UNAVAILABLE
 	}
+	rank.Node.Alarm.ForC.Store(true)
 	signals := rank.Node.Alarm.Signals
 	pinned.Pin(signals)
 	pinned.Pin(&rank.Packed[0])

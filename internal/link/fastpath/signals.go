@@ -35,6 +35,9 @@ type Sockets struct {
 type Alarm struct {
 	Signals *Signals
 
+	// ForC is set if C does the waiting for the links, at both ends. It listens to no event channel.
+	ForC atomic.Bool
+
 	helper, sleeper eventCounter
 }
 

@@ -40,7 +40,7 @@ type Waiter struct {
 }
 
 // Init prepares the sleeper. Each hint also reaches the alarm, which may be nil. Unless spin
-// is set, the waiting is C's at both ends, which does not listen to event channels.
+// is set, the waiters sleep at once.
 func (s *Sleeper) Init(fast *fastpath.FastPath, spin bool, alarm *fastpath.Alarm) {
 	s.alarm = alarm
 	s.fast = fast
@@ -82,7 +82,8 @@ func (s *Sleeper) hint(w *Waiter) {
 // WakePeer wakes the other end of a ring, which has asked for that.
 func (s *Sleeper) WakePeer() {
 	start := time.Now()
-	if events := s.events.Load(); events != nil && s.spin {
+	forC := s.alarm != nil && s.alarm.ForC.Load()
+	if events := s.events.Load(); events != nil && !forC {
 		(*events).Wake()
 		NoteWake(time.Since(start))
 	} else if conn := s.conn.Load(); conn.SendWake() && conn.Lag() == 0 {
