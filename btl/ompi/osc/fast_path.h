@@ -10,7 +10,7 @@
 
 static inline xs_lock_token xs_fast_begin(const xs_window *window)
 {
-    return window->sharing.neighbours != NULL ? xs_enter(xs_btl->gate, &xs_osc.mutex) : XS_HOLDS_GATE_AGAIN;
+    return window->sharing.peers != NULL ? xs_enter(xs_btl->gate, &xs_osc.mutex) : XS_HOLDS_GATE_AGAIN;
 }
 
 static inline void xs_fast_end(xs_lock_token token)

@@ -110,6 +110,9 @@ void xs_lock_request(xs_member *member, xs_lock_type type)
 {
     xs_lock_queue *queue = &member->window->lock;
     member->target.wanted = type;
+    if (is_in_area(member->window)) {
+        __atomic_store_n(&member->window->sharing.state->is_served, 1, __ATOMIC_SEQ_CST);
+    }
     if (queue->first_waiter == NULL && try_to_take(member)) {
         grant(member);
         return;

@@ -50,7 +50,7 @@ xs_member *xs_member_look_up(xs_window *window, int rank)
 xs_member *xs_neighbour_at(xs_window *window, int rank)
 {
     xs_member *member = window->members[rank];
-    return member != NULL ? member : xs_member_create(window, rank, window->sharing.neighbours[rank]);
+    return member != NULL ? member : xs_member_create(window, rank, window->sharing.peers[rank]);
 }
 
 void xs_member_fail(xs_member *member)

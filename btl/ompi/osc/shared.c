@@ -54,7 +54,7 @@ static bool may_be_updating(const xs_member *sender, uint32_t owner)
 {
     const xs_window *window = sender->window;
     const bool is_rank = owner != XS_NOBODY && owner <= (uint32_t) window->size;
-    return is_rank && owner != xs_owner_number(sender->rank) && window->sharing.neighbours[owner - 1] != NULL;
+    return is_rank && owner != xs_owner_number(sender->rank) && window->sharing.peers[owner - 1] != NULL;
 }
 
 /* The lock's owner is a neighbour in the middle of one accumulate, which needs nothing of this rank but perhaps its core. */
@@ -82,7 +82,7 @@ void xs_shared_begin_update_for(const xs_member *member)
 
 static bool may_take_directly(const xs_member *member)
 {
-    return member->shared != NULL && !xs_has_queue(member->shared);
+    return member->shared != NULL && !__atomic_load_n(&member->shared->is_served, __ATOMIC_SEQ_CST);
 }
 
 /* A newcomer lets those that are waiting go first, but not for long: lock_queue.c says why. */

@@ -19,6 +19,7 @@ struct xs_shared_state {
     /* The window's lock. */
     _Alignas(128) uint32_t writer;
     uint32_t has_queue; /* ranks that have asked by message are waiting for it */
+    uint32_t is_served; /* some rank has asked by message, so the queue is the only fair place to wait */
     xs_rank_set readers, waiters;
 
     /* Only an area uses these, as sharing.c explains. */
@@ -163,7 +164,7 @@ static inline bool xs_shared_lock_at_once(xs_claim claim, xs_lock_type type)
 }
 
 /* Returns false if the lock must be asked for by message after all. That is so once the member is no longer direct,
- * and whenever the lock has a queue, which would otherwise pass the lock on among its own ranks for ever. */
+ * and once any rank has asked by message, since the target does not make such ranks give way to those that spin. */
 bool xs_shared_await_lock(xs_member *member, xs_lock_type type);
 
 /* Undoes all that a dead rank has done to the locks. */

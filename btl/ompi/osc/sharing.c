@@ -118,7 +118,7 @@ void xs_sharing_open(xs_window *window, xs_rank_info *own)
     const bool is_wanted = neighbours != NULL && own->size > 0;
     xs_area *area = is_wanted ? offer(window, neighbours, own, &why) : NULL;
     xs_osc_lock();
-    sharing->neighbours = neighbours;
+    sharing->peers = neighbours;
     sharing->area = area;
     if (area != NULL) {
         window->memory.base = area->start + xs_memory_offset(own);
@@ -135,7 +135,7 @@ void xs_sharing_open(xs_window *window, xs_rank_info *own)
 bool xs_is_on_offer(const xs_window *window, int rank)
 {
     static const xs_area_ticket none;
-    const bool is_neighbour = window->sharing.neighbours != NULL && window->sharing.neighbours[rank] != NULL;
+    const bool is_neighbour = window->sharing.peers != NULL && window->sharing.peers[rank] != NULL;
     return is_neighbour && memcmp(&window->ranks[rank].ticket, &none, sizeof none) != 0;
 }
 
@@ -199,7 +199,7 @@ static bool revoke_holders(xs_window *window)
     bool have_left = true;
     __atomic_store_n(&sharing->state->is_open, 0, __ATOMIC_SEQ_CST);
     for (int rank = 0; rank < window->size; rank++) {
-        if (sharing->neighbours[rank] == NULL || !xs_rank_set_has(&sharing->state->holders, rank)) {
+        if (sharing->peers[rank] == NULL || !xs_rank_set_has(&sharing->state->holders, rank)) {
             continue;
         }
         xs_member *holder = xs_neighbour_at(window, rank);
@@ -260,5 +260,5 @@ void xs_sharing_close(xs_sharing *sharing)
     if (sharing->area != NULL) {
         xs_btl->area_close(sharing->area);
     }
-    free(sharing->neighbours);
+    free(sharing->peers);
 }
