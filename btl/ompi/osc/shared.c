@@ -54,7 +54,7 @@ static bool may_be_updating(const xs_member *sender, uint32_t owner)
 {
     const xs_window *window = sender->window;
     const bool is_rank = owner != XS_NOBODY && owner <= (uint32_t) window->size;
-    return is_rank && owner != xs_owner_number(sender->rank) && window->sharing.peers[owner - 1] != NULL;
+    return is_rank && owner != xs_owner_number(sender->rank) && owner != xs_owner_number(window->rank);
 }
 
 /* The lock's owner is a neighbour in the middle of one accumulate, which needs nothing of this rank but perhaps its core. */

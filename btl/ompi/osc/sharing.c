@@ -38,21 +38,29 @@ static size_t area_size(const xs_rank_info *info)
     return roundup(xs_memory_offset(info) + info->size, getpagesize());
 }
 
-/* Returns the peers that are neighbours, by rank, or NULL if there is none. */
-static xs_peer **find_neighbours(const xs_window *window)
+/* Records do not always show a neighbour: Xen guests may lack a host ID, and a guest may have migrated. */
+static bool may_be_neighbour(const xs_peer *peer)
 {
-    xs_peer **neighbours = NULL;
+    return peer != NULL && (peer->near || peer->awaited || xs_btl->is_on_ring(peer));
+}
+
+static xs_peer **list_peers(const xs_window *window)
+{
+    xs_peer **peers = xs_check_alloc(calloc((size_t) window->size, sizeof *peers));
     for (int rank = 0; rank < window->size; rank++) {
-        xs_peer *peer = rank != window->rank ? xs_peer_at(window, rank) : NULL;
-        if (peer == NULL || !peer->near) {
-            continue;
-        }
-        if (neighbours == NULL) {
-            neighbours = xs_check_alloc(calloc((size_t) window->size, sizeof *neighbours));
-        }
-        neighbours[rank] = peer;
+        peers[rank] = rank != window->rank ? xs_peer_at(window, rank) : NULL;
     }
-    return neighbours;
+    return peers;
+}
+
+static bool has_neighbour(xs_peer *const *peers, int ranks)
+{
+    for (int rank = 0; rank < ranks; rank++) {
+        if (may_be_neighbour(peers[rank])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Returns why the window cannot have an area, or NULL. */
@@ -85,22 +93,22 @@ static bool hinders_other_btl(const xs_area *area)
     return copied < 0 && errno == EFAULT;
 }
 
-static xs_area *offer(const xs_window *window, xs_peer *const *neighbours, xs_rank_info *own, xs_reason *why)
+static xs_area *offer(const xs_window *window, xs_peer *const *peers, xs_rank_info *own, xs_reason *why)
 {
     const char *reason = obstacle(window, own);
     if (reason != NULL) {
         snprintf(why->text, sizeof why->text, "%s", reason);
         return NULL;
     }
-    xs_peer *peers[XS_MAX_SHARING_RANKS];
+    xs_peer *neighbours[XS_MAX_SHARING_RANKS];
     size_t count = 0;
     for (int rank = 0; rank < window->size; rank++) {
-        if (neighbours[rank] != NULL) {
-            peers[count] = neighbours[rank];
+        if (may_be_neighbour(peers[rank])) {
+            neighbours[count] = peers[rank];
             count++;
         }
     }
-    xs_area *area = xs_btl->area_offer(area_size(own), peers, count, &own->ticket, why);
+    xs_area *area = xs_btl->area_offer(area_size(own), neighbours, count, &own->ticket, why);
     if (area == NULL || !hinders_other_btl(area)) {
         return area;
     }
@@ -114,11 +122,11 @@ void xs_sharing_open(xs_window *window, xs_rank_info *own)
 {
     xs_reason why;
     xs_sharing *sharing = &window->sharing;
-    xs_peer **neighbours = find_neighbours(window);
-    const bool is_wanted = neighbours != NULL && own->size > 0;
-    xs_area *area = is_wanted ? offer(window, neighbours, own, &why) : NULL;
+    xs_peer **peers = list_peers(window);
+    const bool is_wanted = own->size > 0 && has_neighbour(peers, window->size);
+    xs_area *area = is_wanted ? offer(window, peers, own, &why) : NULL;
     xs_osc_lock();
-    sharing->peers = neighbours;
+    sharing->peers = peers;
     sharing->area = area;
     if (area != NULL) {
         window->memory.base = area->start + xs_memory_offset(own);
@@ -135,8 +143,8 @@ void xs_sharing_open(xs_window *window, xs_rank_info *own)
 bool xs_is_on_offer(const xs_window *window, int rank)
 {
     static const xs_area_ticket none;
-    const bool is_neighbour = window->sharing.peers != NULL && window->sharing.peers[rank] != NULL;
-    return is_neighbour && memcmp(&window->ranks[rank].ticket, &none, sizeof none) != 0;
+    const bool has_ticket = memcmp(&window->ranks[rank].ticket, &none, sizeof none) != 0;
+    return has_ticket && may_be_neighbour(window->sharing.peers[rank]);
 }
 
 void xs_sharing_join(xs_member *member)
@@ -199,7 +207,7 @@ static bool revoke_holders(xs_window *window)
     bool have_left = true;
     __atomic_store_n(&sharing->state->is_open, 0, __ATOMIC_SEQ_CST);
     for (int rank = 0; rank < window->size; rank++) {
-        if (sharing->peers[rank] == NULL || !xs_rank_set_has(&sharing->state->holders, rank)) {
+        if (rank == window->rank || !xs_rank_set_has(&sharing->state->holders, rank)) {
             continue;
         }
         xs_member *holder = xs_neighbour_at(window, rank);

@@ -119,9 +119,9 @@ typedef struct {
     size_t *offsets; /* of each rank's memory if all ranks share the mapping, and otherwise NULL */
 } xs_segment;
 
-/* This rank's part in the areas of a window. All is NULL unless the window is allocated, and has a neighbour in another guest. */
+/* This rank's part in the areas of a window. All is NULL unless the window is allocated, and spans several guests. */
 typedef struct {
-    xs_peer **neighbours;   /* by rank; NULL for a rank that is not one */
+    xs_peer **peers;        /* by rank, for the helper, which cannot ask Open MPI */
     xs_area *area;          /* this rank's memory, or NULL */
     xs_shared_state *state; /* in that area, also after it has become private */
     bool has_warned;        /* that the area could not become private */
@@ -258,7 +258,7 @@ void xs_segment_locate(const xs_segment *segment, xs_member *member);
 /* Makes the rank's memory an area if it can, and fills in the ticket. This and the next are without the lock. */
 void xs_sharing_open(xs_window *window, xs_rank_info *own);
 void xs_sharing_close(xs_sharing *sharing);
-/* Whether the rank is a neighbour whose memory is an area. */
+/* Whether the rank may be a neighbour, and its memory is an area. */
 bool xs_is_on_offer(const xs_window *window, int rank);
 /* Makes the member direct if it can. This must come before the first request to it. */
 void xs_sharing_join(xs_member *member);
@@ -272,7 +272,7 @@ void xs_sharing_check(xs_window *window);
 xs_peer *xs_peer_at(const xs_window *window, int rank);
 xs_member *xs_member_create(xs_window *window, int rank, xs_peer *peer);
 xs_member *xs_member_look_up(xs_window *window, int rank);
-/* The rank must be one of the window's neighbours. The helper may call this. */
+/* Returns another rank of a window that has areas. The helper may call this. */
 xs_member *xs_neighbour_at(xs_window *window, int rank);
 /* Marks the member as lost, fails all that waits for it, and releases its lock. */
 void xs_member_fail(xs_member *member);
