@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 const xs_go_table *xs_go;
 
@@ -136,7 +137,8 @@ bool xs_start_go(const xs_config *config, xs_reason *why)
         return false;
     }
     const unsigned threads = xs_threads_to_reserve(config);
-    int error = table->reserve_threads(threads);
+    const bool is_crowded = (long) config->local_ranks > sysconf(_SC_NPROCESSORS_ONLN);
+    int error = table->reserve_threads(threads, is_crowded);
     if (error != 0) {
         const char *cure = error == EAGAIN ? " (" XS_RAISE_THREAD_LIMIT ")" : "";
         return xs_set_reason(why, "it cannot start %u threads: %s%s", threads, strerror(error), cure);

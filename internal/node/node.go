@@ -60,7 +60,7 @@ type Node struct {
 
 // New starts to accept connections.
 func New(cfg Config) (*Node, error) {
-	poller, err := control.NewPoller(!cfg.Polled)
+	poller, err := control.NewPoller()
 	if err != nil {
 		return nil, advice.Explain(err)
 	}

@@ -1,21 +1,20 @@
 package control
 
 import (
-	"encoding/binary"
-	"errors"
+	"context"
 	"fmt"
 	"net"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xensock/xensock/internal/base/syncx"
 	"github.com/xensock/xensock/internal/link/fastpath"
 )
 
 // A Poller serves the sockets of a node: on the thread that calls Poll, or else on a
-// goroutine. It keeps them from Go's own poller, which would wake a thread for every
-// packet, on the one core on which a pinned rank is spinning.
+// goroutine. While Poll is being called, it keeps them from Go's own poller, which would wake
+// a thread for every packet, on the one core on which a pinned rank is spinning.
 type Poller struct {
 	Sockets     *fastpath.Sockets
 	stopWaiting func()
@@ -30,78 +29,50 @@ type Poller struct {
 	closed bool
 }
 
-// NewPoller leaves the waiting to Go's own poller if asked, which suits a process that
-// never calls Poll.
-func NewPoller(inGo bool) (*Poller, error) {
+// NewPoller starts the goroutine.
+func NewPoller() (*Poller, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("epoll_create: %w", err)
 	}
 	p := &Poller{epoll: epoll, Sockets: &fastpath.Sockets{Epoll: uint32(epoll)}, ready: map[int]func(){}}
-	wait := p.waitOnThread
-	if inGo {
-		wait = p.waitInGo
-	}
-	stop, err := wait()
+	relay, err := newRelay(epoll)
 	if err != nil {
 		unix.Close(epoll)
 		return nil, err
 	}
-	p.stopWaiting = sync.OnceFunc(stop)
+	ctx, cancel := context.WithCancel(context.Background())
+	var waiting sync.WaitGroup
+	waiting.Go(func() { p.run(ctx, relay) })
+	p.stopWaiting = func() {
+		cancel()
+		relay.close()
+		waiting.Wait()
+	}
 	return p, nil
 }
 
-// waitOnThread waits in a system call, but stands by while somebody calls Poll.
-func (p *Poller) waitOnThread() (stop func(), err error) {
-	stopped, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("eventfd: %w", err)
-	}
-	var waiting sync.WaitGroup
-	waiting.Go(func() {
-		fds := []unix.PollFd{{Fd: int32(stopped), Events: unix.POLLIN}, {Fd: int32(p.epoll), Events: unix.POLLIN}}
-		for fds[0].Revents == 0 {
-			if p.Sockets.Polled.Swap(0) == 1 {
-				_, _ = unix.Poll(fds[:1], int(fastpath.StandBy.Milliseconds()))
-			} else if _, err := unix.Poll(fds, -1); err == nil {
-				p.serve()
-			}
+// run serves the sockets, but stands by while somebody else polls them.
+func (p *Poller) run(ctx context.Context, relay *relay) {
+	for ctx.Err() == nil {
+		relay.await(func() bool { return p.serveUnlessPolled(ctx) })
+		relay.pass(0)
+		for p.Sockets.Polled.Swap(0) == 1 && ctx.Err() == nil {
+			syncx.Sleep(ctx, fastpath.StandBy)
 		}
-	})
-	return func() {
-		_, _ = unix.Write(stopped, binary.NativeEndian.AppendUint64(nil, 1))
-		waiting.Wait()
-		unix.Close(stopped)
-	}, nil
+		relay.pass(unix.EPOLLIN)
+	}
 }
 
-// waitInGo needs no system call that waits: with GOMAXPROCS=1, one stops all
-// goroutines for up to 10 ms.
-func (p *Poller) waitInGo() (stop func(), err error) {
-	fd, err := unix.FcntlInt(uintptr(p.epoll), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("dup: %w", err)
+// serveUnlessPolled serves until no socket is ready, because Go's poller tells only of changes.
+// It reports whether the goroutine should stand by instead.
+func (p *Poller) serveUnlessPolled(ctx context.Context) bool {
+	for p.serve() > 0 {
+		if p.Sockets.Polled.Load() == 1 || ctx.Err() != nil {
+			return true
+		}
 	}
-	err = unix.SetNonblock(fd, true)
-	file := os.NewFile(uintptr(fd), "epoll")
-	raw, rawErr := file.SyscallConn()
-	if err := errors.Join(err, rawErr); err != nil {
-		file.Close()
-		return nil, err
-	}
-	go func() {
-		// Go's poller tells only of changes, so all that is ready must be served.
-		_ = raw.Read(func(uintptr) bool {
-			ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-			for {
-				p.serve()
-				if n, err := unix.Poll(ready, 0); n == 0 && err == nil {
-					return false
-				}
-			}
-		})
-	}()
-	return func() { file.Close() }, nil
+	return p.Sockets.Polled.Load() == 1
 }
 
 // Poll serves the sockets that are ready. While it is called often, no other thread
@@ -111,7 +82,8 @@ func (p *Poller) Poll() {
 	p.serve()
 }
 
-func (p *Poller) serve() {
+// serve returns the number of sockets that were ready.
+func (p *Poller) serve() int {
 	p.serving.Lock()
 	defer p.serving.Unlock()
 	n, _ := unix.EpollWait(p.epoll, p.events[:], 0)
@@ -123,6 +95,7 @@ func (p *Poller) serve() {
 			ready()
 		}
 	}
+	return n
 }
 
 // watch has ready called while fd is readable, or, if asked, writable.

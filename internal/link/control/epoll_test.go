@@ -32,7 +32,7 @@ func TestPollServesTCPWithoutTheGoroutine(t *testing.T) {
 	defer peer.Close()
 	own := Must(listener.Accept())
 	defer own.Close()
-	poller := Must(NewPoller(false))
+	poller := Must(NewPoller())
 	defer poller.Close()
 	poller.stopWaiting()
 	channel := Must(poller.NewChannel(own))

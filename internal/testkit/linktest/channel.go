@@ -17,7 +17,7 @@ func (Pinned) Pinned() bool { return true }
 // Channel takes over a TCP connection, as a control channel that is served until the test ends.
 func Channel(t testing.TB, conn net.Conn) control.Channel {
 	defer conn.Close()
-	poller := testkit.Must(control.NewPoller(true))
+	poller := testkit.Must(control.NewPoller())
 	t.Cleanup(poller.Close)
 	return testkit.Must(poller.NewChannel(conn))
 }

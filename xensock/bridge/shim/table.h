@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 
 #include "xensock_go.h"
 
@@ -21,8 +22,8 @@ enum { XS_MIN_THREADS = 8, XS_MAX_THREADS = 32 };
 typedef struct {
     /* XS_GO_INTERFACE, which the Makefile derives from the headers that both files are built with. */
     uint32_t interface;
-    /* Returns an errno, and then holds nothing. */
-    int (*reserve_threads)(unsigned count);
+    /* Returns an errno, and then holds nothing. A machine is crowded if it has more ranks than cores. */
+    int (*reserve_threads)(unsigned count, bool is_crowded);
     /* Makes one more thread, with a stack like theirs. It returns an errno. */
     int (*create_thread)(pthread_t *thread, void *(*run)(void *), void *argument);
     /* Starts Go in the background. Its threads will never unblock the signals given. */
@@ -32,7 +33,7 @@ typedef struct {
 } xs_go_table;
 
 /* threads.c */
-int xs_reserve_threads(unsigned count);
+int xs_reserve_threads(unsigned count, bool is_crowded);
 int xs_create_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* valgrind.c */

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "xensock/valgrind.h"
 
@@ -16,6 +17,11 @@ int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 
 /* Only Go's scheduler, or the helper, runs on these stacks. The default follows "ulimit -s", which may be gigabytes. */
 enum { STACK_SIZE = 256 << 10 };
+
+/* Go's second thread is its monitor, which wakes every 20 us for a while after each call into Go. On a crowded
+ * machine that takes a quarter of the time from ranks that wait for a core. They wait for milliseconds anyway,
+ * so the monitor's timer may be as late there. */
+enum { MONITOR = 1, CROWDED_SLACK_NS = 5000000 };
 
 typedef struct {
     void *(*run)(void *);
@@ -34,6 +40,7 @@ typedef struct {
 static spare_thread spares[XS_MAX_THREADS];
 static unsigned spare_count, spares_taken;
 static size_t stack_size;
+static bool slows_monitor;
 
 /* The C library takes thread-local variables out of a thread's stack, and a program may have many. */
 static int add_thread_variables(struct dl_phdr_info *object, size_t size, void *total)
@@ -69,6 +76,9 @@ static void *wait_to_be_called(void *argument)
         return NULL;
     }
     pthread_detach(pthread_self());
+    if (slows_monitor && spare == &spares[MONITOR]) {
+        prctl(PR_SET_TIMERSLACK, (long) CROWDED_SLACK_NS);
+    }
     pthread_sigmask(SIG_SETMASK, &spare->mask, NULL);
     return run_go(spare->task);
 }
@@ -103,8 +113,9 @@ static int make_spares(void)
     return 0;
 }
 
-int xs_reserve_threads(unsigned count)
+int xs_reserve_threads(unsigned count, bool is_crowded)
 {
+    slows_monitor = is_crowded;
     spare_count = count;
     stack_size = STACK_SIZE;
     dl_iterate_phdr(add_thread_variables, &stack_size);
