@@ -263,6 +263,9 @@ static inline int run(void)
     }
     if (XS_UNLIKELY(polling.calls % CALLS_PER_CHORE == 0)) {
         count += do_chores();
+    } else if (count == 0) {
+        /* A caller that yields between its calls would take too long to reach the chores. */
+        count = xs_sockets_poll_after_sleep();
     }
     return count;
 }

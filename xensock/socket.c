@@ -100,10 +100,17 @@ int xs_sockets_take_over(void)
 
 int xs_sockets_poll_after_sleep(void)
 {
+    enum { BETWEEN_LOOKS_NS = 50000 };
+    static uint64_t last_look;
     if (taken_until == 0) {
         return 0;
     }
-    if (xs_nanoseconds() > taken_until) {
+    const uint64_t now = xs_nanoseconds();
+    if (now - last_look < BETWEEN_LOOKS_NS) {
+        return 0;
+    }
+    last_look = now;
+    if (now > taken_until) {
         taken_until = 0;
     }
     return serve_ready_sockets();
