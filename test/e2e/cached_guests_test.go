@@ -201,7 +201,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 	for _, g := range c.Guests {
 		shell(t, g, "echo 1 > "+extraDevice+"/remove")
 	}
-	t.Run("a window is drained", func(t *testing.T) { c.as(xensockGroup).windowIsDrained(t, "", "/dev/dax") })
+	t.Run("a window is drained", func(t *testing.T) { c.as(xensockGroup).windowIsDrained(t, "/dev/dax") })
 	c.deathsShow(t)
 }
 
@@ -213,7 +213,7 @@ func TestIvshmemAbove4GiB(t *testing.T) {
 	Check(t, Must(grant.OpenRegion(c.RegionPath(0))).Close())
 	c.deathsShow(t)
 
-	t.Run("a window is drained", func(t *testing.T) { c.windowIsDrained(t, "", "/dev/mem") })
+	t.Run("a window is drained", func(t *testing.T) { c.windowIsDrained(t, "/dev/mem") })
 	t.Run("root's job is write-back", func(t *testing.T) {
 		c.during(t, func(pids [2]int) {
 			for i, g := range c.Guests {

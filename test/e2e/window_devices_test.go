@@ -10,10 +10,10 @@ import (
 
 // windowIsDrained checks what rests on the kind of mapping. A rank in vm1 uses the memory of one in vm2
 // directly, and a drain of vm2 then makes that memory private while its owner stores to it.
-func (c cluster) windowIsDrained(t *testing.T, options, device string) {
+func (c cluster) windowIsDrained(t *testing.T, device string) {
 	vm2 := c.Guests[1]
 	j := startStepped(t, openMPI4, c.dir, 2, 300000, func(program string) *job {
-		return c.start(t, napping(t), "--host vm1,vm2", options, program)
+		return c.start(t, napping(t), "--host vm1,vm2", "", program)
 	})
 	mapsDevice := func() bool {
 		return strings.Contains(shell(t, vm2, fmt.Sprintf("cat /proc/%d/maps", j.pids[owner])), device)
