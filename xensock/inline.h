@@ -196,11 +196,12 @@ static inline xs_fast_result xs_write_to_ring(xs_link *link, const xs_message *m
     if (XS_UNLIKELY(result != XS_FAST_OK)) {
         return result;
     }
-    xs_copy_head(link, room, message);
     if (message->body_size > 0) {
         char *body = (char *) room + message->head_size;
         xs_copy(&link->cache, &link->fast->writer, body, message->body, message->body_size);
     }
+    /* The head comes last, since the reader polls its line, and would take that back during a long copy. */
+    xs_copy_head(link, room, message);
     xs_commit(link, room, message);
     return XS_FAST_OK;
 }
