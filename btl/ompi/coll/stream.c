@@ -10,9 +10,9 @@ enum {
     /* Short chunks let the receiver start early, and long ones cost less for each byte. Two ranks
      * that exchange data are both busy from the start, and so gain less from short ones. */
     MIN_CHUNK = 4 << 10,
-    MIN_EXCHANGED_CHUNK = 8 << 10,
     MAX_CHUNK = 32 << 10,
     CHUNKS_WANTED = 4,
+    EXCHANGED_CHUNK_FACTOR = 2,
     CHUNK_OFF_RING = 64 << 10,
     /* A chunk of this size or more starts a cache line of the ring. */
     ALIGNED_CHUNK = 512,
@@ -132,17 +132,14 @@ static inline bool is_credit_due(const xs_channel *channel)
 /* Every chunk but the last is a power of two, and so holds whole elements and whole vectors of a kernel. */
 static inline size_t chunk_size(const stream *s)
 {
-    size_t size = s->sink != NULL ? MIN_EXCHANGED_CHUNK : MIN_CHUNK;
-    if (s->data->size <= size) {
-        return size;
-    }
     if (!xs_btl->is_on_ring(s->out->peer)) {
         return CHUNK_OFF_RING;
     }
+    size_t size = MIN_CHUNK;
     while (size < MAX_CHUNK && size * CHUNKS_WANTED < s->data->size) {
         size *= 2;
     }
-    return size;
+    return s->sink != NULL ? MIN(size * EXCHANGED_CHUNK_FACTOR, MAX_CHUNK) : size;
 }
 
 static inline int send_chunk(stream *s)
