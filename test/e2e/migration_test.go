@@ -116,7 +116,7 @@ func (m *migration) startJob(guest int, options, program, file string) *job {
 
 func (m *migration) drained(device grant.Device) {
 	t, home, away := m.t, m.home, m.away
-	// This job has both messages and a window.
+	// This job has messages, a window that uses them, and a window in shared pages.
 	j := m.startJob(0, "--host vm1,vm2", openMPI4.program("window/data"), "job-ends")
 	toHome, toAway := startStream(t, m.Guests[0], m.Guests[1], 7001), startStream(t, m.Guests[2], m.Guests[1], 7002)
 	ranks := j.ready()
@@ -186,7 +186,7 @@ func (m *migration) drained(device grant.Device) {
 	home.Run("migrate vm2"+away.Destination()+" --migrateuri unix://"+away.Dir+"/missing/socket", 1, "cannot migrate vm2", "everything was put back")
 	home.jobUses(j, viaRegion)
 	shell(t, m.Guests[0], "touch job-ends")
-	if r := j.passes().reports()[[2]int{1, 0}]; r.path != "shm" || r.shmSent < 1<<20 || r.tcpSent < 1<<20 {
+	if r := j.passes(madePrivate).reports()[[2]int{1, 0}]; r.path != "shm" || r.shmSent < 1<<20 || r.tcpSent < 1<<20 {
 		j.fatalf("the rank that moved reports %+v", r)
 	}
 }

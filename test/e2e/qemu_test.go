@@ -35,6 +35,7 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("NetPIPE", func(t *testing.T) { c.netpipe(t, viaRegion) })
 	t.Run("Open MPI 5", func(t *testing.T) { c.underFive(t, "--host vm1,vm2", viaRegion) })
 	t.Run("a window in shared pages", c.sharedWindow)
+	t.Run("relocation under Yama", c.relocationUnderYama)
 	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "qemu", viaRegion) })
 	t.Run("doctor and status", c.doctorAndStatus)
 	t.Run("sockets", func(t *testing.T) { c.serveSockets(t, grant.Region, "tcp").pass(t, briefSocketTests...) })

@@ -2,14 +2,22 @@
 
 package e2e
 
-import "testing"
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
 
-// windowThroughDrain has vm1 use a window in vm2's shared pages, and hold its lock while vm2 is drained.
-func (c cluster) windowThroughDrain(t *testing.T) *job {
-	t.Helper()
+// sharedWindow has rank 0 in vm1 use a window in vm2's shared pages, and hold its lock while vm2 is drained.
+// Rank 2 shares vm1, where Open MPI's own BTL would have the kernel copy from a window in the PCI device.
+func (c cluster) sharedWindow(t *testing.T) {
+	const options = "--mca btl_tcp_if_include eth0 --bind-to none --map-by node --host vm1:2,vm2"
 	inVM2 := func(script string) { shell(t, c.Guests[1], script) }
-	j := startStepped(t, openMPI4, c.dir, 2, 256<<10, func(program string) *job { return c.start(t, napping(t), "--host vm1,vm2", program) })
+	j := startStepped(t, openMPI4, c.dir, 3, 256<<10, func(program string) *job { return c.start(t, napping(t), unnamed, options, program) })
 	j.says(owner, inSharedPages)
+	j.says(2, "uses messages: the vader BTL could not send from this device's memory")
+	j.do("send", 2)
 	j.isDirect(0, inVM2)
 	j.do("hold", 0)
 	j.do("compute", owner)
@@ -20,16 +28,18 @@ func (c cluster) windowThroughDrain(t *testing.T) *job {
 	j.do("rest", owner)
 	j.do("release", 0)
 	j.do("operate", 0)
-	return j.end()
+	j.end().lacks("Read -1")
 }
 
-func (c cluster) sharedWindow(t *testing.T) { c.windowThroughDrain(t) }
-
-// sharedWindowUnderYama is for a user without privilege. Such a rank can pause its threads in vm2, but not in vm1.
-func (c cluster) sharedWindowUnderYama(t *testing.T) {
-	const scope = " > /proc/sys/kernel/yama/ptrace_scope"
-	shell(t, c.Guests[0], "echo 2"+scope)
-	shell(t, c.Guests[1], "echo 1"+scope)
-	defer c.inEach(t, "echo 0"+scope)
-	c.windowThroughDrain(t).prints("rank 0 on vm1: a window of 262144 bytes uses messages: ", "kernel.yama.ptrace_scope is 2")
+// relocationUnderYama runs libxensock's own test program in a guest, whose kernel has Yama whatever this machine's has.
+func (c cluster) relocationUnderYama(t *testing.T) {
+	const scope = " > /proc/sys/kernel/yama/ptrace_scope; "
+	program := filepath.Join(c.dir, "relocate")
+	outputOf(t, exec.Command("cc", "-pthread", "-I", root, "-o", program, "../libxensock/testdata/relocate.c", build+"/lib/libxensock.a", "-ldl"))
+	defer shell(t, c.Guests[0], "echo 0"+scope)
+	gives(t, c.Guests[0], "echo 1"+scope+program+" blocked_calls 1 unprivileged", "passed")
+	out := shell(t, c.Guests[0], "echo 2"+scope+program+" refusal 1 unprivileged")
+	if !strings.Contains(out, "kernel.yama.ptrace_scope is 2") {
+		t.Errorf("the refusal does not name its cause: %s", out)
+	}
 }

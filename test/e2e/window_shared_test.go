@@ -8,7 +8,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/seed"
@@ -164,6 +166,39 @@ func TestSharedWindowLeavesNothing(t *testing.T) {
 			h.inGuestOf(rank, filepath.Join(build, "bin", "xsctl")+" region reclaim "+h.region)
 		}
 		wantNothingLeft(j.job, h.region)
+	})
+}
+
+// The owner waits for the dead rank's accumulate on behalf of the far rank, and runs no progress meanwhile.
+func TestOwnerOutlivesAHolderThatDiesInAnAccumulate(t *testing.T) {
+	t.Parallel()
+	const holder, far = 0, 2
+	h := newPretendHost(t, openMPI4)
+	// With recovery on, mpirun leaves the survivors alone.
+	j := h.startStepped(3, steppedSize, "--enable-recovery "+h.far(far))
+	j.begin("stall", holder)
+	j.await("stalled")
+	j.begin("add", far)
+	j.await("adding")
+	time.Sleep(200 * time.Millisecond)
+	j.lacks("added")
+	Check(t, syscall.Kill(j.pids[holder], syscall.SIGKILL))
+	j.says(owner, "link to rank 0 on host2: the peer is gone")
+	j.ends(hang)
+}
+
+// These programs use every flavour of window. Between guests, the allocated ones lie in shared pages.
+func TestSharedWindowsKeepTheRules(t *testing.T) {
+	onPretendHosts(t, func(t *testing.T, h pretendHost) {
+		h.start(2, h.m.program("window/rules"), "all").passes(inSharedPages)
+		h.start(3, h.m.program("window/locks"), "all", t.TempDir()).passes(inSharedPages)
+		h.start(3, h.far(2), h.m.program("window/locks"), "all", t.TempDir()).passes(inSharedPages)
+	})
+}
+
+func TestSharedWindowIsDrainedUnderThreads(t *testing.T) {
+	onPretendHosts(t, func(t *testing.T, h pretendHost) {
+		h.start(2, h.drainer(1), h.m.program("window/data"), "threads allocated").passes("drainer: 1 drains\n", madePrivate)
 	})
 }
 

@@ -103,11 +103,11 @@ static void *thread(void *argument)
     return NULL;
 }
 
-/* Threads share a window, and send messages too. */
+/* threads [allocated]: threads share a window, and send messages too. */
 static void threads(char **args)
 {
     pthread_t started[THREADS];
-    shared = make(CREATE, sizeof(int64_t) + THREADS * THREAD_BYTES);
+    shared = make(args[0] == NULL ? CREATE : ALLOCATE, sizeof(int64_t) + THREADS * THREAD_BYTES);
     begin(&shared, LOCK_ALL);
     for (long i = 0; i < THREADS; i++) {
         pthread_create(&started[i], NULL, thread, (void *) i);

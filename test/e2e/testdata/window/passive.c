@@ -188,8 +188,9 @@ static void helper_rests(void)
 static void all(char **args)
 {
     directory = args[0];
+    swap(1 - rank, 1 - rank, 0, 0);
+    require(!read_helper().exists, "there is a helper before the first window or long message", 0);
     swap(1 - rank, 1 - rank, LONG, 0);
-    require(!read_helper().exists, "there is a helper before the first window", 0);
     for (flavour f = 0; f < FLAVOURS; f++) {
         window w = make(f, sizeof(contents));
         while_target_sleeps(&w, 0);

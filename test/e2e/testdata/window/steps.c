@@ -3,8 +3,10 @@
  * Step N is the file DIRECTORY/N, which holds a step's name and a rank. Each rank awaits that file outside MPI, does its
  * part, and prints "done N RANK". Each rank's memory holds a header, and then copies of the text. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <sys/mman.h>
 
 #include "window.h"
 
@@ -105,6 +107,52 @@ static void operate(int origin)
         MPI_Win_unlock(OWNER, w.win);
     }
     operated += ADDED_BY_OPERATE;
+}
+
+/* Rank 0 receives the sender's memory as one long message. */
+static void send_memory(int sender)
+{
+    uint8_t *in = blank(w.size);
+    if (rank == sender) {
+        MPI_Send(w.memory, (int) w.size, MPI_BYTE, 0, 0, WORLD);
+    } else if (rank == 0) {
+        MPI_Recv(in, (int) w.size, MPI_BYTE, sender, 0, WORLD, MPI_STATUS_IGNORE);
+        require(memcmp(in + sizeof *own, w.memory + sizeof *own, w.size - sizeof *own) == 0, "wrong bytes from this rank", sender);
+    }
+    free(in);
+}
+
+/* ---- A rank that stalls in the middle of an accumulate ---- */
+
+static void stall_for_ever(int signal_number)
+{
+    announce("stalled");
+    for (;;) {
+        pause();
+    }
+}
+
+static void stall(int origin)
+{
+    if (rank == origin) {
+        const void *unreadable = mmap(NULL, BLOCK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        signal(SIGSEGV, stall_for_ever);
+        MPI_Win_lock(MPI_LOCK_SHARED, OWNER, 0, w.win);
+        MPI_Accumulate(unreadable, BLOCK, MPI_BYTE, OWNER, AT(block), BLOCK, MPI_BYTE, MPI_BXOR, w.win);
+    }
+}
+
+/* The owner polls, so that it can end the job once it has found a dead rank. */
+static void add(int origin)
+{
+    if (rank == origin) {
+        MPI_Win_lock(MPI_LOCK_SHARED, OWNER, 0, w.win);
+        announce("adding");
+        fetch_and_add(AT(added));
+        announce("added");
+        MPI_Win_unlock(OWNER, w.win);
+    }
+    MPI_Barrier(WORLD);
 }
 
 /* ---- A lock that is held from one step to another ---- */
@@ -291,8 +339,9 @@ static void take_step(void)
         const char *name;
         void (*run)(int rank);
     } steps[] = {
-        {"operate", operate}, {"hold", hold}, {"share", share},      {"release", release},           {"storm", storm},
-        {"compute", compute}, {"rest", rest}, {"end", free_and_end}, {"leave", end_without_freeing}, {NULL, NULL},
+        {"operate", operate}, {"send", send_memory}, {"stall", stall}, {"add", add}, {"hold", hold}, {"share", share},
+        {"release", release}, {"storm", storm}, {"compute", compute}, {"rest", rest}, {"end", free_and_end},
+        {"leave", end_without_freeing}, {NULL, NULL},
     };
     FILE *file;
     for (file = open_step(step); file == NULL; file = open_step(step)) {
