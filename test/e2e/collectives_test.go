@@ -271,7 +271,7 @@ func TestADeathInACollectiveEndsTheJob(t *testing.T) {
 // The ranks print no report, but only the component passes the scenario "operators".
 func TestCollectivesReturnAfterADeathUnderULFM(t *testing.T) {
 	t.Parallel()
-	for _, p := range []placement{"a,a,a,a,a,a,a,a", "aa,b,a,bb,a,b"} {
+	for _, p := range []placement{"a,a,a,a,a,a,a,a", "a,a,bb,aa,b,c"} {
 		j := openMPI5.collectives(t, p, ulfm, "operators deaths")
 		j.ends(wellBeforeTimeout)
 		j.hadNoFailedCheck()

@@ -65,13 +65,13 @@ static void await_all(const team *t, int victim)
     MPI_Gather(&rank, 1, MPI_INT, allocate(t->size, sizeof(int)), 1, MPI_INT, victim, t->comm);
 }
 
-/* Rank 0 stays, to print the verdict. */
+/* The first two ranks stay. If they are neighbours, no call goes to Open MPI's han, which can crash after a death. */
 static void choose_victims(stream *s, MPI_Comm comms[COLLECTIVES + 1], int victims[COLLECTIVES])
 {
     comms[0] = WORLD;
     for (int i = 0; i < COLLECTIVES && comms[i] != MPI_COMM_NULL; i++) {
         const team t = team_of(comms[i]);
-        victims[i] = between(s, 1, t.size - 1);
+        victims[i] = between(s, LAST_SURVIVORS, t.size - 1);
         MPI_Comm_split(t.comm, t.rank == victims[i] ? MPI_UNDEFINED : 0, 0, &comms[i + 1]);
     }
 }
