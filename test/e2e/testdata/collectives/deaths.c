@@ -44,7 +44,8 @@ static void call_without(const team *t, stream *s, collective which, int victim)
     require_failure(MPI_Barrier(t->comm));
 }
 
-/* The last rank never enters the barrier, and revokes the communicator instead. */
+/* The last rank never enters the barrier, and revokes the communicator instead. That is never
+ * freed, because across hosts the next communicator to take its number can hang in the PML. */
 static void interrupt_barrier(MPI_Comm parent)
 {
     MPI_Comm comm;
@@ -56,7 +57,6 @@ static void interrupt_barrier(MPI_Comm parent)
         MPIX_Comm_revoke(comm);
     }
     require(class_of(MPI_Barrier(comm)) == MPI_ERR_REVOKED, "a barrier on a revoked communicator has not failed");
-    MPI_Comm_free(&comm);
 }
 
 /* The victim must not die while another rank is still in an earlier call. */
