@@ -17,7 +17,7 @@ mtype = { SHARED, EXCLUSIVE, ADD, UNLOCK, DONE };
 
 typedef pages {
     byte updater, writer, readers;
-    bool has_queue;
+    bool has_queue, is_served;
     byte counter;
     bool stored /* by the owner's program */
 }
@@ -125,7 +125,7 @@ inline ask(request)
 inline lock()
 {
     do
-    :: !is_direct || memory[AREA].has_queue -> ask(type); break
+    :: !is_direct || memory[AREA].is_served -> ask(type); break
     :: is_direct && revoked[me] -> leave()
     :: is_direct && !memory[AREA].has_queue && looks_free(AREA, type) ->
         try_to_lock(AREA, me, type);
@@ -220,6 +220,7 @@ inline grant_to_waiters()
 
 inline handle_lock(type)
 {
+    own.is_served = true;
     if
     :: is_queue_empty -> try_to_lock(is_private, who, type)
     :: else
@@ -287,6 +288,7 @@ inline relocate()
         memory[1].writer = memory[AREA].writer;
         memory[1].readers = memory[AREA].readers;
         memory[1].has_queue = memory[AREA].has_queue;
+        memory[1].is_served = memory[AREA].is_served;
         memory[1].counter = memory[AREA].counter;
         memory[1].stored = memory[AREA].stored
     };
