@@ -30,7 +30,8 @@ func verify(t *testing.T, model, without string) (report string) {
 		{"cc", optimise, "-w", "-DSAFETY", "-o", "pan", "pan.c"},
 		{"./pan", "-m100000"},
 	} {
-		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+		// Other packages' tests run meanwhile, and those have timeouts.
+		cmd := exec.CommandContext(t.Context(), "nice", command...)
 		cmd.Dir = dir
 		out, err := cmd.CombinedOutput()
 		report = string(out)
