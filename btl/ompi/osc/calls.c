@@ -2,11 +2,14 @@
 #include "origin.h"
 #include "fast_path.h"
 
+/* A long run of operations holds the component's lock nearly all the time, and so must do the helper's work. */
 static inline int complete_at_once(ompi_request_t **request)
 {
     if (request != NULL) {
         *request = &ompi_request_empty;
         xs_progress_occasionally();
+    } else if (OPAL_UNLIKELY(xs_is_progress_due(xs_btl->gate))) {
+        opal_progress();
     }
     return MPI_SUCCESS;
 }
@@ -74,7 +77,7 @@ static int compare_and_swap(const void *source, const void *expected, void *resu
     const bool is_done = xs_fast_compare_and_swap(array, source, expected, result);
     xs_fast_end(token);
     if (is_done) {
-        return MPI_SUCCESS;
+        return complete_at_once(NULL);
     }
     return xs_start_compare_and_swap(source, expected, result, type, rank, displacement, win);
 }

@@ -16,6 +16,7 @@ typedef struct {
     int64_t operated;         /* by operate */
     int64_t is_held;          /* by hold and release */
     int64_t locked, added;    /* by storm */
+    volatile int64_t puts;    /* by flood */
     volatile int64_t counted; /* this and the next two by the owner's threads */
     _Atomic int64_t shared;
     int64_t received;
@@ -120,6 +121,30 @@ static void send_memory(int sender)
         require(memcmp(in + sizeof *own, w.memory + sizeof *own, w.size - sizeof *own) == 0, "wrong bytes from this rank", sender);
     }
     free(in);
+}
+
+/* The owner accumulates on rank 0's memory, with no other call, until the origin's last put has arrived.
+ * The owner's helper may find a gap between two accumulates by luck, so the origin needs it again and again. */
+static void flood(int origin)
+{
+    enum { PUTS = 50, LONGER_THAN_HELPER_LINGERS_US = 2000 };
+    MPI_Barrier(WORLD);
+    if (rank == OWNER) {
+        uint8_t *zeros = blank(w.size);
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
+        while (own->puts < PUTS) {
+            MPI_Accumulate(zeros, (int) w.size, MPI_BYTE, 0, 0, (int) w.size, MPI_BYTE, MPI_BOR, w.win);
+        }
+        MPI_Win_unlock(0, w.win);
+        free(zeros);
+    } else if (rank == origin) {
+        MPI_Win_lock(MPI_LOCK_SHARED, OWNER, 0, w.win);
+        for (int count = 1; count <= PUTS; count++) {
+            usleep(LONGER_THAN_HELPER_LINGERS_US);
+            put(AT(puts), count);
+        }
+        MPI_Win_unlock(OWNER, w.win);
+    }
 }
 
 /* ---- A rank that stalls in the middle of an accumulate ---- */
@@ -341,7 +366,7 @@ static void take_step(void)
     } steps[] = {
         {"operate", operate}, {"send", send_memory}, {"stall", stall}, {"add", add}, {"hold", hold}, {"share", share},
         {"release", release}, {"storm", storm}, {"compute", compute}, {"rest", rest}, {"end", free_and_end},
-        {"leave", end_without_freeing}, {NULL, NULL},
+        {"leave", end_without_freeing}, {"flood", flood}, {NULL, NULL},
     };
     FILE *file;
     for (file = open_step(step); file == NULL; file = open_step(step)) {
