@@ -135,6 +135,31 @@ func TestSharedWindowIsDrainedUnderContention(t *testing.T) {
 	})
 }
 
+func TestRankServesOthersWhileItFloodsANeighbour(t *testing.T) {
+	t.Parallel()
+	const far = 2
+	h := newPretendHost(t, openMPI4)
+	j := h.startStepped(3, steppedSize, h.far(far))
+	j.says(0, inSharedPages)
+	j.do("flood", far)
+	j.end()
+}
+
+// Both ranks take the same steps in their own copies, so each one's ticket fits the other's pages.
+func TestWindowIsNotSharedThroughACopiedRegion(t *testing.T) {
+	t.Parallel()
+	h := newPretendHost(t, openMPI4)
+	h.startStepped(2, steppedSize, "").end()
+	copied := h.region + "-copy"
+	Check(t, os.WriteFile(copied, Must(os.ReadFile(h.region)), 0o600))
+	ownerHasCopy := script(t, fmt.Sprintf(`[ "$OMPI_COMM_WORLD_RANK" != %d ] || export OMPI_MCA_btl_xensock_region=%s`, owner, copied))
+	j := h.startStepped(2, steppedSize, ownerHasCopy)
+	j.says(owner, inSharedPages)
+	j.do("operate", 0)
+	j.end()
+	j.says(0, leftOwner)
+}
+
 func TestWindowUsesMessagesIfPagesAreShort(t *testing.T) {
 	onPretendHosts(t, func(t *testing.T, h pretendHost) {
 		j := h.startStepped(2, 17<<20, "")

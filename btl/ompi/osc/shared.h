@@ -25,6 +25,7 @@ struct xs_shared_state {
     /* Only an area uses these, as sharing.c explains. */
     uint32_t is_open;
     xs_rank_set holders;
+    xs_proof proof;
 };
 
 enum { XS_NOBODY };

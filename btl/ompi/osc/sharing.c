@@ -100,6 +100,11 @@ static xs_area *offer(const xs_window *window, xs_peer *const *peers, xs_rank_in
         snprintf(why->text, sizeof why->text, "%s", reason);
         return NULL;
     }
+    const long drawn = syscall(SYS_getrandom, &own->proof, sizeof own->proof, 0);
+    if (drawn < 0) {
+        snprintf(why->text, sizeof why->text, "the getrandom system call fails: %s", strerror(errno));
+        return NULL;
+    }
     xs_peer *neighbours[XS_MAX_SHARING_RANKS];
     size_t count = 0;
     for (int rank = 0; rank < window->size; rank++) {
@@ -131,6 +136,7 @@ void xs_sharing_open(xs_window *window, xs_rank_info *own)
     if (area != NULL) {
         window->memory.base = area->start + xs_memory_offset(own);
         sharing->state = xs_state_before(window->memory.base);
+        sharing->state->proof = own->proof;
         __atomic_store_n(&sharing->state->is_open, 1, __ATOMIC_SEQ_CST);
         report("a window's memory lies in shared pages");
     } else if (is_wanted) {
@@ -147,12 +153,28 @@ bool xs_is_on_offer(const xs_window *window, int rank)
     return has_ticket && may_be_neighbour(window->sharing.peers[rank]);
 }
 
+/* A copy of a region has the same ID, and may have an area of its own in the same place. Only the proof tells them apart. */
+static xs_area *map_proved(const xs_peer *owner, const xs_rank_info *info, xs_reason *why)
+{
+    xs_area *area = xs_btl->area_map(owner, &info->ticket, area_size(info), why);
+    if (area == NULL) {
+        return NULL;
+    }
+    const xs_shared_state *state = xs_state_before(area->start + xs_memory_offset(info));
+    if (memcmp(&state->proof, &info->proof, sizeof info->proof) == 0) {
+        return area;
+    }
+    xs_btl->area_close(area);
+    snprintf(why->text, sizeof why->text, "its pages are not on this host (is one guest's region a copy of the other's?)");
+    return NULL;
+}
+
 void xs_sharing_join(xs_member *member)
 {
     xs_reason why;
     const xs_rank_info *info = &member->window->ranks[member->rank];
     member->may_join = false;
-    member->area = xs_btl->area_map(member->peer, &info->ticket, area_size(info), &why);
+    member->area = map_proved(member->peer, info, &why);
     if (member->area == NULL) {
         report("using messages for a window of rank %u: %s", member->peer->name.rank, why.text);
         return;

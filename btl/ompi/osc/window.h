@@ -105,11 +105,17 @@ struct xs_member {
     xs_watch watch;
 };
 
+/* A random value, which a rank writes into its area. */
+typedef struct {
+    uint8_t bytes[16];
+} xs_proof;
+
 /* What each rank tells the others when the window is made. */
 typedef struct {
     uint64_t size, alignment;
     uint32_t disp_unit, number;
     xs_area_ticket ticket;
+    xs_proof proof;
 } xs_rank_info;
 
 /* Memory that the component has mapped for MPI_Win_allocate. */
