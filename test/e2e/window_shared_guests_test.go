@@ -16,7 +16,7 @@ func (c cluster) sharedWindow(t *testing.T) {
 	inVM2 := func(script string) { shell(t, c.Guests[1], script) }
 	j := startStepped(t, openMPI4, c.dir, 3, 256<<10, func(program string) *job { return c.start(t, napping(t), unnamed, options, program) })
 	j.says(owner, inSharedPages)
-	j.says(2, "uses messages: the vader BTL could not send from this device's memory")
+	j.says(2, readByOtherBTL)
 	j.do("send", 2)
 	j.isDirect(0, inVM2)
 	j.do("hold", 0)

@@ -160,6 +160,22 @@ func TestWindowIsNotSharedThroughACopiedRegion(t *testing.T) {
 	j.says(0, leftOwner)
 }
 
+// Ranks 0 and 1 share a guest. If rank 1 were sending from shared pages during a drain, rank 0 could receive zeros.
+func TestWindowStaysPrivateIfAnotherBTLMayReadIt(t *testing.T) {
+	onPretendHosts(t, func(t *testing.T, h pretendHost) {
+		hosts := h.m.hosts("rsh-guest", "192.0.2.2:2,192.0.2.3")
+		btls := "--mca btl xensock,self," + h.m.sharedMemoryBTL
+		j := startStepped(t, h.m, t.TempDir(), 3, steppedSize, func(program string) *job {
+			return launcher(h.m.isolated).start(t, hosts, yield, over(h.region), btls, program)
+		})
+		j.do("send", owner)
+		j.do("operate", 2)
+		j.end()
+		j.says(owner, readByOtherBTL)
+		j.says(2, inSharedPages)
+	})
+}
+
 func TestWindowUsesMessagesIfPagesAreShort(t *testing.T) {
 	onPretendHosts(t, func(t *testing.T, h pretendHost) {
 		j := h.startStepped(2, 17<<20, "")

@@ -17,9 +17,10 @@ import (
 
 // What the report says of a window.
 const (
-	inSharedPages = "a window's memory lies in shared pages"
-	madePrivate   = "a window has moved to private memory"
-	leftOwner     = "using messages for a window of rank 1: "
+	inSharedPages  = "a window's memory lies in shared pages"
+	madePrivate    = "a window has moved to private memory"
+	readByOtherBTL = "uses messages: this guest's other ranks may read its memory through the "
+	leftOwner      = "using messages for a window of rank 1: "
 )
 
 // owner is the rank whose memory testdata/window/steps.c uses.

@@ -12,7 +12,6 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /* Adds a line to the report, unless that was the last. A program may make thousands of windows. */
@@ -77,20 +76,13 @@ static const char *obstacle(const xs_window *window, const xs_rank_info *own)
     if (xs_has_rdma_network()) {
         return "this rank has an RDMA network, whose device would not notice that a drain has moved the memory";
     }
-    return own->alignment > (uint64_t) getpagesize() ? "its memory is aligned to more than a page" : NULL;
-}
-
-/* Open MPI's BTL within a guest has the kernel copy long messages from one rank's memory to another's. The kernel
- * refuses that for the memory of a PCI device, and the BTL would complain of every message that is sent from the window. */
-static bool hinders_other_btl(const xs_area *area)
-{
-    if (!xs_btl->has_other_btls || opal_process_info.num_local_peers == 0) {
-        return false;
+    /* That BTL has one rank copy long messages out of another's memory. A drain does not stop the first rank, which
+     * would go on reading the old pages while they are cleared. On a PCI device, the kernel refuses such a copy anyway. */
+    if (opal_process_info.num_local_peers > 0 && !xs_btl->carries_own_guest) {
+        return "this guest's other ranks may read its memory through the " XS_SHARED_MEMORY_BTL " BTL, which would not "
+               "notice that a drain has moved it (use --mca btl xensock,self)";
     }
-    char byte;
-    const struct iovec to = {&byte, 1}, from = {area->start, 1};
-    const long copied = syscall(SYS_process_vm_readv, getpid(), &to, 1, &from, 1, 0);
-    return copied < 0 && errno == EFAULT;
+    return own->alignment > (uint64_t) getpagesize() ? "its memory is aligned to more than a page" : NULL;
 }
 
 static xs_area *offer(const xs_window *window, xs_peer *const *peers, xs_rank_info *own, xs_reason *why)
@@ -113,14 +105,7 @@ static xs_area *offer(const xs_window *window, xs_peer *const *peers, xs_rank_in
             count++;
         }
     }
-    xs_area *area = xs_btl->area_offer(area_size(own), neighbours, count, &own->ticket, why);
-    if (area == NULL || !hinders_other_btl(area)) {
-        return area;
-    }
-    xs_btl->area_close(area);
-    snprintf(why->text, sizeof why->text, "the " XS_SHARED_MEMORY_BTL " BTL could not send from this device's memory "
-             "(use --mca btl xensock,self, or a region on virtio-pmem)");
-    return NULL;
+    return xs_btl->area_offer(area_size(own), neighbours, count, &own->ticket, why);
 }
 
 void xs_sharing_open(xs_window *window, xs_rank_info *own)
