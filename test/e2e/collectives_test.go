@@ -143,6 +143,14 @@ func collectivesFollowModel(t *testing.T, rounds int) {
 	})
 }
 
+func TestAllgatherOnInterleavedHostsNeedsNoCopyOfItsResult(t *testing.T) {
+	t.Parallel()
+	j := openMPI4.collectives(t, "a,b,a,b,a", "", "memory")
+	if j.passes().served(0, "allgather") == 0 {
+		j.fatalf("mca_coll_xensock has served no allgather")
+	}
+}
+
 // The program compares the ranks of one run. The second run has other rings, and other timing.
 func TestInexactReductionsGiveTheSameBits(t *testing.T) {
 	t.Parallel()

@@ -7,6 +7,9 @@
 /* A team that does not fill a cube passes long blocks round a ring, where no member sends any block twice. */
 enum { MIN_BLOCK_IN_RING = 16 << 10 };
 
+/* Sorting moves so many bytes of a block at a time, by way of the stack. */
+enum { SORTED_PIECE = 8 << 10 };
+
 /* The result as it grows. Its blocks lie host by host. */
 typedef struct {
     xs_module *module;
@@ -138,23 +141,69 @@ static int place_of(const xs_topology *topology, int rank)
     return topology->host_starts[topology->routes[rank].host] + topology->routes[rank].index;
 }
 
-/* The hosts' ranks are interleaved, so the result grows in other memory. */
-static int gather_and_sort(gathering *g)
+/* The output has gaps, so the result grows in other memory. */
+static int gather_and_unpack(gathering *g, size_t block_size)
 {
     const int size = ompi_comm_size(g->module->comm);
     const xs_blocks output = g->blocks;
-    const size_t block_size = output.count * output.type->super.size;
     char *by_host = xs_pool_get((size_t) size * block_size);
     if (by_host == NULL) {
         return OMPI_ERR_OUT_OF_RESOURCE;
     }
     g->blocks = (xs_blocks){by_host, block_size, MPI_BYTE};
-    g->holds_own = false;
     int error = gather_through_leaders(g);
     for (int rank = 0; rank < size && error == OMPI_SUCCESS; rank++) {
         error = xs_copy_buffer(xs_blocks_at(output, rank, 1), xs_blocks_at(g->blocks, place_of(&g->module->topology, rank), 1));
     }
     xs_pool_put(by_host);
+    return error;
+}
+
+/* Moves a piece of each block in one cycle of the permutation to its rank's place. The pieces lie a block apart. */
+static void rotate(const xs_topology *topology, int first, char *pieces, size_t block_size, size_t size)
+{
+    char saved[SORTED_PIECE];
+    int rank = first;
+    memcpy(saved, pieces + (size_t) first * block_size, size);
+    for (int place = place_of(topology, rank); place != first; place = place_of(topology, rank)) {
+        memcpy(pieces + (size_t) rank * block_size, pieces + (size_t) place * block_size, size);
+        rank = place;
+    }
+    memcpy(pieces + (size_t) rank * block_size, saved, size);
+}
+
+/* Puts blocks that lie host by host into the order of their ranks. */
+static void sort_in_place(const xs_topology *topology, char *blocks, int count, size_t block_size)
+{
+    bool *has_moved = xs_check_alloc(calloc((size_t) count, sizeof(bool)));
+    for (int first = 0; first < count; first++) {
+        if (has_moved[first] || place_of(topology, first) == first) {
+            continue;
+        }
+        for (size_t offset = 0; offset < block_size; offset += SORTED_PIECE) {
+            rotate(topology, first, blocks + offset, block_size, MIN(block_size - offset, SORTED_PIECE));
+        }
+        for (int rank = first; !has_moved[rank]; rank = place_of(topology, rank)) {
+            has_moved[rank] = true;
+        }
+    }
+    free(has_moved);
+}
+
+/* The hosts' ranks are interleaved, so the blocks arrive in another order than the output's. */
+static int gather_and_sort(gathering *g)
+{
+    const int size = ompi_comm_size(g->module->comm);
+    const xs_buffer output = xs_blocks_at(g->blocks, 0, size);
+    const size_t block_size = output.size / (size_t) size;
+    g->holds_own = false;
+    if (output.type != NULL) {
+        return gather_and_unpack(g, block_size);
+    }
+    const int error = gather_through_leaders(g);
+    if (error == OMPI_SUCCESS) {
+        sort_in_place(&g->module->topology, output.base, size, block_size);
+    }
     return error;
 }
 

@@ -11,6 +11,7 @@
  *     bits            prints a digest of inexact reductions, which must be the same in every run
  *     order           checks barriers, and communicators that come and go
  *     ahead           lets some ranks run far ahead of another
+ *     memory          checks that a long allgather needs little memory beside its result
  *     operators       checks the reductions that Open MPI's own operators get wrong
  *     network BYTES   prints what calls of that size send over the network
  *     deaths          kills ranks under ULFM, and ends the job
@@ -115,6 +116,11 @@ static void ahead(const char *unused)
     run_ahead();
 }
 
+static void memory(const char *unused)
+{
+    gather_without_a_copy();
+}
+
 static void operators(const char *unused)
 {
     check_operators();
@@ -170,7 +176,7 @@ static const scenario *scenario_named(const char *name)
     static const scenario scenarios[] = {
         {"rounds", rounds, 1},       {"round", one_round, 1}, {"threads", threads, 1}, {"sizes", sizes, 1},
         {"bits", bits, 0},           {"order", order, 0},     {"ahead", ahead, 0},     {"deaths", deaths, 0},
-        {"operators", operators, 0}, {"network", network, 1}, {"until", until, 1},
+        {"operators", operators, 0}, {"network", network, 1}, {"until", until, 1},     {"memory", memory, 0},
     };
     for (int i = 0; i < LENGTH(scenarios); i++) {
         if (strcmp(scenarios[i].name, name) == 0) {

@@ -1,6 +1,7 @@
 /* What must hold when ranks reach their calls at very different times. */
 #include "scenarios.h"
 
+#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 
@@ -76,6 +77,23 @@ void run_ahead(void)
     for (collective which = BCAST; which <= REDUCE; which++) {
         outrun(which, ranks - 1, SHORT_CALLS, 1);
     }
+}
+
+/* It goes by the peak of the process's memory, so it must be the job's first scenario. */
+void gather_without_a_copy(void)
+{
+    enum { BLOCK = 6 << 20 };
+    const long result_size = (long) ranks * BLOCK;
+    char *result = allocate(ranks, BLOCK);
+    memset(result, rank + 1, (size_t) result_size);
+    const long before = peak_bytes();
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, result, BLOCK, MPI_BYTE, WORLD);
+    require(peak_bytes() - before < result_size * 3 / 4, "an allgather has made a copy of its result");
+    for (int owner = 0; owner < ranks; owner++) {
+        const char *bytes = result + (long) owner * BLOCK;
+        require(bytes[0] == owner + 1 && memcmp(bytes, bytes + 1, BLOCK - 1) == 0, "an allgather has misplaced a block");
+    }
+    release_all();
 }
 
 /* A new communicator takes the number of one that was freed, and its first call may arrive before it is ready. */

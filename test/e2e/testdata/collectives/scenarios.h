@@ -13,6 +13,7 @@ uint64_t digest_of_reductions(MPI_Comm comm, int most_bytes);
 void check_barriers(void);
 void check_operators(void);
 void run_ahead(void);
+void gather_without_a_copy(void);
 void reuse_communicators(void);
 void count_network_bytes(int bytes);
 void survive_deaths(void);
