@@ -43,14 +43,14 @@ func startPostOffice(n *Node, box *mailbox.Box) *postOffice {
 func (o *postOffice) showDoorbell() {
 	err := fastpath.RegisterBarrier()
 	o.mu.Lock()
-	var stranded []*Peer
+	var closed, stranded []*Peer
 	if o.box != nil && err == nil {
 		o.node.Alarm.Signals.Doorbell.Show(o.box.Doorbell())
 	} else if o.box != nil {
-		stranded = o.withdrawLocked()
+		closed, stranded = o.withdrawLocked()
 	}
 	o.mu.Unlock()
-	connectAll(stranded)
+	endOrConnect(closed, stranded)
 }
 
 // Collect passes the letters in the node's mailbox to their links. The node must have a mailbox.
@@ -148,21 +148,27 @@ func (o *postOffice) slotLocked(p *Peer) *mailbox.Slot {
 	return slot
 }
 
-// withdrawLocked gives up the mailbox and all slots, and returns the correspondents.
-func (o *postOffice) withdrawLocked() (stranded []*Peer) {
+// withdrawLocked gives up the mailbox and all slots, and returns the correspondents. Those that
+// have closed come apart from the rest, since a call would take them for dead.
+func (o *postOffice) withdrawLocked() (closed, stranded []*Peer) {
 	o.timer.Stop()
 	o.node.Alarm.Signals.Doorbell.Hide()
-	if !o.isLostLocked() {
+	isLost := o.isLostLocked()
+	if !isLost {
 		o.box.Seal()
 		o.collectLocked()
 	}
-	for p := range o.correspondents {
+	for p, c := range o.correspondents {
+		if !isLost && c.pulse.Read() == mailbox.Farewell {
+			closed = append(closed, p)
+		} else {
+			stranded = append(stranded, p)
+		}
 		o.dropLocked(p)
-		stranded = append(stranded, p)
 	}
 	o.box.Close()
 	o.box = nil
-	return stranded
+	return closed, stranded
 }
 
 func (o *postOffice) dropLocked(p *Peer) {
@@ -186,8 +192,12 @@ func (o *postOffice) close() {
 	o.withdrawLocked()
 }
 
-func connectAll(peers []*Peer) {
-	for _, p := range peers {
+// endOrConnect ends the links to the peers that have closed, and connects those to the others.
+func endOrConnect(closed, others []*Peer) {
+	for _, p := range closed {
+		p.GiveUp(link.ErrClosed)
+	}
+	for _, p := range others {
 		p.Connect()
 	}
 }

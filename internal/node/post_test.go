@@ -144,6 +144,17 @@ func TestCloseIsOrderlyWithoutALink(t *testing.T) {
 		Check(t, a.Close(Bounded(t)), RecvAll(Bounded(t), b.To(a), []int{1, 2}))
 		_ = ExpectEnd(t, b.To(a), link.ErrClosed)
 	})
+	t.Run("the sender closes just before a drain", func(t *testing.T) {
+		t.Parallel()
+		a, b, region := mailEnds(t)
+		// No tick may come between the close and the drain.
+		resume := node.PauseMail(b.Node)
+		post(t, a.To(b), 1, 2)
+		Check(t, a.Close(Bounded(t)), grant.DrainRegion(region, [16]byte{}))
+		resume()
+		Check(t, RecvAll(Bounded(t), b.To(a), []int{1, 2}))
+		_ = ExpectEnd(t, b.To(a), link.ErrClosed)
+	})
 	t.Run("the receiver closes", func(t *testing.T) {
 		a, b, _ := mailEnds(t)
 		post(t, a.To(b), 1)

@@ -37,13 +37,7 @@ func (c *correspondent) look() (closed, inDoubt bool) {
 	return now == mailbox.Farewell, inDoubt || c.missed >= maxMissedBeats
 }
 
-func (o *postOffice) tick() {
-	closed, inDoubt := o.inspect()
-	for _, p := range closed {
-		p.GiveUp(link.ErrClosed)
-	}
-	connectAll(inDoubt)
-}
+func (o *postOffice) tick() { endOrConnect(o.inspect()) }
 
 // inspect beats, looks at all correspondents, and sets the timer for the next time.
 func (o *postOffice) inspect() (closed, inDoubt []*Peer) {
@@ -54,7 +48,7 @@ func (o *postOffice) inspect() (closed, inDoubt []*Peer) {
 	}
 	if o.box.Health() != nil {
 		o.drained = true
-		return nil, o.withdrawLocked()
+		return o.withdrawLocked()
 	}
 	o.beats++
 	o.beatLocked(o.beats)
