@@ -279,14 +279,19 @@ func TestADeathInACollectiveEndsTheJob(t *testing.T) {
 // The ranks print no report, but only the component passes the scenario "operators".
 func TestCollectivesReturnAfterADeathUnderULFM(t *testing.T) {
 	t.Parallel()
-	for _, p := range []placement{"a,a,a,a,a,a,a,a", "a,a,bb,aa,b,c"} {
-		j := openMPI5.collectives(t, p, ulfm, "operators deaths")
-		j.ends(wellBeforeTimeout)
-		j.hadNoFailedCheck()
-		if survivors := strings.Count(j.output(), " survived\n"); survivors != 2 {
-			j.fatalf("%d ranks have survived, want 2", survivors)
-		}
+	j := openMPI5.collectives(t, "a,a,a,a,a,a,a,a", ulfm, "operators deaths")
+	j.ends(wellBeforeTimeout)
+	j.hadNoFailedCheck()
+	if survivors := strings.Count(j.output(), " survived\n"); survivors != 2 {
+		j.fatalf("%d ranks have survived, want 2", survivors)
 	}
+}
+
+// A revoked barrier's late messages through the PML would spoil the next communicator's first collective.
+func TestULFMLeavesCollectivesAcrossHostsToOpenMPI(t *testing.T) {
+	t.Parallel()
+	j := openMPI5.collectives(t, "a,a,b", ulfm, "order")
+	j.passes("not all of its ranks are joined by rings")
 }
 
 // hadNoFailedCheck is hadNoWrongByte for a job in which the test has killed a rank.

@@ -136,6 +136,17 @@ static bool are_all_linked(member *members, int size)
     return true;
 }
 
+/* A collective that fails leaves messages behind. Those on a link name their communicator's epoch, but those of the
+ * PML do not, and a later communicator with the same context ID would take them for its own. */
+static bool may_mix_up_messages(const xs_topology *topology)
+{
+#if OPAL_ENABLE_FT_MPI
+    return ompi_ftmpi_enabled && !topology->uses_only_links;
+#else
+    return false;
+#endif
+}
+
 bool xs_topology_find(xs_topology *topology, ompi_communicator_t *comm)
 {
     const int size = ompi_comm_size(comm), own_rank = ompi_comm_rank(comm);
@@ -150,7 +161,12 @@ bool xs_topology_find(xs_topology *topology, ompi_communicator_t *comm)
         make_teams(topology, size, own_rank);
         topology->host_starts = find_host_starts(topology, size);
         topology->uses_only_links = topology->leaders.size == 1 && are_all_linked(members, size);
-    } else {
+    }
+    if (why_not == NULL && may_mix_up_messages(topology)) {
+        why_not = "the job runs with ULFM, and not all of its ranks are joined by rings";
+        xs_topology_free(topology);
+    }
+    if (why_not != NULL) {
         xs_report_declined(why_not);
     }
     free(members);

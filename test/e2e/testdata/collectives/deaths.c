@@ -44,8 +44,7 @@ static void call_without(const team *t, stream *s, collective which, int victim)
     require_failure(MPI_Barrier(t->comm));
 }
 
-/* The last rank never enters the barrier, and revokes the communicator instead. That is never
- * freed, because across hosts the next communicator to take its number can hang in the PML. */
+/* The last rank never enters the barrier, and revokes the communicator instead. The next communicator takes its number. */
 static void interrupt_barrier(MPI_Comm parent)
 {
     MPI_Comm comm;
@@ -57,6 +56,7 @@ static void interrupt_barrier(MPI_Comm parent)
         MPIX_Comm_revoke(comm);
     }
     require(class_of(MPI_Barrier(comm)) == MPI_ERR_REVOKED, "a barrier on a revoked communicator has not failed");
+    MPI_Comm_free(&comm);
 }
 
 /* The victim must not die while another rank is still in an earlier call. */
@@ -65,7 +65,7 @@ static void await_all(const team *t, int victim)
     MPI_Gather(&rank, 1, MPI_INT, allocate(t->size, sizeof(int)), 1, MPI_INT, victim, t->comm);
 }
 
-/* The first two ranks stay. If they are neighbours, no call goes to Open MPI's han, which can crash after a death. */
+/* The first two ranks stay. */
 static void choose_victims(stream *s, MPI_Comm comms[COLLECTIVES + 1], int victims[COLLECTIVES])
 {
     comms[0] = WORLD;
