@@ -1,6 +1,7 @@
 /* spawn SCENARIO [ARGUMENT...]: jobs that start others. Each child is this
  * program, in the scenario "child". */
 #include <glob.h>
+#include <stdbool.h>
 
 #include "check.h"
 
@@ -76,13 +77,26 @@ static void child(char **args)
     exit(MPI_Finalize()); /* it is for the parent to say "passed" */
 }
 
-/* The descriptors of this process, and its mappings of local rings. */
-static int holdings(void)
+/* Counts this process's descriptors that are eventfds, or else those that are not. */
+static int count_descriptors(bool of_events)
 {
     glob_t descriptors;
     require(glob("/proc/self/fd/*", 0, NULL, &descriptors) == 0, "glob", 0);
-    int count = (int) descriptors.gl_pathc;
+    int count = 0;
+    for (size_t i = 0; i < descriptors.gl_pathc; i++) {
+        char target[64] = "";
+        const bool is_open = readlink(descriptors.gl_pathv[i], target, sizeof target - 1) > 0;
+        const bool is_event = strstr(target, "[eventfd]") != NULL;
+        count += is_open && is_event == of_events;
+    }
     globfree(&descriptors);
+    return count;
+}
+
+/* The descriptors of this process but for its eventfds, and its mappings of local rings. */
+static int holdings(void)
+{
+    int count = count_descriptors(false);
     FILE *maps = fopen("/proc/self/maps", "r");
     for (char line[512]; fgets(line, sizeof line, maps) != NULL;) {
         count += strstr(line, "memfd:xensock") != NULL;
@@ -111,6 +125,7 @@ static void again(char **args)
 {
     swap((rank + 1) % ranks, (rank + ranks - 1) % ranks, 1, 0);
     int before = holdings();
+    const int events_before = count_descriptors(true);
     for (int round = 0; round < atoi(args[0]); round++) {
         char port[MPI_MAX_PORT_NAME] = "";
         MPI_Comm children = start(2, "returns", args[1]);
@@ -125,6 +140,8 @@ static void again(char **args)
         MPI_Comm_disconnect(&children);
         /* The first local offer opens a socket that stays. */
         await_holdings(before + 1);
+        /* The rank's first sleep and its helper each make an alarm that stays. */
+        require(count_descriptors(true) <= events_before + 2, "eventfds are left over", round);
     }
 }
 
@@ -141,11 +158,14 @@ static void parted(char **args)
     }
     MPI_Comm_disconnect(&first);
     const int before = holdings();
+    const int events_before = count_descriptors(true);
     for (int round = 0; round < atoi(args[0]); round++) {
         MPI_Comm children = start(1, "leaves", NULL);
         MPI_Comm_disconnect(&children);
         /* The first local offer opens a socket that stays. */
         await_holdings(before + 1);
+        /* The rank's first sleep and its helper each make an alarm that stays. */
+        require(count_descriptors(true) <= events_before + 2, "eventfds are left over", round);
         for (int i = 0; i < 20; i++) {
             progress();
         }

@@ -1,4 +1,4 @@
-/* server SCENARIO: checks whose component serves a window. Only xensock's starts the helper thread. */
+/* server SCENARIO: checks whose component serves a window. xensock's starts the helper thread, as a long message does. */
 #include "helper.h"
 
 enum { SIZE = 100000 };
@@ -18,10 +18,20 @@ static window use(flavour f)
     return w;
 }
 
+/* Those of Open MPI's components that can serve a created window give it a name, and xensock's does not. */
+static bool has_name(const window *w)
+{
+    char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    MPI_Win_get_name(w->win, name, &length);
+    return length > 0;
+}
+
 /* xensock: it serves a created window, which the program then leaves for MPI_Finalize to free. */
 static void xensock(char **args)
 {
-    use(CREATE);
+    const window w = use(CREATE);
+    require(!has_name(&w), "Open MPI has taken the window", 0);
     await_helper();
 }
 
@@ -29,7 +39,7 @@ static void xensock(char **args)
 static void other(char **args)
 {
     window w = use(CREATE);
-    require(!read_helper().exists, "xensock has taken the window", 0);
+    require(has_name(&w), "xensock has taken the window", 0);
     discard(&w);
 }
 
