@@ -97,24 +97,27 @@ static void yield_to_waiters(const xs_member *member)
     }
 }
 
-bool xs_shared_await_lock(xs_member *member, xs_lock_type type)
+static bool wait_as_waiter(xs_member *member, xs_lock_type type)
 {
-    yield_to_waiters(member);
-    if (!may_take_directly(member)) {
-        return false;
-    }
     xs_rank_set_add(&member->shared->waiters, member->window->rank);
     bool is_taken = false;
-    xs_btl->begin_wait();
     for (unsigned turn = 1; !is_taken && may_take_directly(member); turn++) {
         is_taken = xs_try_to_lock(xs_claim_to(member), type);
         if (!is_taken) {
             wait_a_turn(member, turn);
         }
     }
-    xs_btl->end_wait();
     if (member->shared != NULL) {
         xs_rank_set_remove(&member->shared->waiters, member->window->rank);
     }
+    return is_taken;
+}
+
+bool xs_shared_await_lock(xs_member *member, xs_lock_type type)
+{
+    xs_btl->begin_wait();
+    yield_to_waiters(member);
+    const bool is_taken = may_take_directly(member) && wait_as_waiter(member, type);
+    xs_btl->end_wait();
     return is_taken;
 }
