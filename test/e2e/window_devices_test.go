@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	. "github.com/xensock/xensock/internal/testkit"
 )
 
 // windowIsDrained checks what rests on the kind of mapping. A rank in vm1 uses the memory of one in vm2
@@ -28,9 +30,8 @@ func (c cluster) windowIsDrained(t *testing.T, device string) {
 	shell(t, vm2, "xsctl "+drainVerb)
 	defer shell(t, vm2, "xsctl resume")
 	j.says(owner, madePrivate)
-	if mapsDevice() {
-		j.fatalf("the owner still maps %s", device)
-	}
+	// A drained rank maps the region for a moment whenever it looks for the end of the drain.
+	Eventually(t, "the owner no longer maps "+device, func() bool { return !mapsDevice() })
 	j.do("rest", owner)
 	j.do("operate", 0)
 	j.end()

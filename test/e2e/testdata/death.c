@@ -69,9 +69,13 @@ static void expect_failure(int error, const char *what)
 static void be_victim(const char *directory)
 {
     MPI_Request request;
+    /* Without a gap, the helper thread would finish this send, and make room for the others' messages too. */
+    MPI_Datatype halves;
+    MPI_Type_vector(2, LONG / 2, LONG / 2 + 1, MPI_BYTE, &halves);
+    MPI_Type_commit(&halves);
     for (int peer = 0; peer < ranks; peer++) {
         if (peer != rank) {
-            MPI_Isend(blank(LONG), LONG, MPI_BYTE, peer, GIVEN, WORLD, &request);
+            MPI_Isend(blank(LONG + 1), 1, halves, peer, GIVEN, WORLD, &request);
             MPI_Probe(peer, TAKEN, WORLD, MPI_STATUS_IGNORE);
         }
     }
