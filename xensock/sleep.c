@@ -65,23 +65,6 @@ void xs_stir_waiters(void)
     }
 }
 
-void xs_wake(xs_peer *peer)
-{
-    xs_link *link = xs_link_of(peer);
-    bool is_wanted = false;
-    /* Orders the caller's stores before the look at the request. */
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    const xs_lock_token token = xs_lock();
-    if (xs_enter_writer(link)) {
-        is_wanted = xs_bell_is_wanted(&link->fast->writer.bell);
-        xs_gate_leave(&link->fast->out);
-    }
-    xs_unlock(token);
-    if (is_wanted) {
-        xs_send_wake(link);
-    }
-}
-
 /* Asks for a wake-up at the peer's next message, and at its next read if sends are queued, or else takes that back. */
 static void set_requests(xs_link *link, bool is_asking)
 {

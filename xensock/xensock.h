@@ -253,9 +253,6 @@ typedef int xs_other_sources(void);
  * wakes it. Else it returns after 100 us or an eighth of the time waited, and some milliseconds at most. Hold no lock. */
 int xs_progress_or_sleep(xs_other_sources *others);
 
-/* Wakes the peer if it sleeps, after a store to an area that it may be waiting for. The two need a ring for that. */
-void xs_wake(xs_peer *peer);
-
 /* ---- Memory that neighbours can address ---- */
 
 /* An area is a run of shared pages with many holders: the process that has offered it, and the neighbours that have

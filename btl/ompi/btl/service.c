@@ -65,7 +65,6 @@ xs_service mca_btl_xensock_service = {
     .area_close = xs_area_close,
     .begin_wait = xs_begin_wait,
     .end_wait = xs_end_wait,
-    .wake = xs_wake,
 };
 
 void xs_check_osc_is_installed(void)

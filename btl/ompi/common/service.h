@@ -63,7 +63,6 @@ typedef struct {
     __typeof__(xs_area_close) *area_close;
     __typeof__(xs_begin_wait) *begin_wait; /* opal_progress may then sleep */
     __typeof__(xs_end_wait) *end_wait;
-    __typeof__(xs_wake) *wake;
 } xs_service;
 
 #define XS_SERVICE_SYMBOL "mca_btl_xensock_service"
