@@ -201,6 +201,17 @@ static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, s
     }
 }
 
+/* Delivers the record that xs_fast_peek has found, and moves past it. */
+static inline void xs_consume(xs_link *link, const xs_record *record)
+{
+    xs_prefetch_record(record);
+    xs_deliver(link, record->tag, record->payload, record->length);
+    const bool must_wake = xs_fast_advance(link->fast, record);
+    if (XS_UNLIKELY(must_wake)) {
+        xs_send_wake(link);
+    }
+}
+
 /* Returns the number of messages. */
 static inline int xs_receive(xs_link *link)
 {
@@ -210,12 +221,7 @@ static inline int xs_receive(xs_link *link)
         if (result != XS_FAST_OK) {
             return result == XS_FAST_WAIT ? count : count + xs_receive_off_fast_path(link);
         }
-        xs_prefetch_record(&record);
-        xs_deliver(link, record.tag, record.payload, record.length);
-        const bool must_wake = xs_fast_advance(link->fast, &record);
-        if (XS_UNLIKELY(must_wake)) {
-            xs_send_wake(link);
-        }
+        xs_consume(link, &record);
     }
     return XS_MAX_PER_TURN;
 }

@@ -320,12 +320,7 @@ static inline int receive_next(xs_link *link)
     if (result != XS_FAST_OK) {
         return xs_receive_off_fast_path(link);
     }
-    xs_prefetch_record(&record);
-    xs_deliver(link, record.tag, record.payload, record.length);
-    const bool must_wake = xs_fast_advance(link->fast, &record);
-    if (XS_UNLIKELY(must_wake)) {
-        xs_send_wake(link);
-    }
+    xs_consume(link, &record);
     return 1;
 }
 
