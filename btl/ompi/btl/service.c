@@ -10,10 +10,14 @@ static xs_peer *peer_of(opal_proc_t *proc)
     return endpoint->module != NULL ? xs_peer_of(endpoint) : NULL;
 }
 
+static void add_proc(opal_proc_t *proc)
+{
+    mca_bml_base_get_endpoint((ompi_proc_t *) proc);
+}
+
 static bool carries(opal_proc_t *proc)
 {
-    /* Open MPI may not have chosen the peer's BTL yet. */
-    mca_bml_base_get_endpoint((ompi_proc_t *) proc);
+    add_proc(proc);
     mca_btl_base_module_t *module = xs_endpoint_of_proc(proc)->module;
     return module != NULL && xs_sends_to(module, proc);
 }
@@ -46,6 +50,7 @@ xs_service mca_btl_xensock_service = {
     .peer_of = peer_of,
     .fetch_published = xs_fetch_published,
     .fetch_from_any = xs_fetch_from_any,
+    .add_proc = add_proc,
     .carries = carries,
     .fail = fail,
     .log = xs_log,

@@ -78,6 +78,18 @@ static bool find_id(const ompi_communicator_t *comm, xs_comm_id *id)
 #endif
 }
 
+/* Open MPI adds the ranks of its own node in MPI_Init, and any other at the first message. The rank then waits twice
+ * for PMIx's thread, while its peers wait for the message. So this has it add the whole host, as it would a node. */
+static void add_neighbours(const xs_topology *topology, ompi_communicator_t *comm)
+{
+    for (int i = 0; i < topology->host.size; i++) {
+        const int rank = topology->host.ranks[i];
+        if (topology->routes[rank].uses_link) {
+            xs_btl->add_proc(&ompi_comm_peer_lookup(comm, rank)->super);
+        }
+    }
+}
+
 #define OFFER(name) module->base.coll_##name = xs_##name;
 
 mca_coll_base_module_t *xs_query(ompi_communicator_t *comm, int *priority)
@@ -90,6 +102,9 @@ mca_coll_base_module_t *xs_query(ompi_communicator_t *comm, int *priority)
     const bool is_served = xs_topology_find(&topology, comm);
     if (!is_served) {
         return NULL;
+    }
+    if (comm == MPI_COMM_WORLD) {
+        add_neighbours(&topology, comm);
     }
     xs_module *module = xs_check_alloc(OBJ_NEW(xs_module));
     module->comm = comm;

@@ -40,6 +40,8 @@ typedef struct {
     uint8_t *(*fetch_published)(const mca_base_component_t *component, opal_proc_t *proc, size_t *size);
     /* The same for any process, even one without xensock. It makes no peer. */
     uint8_t *(*fetch_from_any)(const mca_base_component_t *component, opal_process_name_t name, size_t *size);
+    /* Has Open MPI choose its BTL for the process, unless it has done so. */
+    void (*add_proc)(opal_proc_t *proc);
     /* Whether MPI's messages to the process go through xensock. */
     bool (*carries)(opal_proc_t *proc);
     /* Ends the job, unless that can go on without the peer. */
