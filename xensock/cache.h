@@ -34,6 +34,8 @@ typedef struct {
     char *prefetch_from, *prefetch_to; /* the lines that the next message is likely to need */
     uint32_t burst;                    /* one-line messages sent since progress last polled the link */
 
+    uint32_t expected_span;            /* of the next record to arrive; only progress uses it */
+
     /* The rest is for xs_copy_long. A lap is as many bytes as the ring holds. */
     bool bypassing;        /* long copies now use non-temporal stores */
     uint32_t cost[2];      /* ticks for 4 KiB, by the value of bypassing */
@@ -47,6 +49,7 @@ enum {
     XS_BURST_LINES = 8,       /* how far ahead a burst prefetches */
     XS_MAX_BURST = 128,       /* the most lines that are claimed for the next burst */
     XS_CLAIMED_BYTES = 32768, /* how much is claimed after a message of at least half of that */
+    XS_WATCHED_SPAN = 320,    /* the longest record whose later lines the reader polls too */
     XS_PREFETCH_BYTES = 1024  /* how much of a received record is prefetched */
 };
 
@@ -94,7 +97,7 @@ static inline void xs_predict_next(xs_cache_state *cache, const struct xs_writer
             xs_predict(cache, w, next, (cache->burst < XS_MAX_BURST ? cache->burst : XS_MAX_BURST) * XS_SLOT_SIZE);
         }
     } else if (size < XS_LONG_COPY) {
-        if (span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
+        if (span > XS_WATCHED_SPAN && span <= w->limit - next && span <= xs_tail(&w->slots, next)) {
             xs_predict(cache, w, next, span);
         }
     } else if (size >= XS_CLAIMED_BYTES / 2 && !cache->bypassing) {
@@ -113,6 +116,21 @@ static inline void xs_prefetch_predicted(xs_cache_state *cache)
             line += XS_SLOT_SIZE;
         }
         __atomic_store_n(&cache->prefetch_from, line, __ATOMIC_RELAXED);
+    }
+}
+
+/* Expects the next record to be like this one. */
+static inline void xs_expect_next(xs_cache_state *cache, const xs_record *record)
+{
+    const uint64_t span = xs_span(record->length);
+    cache->expected_span = span <= XS_WATCHED_SPAN ? span : 0;
+}
+
+/* Polls the later lines of a short record. They then travel beside its header's line, and not after it. */
+static inline void xs_watch_expected(const xs_cache_state *cache, const struct xs_reader *r)
+{
+    for (uint32_t offset = XS_SLOT_SIZE; offset < cache->expected_span; offset += XS_SLOT_SIZE) {
+        __builtin_prefetch(xs_header(&r->slots, r->pos + offset));
     }
 }
 

@@ -205,6 +205,7 @@ static inline void xs_deliver(xs_link *link, uint8_t tag, const void *payload, s
 static inline void xs_consume(xs_link *link, const xs_record *record)
 {
     xs_prefetch_record(record);
+    xs_expect_next(&link->cache, record);
     xs_deliver(link, record->tag, record->payload, record->length);
     const bool must_wake = xs_fast_advance(link->fast, record);
     if (XS_UNLIKELY(must_wake)) {
@@ -217,6 +218,7 @@ static inline int xs_receive(xs_link *link)
 {
     for (int count = 0; count < XS_MAX_PER_TURN; count++) {
         xs_record record;
+        xs_watch_expected(&link->cache, &link->fast->reader);
         xs_fast_result result = xs_fast_peek(link->fast, &record);
         if (result != XS_FAST_OK) {
             return result == XS_FAST_WAIT ? count : count + xs_receive_off_fast_path(link);

@@ -311,6 +311,7 @@ static inline int receive_next(xs_link *link)
 {
     xs_record record;
     __atomic_store_n(&link->cache.burst, 0, __ATOMIC_RELAXED);
+    xs_watch_expected(&link->cache, &link->fast->reader);
     const xs_fast_result result = xs_fast_peek(link->fast, &record);
     if (result == XS_FAST_WAIT) {
         xs_prefetch_predicted(&link->cache);
