@@ -90,14 +90,21 @@ static void end_lap(xs_cache_state *cache)
     }
 }
 
+void xs_copy_cached(char *to, const char *from, size_t size)
+{
+    if (has_slow_memcpy()) {
+        copy_claiming(to, from, size);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
 static void copy(bool bypassing, char *to, const char *from, size_t size)
 {
     if (bypassing) {
         bypass(to, from, size);
-    } else if (has_slow_memcpy()) {
-        copy_claiming(to, from, size);
     } else {
-        memcpy(to, from, size);
+        xs_copy_cached(to, from, size);
     }
 }
 
@@ -137,6 +144,11 @@ void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const cha
 }
 
 #else
+
+void xs_copy_cached(char *to, const char *from, size_t size)
+{
+    memcpy(to, from, size);
+}
 
 void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size)
 {

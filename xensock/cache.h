@@ -44,6 +44,7 @@ typedef struct {
 } xs_cache_state;
 
 enum {
+    XS_MEDIUM_COPY = 2048,    /* from about this size, memcpy may use a string instruction */
     XS_LONG_COPY = 4096,      /* below this, bypassing the caches never pays */
     XS_BURST = 2,             /* after so many one-line messages, more are expected */
     XS_BURST_LINES = 8,       /* how far ahead a burst prefetches */
@@ -53,14 +54,17 @@ enum {
     XS_PREFETCH_BYTES = 1024  /* how much of a received record is prefetched */
 };
 
+void xs_copy_cached(char *to, const char *from, size_t size);
 void xs_copy_long(xs_cache_state *cache, uint64_t ring_size, char *to, const char *from, size_t size);
 
 static inline void xs_copy(xs_cache_state *cache, const struct xs_writer *w, char *to, const char *from, size_t size)
 {
-    if (__builtin_expect(size >= XS_LONG_COPY, 0)) {
-        xs_copy_long(cache, w->slots.size, to, from, size);
-    } else {
+    if (__builtin_expect(size < XS_MEDIUM_COPY, 1)) {
         memcpy(to, from, size);
+    } else if (size < XS_LONG_COPY) {
+        xs_copy_cached(to, from, size);
+    } else {
+        xs_copy_long(cache, w->slots.size, to, from, size);
     }
 }
 
