@@ -216,9 +216,9 @@ static inline void xs_consume(xs_link *link, const xs_record *record)
 /* Returns the number of messages. */
 static inline int xs_receive(xs_link *link)
 {
+    xs_watch_expected(&link->cache, &link->fast->reader);
     for (int count = 0; count < XS_MAX_PER_TURN; count++) {
         xs_record record;
-        xs_watch_expected(&link->cache, &link->fast->reader);
         xs_fast_result result = xs_fast_peek(link->fast, &record);
         if (result != XS_FAST_OK) {
             return result == XS_FAST_WAIT ? count : count + xs_receive_off_fast_path(link);
