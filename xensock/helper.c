@@ -10,6 +10,7 @@
  *
  * No peer can know that messages are queued for it. So after xs_send has queued one, the helper also wakes by itself.
  * The pauses between those checks grow while it finds nothing to do, and the checks end once the queues stay empty.
+ * It makes the same checks while it is retained and Go leaves the sockets to the caller, as no urging would reach it.
  *
  * To reach a message of its own clients it must defer all that came before on that link. It
  * should not do so for a long stream that nobody waits behind. So each link has a budget of
@@ -52,7 +53,8 @@ static struct {
     bool started, has_failed;
     bool has_gate; /* membarrier works; without it the gate stays closed */
     pthread_t thread;
-    int alarm, sockets; /* an eventfd and an epoll descriptor, which Go owns */
+    int alarm;                        /* an eventfd, which Go owns */
+    const struct xs_sockets *sockets; /* and so are these */
 } helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static bool is_set(const bool *flag)
@@ -101,7 +103,7 @@ static int visit_all(void)
 /* Go does the reading, as it can keep what a link's budget does not cover. */
 static void read_sockets(void)
 {
-    struct pollfd sockets = {.fd = helper.sockets, .events = POLLIN};
+    struct pollfd sockets = {.fd = (int) helper.sockets->epoll, .events = POLLIN};
     if (poll(&sockets, 1, 0) > 0) {
         GO(poll);
     }
@@ -195,23 +197,28 @@ static bool accept_alarm(void)
 /* With no timeout, it waits for ever. */
 static bool has_input(const struct timespec *timeout)
 {
-    struct pollfd sources[] = {{.fd = helper.alarm, .events = POLLIN}, {.fd = helper.sockets, .events = POLLIN}};
+    struct pollfd sources[] = {{.fd = helper.alarm, .events = POLLIN}, {.fd = (int) helper.sockets->epoll, .events = POLLIN}};
     const nfds_t count = is_set(&helper.resumed) ? 2 : 1;
     return ppoll(sources, count, timeout, NULL) > 0;
 }
 
-/* Returns whether anything is queued, and decides when to look again. */
+static bool may_miss_urging(void)
+{
+    return __atomic_load_n(&helper.retained, __ATOMIC_RELAXED) > 0 && __atomic_load_n(&helper.sockets->polled, __ATOMIC_RELAXED) != 0;
+}
+
+/* Returns whether anything may be waiting to be sent, and decides when to look again. */
 static bool check_queues(void)
 {
     const queue_watch before = __atomic_exchange_n(&helper.queues, WATCHED, __ATOMIC_SEQ_CST);
-    const bool has_queued = __atomic_load_n(&xs_engine.queued, __ATOMIC_RELAXED) > 0;
+    const bool has_work = __atomic_load_n(&xs_engine.queued, __ATOMIC_RELAXED) > 0 || may_miss_urging();
     helper.pause_ns = MIN(2 * helper.pause_ns, MAX_PAUSE_NS);
-    if (before == WATCHED && !has_queued) {
+    if (before == WATCHED && !has_work) {
         /* This fails if something has been queued meanwhile. */
         __atomic_compare_exchange_n(&helper.queues, &(queue_watch){WATCHED}, UNWATCHED, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
         helper.pause_ns = MIN_PAUSE_NS;
     }
-    return has_queued;
+    return has_work;
 }
 
 /* Sleeps until something happens, and returns whether that may be work for the helper. */
@@ -287,9 +294,8 @@ static bool start(xs_reason *why)
     if (helper.alarm < 0) {
         return false;
     }
-    const struct xs_sockets *sockets = GO(sockets);
-    xs_mark_defined(sockets, sizeof *sockets);
-    helper.sockets = (int) sockets->epoll;
+    helper.sockets = GO(sockets);
+    xs_mark_defined(helper.sockets, sizeof *helper.sockets);
     helper.has_gate = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0;
     set_gate_closed(!helper.has_gate);
     helper.closing = false;
@@ -354,9 +360,16 @@ void xs_helper_pause(void)
 void xs_helper_retain(void)
 {
     __atomic_fetch_add(&helper.retained, 1, __ATOMIC_SEQ_CST);
+    if (!try_to_start()) {
+        return;
+    }
     /* Either this finds the alarm spent, or the helper that it wakes finds itself retained. */
-    if (try_to_start() && !__atomic_load_n(&xs_engine.signals->armed, __ATOMIC_SEQ_CST)) {
+    if (!__atomic_load_n(&xs_engine.signals->armed, __ATOMIC_SEQ_CST)) {
         arm();
+    }
+    const bool is_blocked = xs_own_waiter()->depth > 0;
+    if (!is_blocked && may_miss_urging()) {
+        xs_helper_watch_queues();
     }
 }
 

@@ -303,7 +303,7 @@ bool xs_helper_resume(xs_reason *why);
 void xs_helper_pause(void);
 
 /* While there have been more calls of the first than of the second, even a paused helper works when it is urged.
- * These make no system call once the thread runs. If it cannot start, all work waits for xs_progress. */
+ * If its thread cannot start, all work waits for xs_progress. */
 void xs_helper_retain(void);
 void xs_helper_release(void);
 

@@ -3,7 +3,8 @@
  *   - ob1 hands over one fragment for all the rest, which takes the transfer out of the table.
  *   - Its pieces go. They begin with that fragment, or earlier if the helper has seen the acknowledgement.
  *
- * The second of the two completes the fragment. The helper uses only the transfer and the program's buffer. */
+ * The second of the two completes the fragment. The helper is retained until the pieces have gone. It uses only the
+ * transfer and the program's buffer. */
 #include "transfer.h"
 
 #include <sys/param.h>
@@ -69,19 +70,16 @@ static transfer *take_from_table(transfer **place)
     return t;
 }
 
-static void destroy(transfer *t)
-{
-    free(t);
-    xs_helper_release();
-}
-
 /* Forgets a transfer whose fragment will never come. The caller holds the lock. */
 static void abandon(transfer **place)
 {
     transfer *t = take_from_table(place);
     t->is_abandoned = true;
+    if (t->state == ANNOUNCED) {
+        xs_helper_release();
+    }
     if (t->state != SENDING) {
-        destroy(t);
+        free(t);
     }
 }
 
@@ -187,12 +185,13 @@ static bool next_piece(xs_peer *peer, xs_request *request)
 /* Records that the pieces have gone, or never will. Returns ob1's fragment if that has come. */
 static xs_frag *finish(transfer *t, xs_status outcome)
 {
+    xs_helper_release();
     const xs_lock_token token = lock_transfers();
     t->state = SENT;
     t->outcome = outcome;
     xs_frag *frag = t->frag;
     if (frag != NULL || t->is_abandoned) {
-        destroy(t);
+        free(t);
     }
     unlock_transfers(token);
     return frag;
@@ -233,7 +232,7 @@ xs_status xs_transfer_send(xs_frag *frag)
     xs_status status = XS_WAIT;
     if (t->state == SENT) {
         status = t->outcome;
-        destroy(t);
+        free(t);
     } else {
         t->state = SENDING;
     }

@@ -57,7 +57,7 @@ func (p *Poller) run(ctx context.Context, relay *relay) {
 	for ctx.Err() == nil {
 		relay.await(func() bool { return p.serveUnlessPolled(ctx) })
 		relay.pass(0)
-		for p.Sockets.Polled.Swap(0) == 1 && ctx.Err() == nil {
+		for p.Sockets.ShouldStandBy() && ctx.Err() == nil {
 			syncx.Sleep(ctx, fastpath.StandBy)
 		}
 		relay.pass(unix.EPOLLIN)

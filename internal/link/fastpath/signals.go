@@ -27,7 +27,19 @@ const StandBy = 20 * time.Millisecond
 // Sockets lets C find out by itself whether any control connection is ready.
 type Sockets struct {
 	Epoll  uint32        // a descriptor that is readable while one is
-	Polled atomic.Uint32 // C sets it to 1 at each look
+	Polled atomic.Uint32 // C sets it to 1 at each look. Go serves the sockets promptly only while it is 0.
+}
+
+// standingBy is the value of Sockets.Polled after Go has seen a look.
+const standingBy = 2
+
+// ShouldStandBy reports whether anyone has looked at the sockets since its last call.
+func (s *Sockets) ShouldStandBy() bool {
+	wasPolled := s.Polled.CompareAndSwap(1, standingBy)
+	if !wasPolled {
+		s.Polled.CompareAndSwap(standingBy, 0)
+	}
+	return wasPolled
 }
 
 // An Alarm wakes two of C's threads: the helper, which receives for a process while its
