@@ -6,6 +6,8 @@
  *
  * If the core is shared within one kernel, a yield hands it over at a tenth of the cost of a sleep. But a yield does
  * nothing for another guest, and gives a thread that only computes a whole time slice. Either makes yields pause.
+ * The taker may be asleep for a moment, though, and ranks that then slept too would never find each other ready. So
+ * yields go on in vain for as long as takers have run before. A thread of Go's runs too briefly to earn much of that.
  *
  * Even on a shared core, the peer may be running on another. So a wait first spins for about as long as a wake-up
  * takes, while that pays. Otherwise two ranks that had once slept would go on waking each other. */
@@ -30,6 +32,7 @@ enum {
     MAX_BACKOFF = 255,   /* waits between two trials */
     RUN_OF_YIELDS = 8,
     IDLE_PAUSE = 10000000,
+    MAX_PATIENCE = 4000000,
     LONG_YIELD = 1300000,
     LONG_YIELD_DEBT = 4, /* so many short yields make up for a long one */
     MAX_DEBT = 24,
@@ -114,7 +117,13 @@ bool xs_core_yield(xs_core *core, uint64_t now)
         return false;
     }
     sched_yield();
-    if (!has_switched(core)) {
+    const bool was_taken = has_switched(core);
+    const uint64_t took = xs_nanoseconds() - now;
+    if (!was_taken && core->patience > 0) {
+        core->patience -= MIN(took, core->patience);
+        return true;
+    }
+    if (!was_taken) {
         core->busy_yields = 0;
         core->idle_yields++;
         if (core->idle_yields >= RUN_OF_YIELDS) {
@@ -123,8 +132,8 @@ bool xs_core_yield(xs_core *core, uint64_t now)
         return false;
     }
     core->idle_yields = 0;
-    const uint64_t took = xs_nanoseconds() - now;
     if (took < LONG_YIELD) {
+        core->patience = MIN(core->patience + took, MAX_PATIENCE);
         core->debt -= core->debt > 0;
         /* A run of these is evidence too. A single one may be for a thread of Go's that a wake-up has started. */
         core->busy_yields++;

@@ -50,7 +50,7 @@ void xs_core_note_gap(xs_core *core, uint64_t now, uint64_t gap, bool has_news);
 void xs_core_note_success(xs_core *core, uint64_t now);
 /* A wait on a shared core has spun in vain. */
 void xs_core_note_sleep(xs_core *core);
-/* Offers a shared core to the other threads of this kernel, if that has been paying. It returns whether one has run. */
+/* Offers a shared core to the other threads of this kernel, if that has been paying. It returns whether to go on. */
 bool xs_core_yield(xs_core *core, uint64_t now);
 /* How long a wait spins on a shared core. */
 uint64_t xs_core_spin_time(const xs_core *core);
@@ -180,7 +180,7 @@ void xs_release_progress(void);
 /* Returns the first of the links that have begun. The others follow through next_polled. */
 xs_link *xs_polled_links(void);
 size_t xs_polled_count(void);
-/* The same pair for the caller's threads. The second takes the number of messages that have moved. */
+/* These claim and release progress for a caller's thread. The second takes the number of messages that have moved. */
 bool xs_enter_progress(xs_lock_token *token);
 void xs_leave_progress(xs_lock_token token, int count);
 /* Visits every link, idle or not, and returns the number of messages. The caller runs progress. */

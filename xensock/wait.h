@@ -11,6 +11,7 @@ typedef struct {
     unsigned undisturbed; /* waits that have ended while it had the core */
     unsigned backoff, skips; /* waits without a trial: after the next that fails, and from now */
     uint64_t next_yield;
+    uint64_t patience;                 /* how long it may go on with yields that find no taker */
     long switches;                     /* the kernel's count for the thread, at its last yield */
     unsigned idle_yields, busy_yields; /* in a row: those that found no taker, and those that did */
     unsigned debt;                     /* the weight of recent long yields */
@@ -23,7 +24,7 @@ typedef struct {
     uint32_t stirs; /* xs_waits.stirs at that time */
     bool is_drowsy; /* xs_waits.drowsy counts the thread */
     bool is_core_shared; /* when the thread last looked at the clock */
-    bool may_yield; /* no yield has been in vain since anything happened */
+    bool may_yield; /* the core has not spoken against it since anything happened */
     bool has_slept; /* since anything happened */
     uint64_t since, woke; /* when anything last happened, and when the last sleep ended */
     xs_core core;
