@@ -7,7 +7,7 @@
  * If the core is shared within one kernel, a yield hands it over at a tenth of the cost of a sleep. But a yield does
  * nothing for another guest, and gives a thread that only computes a whole time slice. Either makes yields pause.
  * The taker may be asleep for a moment, though, and ranks that then slept too would never find each other ready. So
- * yields go on in vain for as long as takers have run before. A thread of Go's runs too briefly to earn much of that.
+ * after a run of yields that were taken, yields go on in vain for as long as those takers ran.
  *
  * Even on a shared core, the peer may be running on another. So a wait first spins for about as long as a wake-up
  * takes, while that pays. Otherwise two ranks that had once slept would go on waking each other. */
@@ -133,12 +133,12 @@ bool xs_core_yield(xs_core *core, uint64_t now)
     }
     core->idle_yields = 0;
     if (took < LONG_YIELD) {
-        core->patience = MIN(core->patience + took, MAX_PATIENCE);
         core->debt -= core->debt > 0;
         /* A run of these is evidence too. A single one may be for a thread of Go's that a wake-up has started. */
         core->busy_yields++;
         if (core->busy_yields >= RUN_OF_YIELDS) {
             core->shared_until = MAX(core->shared_until, now + MAX_FIRST_PERIOD);
+            core->patience = MIN(core->patience + took, MAX_PATIENCE);
         }
         return true;
     }
