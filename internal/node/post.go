@@ -26,7 +26,7 @@ type postOffice struct {
 	senders [mailbox.MaxSlots]*Peer
 	// correspondents are the peers whose pulses are watched.
 	correspondents map[*Peer]*correspondent
-	drained        bool
+	drainedTicks   int // the ticks since a drain was found, with that one
 	beats          uint64
 	timer          *time.Timer
 }
@@ -47,7 +47,8 @@ func (o *postOffice) showDoorbell() {
 	if o.box != nil && err == nil {
 		o.node.Alarm.Signals.Doorbell.Show(o.box.Doorbell())
 	} else if o.box != nil {
-		closed, stranded = o.withdrawLocked()
+		closed, stranded = o.sealLocked()
+		o.withdrawLocked()
 	}
 	o.mu.Unlock()
 	endOrConnect(closed, stranded)
@@ -126,13 +127,16 @@ func (o *postOffice) watchLocked(p *Peer, pulse *mailbox.Pulse) *correspondent {
 
 // slotLocked returns this node's slot in a peer's mailbox, or nil if it can have none.
 func (o *postOffice) slotLocked(p *Peer) *mailbox.Slot {
+	if o.box == nil || o.drainedTicks > 0 {
+		return nil
+	}
 	c := o.correspondents[p]
 	if c != nil && c.slot != nil {
 		return c.slot
 	}
 	self, peer := &o.node.cfg.Self, p.target.Load()
 	// Another job may come and go, and only a link can be forgotten.
-	if o.box == nil || peer.Process.Job != self.Process.Job {
+	if peer.Process.Job != self.Process.Job {
 		return nil
 	}
 	slot := o.box.Claim(peer.Mailbox, self.Process.Rank)
@@ -148,11 +152,9 @@ func (o *postOffice) slotLocked(p *Peer) *mailbox.Slot {
 	return slot
 }
 
-// withdrawLocked gives up the mailbox and all slots, and returns the correspondents. Those that
-// have closed come apart from the rest, since a call would take them for dead.
-func (o *postOffice) withdrawLocked() (closed, stranded []*Peer) {
-	o.timer.Stop()
-	o.node.Alarm.Signals.Doorbell.Hide()
+// sealLocked collects the last letters, and returns the correspondents. Those that have closed
+// come apart from the rest, since a call would take them for dead.
+func (o *postOffice) sealLocked() (closed, stranded []*Peer) {
 	isLost := o.isLostLocked()
 	if !isLost {
 		o.box.Seal()
@@ -164,11 +166,19 @@ func (o *postOffice) withdrawLocked() (closed, stranded []*Peer) {
 		} else {
 			stranded = append(stranded, p)
 		}
+	}
+	return closed, stranded
+}
+
+// withdrawLocked gives up the sealed mailbox and all slots.
+func (o *postOffice) withdrawLocked() {
+	o.timer.Stop()
+	o.node.Alarm.Signals.Doorbell.Hide()
+	for p := range o.correspondents {
 		o.dropLocked(p)
 	}
 	o.box.Close()
 	o.box = nil
-	return closed, stranded
 }
 
 func (o *postOffice) dropLocked(p *Peer) {
@@ -189,6 +199,7 @@ func (o *postOffice) close() {
 	if !o.isLostLocked() {
 		o.beatLocked(mailbox.Farewell)
 	}
+	o.sealLocked()
 	o.withdrawLocked()
 }
 
@@ -231,5 +242,5 @@ func (m mail) Finish() {
 func (m mail) Drained() bool {
 	m.office.mu.Lock()
 	defer m.office.mu.Unlock()
-	return m.office.drained || m.office.box != nil && m.office.box.Health() != nil
+	return m.office.drainedTicks > 0 || m.office.box != nil && m.office.box.Health() != nil
 }

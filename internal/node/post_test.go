@@ -155,6 +155,30 @@ func TestCloseIsOrderlyWithoutALink(t *testing.T) {
 		Check(t, RecvAll(Bounded(t), b.To(a), []int{1, 2}))
 		_ = ExpectEnd(t, b.To(a), link.ErrClosed)
 	})
+	for _, first := range []string{"closing end", "other end"} {
+		t.Run("a drain is first seen by the "+first, func(t *testing.T) {
+			a, b, region := mailEnds(t)
+			post(t, a.To(b), 1, 2)
+			node.InspectMail(a.Node)
+			node.InspectMail(b.Node)
+			Check(t, grant.DrainRegion(region, [16]byte{}))
+			Eventually(t, "both ends can see the drain", func() bool {
+				return a.Config.Mailbox.Health() != nil && b.Config.Mailbox.Health() != nil
+			})
+			var act func()
+			if first == "closing end" {
+				node.InspectMail(a.Node)
+				Check(t, a.Close(Bounded(t)))
+				act = node.InspectMail(b.Node)
+			} else {
+				act = node.InspectMail(b.Node)
+				Check(t, a.Close(Bounded(t)))
+			}
+			act()
+			Check(t, RecvAll(Bounded(t), b.To(a), []int{1, 2}))
+			_ = ExpectEnd(t, b.To(a), link.ErrClosed)
+		})
+	}
 	t.Run("the receiver closes", func(t *testing.T) {
 		a, b, _ := mailEnds(t)
 		post(t, a.To(b), 1)

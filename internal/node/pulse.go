@@ -14,6 +14,8 @@ const (
 	pulseInterval = time.Second
 	// maxMissedBeats is how many looks in a row must find a pulse unchanged before its process is called.
 	maxMissedBeats = 2
+	// maxDrainTicks is how many intervals a drain waits for the correspondents' links.
+	maxDrainTicks = 3
 )
 
 // A correspondent is a peer that has sent or received letters, and whose link has no path yet.
@@ -46,9 +48,8 @@ func (o *postOffice) inspect() (closed, inDoubt []*Peer) {
 	if o.box == nil {
 		return nil, nil
 	}
-	if o.box.Health() != nil {
-		o.drained = true
-		return o.withdrawLocked()
+	if o.drainedTicks > 0 || o.box.Health() != nil {
+		return o.drainLocked()
 	}
 	o.beats++
 	o.beatLocked(o.beats)
@@ -64,6 +65,19 @@ func (o *postOffice) inspect() (closed, inDoubt []*Peer) {
 	}
 	o.timer.Reset(pulseInterval)
 	return closed, inDoubt
+}
+
+// drainLocked keeps the mailboxes while their correspondents are being called. Until a link has
+// its connection, only a pulse can say that one end has closed.
+func (o *postOffice) drainLocked() (closed, stranded []*Peer) {
+	o.drainedTicks++
+	closed, stranded = o.sealLocked()
+	if len(stranded) == 0 || o.isLostLocked() || o.drainedTicks > maxDrainTicks {
+		o.withdrawLocked()
+	} else {
+		o.timer.Reset(pulseInterval)
+	}
+	return closed, stranded
 }
 
 func (o *postOffice) beatLocked(value uint64) {
