@@ -23,8 +23,7 @@ typedef struct {
     uint32_t guest; /* Open MPI's number for the node */
     xs_host host;   /* all zeros unless xensock carries the messages to its neighbours */
     uint8_t obstacle;
-    uint8_t carries_own_guest, has_rdma_device; /* each is 0 or 1 */
-    uint8_t unused;
+    uint8_t carries_own_guest, has_rdma_device, is_fault_tolerant; /* each is 0 or 1 */
 } xs_location;
 
 /* Publishes this process's location. */

@@ -138,13 +138,13 @@ static bool are_all_linked(member *members, int size)
 
 /* A collective that fails leaves messages behind. Those on a link name their communicator's epoch, but those of the
  * PML do not, and a later communicator with the same context ID would take them for its own. */
-static bool may_mix_up_messages(const xs_topology *topology)
+static bool may_mix_up_messages(const xs_topology *topology, const member *members, int size)
 {
-#if OPAL_ENABLE_FT_MPI
-    return ompi_ftmpi_enabled && !topology->uses_only_links;
-#else
-    return false;
-#endif
+    bool may_fail = false;
+    for (int i = 0; i < size; i++) {
+        may_fail |= members[i].location.is_fault_tolerant != 0;
+    }
+    return may_fail && !topology->uses_only_links;
 }
 
 bool xs_topology_find(xs_topology *topology, ompi_communicator_t *comm)
@@ -162,7 +162,7 @@ bool xs_topology_find(xs_topology *topology, ompi_communicator_t *comm)
         topology->host_starts = find_host_starts(topology, size);
         topology->uses_only_links = topology->leaders.size == 1 && are_all_linked(members, size);
     }
-    if (why_not == NULL && may_mix_up_messages(topology)) {
+    if (why_not == NULL && may_mix_up_messages(topology, members, size)) {
         why_not = "the job runs with ULFM, and not all of its ranks are joined by rings";
         xs_topology_free(topology);
     }
