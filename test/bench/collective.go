@@ -13,7 +13,8 @@ func (b bench) collectives(ctx context.Context) error {
 	unrooted := slices.Concat(barrier, operationRows("Allreduce", sizes...))
 	rooted := slices.Concat(operationRows("Bcast", sizes...), operationRows("Reduce", sizes...))
 	exchanges := slices.Concat(operationRows("Allgather", sizes...), operationRows("Alltoall", sizes...))
-	rows := b.pick(slices.Concat(unrooted, rooted, exchanges))
+	fresh := operationRows("FreshAlltoall", b.sizesOr(64<<10, 256<<10, 1<<20, 4<<20)...)
+	rows := b.pick(slices.Concat(unrooted, rooted, exchanges, fresh))
 	command := b.onOwnCores(b.sampled(b.program("collective"), rows))
 	return sweep{
 		title:   "Collectives on two ranks",
@@ -25,6 +26,7 @@ func (b bench) collectives(ctx context.Context) error {
 			{"Barrier and Allreduce, geometric mean", unrooted, geometricMean},
 			{"Bcast and Reduce with an alternating root, geometric mean", rooted, geometricMean},
 			{"Allgather and Alltoall, geometric mean", exchanges, geometricMean},
+			{"Alltoall of data just written, at the worst size", fresh, worst},
 			{"The worst collective and size", rows, worst},
 		},
 		rounds: cmp.Or(*rounds, 14),

@@ -48,6 +48,14 @@ static double alltoall(double *given, int count, int root)
     return received[RANKS * count - 1];
 }
 
+/* A program writes its data before it sends them. Data that never change stay in the cache of whoever has read them. */
+static double fresh_alltoall(double *given, int count, int root)
+{
+    memset(given, 0, RANKS * count * sizeof *given);
+    given[RANKS * count - 1] = given[count - 1] = rank + 1;
+    return alltoall(given, count, root);
+}
+
 static const struct {
     const char *name;
     operation *call;
@@ -56,6 +64,7 @@ static const struct {
 } operations[] = {
     {"Barrier", barrier, 1, 0, 0}, {"Allreduce", allreduce, 1, 1, 3},     {"Bcast", bcast, 1, 0, 1},
     {"Reduce", reduce, 1, 1, 3},   {"Allgather", allgather, 1, RANKS, 2}, {"Alltoall", alltoall, RANKS, RANKS, 2},
+    {"FreshAlltoall", fresh_alltoall, RANKS, RANKS, 2},
 };
 
 /* A trip has a call with each root. With one root, that rank could run ahead of the other. */
