@@ -273,7 +273,7 @@ typedef struct {
 xs_area *xs_area_offer(size_t size, xs_peer *const *peers, size_t peer_count, xs_area_ticket *ticket, xs_reason *why);
 
 /* Maps an area of the size with which its owner has offered it. This needs no link, and nothing of the owner. */
-xs_area *xs_area_map(const xs_peer *owner, const xs_area_ticket *ticket, size_t size, xs_reason *why);
+xs_area *xs_area_map(const xs_area_ticket *ticket, size_t size, xs_reason *why);
 
 typedef enum {
     XS_AREA_FIT,
