@@ -40,9 +40,9 @@ xs_area *xs_area_offer(size_t size, xs_peer *const *peers, size_t peer_count, xs
     return is_offered ? hold(&shared, size) : NULL;
 }
 
-xs_area *xs_area_map(const xs_area_ticket *ticket, size_t size, xs_reason *why)
+xs_area *xs_area_map(const xs_peer *owner, const xs_area_ticket *ticket, size_t size, xs_reason *why)
 {
-    /* Go gets a copy, since cgo has no const. */
+    /* Go gets a copy, since cgo has no const. The ticket itself says where the owner's pages are. */
     xs_area_ticket copy = *ticket;
     xs_shared_area shared = {0};
     const bool is_mapped = GO(area_map, &copy, size, &shared, why);

@@ -14,8 +14,9 @@ const (
 	pulseInterval = time.Second
 	// maxMissedBeats is how many looks in a row must find a pulse unchanged before its process is called.
 	maxMissedBeats = 2
-	// maxDrainTicks is how many intervals a drain waits for the correspondents' links.
-	maxDrainTicks = 3
+	// A drain waits for the correspondents' links for so many ticks, at this interval.
+	maxDrainTicks = 60
+	drainInterval = 50 * time.Millisecond
 )
 
 // A correspondent is a peer that has sent or received letters, and whose link has no path yet.
@@ -75,7 +76,7 @@ func (o *postOffice) drainLocked() (closed, stranded []*Peer) {
 	if len(stranded) == 0 || o.isLostLocked() || o.drainedTicks > maxDrainTicks {
 		o.withdrawLocked()
 	} else {
-		o.timer.Reset(pulseInterval)
+		o.timer.Reset(drainInterval)
 	}
 	return closed, stranded
 }

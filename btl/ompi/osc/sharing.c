@@ -139,9 +139,9 @@ bool xs_is_on_offer(const xs_window *window, int rank)
 }
 
 /* A copy of a region has the same ID, and may have an area of its own in the same place. Only the proof tells them apart. */
-static xs_area *map_proved(const xs_rank_info *info, xs_reason *why)
+static xs_area *map_proved(const xs_peer *owner, const xs_rank_info *info, xs_reason *why)
 {
-    xs_area *area = xs_btl->area_map(&info->ticket, area_size(info), why);
+    xs_area *area = xs_btl->area_map(owner, &info->ticket, area_size(info), why);
     if (area == NULL) {
         return NULL;
     }
@@ -159,7 +159,7 @@ void xs_sharing_join(xs_member *member)
     xs_reason why;
     const xs_rank_info *info = &member->window->ranks[member->rank];
     member->may_join = false;
-    member->area = map_proved(info, &why);
+    member->area = map_proved(member->peer, info, &why);
     if (member->area == NULL) {
         report("using messages for a window of rank %u: %s", member->peer->name.rank, why.text);
         return;

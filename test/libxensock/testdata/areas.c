@@ -85,7 +85,7 @@ static void share(bool is_patient)
     }
     EXPECT(own->size == SIZE && is_filled(own, 0));
     exchange(&own_ticket, sizeof own_ticket, &other_ticket, sizeof other_ticket);
-    other = xs_area_map(&other_ticket, SIZE, &why);
+    other = xs_area_map(peer, &other_ticket, SIZE, &why);
     EXPECT(other != NULL && xs_area_check(other, &why) == XS_AREA_FIT);
     memset(other->start, 'a' + (int) rank, SIZE);
     barrier();
@@ -126,8 +126,8 @@ static void check_fork(void)
 static void check_refusals(void)
 {
     xs_area_ticket ticket = {0};
-    EXPECT(xs_area_map(&ticket, SIZE, &why) == NULL && strstr(why.text, "names no area"));
-    EXPECT(xs_area_map(&other_ticket, 2 * SIZE, &why) == NULL);
+    EXPECT(xs_area_map(peer, &ticket, SIZE, &why) == NULL && strstr(why.text, "names no area"));
+    EXPECT(xs_area_map(peer, &other_ticket, 2 * SIZE, &why) == NULL);
     EXPECT(xs_area_offer(0, &peer, 1, &ticket, &why) == NULL);
     EXPECT(xs_area_offer(SIZE_MAX, &peer, 1, &ticket, &why) == NULL);
     EXPECT(xs_area_offer((size_t) 1 << 40, &peer, 1, &ticket, &why) == NULL && strstr(why.text, "must stay free for rings"));
@@ -162,7 +162,7 @@ static void run_drain(bool polls)
     await_reminders(polls, XS_AREA_DRAINED);
     xs_area_ticket ticket;
     EXPECT(xs_area_offer(SIZE, &peer, 1, &ticket, &why) == NULL && strstr(why.text, "drained"));
-    EXPECT(xs_area_map(&other_ticket, SIZE, &why) == NULL && strstr(why.text, "drained"));
+    EXPECT(xs_area_map(peer, &other_ticket, SIZE, &why) == NULL && strstr(why.text, "drained"));
     announce("reminded");
     await_test();
 
