@@ -42,10 +42,10 @@ xs_area *xs_area_offer(size_t size, xs_peer *const *peers, size_t peer_count, xs
 
 xs_area *xs_area_map(const xs_peer *owner, const xs_area_ticket *ticket, size_t size, xs_reason *why)
 {
-    /* Go gets a copy, since cgo has no const. The ticket itself says where the owner's pages are. */
+    /* Go gets a copy, since cgo has no const. */
     xs_area_ticket copy = *ticket;
     xs_shared_area shared = {0};
-    const bool is_mapped = GO(area_map, &copy, size, &shared, why);
+    const bool is_mapped = GO(area_map, xs_link_of(owner)->handle, &copy, size, &shared, why);
     return is_mapped ? hold(&shared, size) : NULL;
 }
 

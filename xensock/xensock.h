@@ -272,8 +272,8 @@ typedef struct {
  * and fills in why if none of them could, if pages are short, or if the area could not be made private later. */
 xs_area *xs_area_offer(size_t size, xs_peer *const *peers, size_t peer_count, xs_area_ticket *ticket, xs_reason *why);
 
-/* Maps an area of the size with which its owner has offered it. This needs no link, and nothing of the owner. */
-xs_area *xs_area_map(const xs_area_ticket *ticket, size_t size, xs_reason *why);
+/* Maps an area of the size with which its owner has offered it. This needs no link. */
+xs_area *xs_area_map(const xs_peer *owner, const xs_area_ticket *ticket, size_t size, xs_reason *why);
 
 typedef enum {
     XS_AREA_FIT,

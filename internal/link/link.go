@@ -143,6 +143,9 @@ func (l *Link) KeepOnTCP() {
 	}
 }
 
+// NoteMapping records that this end has mapped an area of the peer's, which needs no link.
+func (l *Link) NoteMapping() { l.switcher.hasMapped.Store(true) }
+
 // Connect has the owner dial, unless the link has started already.
 func (l *Link) Connect() {
 	l.life.mu.Lock()

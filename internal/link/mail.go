@@ -85,12 +85,6 @@ func (l *letters) settle(posted uint64) error {
 
 func (l *letters) drained() bool { return l.mail != nil && l.mail.Drained() }
 
-// leavesMailboxes reports whether a drain is moving the link off shared memory, although this is
-// its first round. That is no start on TCP, which RequireShared would forbid.
-func (n *negotiation) leavesMailboxes() bool {
-	return n.own.Letters+n.peer.Letters > 0 && (n.own.Drained || n.peer.Drained)
-}
-
 // addTo counts the letters as traffic through shared memory.
 func (l *letters) addTo(s *Status) {
 	if l.sent.Load()+l.received.Load() == 0 {

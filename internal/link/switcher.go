@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/link/frame"
@@ -36,6 +37,8 @@ type switcher struct {
 	wants   chan want     // asks for a round in which this end wants that
 	news    chan struct{} // says that the back ends have changed
 
+	hasMapped atomic.Bool // see Link.NoteMapping
+
 	// These belong to the link's goroutine, once there is one.
 	transport *transport
 	want      want
@@ -60,9 +63,10 @@ type proposal struct {
 	RingVersions []int      `json:"ring_versions"`
 	Backends     []identity `json:"backends"`
 	Unavailable  string     `json:"lacks,omitempty"` // with wantTCP, the reason for that
-	// These are set only in the first round: the number of letters that the sender has
-	// posted, and whether a drain has taken its mailbox away.
+	// These are set only in the first round: the number of letters that the sender has posted,
+	// whether it has mapped an area of the peer's, and whether a drain has taken its pages away.
 	Letters uint64 `json:"letters,omitempty"`
+	Mapped  bool   `json:"mapped,omitempty"`
 	Drained bool   `json:"drained,omitempty"`
 }
 
@@ -200,12 +204,20 @@ func (s *switcher) propose(backends *pool.Ref) proposal {
 	}
 	if s.life.is(Negotiating) {
 		p.Letters = s.letters.sent.Load()
-		p.Drained = s.letters.drained()
+		p.Mapped = s.hasMapped.Load()
+		p.Drained = s.letters.drained() || backends.Drained || errors.Is(backends.Health(), grant.ErrDrained)
 	}
 	for _, backend := range backends.List {
 		p.Backends = append(p.Backends, identity(backend.Identity()))
 	}
 	return p
+}
+
+// leavesSharedMemory reports whether a drain is moving the two ends off shared memory, although
+// this is their first round. That is no start on TCP, which RequireShared would forbid.
+func (n *negotiation) leavesSharedMemory() bool {
+	haveShared := n.own.Letters+n.peer.Letters > 0 || n.own.Mapped || n.peer.Mapped
+	return haveShared && (n.own.Drained || n.peer.Drained)
 }
 
 // tcpChosen is the reason of an end that has nothing against rings but its own want.
@@ -234,7 +246,7 @@ func (s *switcher) upgrade(n *negotiation) error {
 		return s.move(Shared, next, fmt.Sprintf("the two share pages through the %v back end", next.Backend.Identity().Kind))
 	case s.transport.rings != nil:
 		return nil // the old rings will do
-	case !s.life.is(Negotiating), n.leavesMailboxes():
+	case !s.life.is(Negotiating), n.leavesSharedMemory():
 		return s.move(TCP, nil, failure.why) // the link was on TCP or is drained, and now knows why
 	case n.own.Require || n.peer.Require:
 		return fmt.Errorf("%w: %s", ErrNotShared, failure.why)

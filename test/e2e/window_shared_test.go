@@ -115,6 +115,19 @@ func TestSharedWindowThroughDrains(t *testing.T) {
 	})
 }
 
+// Among four ranks, no collective joins the owner to the rank that is opposite it.
+func TestSharedWindowIsDrainedThoughSharedMemoryIsRequired(t *testing.T) {
+	t.Parallel()
+	const opposite = owner ^ 3
+	h := newPretendHost(t, openMPI4)
+	j := h.startStepped(4, steppedSize, "require_shm=1")
+	j.isDirect(opposite, h.shell)
+	h.drain(owner)
+	j.says(opposite, leftOwner+"its guest is drained")
+	j.do("operate", opposite)
+	j.end()
+}
+
 // Rank 3 is on another host. The owner stays outside MPI under one version, so that its helper does all the work.
 func TestSharedWindowIsDrainedUnderContention(t *testing.T) {
 	onPretendHosts(t, func(t *testing.T, h pretendHost) {

@@ -158,12 +158,15 @@ func xs_go_area_offer(size C.size_t, handles *C.uintptr_t, count C.size_t, ticke
 }
 
 //export xs_go_area_map
-func xs_go_area_map(ticket *C.xs_area_ticket, size C.size_t, out *C.xs_shared_area, why *C.xs_reason) C.bool {
+func xs_go_area_map(owner C.uintptr_t, ticket *C.xs_area_ticket, size C.size_t, out *C.xs_shared_area, why *C.xs_reason) C.bool {
 	rounded, err := wholePages(size)
 	if err != nil {
 		return handOver(nil, err, out, why)
 	}
 	a, err := rank.MapArea(pool.AreaTicket(bytesAt(unsafe.Pointer(ticket), C.sizeof_xs_area_ticket)), rounded)
+	if err == nil {
+		lookUp(owner).link.NoteMapping()
+	}
 	return handOver(a, err, out, why)
 }
 

@@ -69,6 +69,8 @@ type Set struct {
 	Unavailable string
 	// Awaited are the kinds that the pool keeps trying to open, because their fault may pass.
 	Awaited []shm.Kind
+	// Drained says that one of those faults is a drain.
+	Drained bool
 }
 
 // Options say which back ends to open, and how.
@@ -99,7 +101,9 @@ func (o Options) choose(open func(shm.Kind) ([]shm.Driver, error)) Set {
 		if mayPass(err) {
 			s.Awaited = append(s.Awaited, kind)
 		}
-		if o.ByDomain && errors.Is(err, shm.ErrDrained) {
+		isDrained := errors.Is(err, shm.ErrDrained)
+		s.Drained = s.Drained || isDrained
+		if o.ByDomain && isDrained {
 			opened = nil // The first may be the one that is missing.
 		} else if o.ByDomain {
 			opened = opened[:min(len(opened), 1)]
