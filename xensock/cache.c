@@ -1,4 +1,4 @@
-/* Long copies into a ring.
+/* Medium and long copies into a ring.
  *
  * Where the two cores share a cache, an ordinary copy is the fastest. Where they
  * do not, stores that bypass the caches are over twice as fast. A guest cannot
