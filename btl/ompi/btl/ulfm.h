@@ -6,12 +6,6 @@
 
 #if OPAL_ENABLE_FT_MPI
 
-#include "ompi/runtime/params.h"
-
-/* So that it is abi_check.c, and not the loader, that refuses another Open MPI. */
-#pragma weak ompi_ftmpi_enabled
-#define XS_FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
-
 void xs_ulfm_open(void);
 void xs_ulfm_close(void);
 /* Notes a fragment that is about to be sent. */
@@ -22,8 +16,6 @@ void xs_ulfm_fail_frag(xs_endpoint *endpoint, xs_frag *frag);
 void xs_ulfm_free_buffers(const xs_endpoint *endpoint);
 
 #else
-
-#define XS_FAULT_TOLERANT false
 
 /* No job of this Open MPI outlives a peer. */
 static inline void xs_ulfm_open(void) {}

@@ -37,15 +37,6 @@ static bool prefers_han(void)
     return OMPI_MAJOR_VERSION == 4 && is_raised;
 }
 
-static bool is_fault_tolerant(void)
-{
-#if OPAL_ENABLE_FT_MPI
-    return ompi_ftmpi_enabled;
-#else
-    return false;
-#endif
-}
-
 static xs_obstacle own_obstacle(void)
 {
     if (may_use_gpu()) {
@@ -84,7 +75,7 @@ static xs_location own_location(void)
         .obstacle = own_obstacle(),
         .carries_own_guest = xs_btl->carries_own_guest,
         .has_rdma_device = xs_has_rdma_device(),
-        .is_fault_tolerant = is_fault_tolerant(),
+        .is_fault_tolerant = XS_FAULT_TOLERANT,
     };
 }
 

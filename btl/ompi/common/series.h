@@ -81,4 +81,16 @@ static inline char *xs_host_name(const opal_proc_t *proc)
 #error "xensock needs the headers of Open MPI 4.1 or 5"
 #endif
 
+#if OPAL_ENABLE_FT_MPI
+
+#include "ompi/runtime/params.h"
+
+/* So that it is abi_check.c, and not the loader, that refuses another Open MPI. */
+#pragma weak ompi_ftmpi_enabled
+#define XS_FAULT_TOLERANT (&ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled)
+
+#else
+#define XS_FAULT_TOLERANT false
+#endif
+
 #endif

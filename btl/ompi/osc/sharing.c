@@ -65,11 +65,9 @@ static bool has_neighbour(xs_peer *const *peers, int ranks)
 /* Returns why the window cannot have an area, or NULL. */
 static const char *obstacle(const xs_window *window, const xs_rank_info *own)
 {
-#if OPAL_ENABLE_FT_MPI
-    if (ompi_ftmpi_enabled) {
+    if (XS_FAULT_TOLERANT) {
         return "the job is to survive the death of a rank, which could leave shared memory locked";
     }
-#endif
     if (window->size > XS_MAX_SHARING_RANKS) {
         return "it has more than 1024 ranks";
     }
