@@ -91,7 +91,8 @@ func (o *postOffice) introduceLocked(slot int, introduction handshake.Introducti
 }
 
 // senderOf returns nil if the introduction is not that of another rank of this job. It never
-// replaces the record of a peer that is known.
+// replaces addresses that are known. A peer that is calling at this moment has none yet, and needs
+// them, because its letters may lead this end to call it.
 func (o *postOffice) senderOf(introduction handshake.Introduction) *Peer {
 	n := o.node
 	self := n.cfg.Self
@@ -103,7 +104,7 @@ func (o *postOffice) senderOf(introduction handshake.Introduction) *Peer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := n.peers[process]
-	if p == nil {
+	if p == nil || len(p.target.Load().Addrs) == 0 {
 		record, err := introduction.Record(self.Secret)
 		if err != nil || record.Process != process {
 			return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/xensock/xensock/internal/shm/pool"
 	. "github.com/xensock/xensock/internal/testkit"
 	. "github.com/xensock/xensock/internal/testkit/linktest"
+	"github.com/xensock/xensock/modex"
 	"github.com/xensock/xensock/ringbuf"
 )
 
@@ -95,6 +96,21 @@ func TestLettersNeedNoLink(t *testing.T) {
 	if again := b.Arrival(); again != nil {
 		t.Errorf("%s arrived twice", again.Record.Name())
 	}
+}
+
+func TestSenderThatIsStillCallingCanBeCalledBack(t *testing.T) {
+	t.Parallel()
+	a, b, _ := mailEnds(t)
+	// This is what b knows of a between a's handshake and the start of their link.
+	caller := a.Config.Self
+	caller.Addrs = nil
+	caller.Secret = modex.Secret{}
+	fromA := b.Peer(caller)
+	post(t, a.To(b), 1)
+	b.Collect()
+	Check(t, RecvAll(Bounded(t), fromA, []int{1}))
+	Check(t, SendAll(Bounded(t), fromA, []int{5000}), RecvAll(Bounded(t), a.To(b), []int{5000}))
+	ExpectPath(t, link.Shared, a.To(b), fromA)
 }
 
 func TestLettersComeBeforeWhatFollowsOnTheLink(t *testing.T) {
