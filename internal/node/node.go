@@ -72,8 +72,8 @@ func New(cfg Config) (*Node, error) {
 	n := &Node{Poller: poller, Alarm: alarm, cfg: cfg, peers: map[modex.Process]*Peer{}, unused: map[*Peer]bool{}}
 	n.spare.refill()
 	if cfg.Mailbox != nil {
-		n.post = startPostOffice(n, cfg.Mailbox)
-		go n.post.showDoorbell()
+		n.post = newPostOffice(n, cfg.Mailbox)
+		n.post.start()
 	}
 	n.acceptor = startAcceptor(n)
 	// The kernel takes milliseconds over this, which the first link would otherwise wait for.

@@ -31,12 +31,16 @@ type postOffice struct {
 	timer          *time.Timer
 }
 
-func startPostOffice(n *Node, box *mailbox.Box) *postOffice {
-	o := &postOffice{node: n, introducer: handshake.NewIntroducer(n.cfg.Self), box: box, correspondents: map[*Peer]*correspondent{}}
+func newPostOffice(n *Node, box *mailbox.Box) *postOffice {
+	return &postOffice{node: n, introducer: handshake.NewIntroducer(n.cfg.Self), box: box, correspondents: map[*Peer]*correspondent{}}
+}
+
+// start comes after the node has taken the office, since a tick may make peers that use it.
+func (o *postOffice) start() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.timer = time.AfterFunc(pulseInterval, o.tick)
-	return o
+	go o.showDoorbell()
 }
 
 // showDoorbell lets C see new letters. Without the barrier, it gives up the mailbox instead.
