@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/xensock/xensock"
-	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
 )
@@ -211,16 +210,12 @@ func TestVersion2BytesOfCreditAndOfADrain(t *testing.T) {
 	}
 	p.expectHeard("\x06\x00\x00\x00…"+`{"want":1,"ring_versions":[1],"backends":null,"lacks":"…"}`, "\x09…")
 
-	// These frames add up to the 1 MiB for which credit is given.
+	// These frames add up to the 1 MiB for which credit is given. Each is received before the next
+	// goes, because together they are more than a rank may leave unreceived.
 	const frames, size = 64, 16<<10 - 8
-	received := start(func() (m btl.Message, err error) {
-		for i := 0; i < frames && err == nil; i++ {
-			m, err = j.rank.Recv(ctx, 1, make([]byte, size))
-		}
-		return m, err
-	})
 	for range frames {
 		p.send(record{tag: tagEager, payload: make([]byte, size)})
+		Check(t, Second(j.rank.Recv(ctx, 1, make([]byte, size))))
 	}
 	const credit = "\x02\x00\x00\x00\x00\x00\x00\x08" + "\x00\x00\x00\x00\x00\x10\x00\x00"
 	dataEnd := p.logEnd()
@@ -230,5 +225,4 @@ func TestVersion2BytesOfCreditAndOfADrain(t *testing.T) {
 	if !isAck || be.Uint64([]byte(count)) < uint64(dataEnd) {
 		t.Errorf("the credit follows %q, and not an Ack of %d bytes or more", before, dataEnd)
 	}
-	Check(t, Second(received()))
 }
