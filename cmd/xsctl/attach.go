@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/admin/render"
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/cli"
@@ -35,15 +32,10 @@ With --print, create the region and print what adds it to a guest. That takes no
 domains and no libvirt.`,
 		Example: "  xsctl attach vm1 vm2\n  xsctl attach --group blue --size 256M vm3 vm4\n  xsctl attach --print qemu",
 		Args: withUsageHint(func(cmd *cobra.Command, args []string) error {
-			switch {
-			case !cmd.Flags().Changed("print"):
-				return needDomains(cmd, args)
-			case format != "qemu" && format != "libvirt":
-				return fmt.Errorf("--print takes qemu or libvirt, not %q", format)
-			case len(args) > 0:
-				return errors.New("--print changes no domain, so name none")
+			if cmd.Flags().Changed("print") {
+				return checkPrint(format, args)
 			}
-			return nil
+			return needDomains(cmd, args)
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if format != "" {
@@ -55,8 +47,8 @@ domains and no libvirt.`,
 		},
 	}
 	f.addAttachFlags(cmd)
+	addPrintFlag(cmd, &format)
 	flags := cmd.Flags()
-	flags.StringVar(&format, "print", "", "print the device in this `FORMAT`: qemu or libvirt")
 	flags.Func("size", "the region's `SIZE`, a power of two (default "+bytesize.Format(virt.DefaultSize)+")", func(s string) (err error) {
 		spec.Size, err = bytesize.Parse(s)
 		if err == nil && spec.Size == 0 {
@@ -74,37 +66,9 @@ domains and no libvirt.`,
 		return err
 	})
 	flags.Func("mode", "the file's `MODE`, in octal (default 0600)", func(s string) error { return spec.Mode.UnmarshalText([]byte(s)) })
-	for name, words := range map[string][]string{"print": {"qemu", "libvirt"}, "device": {string(grant.Ivshmem), string(grant.Pmem)}} {
-		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
-	}
+	devices := []string{string(grant.Ivshmem), string(grant.Pmem)}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(devices, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
-}
-
-// printDevice does attach --print. Notes go to standard error, so that the output can be
-// pasted.
-func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, format string) error {
-	report, err := virt.Prepare(f.Options, spec)
-	if err != nil {
-		return err
-	}
-	report.Notes = append(report.Notes, f.rebootNotes(report.Region)...)
-	text := strings.Join(report.Region.QEMUArgs(), " ")
-	if format == "libvirt" {
-		if text, err = report.Region.XML(); err != nil {
-			return err
-		}
-	}
-	if f.asJSON {
-		return render.JSON(cmd.OutOrStdout(), struct {
-			*virt.Report
-			Text string `json:"text"`
-		}{report, text})
-	}
-	for _, note := range report.Notes {
-		cmd.PrintErrln(note)
-	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
-	return err
 }
 
 func detach() *cobra.Command {

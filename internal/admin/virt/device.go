@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -34,23 +33,6 @@ func peerShmem(path string, size int64) *libvirtxml.DomainShmem {
 		Model: &libvirtxml.DomainShmemModel{Type: Models[grant.Ivshmem]},
 		Size:  &libvirtxml.DomainShmemSize{Value: uint(size >> 20), Unit: "M"},
 	}
-}
-
-// XML returns an element for a domain's <devices>. For pmem it returns two for <domain> itself,
-// where libvirt accepts a second <devices>, and would silently drop a bare <shmem>.
-func (r Region) XML() (string, error) {
-	if r.Device != grant.Pmem {
-		return r.shmem().Marshal()
-	}
-	interlock, err := r.interlock().Marshal()
-	if err != nil {
-		return "", err
-	}
-	line, err := commandLineXML(r.argsAt(firstPmemSlot), nil)
-	if err != nil {
-		return "", err
-	}
-	return "<devices>\n  " + strings.ReplaceAll(interlock, "\n", "\n  ") + "\n</devices>\n" + line, nil
 }
 
 // QEMUArgs returns the arguments that add the device, and for pmem its interlock.

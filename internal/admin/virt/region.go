@@ -244,27 +244,3 @@ func (g regionPlan) step(s Store, inUse func() error) step {
 	}
 	return step{"set up the region of group " + g.Group, do, undo}
 }
-
-// Prepare creates a group's region for KVM guests that xsctl does not manage.
-func Prepare(o Options, w RegionSpec) (*Report, error) {
-	unlock, err := o.Store.lock(o.DryRun)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	report := newReport(o.DryRun)
-	g, err := w.plan(o, currentOwner(), true, &report.Notes)
-	if err != nil {
-		return nil, err
-	}
-	g.Kept = true
-	report.Region = &g.RegionReport
-	if g.Device == grant.Pmem {
-		report.note("virtio-pmem needs room above the guest's memory: maxmem in QEMU's -m, or in libvirt maxMemory and a NUMA cell.")
-		report.note("The small ivshmem device is an interlock, which keeps the guest from being migrated or saved. Unplug it only while the guest is drained.")
-	}
-	if o.DryRun {
-		return report, nil
-	}
-	return report, g.step(o.Store, nil).do()
-}
