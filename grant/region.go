@@ -88,13 +88,16 @@ func MemoryOf(b Backend) Memory {
 // A Device is a string that names the kind of virtual hardware that gives a guest a region.
 type Device = device.Type
 
-// The devices. A region file is made for one of them, and does not fit the other.
+// The devices. A region file is made either for Ivshmem or for the other two, whose
+// files are the same: [RegionStatus] says Pmem for both.
 const (
 	Ivshmem = device.Ivshmem // "ivshmem": QEMU's ivshmem-plain
 	Pmem    = device.Pmem    // "pmem": QEMU's virtio-pmem-pci, as device DAX
+	NVDIMM  = device.NVDIMM  // "nvdimm": QEMU's nvdimm, as device DAX
 )
 
-// ParseDevice returns the device of that name.
+// ParseDevice returns the device of that name, in any case and with any space around
+// it. It also takes QEMU's names, such as "virtio-pmem" and "ivshmem-plain".
 func ParseDevice(name string) (Device, error) { return device.ParseType(name) }
 
 // CreateRegion makes path a region of size bytes, and reports false if it was
@@ -107,8 +110,8 @@ func CreateRegion(path string, size int64, mode fs.FileMode) (created bool, err 
 	return region.Create(Ivshmem, path, size, mode)
 }
 
-// CreateRegionFor is [CreateRegion] for either device. The size is the file's,
-// and so the one to give QEMU. For [Pmem] it is at least 4 MiB, of which the
+// CreateRegionFor is [CreateRegion] for any device. The size is the file's, and so
+// the one to give QEMU. For [Pmem] and [NVDIMM] it is at least 4 MiB, of which the
 // first 2 MiB make a stock guest kernel present the rest as /dev/daxN.M.
 func CreateRegionFor(device Device, path string, size int64, mode fs.FileMode) (created bool, err error) {
 	return region.Create(device, path, size, mode)

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/shmtest"
 )
 
 func TestObserveRegionWritesNothing(t *testing.T) {
@@ -33,5 +35,33 @@ func TestObserveRegionWritesNothing(t *testing.T) {
 	testkit.Check(t, os.WriteFile(path, bytes.Repeat([]byte("x"), 1<<20), 0o600))
 	if _, err := grant.ObserveRegion(path); !errors.Is(err, grant.ErrAbsent) {
 		t.Errorf("another program's data: %v", err)
+	}
+}
+
+func TestDevicesAreNamedAsPeopleTypeThem(t *testing.T) {
+	for name, want := range map[string]grant.Device{
+		"PMEM": grant.Pmem, " pmem\r\n": grant.Pmem, "virtio-pmem": grant.Pmem, "virtio-pmem-pci": grant.Pmem,
+		"IVShmem": grant.Ivshmem, "ivshmem-plain": grant.Ivshmem, "NVDIMM": grant.NVDIMM,
+	} {
+		if got, err := grant.ParseDevice(name); got != want || err != nil {
+			t.Errorf("%q: got %q, %v", name, got, err)
+		}
+	}
+	for _, name := range []string{"", "ivshmem-doorbell", "p mem"} {
+		shmtest.WantError(t, testkit.Second(grant.ParseDevice(name)), nil, "choose ivshmem, pmem or nvdimm")
+	}
+}
+
+func TestAnNVDIMMHasTheSameFileAsPmem(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "region")
+	_, err := grant.CreateRegionFor(grant.NVDIMM, path, 2<<20, 0o600)
+	shmtest.WantError(t, err, nil, "a region for nvdimm", "the least is 4 MiB")
+	for i, device := range []grant.Device{grant.NVDIMM, grant.NVDIMM, grant.Pmem} {
+		if created, err := grant.CreateRegionFor(device, path, 4<<20, 0o600); created != (i == 0) || err != nil {
+			t.Errorf("call %d, for %s: %v, %v", i, device, created, err)
+		}
+	}
+	if s := testkit.Must(grant.ObserveRegion(path)); s.Device != grant.Pmem {
+		t.Errorf("the file is one for %s", s.Device)
 	}
 }

@@ -15,23 +15,6 @@ import (
 	"github.com/xensock/xensock/internal/sys/memmap"
 )
 
-// A Type is the kind of virtual hardware that gives a guest a region.
-type Type string
-
-// The devices. A region file is made for one of them, and does not fit the other.
-const (
-	Ivshmem Type = "ivshmem" // QEMU's ivshmem-plain
-	Pmem    Type = "pmem"    // QEMU's virtio-pmem-pci, as device DAX
-)
-
-// ParseType returns the type of that name.
-func ParseType(name string) (Type, error) {
-	if d := Type(name); d == Ivshmem || d == Pmem {
-		return d, nil
-	}
-	return "", fmt.Errorf("%q is not a kind of device (choose %s or %s)", name, Ivshmem, Pmem)
-}
-
 // Preamble is the part of the file that comes before the region.
 func (f *File) Preamble() int64 {
 	if f.Type == Pmem {
@@ -69,12 +52,14 @@ func typeOf(fd int) Type {
 // Create makes path a file for a device, with all its memory allocated, and has
 // format make a region in it. It reports false if it was a region already.
 func Create(device Type, path string, size int64, mode fs.FileMode, format func(*File) error) (created bool, err error) {
-	if _, err := ParseType(string(device)); err != nil {
+	device, err = ParseType(string(device))
+	if err != nil {
 		return false, err
 	}
 	if err := checkRegionSize(device, size); err != nil {
 		return false, err
 	}
+	device = device.FileType()
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		return prepareRegion(device, path, size, format)
@@ -94,8 +79,8 @@ func Create(device Type, path string, size int64, mode fs.FileMode, format func(
 
 func checkRegionSize(device Type, size int64) error {
 	switch {
-	case device == Pmem && size < daxinfo.MinSize:
-		return fmt.Errorf("a region for pmem cannot have %s: the least is %s", bytesize.Format(size), bytesize.Format(daxinfo.MinSize))
+	case device.FileType() == Pmem && size < daxinfo.MinSize:
+		return fmt.Errorf("a region for %s cannot have %s: the least is %s", device, bytesize.Format(size), bytesize.Format(daxinfo.MinSize))
 	case size > layout.MaxSize:
 		return fmt.Errorf("a region cannot have %s: the most is %s", bytesize.Format(size), bytesize.Format(layout.MaxSize))
 	case size < layout.MinSize:
