@@ -48,6 +48,11 @@ type Config struct {
 	// ~/.xensock.key, which it creates if need be. Without any of them, the job
 	// can meet only on loopback, and only with ranks of the same user.
 	Key string
+	// Exchange, if set, takes the place of the rendezvous and its key, for a program that
+	// starts its ranks itself. It hands this rank's card to the others, and returns the
+	// cards of all ranks in order. Cards hold secrets, so nobody else may see them. It
+	// must return when ctx ends; peer_timeout does not limit it.
+	Exchange func(ctx context.Context, card []byte) ([][]byte, error)
 	// Log takes warnings and the report. If nil, standard error does.
 	Log io.Writer
 }
@@ -97,7 +102,7 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	}
 	// Nothing in a card can fail to be encoded.
 	own, _ := json.Marshal(card{r.component.Packed, []int{messaging.Version}, o.selection, o.Exclusivity, o.RequireShm, r.component.HasXen})
-	cards, err := o.Meet(ctx, own)
+	cards, err := cfg.meet(ctx, o, own)
 	if err == nil {
 		r.members, err = readCards(cards, r.rank)
 	}
@@ -117,6 +122,21 @@ func (cfg Config) join(ctx context.Context) (*Rank, error) {
 	return r, nil
 }
 
+// meet returns the cards of all ranks.
+func (cfg Config) meet(ctx context.Context, o options, card []byte) ([][]byte, error) {
+	if cfg.Exchange == nil {
+		return o.Meet(ctx, card)
+	}
+	if o.Job.Rank < 0 || o.Job.Rank >= o.Job.Size {
+		return nil, fmt.Errorf("a job of size %d has no rank %d: ranks count from 0", o.Job.Size, o.Job.Rank)
+	}
+	cards, err := cfg.Exchange(ctx, card)
+	if err == nil && len(cards) != o.Job.Size {
+		err = fmt.Errorf("its Exchange has returned %d cards for %d ranks", len(cards), o.Job.Size)
+	}
+	return cards, err
+}
+
 func (cfg Config) job(o options) (launch.Job, error) {
 	if cfg.Size == 0 {
 		job, err := launch.Read(os.Getenv)
@@ -125,7 +145,7 @@ func (cfg Config) job(o options) (launch.Job, error) {
 		}
 		return job, err
 	}
-	if cfg.Size > 1 && o.Address == "" && (cfg.Listener == nil || cfg.Rank != 0) {
+	if cfg.Size > 1 && cfg.Exchange == nil && o.Address == "" && (cfg.Listener == nil || cfg.Rank != 0) {
 		return launch.Job{}, fmt.Errorf("rank %d of %d has no rendezvous address: give all ranks a host:port of rank 0", cfg.Rank, cfg.Size)
 	}
 	return launch.Job{Rank: cfg.Rank, Size: cfg.Size}, nil

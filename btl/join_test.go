@@ -160,6 +160,28 @@ func TestJoinSaysWhatIsWrong(t *testing.T) {
 	expect(t, err, context.DeadlineExceeded, "rank 1 is missing", "peer_timeout")
 }
 
+func TestAnExchangeTakesThePlaceOfTheRendezvous(t *testing.T) {
+	inbox := [2]chan []byte{make(chan []byte, 1), make(chan []byte, 1)}
+	config := func(rank int) Config {
+		exchange := func(_ context.Context, card []byte) ([][]byte, error) {
+			inbox[1-rank] <- card
+			cards := make([][]byte, 2)
+			cards[rank], cards[1-rank] = card, <-inbox[rank]
+			return cards, nil
+		}
+		return Config{MCA: mca(""), Rank: rank, Size: 2, Exchange: exchange}
+	}
+	ranks := joinAll(t, config(0), config(1))
+	Check(t, talk(bounded(t), ranks[0], ranks[1], 1, 5000))
+
+	_, err := Join(bounded(t), config(2))
+	expect(t, err, nil, "no rank 2")
+	lonely := config(0)
+	lonely.Exchange = func(_ context.Context, card []byte) ([][]byte, error) { return [][]byte{card}, nil }
+	_, err = Join(bounded(t), lonely)
+	expect(t, err, nil, "1 cards for 2 ranks")
+}
+
 // An exhaustedListener fails as it would with no file descriptor to spare.
 type exhaustedListener struct {
 	net.Listener
