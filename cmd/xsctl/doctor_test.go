@@ -15,8 +15,12 @@ import (
 
 // Guests and Open MPI are examined in test/e2e.
 
-// TestMain keeps commands from any libvirt but the one that they name.
+// TestMain keeps commands from any libvirt but the one that they name. It also lets the
+// test binary be the xsctl that doctor --peer starts.
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == doctor.PeerCommand {
+		main()
+	}
 	Must(0, os.Setenv("LIBVIRT_DEFAULT_URI", "qemu+unix:///session?socket=/dev/null/none"))
 	m.Run()
 }

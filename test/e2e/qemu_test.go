@@ -38,6 +38,7 @@ func TestTwoGuests(t *testing.T) {
 	t.Run("relocation under Yama", c.relocationUnderYama)
 	t.Run("xsbench", func(t *testing.T) { c.xsbench(t, "qemu", viaRegion) })
 	t.Run("doctor and status", c.doctorAndStatus)
+	t.Run("doctor --peer", func(t *testing.T) { c.doctorOfALink(t, "region") })
 	t.Run("sockets", func(t *testing.T) { c.serveSockets(t, grant.Region, "tcp").pass(t, briefSocketTests...) })
 	t.Run("talk", func(t *testing.T) { c.talk(t, grant.Region) })
 	t.Run("talk in one guest", c.talkInOneGuest)
@@ -66,6 +67,10 @@ func TestTwoGuests(t *testing.T) {
 		shell(t, c.Guests[1], `echo 1 > "$(dirname "$(grep -lx 0x1110 /sys/bus/pci/devices/*/device | tail -n 1)")/remove"`)
 		c.start(t, "--host vm1,vm2", traffic, "all 100000").passes().routes(0, viaTCP).warnsOnce("rank 1 on vm2", "no shared-memory device")
 		examine(t, c.Guests[1], quickDoctor).Finds("devices", doctor.Broken, "xsctl attach")
+		report := examine(t, c.Guests[0], peerDoctor).Finds("path", doctor.Broken, "TCP", "vm2", "no shared-memory device")
+		if l := report.Link(); l.SharedBytes != 0 || l.TCPBytes == 0 {
+			t.Errorf("%+v", l)
+		}
 	})
 	if !bytes.Equal(Must(os.ReadFile(foreign)), data) {
 		t.Error("the other program's data was changed")

@@ -20,6 +20,7 @@ import (
 const (
 	noRecords   = " --state-dir /run/none"
 	quickDoctor = "xsctl doctor --ompi-info="
+	peerDoctor  = quickDoctor + " --peer vm2 --rsh xsvm-rsh"
 )
 
 func examine(t *testing.T, g *vmtest.Guest, command string) doctortest.Report {
@@ -55,6 +56,20 @@ func (c cluster) doctorAndStatus(t *testing.T) {
 	shell(t, vm1, "xsctl drain")
 	defer shell(t, vm1, "xsctl resume")
 	examine(t, vm1, quickDoctor).Finds("drain", doctor.Broken, "xsctl resume")
+}
+
+// doctorOfALink checks that doctor --peer finds shared memory of that back end.
+func (c cluster) doctorOfALink(t *testing.T, backend string) {
+	before := networkBytes(t, c.Guests...)
+	l := examine(t, c.Guests[0], peerDoctor).Healthy().Finds("path", doctor.OK, "vm2", "shared memory", "the "+backend+" back end").
+		Finds("latency", doctor.OK, "plain TCP").Finds("bandwidth", doctor.OK, "B/s").Link()
+	if l.TCPBytes != 0 || l.SameKernel || l.Ends[0].Host != "vm1" || l.Ends[1].Host != "vm2" || l.Xensock.Bandwidth == 0 {
+		t.Errorf("%+v", l)
+	}
+	// The network has carried the timing of plain TCP, which is slower, and so has fewer bytes.
+	if sent := networkBytes(t, c.Guests...) - before; sent >= int64(l.SharedBytes) {
+		t.Errorf("%d bytes went over the network: %+v", sent, l)
+	}
 }
 
 func (c cluster) xenDoctor(t *testing.T) {

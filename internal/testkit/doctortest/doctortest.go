@@ -15,6 +15,7 @@ type Report struct {
 	t      *testing.T
 	text   string
 	checks []doctor.Check
+	link   *doctor.Link
 }
 
 // Read also checks that all but ok has a cure, and that the verdicts agree with
@@ -24,12 +25,13 @@ func Read(t *testing.T, output string, failed bool) Report {
 	var parsed struct {
 		Healthy bool
 		Checks  []doctor.Check
+		Link    *doctor.Link
 	}
 	// Standard error may follow.
 	if err := json.NewDecoder(strings.NewReader(output)).Decode(&parsed); err != nil {
 		t.Fatalf("%v:\n%s", err, output)
 	}
-	r := Report{t, output, parsed.Checks}
+	r := Report{t, output, parsed.Checks, parsed.Link}
 	if parsed.Healthy == failed || r.broken() != failed {
 		t.Errorf("the command's failure is %v:\n%s", failed, output)
 	}
@@ -65,4 +67,13 @@ func (r Report) Finds(name string, result doctor.Result, phrases ...string) Repo
 	}
 	r.t.Errorf("want %s to be %s with %q:\n%s", name, result, phrases, r.text)
 	return r
+}
+
+// Link returns what --peer has measured, and ends the test if that is nothing.
+func (r Report) Link() doctor.Link {
+	r.t.Helper()
+	if r.link == nil {
+		r.t.Fatalf("no link was measured:\n%s", r.text)
+	}
+	return *r.link
 }

@@ -141,7 +141,7 @@ func (l *leader) takeTurn(ctx context.Context, s *service, t *tally) error {
 		return err
 	}
 
-	t.route.add(s.route().since(routeBefore))
+	t.route.Add(s.route().since(routeBefore))
 	t.clientCPU += clientAfter - clientBefore
 	t.serverCPU += serverAfter - serverBefore
 	t.elapsed += timed.Elapsed
@@ -233,7 +233,7 @@ func requestRows(w Workload, xensock, tcp tally) []RequestRow {
 		byRound = append(byRound, ratio(rate, tcp.rates[round]))
 	}
 	own.MinRateRatio, own.MaxRateRatio = slices.Min(byRound), slices.Max(byRound)
-	own.Path, own.Why = xensock.route.path(), xensock.route.Why
+	own.Path, own.Why = xensock.route.Path(), xensock.route.Why
 	own.SharedBytes, own.TCPBytes = xensock.route.Shared, xensock.route.TCP
 	return []RequestRow{own, plain}
 }

@@ -23,6 +23,26 @@ type Result struct {
 // Emulated reports whether either end is known to be.
 func (r Result) Emulated() bool { return r.Ends[0].Emulated || r.Ends[1].Emulated }
 
+// Row returns the contender's first row, which is zero if it was left out.
+func (r Result) Row(c Contender) Row {
+	for _, row := range r.Rows {
+		if row.Contender == c {
+			return row
+		}
+	}
+	return Row{}
+}
+
+// Route returns how xensock's timed bytes went, at all sizes.
+func (r Result) Route() (route Route) {
+	for _, row := range r.Rows {
+		if row.Contender == Xensock {
+			route.Add(Route{row.SharedBytes, row.TCPBytes, row.Why})
+		}
+	}
+	return route
+}
+
 // LeftOut is a contender that could not take part.
 type LeftOut struct {
 	Contender Contender `json:"contender"`
@@ -87,7 +107,7 @@ func (s *series) rows(test Test) (rows []Row) {
 			row.BytesPerSecond = 1e9 * float64(s.size) / row.Median
 		}
 		if c.contender == Xensock {
-			row.Path, row.Why, row.SharedBytes, row.TCPBytes = c.route.path(), c.route.Why, c.route.Shared, c.route.TCP
+			row.Path, row.Why, row.SharedBytes, row.TCPBytes = c.route.Path(), c.route.Why, c.route.Shared, c.route.TCP
 		} else {
 			row.Ratio, row.RatioFloor = level.Median[i]/level.Median[0], level.Floor
 		}
@@ -125,7 +145,8 @@ func (s *series) level() (level samefloor.Level) {
 	return level
 }
 
-func (r Route) path() Path {
+// Path returns the way that the bytes have gone.
+func (r Route) Path() Path {
 	switch {
 	case r.Shared == 0:
 		return OverTCP

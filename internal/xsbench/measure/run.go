@@ -132,7 +132,7 @@ func (l *leader) round(ctx context.Context, s *series) error {
 		}
 		median := times.median()
 		c.times.merge(times)
-		c.route.add(t.route)
+		c.route.Add(t.route)
 		c.next.fit(time.Duration(median * trips))
 		s.bursts = append(s.bursts, samefloor.Sample{Contender: i, Before: t.before, Time: median, After: t.after})
 		if l.floor != nil {
@@ -145,8 +145,8 @@ func (l *leader) round(ctx context.Context, s *series) error {
 	return nil
 }
 
-// add counts a burst's bytes. If any burst used TCP, the reason for that is the one kept.
-func (r *Route) add(more Route) {
+// Add counts a burst's bytes. If any burst used TCP, the reason for that is the one kept.
+func (r *Route) Add(more Route) {
 	if r.TCP == 0 || more.TCP > 0 {
 		r.Why = more.Why
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/internal/xsbench/measure"
 	"github.com/xensock/xensock/modex"
@@ -83,11 +84,14 @@ func (l *link) watch() (_ context.Context, stop func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// parameter returns the value of an MCA parameter, which is named without its prefix.
+// mcaVariable goes before a parameter's name in the environment.
+const mcaVariable = "OMPI_MCA_"
+
+// parameter returns the value of the MCA parameter that has this full name.
 func (l *link) parameter(name string) string {
-	value, given := l.mca[btl.Prefix+name]
+	value, given := l.mca[name]
 	if !given {
-		value = os.Getenv("OMPI_MCA_" + btl.Prefix + name)
+		value = os.Getenv(mcaVariable + name)
 	}
 	return strings.TrimSpace(value)
 }
@@ -97,6 +101,9 @@ func (l *link) parameter(name string) string {
 func (l *link) addrs() ([]netip.AddrPort, error) {
 	values := map[string]string{"backends": "none"}
 	for _, name := range []string{"if_include", "if_exclude", "port_min", "port_range"} {
+		values[name] = l.parameter(btl.Prefix + name)
+	}
+	for _, name := range params.TCPNames {
 		values[name] = l.parameter(name)
 	}
 	settings, err := btl.ParseSettings(values)
@@ -116,7 +123,7 @@ func (l *link) backend() (grant.Backend, error) {
 	p := l.state()
 	for _, kind := range pool.All {
 		if p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", kind)) {
-			return pool.Open(kind, l.parameter("region"))
+			return pool.Open(kind, l.parameter(btl.Prefix+"region"))
 		}
 	}
 	return nil, errors.New("the link shares no pages")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/xsbench/measure"
+	"github.com/xensock/xensock/internal/xsbench/units"
 )
 
 const (
@@ -164,12 +165,12 @@ func sizeTicks(r measure.Result) (ticks plot.ConstantTicks) {
 
 // decadeTicks labels the powers of ten from one to another, and 2 and 5 times
 // each where there are few.
-func decadeTicks(from, to float64, u unit) (ticks plot.ConstantTicks) {
+func decadeTicks(from, to float64, u units.Unit) (ticks plot.ConstantTicks) {
 	for decade := from; decade < 2*to; decade *= 10 {
 		for times := 1.0; times < 10 && times*decade < 1.1*to; times++ {
 			tick := plot.Tick{Value: times * decade}
 			if times == 1 || to/from < 500 && (times == 2 || times == 5) {
-				value, name := u.scale(tick.Value)
+				value, name := u.Scale(tick.Value)
 				tick.Label = fmt.Sprintf("%.3g %s", value, name)
 			}
 			ticks = append(ticks, tick)

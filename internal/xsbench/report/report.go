@@ -8,46 +8,18 @@ import (
 	"strconv"
 
 	"github.com/xensock/xensock/internal/xsbench/measure"
+	"github.com/xensock/xensock/internal/xsbench/units"
 )
-
-// A unit is a quantity's names, each 1000 times the one before.
-type unit []string
-
-var (
-	nanoseconds       = unit{"ns", "µs", "ms", "s"}
-	bytesPerSecond    = unit{"B/s", "kB/s", "MB/s", "GB/s", "TB/s"}
-	messagesPerSecond = unit{"/s", "k/s", "M/s", "G/s"}
-)
-
-func (u unit) scale(value float64) (float64, string) {
-	for ; value >= 999.5 && len(u) > 1; u = u[1:] {
-		value /= 1000
-	}
-	return value, u[0]
-}
-
-func (u unit) format(value float64) string {
-	value, name := u.scale(value)
-	return threeDigits(value) + " " + name
-}
-
-func threeDigits(value float64) string {
-	decimals := 0
-	for limit := 99.95; value < limit && decimals < 2; limit /= 10 {
-		decimals++
-	}
-	return strconv.FormatFloat(value, 'f', decimals, 64)
-}
 
 // quantity turns the time for one message into what the test is about.
-func quantity(test measure.Test, row measure.Row, ns float64) (float64, unit) {
+func quantity(test measure.Test, row measure.Row, ns float64) (float64, units.Unit) {
 	switch {
 	case test == measure.Latency || row.Contender == measure.Floor:
-		return ns, nanoseconds
+		return ns, units.Nanoseconds
 	case test == measure.Bandwidth:
-		return 1e9 * float64(row.Size) / ns, bytesPerSecond
+		return 1e9 * float64(row.Size) / ns, units.BytesPerSecond
 	}
-	return 1e9 / ns, messagesPerSecond
+	return 1e9 / ns, units.MessagesPerSecond
 }
 
 var titles = map[measure.Test]string{

@@ -11,6 +11,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/xsbench/measure"
+	"github.com/xensock/xensock/internal/xsbench/units"
 )
 
 // requestTable has three lines for each workload: xensock, TCP, and their ratios.
@@ -20,7 +21,7 @@ func requestTable(w io.Writer, r measure.Result) error {
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	line := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")+"\t") }
 	figures := func(size, callers string, row measure.RequestRow, shared string) {
-		line(size, callers, string(row.Contender), messagesPerSecond.format(row.Rate),
+		line(size, callers, string(row.Contender), units.MessagesPerSecond.Format(row.Rate),
 			duration(row.Median), duration(row.P99), duration(row.P999), duration(row.Max),
 			duration(row.ClientCPU), duration(row.ServerCPU), shared)
 	}
@@ -29,7 +30,7 @@ func requestTable(w io.Writer, r measure.Result) error {
 		own, plain := rows[0], rows[1]
 		figures(bytesize.Format(int64(own.Size)), strconv.Itoa(own.Callers), own, sharedPercent(own))
 		figures("", "", plain, "")
-		rate := fmt.Sprintf("%s (%s to %s)", factor(own.RateRatio), threeDigits(own.MinRateRatio), threeDigits(own.MaxRateRatio))
+		rate := fmt.Sprintf("%s (%s to %s)", factor(own.RateRatio), units.ThreeDigits(own.MinRateRatio), units.ThreeDigits(own.MaxRateRatio))
 		line("", "", "ratio", rate, factor(own.MedianRatio), factor(own.P99Ratio), factor(own.P999Ratio),
 			factor(own.MaxRatio), factor(own.ClientCPURatio), factor(own.ServerCPURatio), "")
 	}
@@ -45,7 +46,7 @@ func duration(ns float64) string {
 	if ns == 0 {
 		return "-"
 	}
-	return nanoseconds.format(ns)
+	return units.Nanoseconds.Format(ns)
 }
 
 func factor(ratio float64) string {
@@ -55,7 +56,7 @@ func factor(ratio float64) string {
 	case ratio < 0.1:
 		return strconv.FormatFloat(ratio, 'g', 2, 64) + "x"
 	}
-	return threeDigits(ratio) + "x"
+	return units.ThreeDigits(ratio) + "x"
 }
 
 // sharedPercent rounds down, so that 100% means every byte.

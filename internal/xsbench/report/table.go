@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/xsbench/measure"
+	"github.com/xensock/xensock/internal/xsbench/units"
 )
 
 const emulatedNote = "These figures are emulated, which slows kernels most and so flatters shared memory."
@@ -37,7 +38,7 @@ func Table(w io.Writer, r measure.Result) error {
 				return "-"
 			}
 			value, unit := quantity(r.Test, row, ns)
-			return unit.format(value)
+			return unit.Format(value)
 		}
 		size := ""
 		if row.Contender == measure.Xensock {
@@ -71,9 +72,9 @@ func verdict(row measure.Row) string {
 	case row.Ratio == 0:
 		return ""
 	case row.Ratio < 1:
-		return mark + threeDigits(1/row.Ratio) + "x slower"
+		return mark + units.ThreeDigits(1/row.Ratio) + "x slower"
 	}
-	return mark + threeDigits(row.Ratio) + "x faster"
+	return mark + units.ThreeDigits(row.Ratio) + "x faster"
 }
 
 func anyRow(r measure.Result, is func(measure.Row) bool) bool { return slices.ContainsFunc(r.Rows, is) }
@@ -89,7 +90,7 @@ func notes(r measure.Result) (lines []string) {
 	}
 	note(r.Emulated(), emulatedNote)
 	note(r.Verified, "Every byte was checked, and the figures include that work.")
-	note(r.Test == measure.Latency, `A sample is half the mean time of "per sample" round trips. Reading the clock takes %s.`, nanoseconds.format(float64(r.Clock)))
+	note(r.Test == measure.Latency, `A sample is half the mean time of "per sample" round trips. Reading the clock takes %s.`, units.Nanoseconds.Format(float64(r.Clock)))
 	note(r.Test != measure.Latency, `A sample is "per sample" messages and their acknowledgement. The percentiles are the slow end.`)
 	note(anyRow(r, func(row measure.Row) bool { return row.P999 == 0 && row.Contender != measure.Floor }),
 		"-: p99 needs 1000 samples, and p99.9 needs 10000 (raise --time).")
