@@ -151,7 +151,7 @@ func (c *Cluster) addRegion() error {
 		return err
 	}
 	c.regions = append(c.regions, region)
-	if c.cfg.MemoryDevice == Pmem {
+	if c.cfg.MemoryDevice.isDAX() {
 		// An empty DAX device is taken for the sign of a migration. The first user
 		// completes a region that has its magic. (grant's tests import this package.)
 		for at, data := range map[int64][]byte{daxinfo.At: daxinfo.Block(c.cfg.RegionSize), daxinfo.Preamble: []byte("xensock\x01")} {

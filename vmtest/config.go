@@ -143,12 +143,12 @@ func (c Config) checkShape() error {
 		return errors.New("only Xen takes a guest type or a command line: choose it as the hypervisor")
 	case len(c.Carry) > 0 && !c.Portable:
 		return errors.New("only portable guests carry files, since others see all the host's: set Portable, or drop Carry")
-	case c.MemoryDevice > Pmem:
-		return fmt.Errorf("unknown memory device %v: use Ivshmem or Pmem", c.MemoryDevice)
-	case c.MemoryDevice == Pmem && c.Hypervisor == Xen:
+	case c.MemoryDevice > NVDIMM:
+		return fmt.Errorf("unknown memory device %v: use Ivshmem, Pmem or NVDIMM", c.MemoryDevice)
+	case c.MemoryDevice.isDAX() && c.Hypervisor == Xen:
 		return errors.New("a Xen host has no region, and so no memory device: choose QEMU as the hypervisor")
-	case c.MemoryDevice == Pmem && c.RegionSize < daxinfo.MinSize:
-		return fmt.Errorf("a region on pmem cannot have %s: give it at least %s", bytesize.Format(c.RegionSize), bytesize.Format(daxinfo.MinSize))
+	case c.MemoryDevice.isDAX() && c.RegionSize < daxinfo.MinSize:
+		return fmt.Errorf("a region on %v cannot have %s: give it at least %s", c.MemoryDevice, bytesize.Format(c.RegionSize), bytesize.Format(daxinfo.MinSize))
 	case c.Hypervisor == Xen && len(c.ExtraDevices) > 0:
 		return errors.New("ivshmem devices cannot be attached to Xen guests: choose QEMU as the hypervisor")
 	}

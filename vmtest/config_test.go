@@ -53,7 +53,7 @@ func TestBadConfig(t *testing.T) {
 		"from 4 KiB":          {RegionSize: 64},
 		"use 4 KiB or 8 KiB":  {ExtraDevices: []string{odd}},
 		"at most 8":           {ExtraDevices: make([]string, 9)},
-		"Ivshmem or Pmem":     {MemoryDevice: 9},
+		"Pmem or NVDIMM":      {MemoryDevice: 9},
 		"at least 4 MiB":      {MemoryDevice: Pmem, RegionSize: 2 << 20},
 		"no memory device":    {Hypervisor: Xen, MemoryDevice: Pmem},
 		"Accel(9)":            {Accel: 9},

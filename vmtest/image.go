@@ -28,9 +28,14 @@ var (
 
 	virtioModules = []string{"virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio"}
 	grantModules  = []string{"xen_evtchn", "xen_gntdev", "xen_gntalloc"}
-	pmemModules   = []string{"virtio_pmem", "nd_pmem", "dax_pmem", "device_dax"} // which udev would load
 	fileModules   = []string{"9p", "overlay"}
 	relayModules  = []string{"tun"} // for xsctl relay
+
+	// udev would load these.
+	daxModules = map[MemoryDevice][]string{
+		Pmem:   {"virtio_pmem", "nd_pmem", "dax_pmem", "device_dax"},
+		NVDIMM: {"nfit", "nd_pmem", "dax_pmem", "device_dax"},
+	}
 
 	bootModules = map[agentproto.Role][]string{
 		agentproto.QEMUGuest: slices.Concat(virtioModules, fileModules, relayModules),
@@ -66,7 +71,7 @@ exec /busybox switch_root /host /bin/sh -c '` + agentproto.RunDir + `/xsvm agent
 // awaitDAX is for initScript, since the kernel makes that device in the background.
 const awaitDAX = `tries=0
 until /busybox ls /host/dev/dax* >/host/dev/null 2>&1; do
-	[ $((tries += 1)) -le 600 ] || { echo "virtio-pmem gave no DAX device: the kernel needs NVDIMM_DAX"; exit 1; }
+	[ $((tries += 1)) -le 600 ] || { echo "the region gave no DAX device: the kernel needs NVDIMM_DAX"; exit 1; }
 	/busybox usleep 50000
 done`
 
@@ -150,8 +155,8 @@ func buildInitramfs(ctx context.Context, k kernel.Kernel, role agentproto.Role, 
 	if portable {
 		wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return strings.HasPrefix(name, "9p") })
 	}
-	if cfg.MemoryDevice == Pmem && !role.IsHost() {
-		wanted = slices.Concat(wanted, pmemModules)
+	if cfg.MemoryDevice.isDAX() && !role.IsHost() {
+		wanted = slices.Concat(wanted, daxModules[cfg.MemoryDevice])
 		await = awaitDAX
 	}
 	modules, err := k.Load(ctx, wanted...)

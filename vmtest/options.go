@@ -54,16 +54,20 @@ type MemoryDevice uint8
 const (
 	Ivshmem MemoryDevice = iota // ivshmem-plain
 	Pmem                        // virtio-pmem-pci, which the guest presents as device DAX
+	NVDIMM                      // nvdimm, which is device DAX too, and the only one that RHEL has
 )
 
-var memoryDeviceNames = []string{Ivshmem: "ivshmem", Pmem: "pmem"}
+var memoryDeviceNames = []string{Ivshmem: "ivshmem", Pmem: "pmem", NVDIMM: "nvdimm"}
 
-// String returns "ivshmem" or "pmem".
+// isDAX reports whether the guest presents the region as device DAX.
+func (d MemoryDevice) isDAX() bool { return d == Pmem || d == NVDIMM }
+
+// String returns "ivshmem", "pmem" or "nvdimm".
 func (d MemoryDevice) String() string { return nameOf(d, memoryDeviceNames) }
 
 // ParseMemoryDevice is the inverse of String.
 func ParseMemoryDevice(name string) (MemoryDevice, error) {
-	return parseName[MemoryDevice](name, memoryDeviceNames, "unknown memory device %q: use ivshmem or pmem")
+	return parseName[MemoryDevice](name, memoryDeviceNames, "unknown memory device %q: use ivshmem, pmem or nvdimm")
 }
 
 // Accel is the way in which QEMU executes guest code.

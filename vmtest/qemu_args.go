@@ -57,10 +57,10 @@ type wiring struct {
 	extraDevices                          []string
 }
 
-// qemuArgs is a command line for QEMU, or part of one.
 // interlockSize is that of the ivshmem device by which a guest with virtio-pmem knows that it cannot be migrated.
 const interlockSize = 1 << 20
 
+// qemuArgs is a command line for QEMU, or part of one.
 type qemuArgs []string
 
 func (a *qemuArgs) add(flag, format string, values ...any) {
@@ -141,9 +141,13 @@ func linuxArgs(g *Guest, cfg Config, w wiring, moreKernelArgs ...string) qemuArg
 	// If a guest could never have a second CPU, emulation would turn its atomic
 	// instructions into plain ones, and updates to the region would get lost.
 	args.add("-smp", "%d,maxcpus=%d,sockets=1,cores=%[2]d,threads=1", cfg.CPUs, max(cfg.CPUs, 2))
-	if cfg.MemoryDevice == Pmem {
-		args.add("-m", "%dB,maxmem=%dM", cfg.Memory, (cfg.Memory+cfg.RegionSize)>>20+1)
-	} else {
+	maxMiB := (cfg.Memory+cfg.RegionSize)>>20 + 1
+	switch cfg.MemoryDevice {
+	case Pmem:
+		args.add("-m", "%dB,maxmem=%dM", cfg.Memory, maxMiB)
+	case NVDIMM:
+		args.add("-m", "%dB,slots=1,maxmem=%dM", cfg.Memory, maxMiB)
+	case Ivshmem:
 		args.add("-m", "%dB", cfg.Memory)
 	}
 	args.add("-kernel", "%s", w.kernel)
@@ -156,8 +160,11 @@ func linuxArgs(g *Guest, cfg Config, w wiring, moreKernelArgs ...string) qemuArg
 // memoryDeviceArgs attach the extra devices and the region.
 func memoryDeviceArgs(cfg Config, w wiring) (qemuArgs, error) {
 	var args qemuArgs
-	attach := func(device string, slot int, path string, size int64) {
+	back := func(slot int, path string, size int64) {
 		args.add("-object", "memory-backend-file,id=shm%d,mem-path=%s,size=%d,share=on", slot, escapeOption(path), size)
+	}
+	attach := func(device string, slot int, path string, size int64) {
+		back(slot, path, size)
 		args.add("-device", "%s,memdev=shm%d,addr=%#[2]x", device, slot)
 	}
 	for i, path := range cfg.ExtraDevices {
@@ -167,14 +174,19 @@ func memoryDeviceArgs(cfg Config, w wiring) (qemuArgs, error) {
 		}
 		attach("ivshmem-plain", firstExtraSlot+i, w.extraDevices[i], info.Size())
 	}
-	device := "ivshmem-plain"
-	if cfg.MemoryDevice == Pmem {
-		device = "virtio-pmem-pci"
+	switch cfg.MemoryDevice {
+	case Ivshmem:
+		attach("ivshmem-plain", regionSlot, w.region, cfg.RegionSize)
+	case Pmem:
 		// Without an interlock, which xsctl attach also adds, a guest keeps MPI windows out of the region.
 		args.add("-object", "memory-backend-ram,id=interlock,size=%d", interlockSize)
 		args.add("-device", "ivshmem-plain,memdev=interlock,addr=%#x", interlockSlot)
+		attach("virtio-pmem-pci", regionSlot, w.region, cfg.RegionSize)
+	case NVDIMM:
+		args.add("-machine", "nvdimm=on")
+		back(regionSlot, w.region, cfg.RegionSize)
+		args.add("-device", "nvdimm,memdev=shm%d", regionSlot)
 	}
-	attach(device, regionSlot, w.region, cfg.RegionSize)
 	return args, nil
 }
 

@@ -18,7 +18,7 @@ func TestMistakesNameTheirCure(t *testing.T) {
 		"run --region-size 3M -- true":                    "use 2 MiB or 4 MiB",
 		"run --accel hvf -- true":                         "use auto, kvm, tcg or nested-kvm",
 		"run --accel nested-kvm --hypervisor xen -- true": "choose QEMU as the hypervisor",
-		"run --memory-device dax -- true":                 "use ivshmem or pmem",
+		"run --memory-device dax -- true":                 "use ivshmem, pmem or nvdimm",
 		"run --gests 3 -- true":                           "see xsvm run --help",
 		"run --hypervisor kvm -- true":                    "use qemu or xen",
 		"run --guest-type hvm -- true":                    "use pv or pvh",

@@ -59,7 +59,7 @@ failures give 125.`,
 	flags.Var(count(&cfg.CPUs), "cpus", "CPUs in each guest")
 	flags.Var(size(&cfg.Memory), "memory", "memory in each guest")
 	flags.Var(size(&cfg.RegionSize), "region-size", "size of each region, a power of two")
-	flags.Var(choice(&cfg.MemoryDevice, "ivshmem|pmem", vmtest.ParseMemoryDevice), "memory-device", "how guests get the region; pmem is cached on every host")
+	flags.Var(choice(&cfg.MemoryDevice, "ivshmem|pmem|nvdimm", vmtest.ParseMemoryDevice), "memory-device", "how guests get the region; pmem and nvdimm are cached on every host")
 	flags.Var(choice(&cfg.Accel, "auto|kvm|tcg|nested-kvm", vmtest.ParseAccel), "accel",
 		"auto uses KVM if a trial boot works, and otherwise emulation (tcg); nested-kvm uses the KVM of an emulated host")
 	flags.BoolVar(&cfg.NoNetwork, "no-network", false, "give the guests no network adapter")
