@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xensock/xensock/internal/sys/tsc"
 	"github.com/xensock/xensock/vmtest"
-	"github.com/xensock/xensock/vmtest/internal/tsc"
 )
 
 const binDir = "../build/bin"

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/xensock/xensock/internal/guest/agentproto"
-	"github.com/xensock/xensock/vmtest/internal/tsc"
+	"github.com/xensock/xensock/internal/sys/tsc"
 )
 
 // rootTag is the 9p tag of the host's root.

@@ -125,7 +125,7 @@ func (m Memory) Check() error {
 	if m.Speed >= leastSpeed || m.Speed*mostSlowdown >= m.Ordinary {
 		return nil
 	}
-	cure := "give the guests a region on virtio-pmem, from xsctl region create --device pmem"
+	cure := "give the guests a region on virtio-pmem or NVDIMM, from xsctl region create --device pmem"
 	switch m.Mapping {
 	case MappedDevMem:
 		cure = "end the programs that map that file, or " + cure

@@ -271,6 +271,8 @@ func TestAreasOnDAXNeedAnInterlock(t *testing.T) {
 	Check(t, os.Truncate(fakeDevice(t, filepath.Join(finder.PCI, "0"), "region"), 2*device.InterlockSize))
 	err := finder.CheckStaysPut(dax)
 	WantError(t, err, nil, "/dev/dax0.0", "without an interlock", "xsctl attach")
+	finder.NFIT = RegionFile(t, 0)
+	WantError(t, finder.CheckStaysPut(dax), nil, "/dev/dax0.0", "whether its NVDIMM is guarded")
 	WriteAt(t, fakeDevice(t, filepath.Join(finder.PCI, "1"), "blank"), 0, []byte(device.InterlockMarker))
 	Check(t, finder.CheckStaysPut(dax))
 }

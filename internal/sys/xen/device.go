@@ -3,6 +3,7 @@
 package xen
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/sys/forkmark"
+	"github.com/xensock/xensock/internal/sys/kmod"
+	"github.com/xensock/xensock/internal/sys/slurm"
 )
 
 // PageSize is the size of a granted page.
@@ -57,7 +60,7 @@ func Present() bool {
 func (d device) open(flags int) (int, error) {
 	fd, err := unix.Open(d.path, unix.O_RDWR|unix.O_CLOEXEC|flags, 0)
 	if err != nil {
-		return -1, d.explain(err, d.registered())
+		return -1, d.explain(err, d.registered(), kmod.Running())
 	}
 	forkmark.Set(fd)
 	return fd, nil
@@ -70,20 +73,31 @@ func (d device) registered() bool {
 
 // explain adds the cure to an error from open, if one fits. Each cure covers all
 // the devices, so that nobody has to meet them one at a time.
-func (d device) explain(err error, registered bool) error {
+func (d device) explain(err error, registered bool, modules kmod.Tree) error {
 	noNode := errors.Is(err, unix.ENOENT)
 	noDriver := errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO)
 	var cure string
 	switch {
 	case (noNode || noDriver) && d.module != "" && !registered:
-		cure = fmt.Sprintf(" (load its module as root: modprobe -a %s %s %s)", gntalloc.module, gntdev.module, evtchn.module)
+		cure = moduleCure(modules)
 	case noNode:
-		cure = " (mount devtmpfs on /dev, or give the container the devices in /dev/xen)"
+		cure = "mount devtmpfs on /dev, or give the container the devices in /dev/xen"
 	case errors.Is(err, unix.EACCES):
-		cure = " (join the group xensock, and put this in /etc/udev/rules.d/60-xensock.rules: " + udevRule + ")"
+		cure = cmp.Or(slurm.GroupCure(d.path), "join the group xensock, and put this in /etc/udev/rules.d/60-xensock.rules: "+udevRule)
 	case errors.Is(err, unix.EPERM):
 		// It comes from a cgroup's list of devices, which no group overrides.
-		cure = " (allow this container or service to use the devices in /dev/xen)"
+		cure = "allow this container or service to use the devices in /dev/xen"
+	default:
+		return fmt.Errorf("cannot open %s: %w", d.path, err)
 	}
-	return fmt.Errorf("cannot open %s: %w%s", d.path, err, cure)
+	return fmt.Errorf("cannot open %s: %w (%s)", d.path, err, cure)
+}
+
+func moduleCure(modules kmod.Tree) string {
+	needed := []string{gntalloc.module, gntdev.module, evtchn.module}
+	missing := modules.Missing(needed...)
+	if len(missing) == 0 {
+		return "load its module as root: modprobe -a " + strings.Join(needed, " ")
+	}
+	return fmt.Sprintf("this kernel lacks %s: on Ubuntu, install linux-modules-extra-%s; on RHEL, boot another kernel", strings.Join(missing, ", "), modules.Release())
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xensock/xensock/internal/sys/kmod"
 )
 
 func TestOpenErrorsNameTheCure(t *testing.T) {
@@ -29,7 +31,7 @@ func TestOpenErrorsNameTheCure(t *testing.T) {
 		{evtchn, unix.ENFILE, true, none},
 		{gntdev, unix.ENOMEM, false, none},
 	} {
-		err := c.device.explain(c.errno, c.registered)
+		err := c.device.explain(c.errno, c.registered, kmod.Tree(t.TempDir()))
 		cause, cure, _ := strings.Cut(err.Error(), " (")
 		if !errors.Is(err, c.errno) || cause != "cannot open "+c.device.path+": "+c.errno.Error() || strings.Contains(cure, "\n") {
 			t.Errorf("%q is not one line about %v", err, c.errno)
@@ -37,6 +39,19 @@ func TestOpenErrorsNameTheCure(t *testing.T) {
 		if !strings.HasPrefix(cure, c.cure) || c.cure == none && cure != none {
 			t.Errorf("got %q, want the cure %q", err, c.cure)
 		}
+	}
+}
+
+func TestAKernelWithoutTheModulesIsNotToldToLoadThem(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"modules.dep": "kernel/drivers/xen/xen-evtchn.ko.xz:\n", "modules.builtin": ""} {
+		if err := os.WriteFile(dir+"/"+name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	said := gntdev.explain(unix.ENOENT, false, kmod.Tree(dir)).Error()
+	if !strings.Contains(said, "this kernel lacks xen-gntalloc, xen-gntdev:") || strings.Contains(said, "modprobe") {
+		t.Error(said)
 	}
 }
 

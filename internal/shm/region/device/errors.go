@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/sys/memmap"
+	"github.com/xensock/xensock/internal/sys/slurm"
 )
 
 // These functions put a system call's failure on a region's file into words. Each wraps
@@ -27,7 +29,8 @@ func openError(path string, err error) error {
 	case missing:
 		return shm.Explain(err, "region %s does not exist (make it with: xsctl region create %[1]s --size 64M)", path)
 	case errors.Is(err, unix.EACCES):
-		cure = fmt.Sprintf("give user %d read and write access to it, with chgrp and chmod g+rw, and access to its directory", unix.Geteuid())
+		cure = cmp.Or(slurm.GroupCure(path),
+			fmt.Sprintf("give user %d read and write access to it, with chgrp and chmod g+rw, and access to its directory", unix.Geteuid()))
 	case errors.Is(err, unix.EPERM) && strings.HasPrefix(path, "/dev/dax"):
 		cure = "allow this container or service to use the device"
 	case errors.Is(err, unix.EROFS):
@@ -53,9 +56,9 @@ func (f *File) mapError(size int64, err error) error {
 	case f.Mapping == shm.MappedSysfs && errors.Is(err, unix.EINVAL) && hasDriver(f.path):
 		cure = "a driver has claimed it: unbind the driver, or add a device for xensock"
 	case f.Mapping == shm.MappedSysfs && errors.Is(err, unix.EINVAL):
-		cure = "root has it mapped write-back: run as root too, or use a region on virtio-pmem, from xsctl region create --device pmem"
+		cure = "root has it mapped write-back: run as root too, or use a region on virtio-pmem or NVDIMM, from xsctl region create --device pmem"
 	case f.Mapping == shm.MappedSysfs && errors.Is(err, unix.EPERM):
-		cure = "kernel lockdown forbids it: boot the guest without Secure Boot, or use a region on virtio-pmem"
+		cure = "kernel lockdown forbids it: boot the guest without Secure Boot, or use a region on virtio-pmem or NVDIMM"
 	case f.Mapping == shm.MappedFile && (errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EINVAL)):
 		cure = "its file system cannot map it: use a file on tmpfs"
 	case errors.Is(err, unix.ENOMEM):

@@ -39,6 +39,9 @@ type File struct {
 
 // Open maps a file, whatever it holds.
 func Open(path string, writable bool) (*File, error) {
+	if err := checkAddress(path); err != nil {
+		return nil, err
+	}
 	// Merely opening a device node can have an effect, so look first.
 	var st unix.Stat_t
 	if err := unix.Stat(path, &st); err != nil {

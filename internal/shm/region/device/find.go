@@ -8,13 +8,25 @@ import (
 
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/shm/region/layout"
+	"github.com/xensock/xensock/internal/sys/kmod"
 )
 
-// A Finder looks for devices in two directories of sysfs.
-type Finder struct{ PCI, DAX string }
+// A Finder looks for devices in sysfs.
+type Finder struct {
+	PCI, DAX string    // the directories of those buses' devices
+	DAXClass string    // where dax_pmem_compat puts DAX devices instead, up to Linux 5.16
+	NFIT     string    // the ACPI table that a machine with an NVDIMM has
+	Modules  kmod.Tree // for advice
+}
 
 // System finds the devices of this machine.
-var System = Finder{PCI: "/sys/bus/pci/devices", DAX: "/sys/bus/dax/devices"}
+var System = Finder{
+	PCI:      "/sys/bus/pci/devices",
+	DAX:      "/sys/bus/dax/devices",
+	DAXClass: "/sys/class/dax",
+	NFIT:     "/sys/firmware/acpi/tables/NFIT",
+	Modules:  kmod.Running(),
+}
 
 // unpluggedMark is the file that dist/60-xensock.rules creates when an ivshmem device is removed.
 const unpluggedMark = "/run/xensock-unplugged"
@@ -30,11 +42,11 @@ func WasUnplugged() bool {
 // DAX first, since that is always cached. If there are none, the error says why.
 func (d Finder) List() ([]string, error) {
 	var s sysfs
-	found := s.daxDevices(d.DAX)
-	hasPmem := len(s.pciDevicesOf(d.PCI, virtioPmemID)) > 0
+	found := s.daxDevices(d.DAX, d.DAXClass)
+	hardware := d.daxHardware(&s)
 	for _, dir := range s.pciDevicesOf(d.PCI, ivshmemID) {
 		resource := filepath.Join(dir, "resource2")
-		if !hasPmem || !isInterlock(resource) {
+		if hardware == "" || !isInterlock(resource) {
 			found = append(found, resource)
 		}
 	}
@@ -45,10 +57,10 @@ func (d Finder) List() ([]string, error) {
 		return found, nil
 	case s.denied != nil:
 		return nil, fmt.Errorf("%w: %w", shm.ErrAbsent, s.denied)
-	case hasPmem:
-		return nil, fmt.Errorf("%w: this guest's virtio-pmem has given no DAX device for xensock (make its file with xsctl region create --device pmem, and load the modules virtio_pmem, nd_pmem, dax_pmem and device_dax)", shm.ErrAbsent)
+	case hardware != "":
+		return nil, d.noDAXError(hardware)
 	}
-	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain device or a virtio-pmem one, name a region file, or end a drain with xsctl resume)", shm.ErrAbsent)
+	return nil, fmt.Errorf("%w: this machine has no ivshmem device, PCI 1af4:1110 (add an ivshmem-plain, virtio-pmem or nvdimm device, name a region file, or end a drain with xsctl resume)", shm.ErrAbsent)
 }
 
 // Find opens path, or the best device if path is empty. What it returns is blank

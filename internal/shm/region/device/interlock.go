@@ -20,7 +20,7 @@ const (
 	InterlockMarker = "xsctl interlock\n"
 )
 
-// isInterlock reports whether an ivshmem device of a guest with virtio-pmem is an interlock.
+// isInterlock reports whether an ivshmem device of a guest with virtio-pmem or an NVDIMM is an interlock.
 // It does not ask for the marker, which is missing if QEMU had to create the file, and cannot
 // be read under lockdown. A device whose mode keeps this user out may still be a region.
 func isInterlock(resource string) bool {

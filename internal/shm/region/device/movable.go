@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/xensock/xensock/internal/shm"
+	"github.com/xensock/xensock/internal/sys/environ"
 )
 
 // MovableVariable names the environment variable that, set to 1, makes a process treat
@@ -16,12 +15,8 @@ import (
 // migrates, and which a guest cannot tell from the ivshmem that QEMU refuses to migrate.
 const MovableVariable = "XENSOCK_MOVABLE"
 
-// SaysMovable also reads the variable from /proc, because Go has no environment inside an
-// MPI process.
-var SaysMovable = sync.OnceValue(func() bool {
-	atStart, _ := os.ReadFile("/proc/self/environ") // a process that may not read it has only Go's
-	return os.Getenv(MovableVariable) == "1" || slices.Contains(strings.Split(string(atStart), "\x00"), MovableVariable+"=1")
-})
+// SaysMovable reports whether MovableVariable is set to 1.
+var SaysMovable = sync.OnceValue(func() bool { return environ.Get(MovableVariable) == "1" })
 
 // CheckStaysPut returns an error if other pages could take the place of a region's while this guest
 // runs. Rings notice that by their checksums, but plain loads and stores cannot.
@@ -43,6 +38,9 @@ func (d Finder) CheckStaysPut(m shm.Memory) error {
 	}
 	if s.exhausted != nil {
 		return s.exhausted
+	}
+	if d.daxHardware(&s) == NVDIMM {
+		return fmt.Errorf(harm+", because a guest cannot tell whether its NVDIMM is guarded against that (use --device pmem where host and guest have it)", m.Path)
 	}
 	return fmt.Errorf(harm+", because this guest has virtio-pmem without an interlock (add the region with xsctl attach, which adds one)", m.Path)
 }

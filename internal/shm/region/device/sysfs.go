@@ -8,15 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/internal/base/advice"
-	"github.com/xensock/xensock/internal/sys/daxinfo"
-	"github.com/xensock/xensock/internal/sys/machine"
 	"github.com/xensock/xensock/internal/sys/memmap"
 )
 
@@ -75,43 +71,6 @@ func hasDriver(resource string) bool {
 	return err == nil
 }
 
-// isOurDAX reports whether a directory in sysfs is the DAX device of a file from
-// Create. Any other may be real storage, and is never opened.
-func (s *sysfs) isOurDAX(dir string) bool {
-	return s.attribute(dir, "../uuid") == machine.FormatUUID([16]byte([]byte(daxinfo.UUID)))
-}
-
-// daxDevices lists the nodes of our DAX devices, in the order of their PCI
-// addresses: their numbers can change from boot to boot.
-func (s *sysfs) daxDevices(dir string) []string {
-	var found []string
-	for _, e := range s.list(dir) {
-		if device, err := filepath.EvalSymlinks(filepath.Join(dir, e.Name())); err == nil && s.isOurDAX(device) {
-			found = append(found, device)
-		}
-	}
-	slices.Sort(found)
-	for i, device := range found {
-		found[i] = "/dev/" + filepath.Base(device)
-	}
-	return found
-}
-
-// daxSize returns the size of a device node, or an error unless it is one of our DAX devices.
-func daxSize(path string, st *unix.Stat_t) (int64, error) {
-	var s sysfs
-	dir := fmt.Sprintf("/sys/dev/char/%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))
-	if st.Mode&unix.S_IFMT == unix.S_IFCHR && s.isOurDAX(dir) {
-		if size, err := strconv.ParseInt(s.attribute(dir, "size"), 10, 64); err == nil {
-			return size, nil
-		}
-	}
-	if err := cmp.Or(s.exhausted, s.denied); err != nil {
-		return 0, fmt.Errorf("cannot open region %s: %w", path, err)
-	}
-	return 0, fmt.Errorf("region %s is not a plain file (name a region file, an ivshmem device's resource2 in sysfs, or the DAX device of a file from xsctl region create --device pmem)", path)
-}
-
 const devMemPath = "/dev/mem"
 
 // mapCachedBAR maps an ivshmem device's resource2 from its address in /dev/mem, or returns
@@ -146,23 +105,52 @@ func leaveToSysfs(resource *unix.Stat_t, cpu string) bool {
 	return shared && strings.HasPrefix(cpu, "cpu:type:x86,ven0000")
 }
 
-// highBAR returns the physical address behind an ivshmem device's resource2, if
-// that is certain, is above 4 GiB, and belongs to no driver.
-func (s *sysfs) highBAR(resource string, size int64) (address int64, ok bool) {
+// A bar is the place of an ivshmem device's memory among the guest's physical addresses.
+type bar struct{ first, last, flags uint64 }
+
+// assigned reports whether the kernel has found a place.
+func (b bar) assigned() bool {
 	const (
 		isMemory   = 0x200
 		unassigned = 0x30000000 // disabled or unset
 	)
-	resource, err := filepath.EvalSymlinks(resource)
-	if err != nil {
-		return 0, false
-	}
+	return b.first != 0 && b.flags&(isMemory|unassigned) == isMemory
+}
+
+// barOf reports false unless resource is the path of an ivshmem device's resource2, which need not exist.
+func (s *sysfs) barOf(resource string) (b bar, ok bool) {
 	dir := filepath.Dir(resource)
+	if filepath.Base(resource) != "resource2" || !s.hasID(dir, ivshmemID) {
+		return bar{}, false
+	}
 	bars := strings.Split(s.attribute(dir, "resource"), "\n")
-	if filepath.Base(resource) != "resource2" || len(bars) < 3 || !s.hasID(dir, ivshmemID) || hasDriver(resource) {
+	if len(bars) < 3 {
+		return bar{}, false
+	}
+	_, err := fmt.Sscanf(bars[2], "0x%x 0x%x 0x%x", &b.first, &b.last, &b.flags)
+	return b, err == nil
+}
+
+// checkAddress returns an error if path names an ivshmem device whose memory has no address. Linux
+// does not widen a bridge's window for a device that is plugged in later, and firmware leaves little room.
+func checkAddress(path string) error {
+	var s sysfs
+	b, ok := s.barOf(path)
+	if !ok || b.assigned() {
+		return nil
+	}
+	return fmt.Errorf("ivshmem device %s has no address for its memory, as happens when it is hot-plugged into a PCI bus with too little room (restart the guest)",
+		filepath.Base(filepath.Dir(path)))
+}
+
+// highBAR returns the physical address behind an ivshmem device's resource2, if
+// that is certain, is above 4 GiB, and belongs to no driver.
+func (s *sysfs) highBAR(resource string, size int64) (address int64, ok bool) {
+	resource, err := filepath.EvalSymlinks(resource)
+	if err != nil || hasDriver(resource) {
 		return 0, false
 	}
-	var last, flags int64
-	_, err = fmt.Sscanf(bars[2], "0x%x 0x%x 0x%x", &address, &last, &flags)
-	return address, err == nil && address >= 4<<30 && last-address+1 == size && flags&(isMemory|unassigned) == isMemory
+	b, ok := s.barOf(resource)
+	address = int64(b.first)
+	return address, ok && b.assigned() && address >= 4<<30 && int64(b.last)-address+1 == size
 }
