@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -31,9 +30,9 @@ region or domain, and its exit status is 1 if anything is broken.
 
 In a guest, run it as the user who runs the jobs. It checks the hypervisor, the
 domain ID, devices, permissions, the memory's type and speed, atomic instructions,
-free space or grants, drains, and whether Open MPI loads the component. Under Xen
-it also shows the interlock against saves. Its test of grants clears one that an
-ended process has left behind.
+free space or grants, drains, whether Open MPI loads the component, and whether its
+settings keep jobs from it. Under Xen it also shows the interlock against saves.
+Its test of grants clears one that an ended process has left behind.
 
 Only --peer shows that two guests can share memory. It starts xsctl in the other
 guest with ssh, makes a real link, and reports its path, the reason and its speed.
@@ -44,16 +43,17 @@ On a host it checks libvirt, QEMU's devices, the region files and the domains.
 REGION names files or devices to check instead of those that it would find.`,
 		Example: "  xsctl doctor\n  xsctl doctor --peer vm2\n  xsctl doctor --connect qemu:///session\n  xsctl doctor --ompi-info /opt/openmpi/bin/ompi_info",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if o.Sources, err = f.sources(cmd, args); err != nil {
+			o.Sources, err = f.sources(cmd, args)
+			if err != nil {
 				return err
 			}
-			peer, err := p.peer(cmd)
+			o.Peer, err = p.peer(cmd)
 			if err != nil {
 				return cli.UsageError(cmd, err)
 			}
 			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
-			report := examineAll(ctx, o, peer)
+			report := newDoctorReport(doctor.Examine(ctx, o))
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}
@@ -72,13 +72,8 @@ type doctorReport struct {
 	Link *doctor.Link `json:"link,omitempty"`
 }
 
-// examineAll examines this machine, and then the link to the peer if that is not nil.
-func examineAll(ctx context.Context, o doctor.Options, peer *doctor.Peer) (r doctorReport) {
-	r.Checks = doctor.Examine(ctx, o)
-	if peer != nil {
-		link, checks := doctor.ExaminePeer(ctx, *peer)
-		r.Link, r.Checks = link, append(r.Checks, checks...)
-	}
+func newDoctorReport(checks []doctor.Check, link *doctor.Link) (r doctorReport) {
+	r.Checks, r.Link = checks, link
 	r.Healthy = r.broken() == 0
 	return r
 }

@@ -18,14 +18,15 @@ import (
 
 func testDoctorOnTheHost(t *testing.T, h host) {
 	here := "--connect " + h.URI + " --state-dir " + string(h.Store)
-	examine(t, here).Healthy().Finds("libvirt", doctor.OK).Finds("QEMU", doctor.OK, "ivshmem-plain and virtio-pmem").Finds("devices", doctor.Warning, "xsctl attach")
+	examine(t, here).Healthy().Finds("libvirt", doctor.OK).Finds("QEMU", doctor.OK, "ivshmem-plain and virtio-pmem").Finds("devices", doctor.Warning, "xsctl attach").
+		Finds("links", doctor.Untested, "--peer")
 
 	// libvirt's names are not those that the guests give themselves.
 	const twoCPUs = `<vcpu current="1">2</vcpu>`
 	alpha := h.start(Must(h.DomainDefineXML(strings.Replace(domainXML(1, "pc", twoCPUs, ""), ">vm1<", ">alpha<", 1))))
 	r := h.Report("attach alpha --size 1M").Region
 	h.populate(r)
-	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, with "+r.Path)
+	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, and libvirt lists its device for "+r.Path)
 	h.untouched("status", 0, "alpha", "paused", "vm2", "872 KiB of 904 KiB")
 	h.untouched("status --prometheus", 0, `xensock_guest_held_bytes{domain="1",guest="alpha",region="`+r.Path+`"} 32768`)
 	var s render.SnapshotJSON

@@ -45,7 +45,7 @@ func examine(t *testing.T, args string) doctortest.Report {
 
 func TestDoctorOfARegion(t *testing.T) {
 	path := RegionFile(t, 1<<20)
-	examine(t, path).Healthy().Finds("region", doctor.OK, "blank")
+	examine(t, path).Healthy().Finds("region", doctor.OK, "blank").Finds("links", doctor.Untested, "xsctl doctor --peer")
 	b := Must(grant.OpenRegion(path))
 	defer b.Close()
 	examine(t, path).Healthy().Finds("local memory", doctor.OK).Finds("memory", doctor.OK, "write-back", "MB/s").Finds("space", doctor.OK, "904 KiB of 904 KiB")

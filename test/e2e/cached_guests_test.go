@@ -161,7 +161,7 @@ func TestPmemAndSeveralRegions(t *testing.T) {
 			t.Errorf("%+v", r)
 		}
 		examine(t, vm1, asUser(xensockGroup)+"/run/user-files/"+quickDoctor).Healthy().
-			Finds("memory", doctor.OK, "DAX, write-back").Finds("device", doctor.OK, "not for this user").Finds("UUID", doctor.Warning, "product_uuid")
+			Finds("memory", doctor.OK, "DAX, asked for as write-back").Finds("device", doctor.OK, "not for this user").Finds("UUID", doctor.Warning, "product_uuid")
 		c.as(xensockGroup).during(t, func(pids [2]int) {
 			for i, g := range c.Guests {
 				expectMapping(t, g, pids[i], "/dev/dax", "cat /sys/bus/dax/devices/*/resource", "write-back")

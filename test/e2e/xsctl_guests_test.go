@@ -60,14 +60,16 @@ func (c cluster) doctorAndStatus(t *testing.T) {
 
 // doctorOfALink checks that doctor --peer finds shared memory of that back end.
 func (c cluster) doctorOfALink(t *testing.T, backend string) {
+	// The link takes the only port, so no timing of plain TCP adds to the network's count.
+	const onePort = "OMPI_MCA_btl_xensock_port_min=7000 OMPI_MCA_btl_xensock_port_range=1 "
 	before := networkBytes(t, c.Guests...)
-	l := examine(t, c.Guests[0], peerDoctor).Healthy().Finds("path", doctor.OK, "vm2", "shared memory", "the "+backend+" back end").
-		Finds("latency", doctor.OK, "plain TCP").Finds("bandwidth", doctor.OK, "B/s").Link()
-	if l.TCPBytes != 0 || l.SameKernel || l.Ends[0].Host != "vm1" || l.Ends[1].Host != "vm2" || l.Xensock.Bandwidth == 0 {
+	l := examine(t, c.Guests[0], onePort+peerDoctor).Healthy().Finds("path", doctor.OK, "vm2", "shared memory", "the "+backend+" back end").
+		Finds("latency", doctor.OK, "one way").Finds("bandwidth", doctor.OK, "B/s").Link()
+	if l.TCPBytes != 0 || l.SameKernel || l.Ends[0].Host != "vm1" || l.Ends[1].Host != "vm2" || l.Xensock.Bandwidth == 0 || l.TCP != (doctor.Speed{}) {
 		t.Errorf("%+v", l)
 	}
-	// The network has carried the timing of plain TCP, which is slower, and so has fewer bytes.
-	if sent := networkBytes(t, c.Guests...) - before; sent >= int64(l.SharedBytes) {
+	sent := networkBytes(t, c.Guests...) - before
+	if sent >= int64(l.SharedBytes)/10 {
 		t.Errorf("%d bytes went over the network: %+v", sent, l)
 	}
 }
@@ -75,7 +77,8 @@ func (c cluster) doctorOfALink(t *testing.T, backend string) {
 func (c cluster) xenDoctor(t *testing.T) {
 	vm1, dom0 := c.Guests[0], c.Dom0(0)
 	examine(t, vm1, quickDoctor).Healthy().Finds("hypervisor", doctor.OK, "Xen").Finds("domain ID", doctor.OK, "1 (vm1)").
-		Finds("grants", doctor.OK).Finds("grant budget", doctor.OK, "of 4 MiB").Finds("host ID", doctor.Warning, "xsctl xen host-id")
+		Finds("grants", doctor.OK, "to itself").Finds("links", doctor.Untested, "policy", "XCP-ng", "--peer").
+		Finds("grant budget", doctor.OK, "of 4 MiB").Finds("host ID", doctor.Warning, "xsctl xen host-id")
 
 	shell(t, vm1, "echo 1 > "+grantLimit)
 	examine(t, vm1, quickDoctor).Finds("grant budget", doctor.Broken, grantLimit)

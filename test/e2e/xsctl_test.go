@@ -110,3 +110,25 @@ func TestDoctorOfTheComponent(t *testing.T) {
 	examine(t, openMPI5, openMPI4.Components).Finds("component", doctor.Broken, "built for Open MPI 4.1", "this is Open MPI 5", "make component")
 	examine(t, openMPI4, openMPI5.Components).Finds("component", doctor.Broken, "make component")
 }
+
+func TestDoctorOfOpenMPIsSettings(t *testing.T) {
+	t.Parallel()
+	region := RegionFile(t, 1<<20)
+	onBothVersions(t, func(t *testing.T, m openMPI) {
+		examine := func(settings ...string) doctortest.Report {
+			cmd := xsctlHere(t, region, "doctor", "--ompi-info", m.Tool("ompi_info"))
+			cmd.Env = append(os.Environ(), "OMPI_MCA_opal_mca_base_component_path=SYSTEM_DEFAULT:"+m.Components)
+			for _, setting := range settings {
+				cmd.Env = append(cmd.Env, "OMPI_MCA_"+setting)
+			}
+			out, err := cmd.Output()
+			return doctortest.Read(t, string(out), err != nil)
+		}
+		examine("pml=^ucx", "mtl=^ofi").Healthy().Finds("selection", doctor.OK)
+		// RHEL's Open MPI leaves out no PML.
+		examine("pml=^v", "mtl=^ofi").Healthy().Finds("selection", doctor.Warning, "may prefer ucx to ob1", "--mca pml ob1")
+		examine("pml=^ucx", "mtl=ofi").Healthy().Finds("selection", doctor.Warning, "may prefer cm to ob1")
+		examine("pml=ucx").Finds("selection", doctor.Broken, "pml = ucx", "environment")
+		examine("pml=ob1", "btl=tcp,self").Healthy().Finds("selection", doctor.Warning, "btl = tcp,self", "leaves xensock out")
+	})
+}

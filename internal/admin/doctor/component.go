@@ -52,12 +52,13 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 		return
 	}
 	mpi := "Open MPI " + version[1]
-	out, err = runOmpiInfo("--parsable", "--param", "all", "xensock")
+	out, err = runOmpiInfo("--parsable", "--level", "2", "--param", "all", "xensock", "--param", "pml", "base", "--param", "mtl", "base", "--param", "btl", "base")
 	switch refused, unloadable := refusal.FindStringSubmatch(out), loadError.FindStringSubmatch(out); {
 	case refused != nil:
 		e.add(Broken, name, refused[1], refused[2])
 	case strings.Contains(out, "mca:btl:xensock:param"):
-		e.companions(name, mpi, out)
+		e.companions(name, mpi, listing(out))
+		e.selection(listing(out))
 	case unloadable != nil:
 		e.add(Broken, name, fmt.Sprintf("%s cannot load it: %s", mpi, unloadable[1]), build)
 	case err != nil:
@@ -68,15 +69,15 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 }
 
 // companions checks, in ompi_info's list, that Open MPI finds the components that go with the BTL.
-func (e checker) companions(name, mpi, list string) {
+func (e checker) companions(name, mpi string, l listing) {
 	var missing []string
 	for _, framework := range []string{"osc", "coll", "hook"} {
-		if !strings.Contains(list, "mca:"+framework+":xensock:version") {
+		if !l.has(framework, "xensock") {
 			missing = append(missing, "mca_"+framework+"_xensock.so")
 		}
 	}
 	if len(missing) == 0 {
-		e.ok(name, "%s loads it", mpi)
+		e.ok(name, "ompi_info of %s loads it", mpi)
 		return
 	}
 	e.add(Warning, name, fmt.Sprintf("%s loads the BTL, but not %s", mpi, strings.Join(missing, " or ")), "install all of xensock's files again, in one directory")

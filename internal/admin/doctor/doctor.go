@@ -20,9 +20,10 @@ import (
 type Result string
 
 const (
-	OK      Result = "ok"
-	Warning Result = "warning" // it works for now or for some, or cannot be judged
-	Broken  Result = "broken"  // jobs fail, or do without shared memory
+	OK       Result = "ok"
+	Untested Result = "untested" // it matters, and nothing that was run shows it
+	Warning  Result = "warning"  // it works for now or for some, or cannot be judged
+	Broken   Result = "broken"   // jobs fail, or do without shared memory
 )
 
 // A Check is one finding.
@@ -40,6 +41,8 @@ type Options struct {
 	inventory.Sources
 	// OmpiInfo is Open MPI's ompi_info, or empty to leave the component out.
 	OmpiInfo string
+	// Peer is the guest to which a link is made, or nil.
+	Peer *Peer
 }
 
 // A checker adds checks about one subject to a list, which its copies share. Each method that
@@ -51,8 +54,8 @@ type checker struct {
 }
 
 // Examine runs every check that applies to this machine. Those of one subject
-// are next to each other.
-func Examine(ctx context.Context, o Options) []Check {
+// are next to each other. The link is nil unless one to the peer has been timed.
+func Examine(ctx context.Context, o Options) ([]Check, *Link) {
 	hypervisor := machine.Hypervisor()
 	// A machine that is not a guest, and has no region, can only be meant as a host.
 	bare := hypervisor == "none" && !xen.Present() && len(o.Paths) == 0 && len(grant.RegionDevices()) == 0
@@ -65,7 +68,7 @@ func Examine(ctx context.Context, o Options) []Check {
 	for _, err := range e.Errors {
 		e.failed(Broken, "records", err)
 	}
-	e.sharing("local memory", grant.OpenLocal, "processes of this machine can share pages")
+	e.sharing("local memory", grant.OpenLocal, "this process has offered a page to itself, and mapped it")
 	if e.Xen != nil {
 		e.xen()
 	} else {
@@ -77,13 +80,33 @@ func Examine(ctx context.Context, o Options) []Check {
 	if o.OmpiInfo != "" {
 		e.component(ctx, o.OmpiInfo)
 	}
+	if o.Peer == nil {
+		e.untestedLinks(bare)
+	}
 	for _, r := range e.Regions {
 		e.about(r.Path).region(r)
 	}
 	for _, d := range e.Domains() {
 		e.about(d.Name).domain(d)
 	}
-	return *e.checks
+	var link *Link
+	if o.Peer != nil {
+		link = e.about("Link to "+string(o.Peer.Host)).peer(ctx, *o.Peer)
+	}
+	return *e.checks, link
+}
+
+// untestedLinks says what no check of one machine can show. bare is set if this is no guest.
+func (e checker) untestedLinks(bare bool) {
+	const name, cure = "links", "run xsctl doctor --peer HOST, with the name of another guest"
+	switch {
+	case bare || e.Xen.Dom0() || len(e.Domains()) > 0:
+		e.add(Untested, name, "whether the guests can use shared memory, which only they can tell", "in a guest, "+cure)
+	case e.Xen != nil:
+		e.add(Untested, name, "whether Xen's policy lets this guest share pages with others, which that of XCP-ng and XenServer does not", cure)
+	default:
+		e.add(Untested, name, "whether another guest has the same region, and can be reached over the network", cure)
+	}
 }
 
 // about returns a checker for another subject.

@@ -36,7 +36,7 @@ func (e checker) host(store virt.Store, optional bool) {
 		return
 	}
 	if virt.RestoredAtBoot() {
-		e.ok("reboot", "xensock-regions.service restores the regions")
+		e.ok("reboot", "xensock-regions.service is enabled, to restore the regions")
 	} else {
 		e.add(Warning, "reboot", "nothing restores the regions after the host reboots", "systemctl enable xensock-regions")
 	}
@@ -96,7 +96,7 @@ func (e checker) attachment(d virt.DomainInfo, r inventory.Region) {
 	case active && !slices.Contains(d.Live, r.Path) && !d.Drained:
 		e.add(Warning, "device", fmt.Sprintf("%s without %s, which only its definition has", d.State, r.Path), "shut it down and start it; a reboot from inside is not enough")
 	case !d.Drained:
-		e.ok("device", "%s, with %s", d.State, r.Path)
+		e.ok("device", "%s, and libvirt lists its device for %s", d.State, r.Path)
 	}
 	if r.Err != nil {
 		return

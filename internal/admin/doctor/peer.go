@@ -66,7 +66,7 @@ var plans = [...]measure.Plan{
 	{Test: measure.Bandwidth, Sizes: []int{bandwidthSize}, Window: 8, Time: time.Second / 2, Compare: true},
 }
 
-// ServePeer is the other end of ExaminePeer.
+// ServePeer is the other end of the link that Examine makes.
 func ServePeer(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 	return pair.ServeRemote(ctx, stdin, stdout, func(ctx context.Context, end measure.End) error {
 		for range plans {
@@ -78,18 +78,17 @@ func ServePeer(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 	})
 }
 
-// ExaminePeer makes a link to the peer, as two ranks of a job do, and times it. If that
-// fails, the link is nil and a check says why.
-func ExaminePeer(ctx context.Context, p Peer) (*Link, []Check) {
-	e := checker{checks: new([]Check)}.about("Link to " + string(p.Host))
+// peer makes a link, as two ranks of a job do, and times it. If that fails, it returns nil
+// and a check says why.
+func (e checker) peer(ctx context.Context, p Peer) *Link {
 	link, err := p.measure(ctx)
 	if err != nil {
 		e.noLink(p, err)
-		return nil, *e.checks
+		return nil
 	}
 	e.path(link)
 	e.speed(link)
-	return link, *e.checks
+	return link
 }
 
 func (p Peer) measure(ctx context.Context) (*Link, error) {

@@ -47,7 +47,7 @@ func (e checker) region(r inventory.Region) {
 	// The rules for the growth of rings leave areas out.
 	forRings := grant.Space{Free: r.Space.Free, Total: r.Space.Total - region.AreaBytes(r.RegionStatus)}
 	e.freeSpace("space", forRings, 2*minOffer,
-		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region", r.Path))
+		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region with xsctl resize on the host", r.Path))
 	e.drains(r)
 	e.deadGuests(r)
 }
@@ -101,22 +101,24 @@ func (e checker) permissions(r inventory.Region, isDevice bool) {
 }
 
 var memoryTypes = map[grant.Mapping]string{
-	grant.MappedFile:   "a file, write-back",
-	grant.MappedDAX:    "device DAX, write-back",
+	grant.MappedFile:   "a file, asked for as write-back",
+	grant.MappedDAX:    "device DAX, asked for as write-back",
 	grant.MappedDevMem: "ivshmem through /dev/mem, asked for as write-back",
 	grant.MappedSysfs:  "ivshmem through sysfs, asked for as uncached",
 }
 
 func (e checker) memory(m grant.Memory) {
 	detail := memoryTypes[m.Mapping]
-	if m.Speed != 0 {
-		detail += fmt.Sprintf("; reads at %d MB/s, and ordinary memory at %d MB/s", m.Speed/1e6, m.Ordinary/1e6)
+	if m.Speed == 0 {
+		e.add(Untested, "memory", detail+"; its speed could not be measured", "time a link with xsctl doctor --peer HOST")
+		return
 	}
+	detail += fmt.Sprintf("; reads at %d MB/s, and ordinary memory at %d MB/s", m.Speed/1e6, m.Ordinary/1e6)
 	if err := m.Check(); err != nil {
 		_, cure := splitCure(err.Error())
 		e.add(Broken, "memory", detail+", so links use TCP", cure)
 	} else if m.Mapping == grant.MappedSysfs {
-		e.ok("memory", "%s, which is fast enough", detail)
+		e.ok("memory", "%s, which is fast enough for links to use it", detail)
 	} else {
 		e.ok("memory", "%s", detail)
 	}

@@ -15,3 +15,11 @@ func TestSlowMemoryIsBroken(t *testing.T) {
 		t.Errorf("%+v", checks)
 	}
 }
+
+func TestUnmeasuredMemoryIsNotCalledFast(t *testing.T) {
+	var checks []Check
+	checker{checks: &checks}.memory(grant.Memory{Path: "r", Mapping: grant.MappedSysfs})
+	if len(checks) != 1 || checks[0].Result != Untested || strings.Contains(checks[0].Detail, "fast") {
+		t.Errorf("%+v", checks)
+	}
+}

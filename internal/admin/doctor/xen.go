@@ -47,7 +47,7 @@ func (e checker) xen() {
 func (e checker) grants(budget grant.Space) {
 	// The first link to a domain takes a page for the index too.
 	e.freeSpace("grant budget", budget, minOffer+grant.PageSize, budgetCure(budget))
-	e.sharing("grants", grant.OpenXen, "a page was granted and mapped")
+	e.sharing("grants", grant.OpenXen, "this guest has granted a page to itself, and mapped it")
 	const rateFile = "/sys/module/grant_table/parameters/free_per_iteration"
 	if rate, err := os.ReadFile(rateFile); err == nil && strings.TrimSpace(string(rate)) != "0" {
 		e.add(Warning, "grant return", "the kernel is slow to take back ended processes' grants, so many short jobs can fill the table", "install 60-xensock.rules, or echo 0 > "+rateFile)
