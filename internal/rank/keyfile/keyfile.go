@@ -1,6 +1,6 @@
 // Package keyfile keeps a random secret in a file that only its user can read,
 // and creates that on first use. It trusts root and the file system, and no
-// other user.
+// other user. [Secret] reads the contents of any key file.
 package keyfile
 
 import (
@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/xensock/xensock/internal/base/advice"
@@ -73,7 +72,7 @@ func load(path string) (Key, error) {
 	if err != nil {
 		return Key{}, fmt.Errorf("cannot read the key file: %w", err)
 	}
-	secret := strings.TrimSpace(string(content))
+	secret := string(Secret(content))
 	if len(secret) < minLength {
 		return Key{}, fmt.Errorf("the key in %s has %d bytes, and needs %d: remove the file, and a new one is made", path, len(secret), minLength)
 	}
