@@ -19,7 +19,7 @@ import (
 func TestSelection(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "xensock,tcp,self", "self, xensock": "xensock,self", "^tcp": "xensock,self", "^xensock,self": "tcp",
-		"^openib,nosuch": "xensock,tcp,self", "self,vader,tcp": "tcp,self",
+		"^openib,nosuch": "xensock,tcp,self", "self,vader,tcp": "tcp,self", "^TCP": "xensock,self", `"XenSock, self,"`: "xensock,self",
 	} {
 		if got, err := parseSelection(text); err != nil || got.String() != want {
 			t.Errorf("%q: got %v, %v", text, got, err)
@@ -53,6 +53,13 @@ func TestSettingsComeFromFlagsOverTheEnvironment(t *testing.T) {
 	expect(t, err, nil, "blt: no such parameter")
 	_, err = Config{MCA: mca("btl=tcp;require_shm=1")}.options(nil)
 	expect(t, err, nil, "require_shm", "leaves out xensock")
+}
+
+func TestAKeyFromAFileLosesWhatTheEditorAdded(t *testing.T) {
+	o := Must(Config{}.options([]string{"OMPI_MCA_btl_xensock_key=\ufeffq0mJ3v1Zr8yXw5TnB7kLdA==\r"}))
+	if o.Key != "q0mJ3v1Zr8yXw5TnB7kLdA==" {
+		t.Errorf("got %q", o.Key)
+	}
 }
 
 func TestBothEndsChooseOneModule(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/xensock/xensock/internal/base/typed"
+	"github.com/xensock/xensock/internal/rank/keyfile"
 	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/internal/rank/rendezvous"
 )
@@ -93,8 +95,8 @@ func (cfg Config) options(environ []string) (o options, err error) {
 			return o, fmt.Errorf("%s: no such parameter; there are btl, and those that start with %s", name, Prefix)
 		}
 	}
-	o.Address = cmp.Or(cfg.Rendezvous, strings.TrimSpace(values[params.Rendezvous]))
-	o.Key = cmp.Or(cfg.Key, values[params.Key])
+	o.Address = cmp.Or(cfg.Rendezvous, typed.Unquote(values[params.Rendezvous]))
+	o.Key = cmp.Or(cfg.Key, string(keyfile.Secret([]byte(values[params.Key]))))
 	o.Listener = cfg.Listener
 	o.Settings, err = params.Parse(values, params.Rendezvous, params.Key)
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/messaging"
-	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/modex"
 )
 
@@ -32,8 +32,8 @@ type selection []ModuleName
 // parseSelection follows Open MPI: a list, or ^ and a list of those to leave
 // out, where unknown names do no harm.
 func parseSelection(text string) (selection, error) {
-	list, exclude := strings.CutPrefix(strings.TrimSpace(text), "^")
-	words := params.SplitList(list)
+	list, exclude := strings.CutPrefix(strings.ToLower(typed.Unquote(text)), "^")
+	words := typed.List(list)
 	if strings.Contains(list, "^") {
 		return nil, fmt.Errorf("btl: %q has a ^ that is not at the start: list either the modules to use, or after one ^ those not to", text)
 	}

@@ -57,19 +57,32 @@ const char *xs_nearest_parameter(const char *name)
     return nearest;
 }
 
+/* Narrows the text from *start up to *end so that it has no white space at either end. */
+static void trim(const char **start, const char **end)
+{
+    while (*start < *end && isspace((unsigned char) **start)) {
+        (*start)++;
+    }
+    while (*start < *end && isspace((unsigned char) (*end)[-1])) {
+        (*end)--;
+    }
+}
+
 bool xs_is_on(const char *value)
 {
     static const char *const ways_to_say_no[] = {"", XS_FALSE_WORDS};
     if (value == NULL) {
         return false;
     }
-    while (isspace((unsigned char) *value)) {
+    const char *end = value + strlen(value);
+    trim(&value, &end);
+    /* Open MPI leaves the quotes on a value from a parameter file. */
+    if (end - value >= 2 && value[0] == end[-1] && (value[0] == '"' || value[0] == '\'')) {
         value++;
+        end--;
+        trim(&value, &end);
     }
-    size_t length = strlen(value);
-    while (length > 0 && isspace((unsigned char) value[length - 1])) {
-        length--;
-    }
+    const size_t length = (size_t) (end - value);
     for (size_t i = 0; i < sizeof ways_to_say_no / sizeof *ways_to_say_no; i++) {
         if (strlen(ways_to_say_no[i]) == length && strncasecmp(value, ways_to_say_no[i], length) == 0) {
             return false;

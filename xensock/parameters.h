@@ -41,4 +41,5 @@
     "false", \
     "n", \
     "no", \
-    "disabled"
+    "disabled", \
+    "off"

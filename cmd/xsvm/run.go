@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/guest/component"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -140,7 +141,8 @@ func size(value *int64) pflag.Value {
 }
 
 func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) pflag.Value {
-	return typedFlag[T]{value, words, parse, T.String}
+	inAnyCase := func(text string) (T, error) { return parse(typed.Word(text)) }
+	return typedFlag[T]{value, words, inAnyCase, T.String}
 }
 
 func (f typedFlag[T]) Type() string   { return f.syntax }

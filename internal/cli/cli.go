@@ -1,5 +1,5 @@
 // Package cli has what xensock's commands share: the version, the manual pages, and the
-// handling of usage errors, signals and terminals.
+// handling of flags, usage errors, signals and terminals.
 package cli
 
 import (
@@ -32,6 +32,7 @@ func version() string {
 // Execute runs a root command, and leaves the printing of its error to the caller.
 func Execute(ctx context.Context, root *cobra.Command, args []string, stdout, stderr io.Writer) error {
 	addCommon(root)
+	cleanFlags(root)
 	// To cobra, nil would mean the process's own arguments.
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)

@@ -112,7 +112,8 @@ func TestWordsWithoutGo(t *testing.T) {
 		}
 	}
 	// Go is the oracle: require_shm with no back end is an error unless it is off.
-	for _, word := range []string{"", " ", "0", " No\r", "FALSE", "f", "n", "Disabled", "1", "yes", " true ", "of", "00", "no no"} {
+	for _, word := range []string{"", " ", "0", " No\r", "FALSE", "f", "n", "Disabled", "1", "yes", " true ", "of", "00", "no no",
+		"on", "Off", `"no"`, `' 0 '`, `""`, `"`, `"yes"`, `"no'`} {
 		_, err := btl.ParseSettings(map[string]string{"require_shm": word, "backends": "none"})
 		if _, state := ask(word); (state == "off") != (err == nil) {
 			t.Errorf("%q is %s, but Go says: %v", word, state, err)

@@ -11,9 +11,9 @@ import (
 
 var shifts = map[string]uint{
 	"": 0, "b": 0,
-	"k": 10, "kb": 10, "kib": 10,
-	"m": 20, "mb": 20, "mib": 20,
-	"g": 30, "gb": 30, "gib": 30,
+	"k": 10, "kb": 10, "ki": 10, "kib": 10,
+	"m": 20, "mb": 20, "mi": 20, "mib": 20,
+	"g": 30, "gb": 30, "gi": 30, "gib": 30,
 }
 
 // Parse reads a whole number with an optional suffix: 65536, 64k, 64K, 64KiB.

@@ -8,7 +8,7 @@ import (
 func TestParse(t *testing.T) {
 	for text, want := range map[string]int64{
 		"0": 0, "65536": 65536, "64k": 65536, "64K": 65536, "64KiB": 65536, "64 kb": 65536,
-		" 2M ": 2 << 20, "8G": 8 << 30, "12B": 12, "010": 10,
+		" 2M ": 2 << 20, "8G": 8 << 30, "12B": 12, "010": 10, "64Mi": 64 << 20, "1\u00a0GiB\r": 1 << 30,
 	} {
 		if got, err := Parse(text); got != want || err != nil {
 			t.Errorf("Parse(%q) = %d, %v; want %d", text, got, err, want)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/testkit/cheader"
 )
 
@@ -26,6 +27,6 @@ func TestGeneratedHeader(t *testing.T) {
 	var h cheader.Header
 	h.List("PARAMETERS", entries)
 	h.List("GO_ONLY_PARAMETERS", quoted(Rendezvous, Key))
-	h.List("FALSE_WORDS", quoted(falseWords...))
+	h.List("FALSE_WORDS", quoted(typed.FalseWords...))
 	h.Check(t, "../../../xensock/parameters.h")
 }

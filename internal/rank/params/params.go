@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/link"
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/ringbuf"
@@ -73,7 +74,7 @@ var Table = []Parameter{
 	{"backends", "local,region,xen", "Ways to share memory, with commas: local (within one guest), region (between QEMU guests), xen (between Xen guests); or none, for TCP only",
 		func(s *Settings, v string) error { return parseBackends(&s.Backends, v) }},
 	{"region", "", "File or device that holds the region; if empty, every region of the guest that the rank may open",
-		func(s *Settings, v string) error { s.Region = v; return nil }},
+		func(s *Settings, v string) error { return parsePath(&s.Region, v) }},
 	{"region_share", "0", "Most that the job may take of each region, divided evenly among its ranks; links that do not fit use TCP: up to 64G, or 0 for no limit",
 		func(s *Settings, v string) error { return parseSize(&s.RegionShare, v, 0, 64<<30) }},
 	{"host_id", "", "Name of this Xen host; xensock outbids other BTLs for peers with the same one. If empty, what \"xsctl xen host-id\" has set in dom0",
@@ -141,7 +142,7 @@ func Parse(values map[string]string, extraNames ...string) (Settings, error) {
 		if former, ok := formerNames[p.Name]; ok && values[former] != "" {
 			return Settings{}, fmt.Errorf("%s%s: this name is no longer in use: set %s instead (%s)", Prefix, former, p.Name, p.Help)
 		}
-		value := cmp.Or(strings.TrimSpace(values[p.Name]), p.Default)
+		value := cmp.Or(typed.Unquote(values[p.Name]), p.Default)
 		if err := p.set(&s, value); err != nil {
 			return Settings{}, fmt.Errorf("%s%s: %w", Prefix, p.Name, err)
 		}

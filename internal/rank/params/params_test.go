@@ -58,6 +58,30 @@ func TestGoodValues(t *testing.T) {
 	}
 }
 
+func TestValuesAsPeopleTypeThem(t *testing.T) {
+	t.Setenv("HOME", "/home/ada")
+	for clean, spellings := range map[string][]string{
+		"ring_size=64k":               {`"64k"`, "'64 KiB'\r", "64Ki", "065536"},
+		"report=1":                    {"on", "YES", `"true"`},
+		"sleep=0":                     {"Off", "no\r"},
+		"peer_timeout=300":            {"5 min", "5M", "300 seconds", "0300"},
+		"backends=local,xen":          {"Local, XEN,", "local\txen", `"local,xen"`},
+		"if_include=eth0,eth1":        {"eth0, eth1,", `"eth0 eth1"`},
+		"btl_tcp_if_include=eth0,ib0": {"eth0, ib0\r"},
+		"port_min=2000":               {"02000", " 2000 "},
+		"max_send_size=auto":          {"AUTO", `""`},
+		"host_id=Rack4":               {`"Rack4"`, "Rack4\r"},
+		"region=/home/ada/region":     {"~/region", `"~/region"`},
+	} {
+		name, _, _ := strings.Cut(clean, "=")
+		for _, value := range spellings {
+			if got := settings(t, name+"="+value); !reflect.DeepEqual(got, settings(t, clean)) {
+				t.Errorf("%q is not %s: got %+v", value, clean, got)
+			}
+		}
+	}
+}
+
 func TestBadValuesNameTheValidOnes(t *testing.T) {
 	for text, cure := range map[string]string{
 		"backends=shm":                "local, region",

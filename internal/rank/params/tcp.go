@@ -2,7 +2,8 @@ package params
 
 import (
 	"strconv"
-	"strings"
+
+	"github.com/xensock/xensock/internal/base/typed"
 )
 
 // A site with a firewall tells Open MPI's tcp BTL which interfaces and ports get
@@ -23,7 +24,7 @@ const tcpFirstPort = 1024
 
 // inheritFromTCP takes the tcp BTL's interfaces and ports where xensock has been given none of its own.
 func (s *Settings) inheritFromTCP(values map[string]string) {
-	value := func(name string) string { return strings.TrimSpace(values[name]) }
+	value := func(name string) string { return typed.Unquote(values[name]) }
 	if len(s.IfInclude)+len(s.IfExclude) == 0 {
 		s.IfInclude = tcpSelectors(value(tcpIfInclude))
 		if len(s.IfInclude) == 0 {
@@ -52,7 +53,7 @@ func tcpPort(text string, fallback uint32) uint32 {
 
 // tcpSelectors skips an entry that makes no sense, as the tcp BTL does after a warning of its own.
 func tcpSelectors(text string) (list []Selector) {
-	for _, word := range SplitList(text) {
+	for _, word := range typed.List(text) {
 		_ = parseSelectors(&list, word)
 	}
 	return list

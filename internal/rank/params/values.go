@@ -10,6 +10,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/shm/pool"
 )
 
@@ -19,11 +20,6 @@ const (
 	flagPut
 	flagGet
 )
-
-// SplitList splits a value at commas and spaces.
-func SplitList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
-}
 
 func parseSize(size *int, text string, least, most int64) error {
 	n, err := bytesize.Parse(text)
@@ -54,26 +50,18 @@ func parseName(name *string, text string) error {
 	return nil
 }
 
-// The words that Open MPI's own parameters take.
-var (
-	trueWords  = []string{"1", "t", "true", "y", "yes", "enabled"}
-	falseWords = []string{"0", "f", "false", "n", "no", "disabled"}
-)
+func parsePath(path *string, text string) (err error) {
+	*path, err = typed.Path(text)
+	return err
+}
 
-func parseBool(b *bool, text string) error {
-	word := strings.ToLower(text)
-	*b = slices.Contains(trueWords, word)
-	if !*b && !slices.Contains(falseWords, word) {
-		return fmt.Errorf("%q is neither true nor false: use 1, true or yes, or 0, false or no", text)
-	}
-	return nil
+func parseBool(b *bool, text string) (err error) {
+	*b, err = typed.Bool(text)
+	return err
 }
 
 func parseTimeout(timeout *time.Duration, text string) error {
-	d, err := time.ParseDuration(text)
-	if strings.Trim(text, "0123456789.") == "" {
-		d, err = time.ParseDuration(text + "s")
-	}
+	d, err := typed.Duration(text)
 	if err != nil || d != 0 && d < time.Second {
 		return fmt.Errorf("%q is not a time of a second or more: use seconds (120), a time with a unit (90s, 5m), or 0 for no limit", text)
 	}
@@ -84,7 +72,7 @@ func parseTimeout(timeout *time.Duration, text string) error {
 func parseFlags(put, get *bool, text string) error {
 	names := map[string]uint64{"send": flagSend, "put": flagPut, "get": flagGet}
 	var sum uint64
-	for _, word := range SplitList(strings.ToLower(text)) {
+	for _, word := range typed.List(strings.ToLower(text)) {
 		n, err := strconv.ParseUint(word, 0, 32)
 		if err != nil {
 			n = names[word]
@@ -103,7 +91,7 @@ func parseFlags(put, get *bool, text string) error {
 }
 
 func parseBackends(kinds *[]grant.Kind, text string) error {
-	words := SplitList(strings.ToLower(text))
+	words := typed.List(strings.ToLower(text))
 	if slices.Equal(words, []string{"none"}) {
 		return nil
 	}
@@ -126,7 +114,7 @@ type Selector struct {
 }
 
 func parseSelectors(list *[]Selector, text string) error {
-	for _, word := range SplitList(text) {
+	for _, word := range typed.List(text) {
 		network, err := netip.ParsePrefix(word)
 		if err != nil && strings.Contains(word, "/") {
 			return fmt.Errorf("%q is not a network: use names and networks with commas, as in eth0,192.168.0.0/16", word)

@@ -156,7 +156,7 @@ func (loc *location) override(address string) error {
 		}
 		loc.ports = []uint16{uint16(number)}
 	}
-	if host == "localhost" {
+	if strings.EqualFold(host, "localhost") {
 		host = "127.0.0.1"
 	}
 	// If host is a name, ip is the zero Addr.
@@ -168,7 +168,7 @@ func (loc *location) override(address string) error {
 	loc.hosts = []string{host}
 	loc.exact = ip
 	// Debian resolves a host's own name to an address that no interface has.
-	if name, _ := os.Hostname(); name == host && !ip.IsValid() {
+	if name, _ := os.Hostname(); strings.EqualFold(name, host) && !ip.IsValid() {
 		loc.hosts = append(loc.hosts, here)
 	}
 	return nil
