@@ -6,18 +6,18 @@ import (
 	"log"
 	"net/netip"
 	"os"
-	"os/exec"
-	"slices"
-	"strconv"
-	"syscall"
+	"strings"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/xensock/xensock/internal/admin/redirect"
 	"github.com/xensock/xensock/internal/admin/relay"
 	"github.com/xensock/xensock/internal/admin/render"
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/cli"
+	"github.com/xensock/xensock/internal/rank/keyfile"
 )
 
 func relayCommand() *cobra.Command {
@@ -31,39 +31,43 @@ func relayCommand() *cobra.Command {
 connections to and from them until interrupted. Outgoing connections are those of
 "xsctl run" and of --cgroup. Incoming ones may reach only the ports of --expose.
 
+The relay is for bulk transfers. It makes small round trips and short connections
+many times slower.
+
 Relayed traffic does not pass the firewall rules of any interface but lo, so
 --expose stands in for them.`,
-		Example: "  xsctl relay --expose 5201,6379 --cgroup /system.slice/backup.service",
+		Example: "  xsctl relay --expose 873,5201-5204 --cgroup /system.slice/backup.service",
 		Args:    withUsageHint(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			for _, text := range expose {
-				port, err := strconv.ParseUint(text, 10, 16)
-				if err != nil {
-					return cli.UsageError(cmd, fmt.Errorf("--expose %q: use ports from 1 to 65535", text))
-				}
-				cfg.Expose = append(cfg.Expose, uint16(port))
+			cfg.Expose, err = relay.ParsePorts(strings.Join(expose, ","))
+			if err != nil {
+				return cli.UsageError(cmd, fmt.Errorf("--expose %w", err))
 			}
-			cfg.Expose = slices.Compact(slices.Sorted(slices.Values(cfg.Expose)))
-			for _, text := range neighbours {
+			for _, text := range typed.List(strings.Join(neighbours, ",")) {
 				a, err := netip.ParseAddr(text)
 				if err != nil {
-					return cli.UsageError(cmd, fmt.Errorf("--neighbour %q: use an IP address", text))
+					return cli.UsageError(cmd, fmt.Errorf("--neighbour %q: use an IP address, with no port or prefix length", text))
 				}
 				cfg.Neighbours = append(cfg.Neighbours, a)
 			}
 			if cmd.Flags().Changed("key-file") {
-				if cfg.Key, err = os.ReadFile(keyFile); err != nil {
+				saved, err := os.ReadFile(keyFile)
+				if err != nil {
 					return fmt.Errorf("--key-file: %w", err)
 				}
+				// A blank file must give a key that is too short, and not nil, which is no key.
+				cfg.Key = append([]byte{}, keyfile.Secret(saved)...)
 			}
 			cfg.Log = log.New(cmd.OutOrStdout(), "", 0)
+			cfg.OnReady = func() { notifySystemd(cfg.Log) }
 			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
 			return relay.Run(ctx, cfg)
 		},
 	}
 	f := cmd.Flags()
-	f.StringSliceVar(&expose, "expose", nil, "local `ports` that neighbours may reach")
+	f.SetNormalizeFunc(withAmericanSpelling)
+	f.StringSliceVar(&expose, "expose", nil, "local `ports` that neighbours may reach, such as 80,5000-5003")
 	f.StringArrayVar(&cfg.Cgroups, "cgroup", nil, "also relay the new connections of this `cgroup`, and of those below it")
 	f.StringVar(&keyFile, "key-file", "", "`file` with a secret that all relays of the group have; needed under Xen")
 	f.StringSliceVar(&neighbours, "neighbour", nil, "also try these `addresses`, whose beacons do not come here")
@@ -74,43 +78,16 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 	return cmd
 }
 
-func runCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "run -- COMMAND [ARGUMENT...]",
-		Short: "Run a program whose TCP connections to neighbours go through the relay",
-		Long: `Move into the cgroup that "xsctl relay" steers, and become the command. Its TCP
-connections to the ports that neighbours expose, and those of its children, go
-through shared memory. All else is untouched.
-
-Changing cgroups takes root. To run as another user, put setpriv or runuser
-before the command.`,
-		Example: "  xsctl run -- iperf3 -c vm2",
-		Args:    withUsageHint(cobra.MinimumNArgs(1)),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			program, err := exec.LookPath(args[0])
-			if err != nil {
-				return err
-			}
-			root, err := redirect.Root()
-			if err != nil {
-				return err
-			}
-			cgroup, err := redirect.RunCgroup(root)
-			if err != nil {
-				return err
-			}
-			if err := redirect.Enter(cgroup); err != nil {
-				return err
-			}
-			if !relay.Running() {
-				cmd.PrintErrf("xsctl: %v, so connections go directly until one is (start xsctl relay)\n", relay.ErrAbsent)
-			}
-			err = syscall.Exec(program, args, os.Environ())
-			return fmt.Errorf("running %s: %w", program, err)
-		},
+// notifySystemd does nothing unless systemd has started this process, and is waiting for it.
+func notifySystemd(logger *log.Logger) {
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		logger.Printf("cannot tell systemd that the relay is ready: %v", err)
 	}
-	cmd.Flags().SetInterspersed(false)
-	return cmd
+}
+
+// withAmericanSpelling makes --neighbor mean --neighbour.
+func withAmericanSpelling(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	return pflag.NormalizedName(strings.Replace(name, "neighbor", "neighbour", 1))
 }
 
 func flows() *cobra.Command {

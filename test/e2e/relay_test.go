@@ -28,7 +28,7 @@ const (
 	exposedElsewhere   = "10.77.0.3:7001" // in vm3, which is on another host
 
 	servePeer  = "peer serve tcp/:7001 tcp/:7002 tcp/127.0.0.1:7003 tcp6/:7005 udp/" + exposed4
-	serveRelay = "xsctl relay --expose 7001,7003,7004,7005 --expose 5201,6379,6380,8080"
+	serveRelay = "xsctl relay --expose 7001,7003-7005 --expose 5201,6379,6380,8080"
 	steered    = "xsctl run -- "
 )
 
@@ -60,15 +60,26 @@ func TestRelay(t *testing.T) {
 
 	t.Run("with no relay", func(t *testing.T) {
 		gives(t, vm1, steered+"peer paths "+exposed4,
-			"xsctl: no relay is running in this guest, so connections go directly until one is (start xsctl relay)", "direct")
-		gives(t, vm1, "xsctl run sh -c 'exit 7' 2>/dev/null || echo $?", "7")
+			"xsctl: connections go directly for now: no relay is running in this guest (start xsctl relay, or xensock-relay.service)", "direct")
+		refuses(t, vm1, "xsctl run --require --wait 0 touch /run/ran", "touch was not run, because its connections would go directly: no relay")
+		gives(t, vm1, "timeout --signal INT 2 xsctl run --wait 1h touch /run/ran || echo $?; ! test -e /run/ran", "124")
+		gives(t, vm1, "xsctl run --wait 0 sh -c 'exit 7' 2>/dev/null || echo $?", "7")
 		gives(t, vm1, "xsctl flows --json --interval 1ms", `{"relay":false,"neighbours":[],"flows":[]}`)
 	})
 	// The second cgroup is steered twice over.
 	near := startDaemon(t, vm1, "setpriv --bounding-set -all,+bpf,+net_admin xsctl relay --cgroup /service --cgroup /sys/fs/cgroup/xensock")
+	t.Run("run waits for a relay that is starting", func(t *testing.T) {
+		gives(t, vm1, "xsctl run --require --wait 2m -- peer paths "+exposed4, "relayed")
+	})
 	near.says(t, "connections to 10.77.0.3 go directly: the two relays share no memory")
 	shell(t, vm1, steered+"peer await relayed "+exposed4+" "+exposed6)
 
+	t.Run("run requires a server", func(t *testing.T) {
+		const require = "xsctl run --require --wait 0 --to "
+		gives(t, vm1, require+"vm2:7001 --to '"+exposed6+"' peer paths "+exposed4, "relayed")
+		refuses(t, vm1, require+notExposed+" true", "the neighbour 10.77.0.2 does not offer port 7002")
+		refuses(t, vm1, require+exposed4+","+exposedElsewhere+" true", "10.77.0.3 is not a neighbour")
+	})
 	t.Run("unmodified programs", func(t *testing.T) { c.relayPrograms(t) })
 	t.Run("what is redirected, and the addresses at both ends", func(t *testing.T) {
 		var places, want []string
@@ -107,7 +118,8 @@ func TestRelay(t *testing.T) {
 		brief := open()
 		near.signal(t, "STOP") // so that the news comes too late
 		_ = brief.end(t, "KILL")
-		caller := startDaemon(t, vm1, steered+"peer paths "+closedPort)
+		caller := startDaemon(t, vm1, "xsctl run --wait 0 peer paths "+closedPort)
+		caller.says(t, "connections go directly for now: the relay does not answer")
 		shell(t, vm1, "until ss -tnH state established dst 127.0.0.1 | grep -q .; do sleep 0.1; done; kill -CONT "+near.pid)
 		if got := caller.says(t, ""); got != "a reset" {
 			t.Error("a race gave:", got)
@@ -159,7 +171,7 @@ func TestRelay(t *testing.T) {
 	t.Run("a neighbour that hangs", func(t *testing.T) {
 		far.signal(t, "STOP")
 		near.says(t, "connections to 10.77.0.2 go directly: i/o timeout")
-		gives(t, vm1, steered+"peer paths "+exposed4, "direct")
+		gives(t, vm1, steered+"peer paths "+exposed4+" 2>/dev/null", "direct")
 		far.signal(t, "CONT")
 		shell(t, vm1, steered+"peer await relayed "+exposed4)
 	})
@@ -206,6 +218,8 @@ func TestRelay(t *testing.T) {
 	})
 	t.Run("no beacons, and an orderly stop", func(t *testing.T) {
 		quiet := startDaemon(t, vm1, "xsctl relay --no-beacon --neighbour 10.77.0.2")
+		quiet.says(t, "relaying")
+		gives(t, vm1, steered+"peer paths "+exposed4, "relayed")
 		held := c.holdRelayed(t)
 		gives(t, vm1, "ss -ulnH; "+steered+"peer paths '"+exposed6+"'", "direct")
 		Check(t, far.end(t, "TERM"))
@@ -361,6 +375,7 @@ func (c cluster) relayUnderXen(t *testing.T) {
 	stranger := startDaemon(t, vm1, "xsctl relay --key-file /run/other")
 	stranger.says(t, "the two ends have different keys")
 	Check(t, stranger.end(t, "TERM"))
-	startDaemon(t, vm1, "xsctl relay --key-file /run/key")
+	shell(t, vm1, `printf '\357\273\277the key of this test group\r\n' >/run/from-windows`)
+	startDaemon(t, vm1, "xsctl relay --key-file /run/from-windows")
 	c.relayIperf(t, "-c 10.77.0.2")
 }

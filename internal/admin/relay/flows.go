@@ -2,6 +2,7 @@ package relay
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/netip"
 	"slices"
@@ -51,7 +52,9 @@ func MeasureFlows(interval time.Duration) (FlowReport, error) {
 		return FlowReport{}, err
 	}
 	between := time.Since(start)
-	status, err := askStatus()
+	ctx, cancel := context.WithTimeout(context.Background(), peerTimeout)
+	defer cancel()
+	status, err := askStatus(ctx)
 	if err != nil && !errors.Is(err, ErrAbsent) {
 		return FlowReport{}, err
 	}
@@ -104,7 +107,7 @@ func (s Status) pathOf(socket sockdiag.Socket) Path {
 	switch {
 	case i < 0:
 		return Direct
-	case slices.Contains(s.Neighbours[i].Ports, socket.Peer.Port()), slices.Contains(s.Expose, socket.Local.Port()):
+	case slices.Contains(s.Neighbours[i].Ports, socket.Peer.Port()), s.Expose.Has(socket.Local.Port()):
 		return Movable
 	}
 	return NotExposed

@@ -55,7 +55,7 @@ func (r *relay) openPorts(own netip.Addr) (ports []uint16, err error) {
 	}
 	listeners, err := r.listeners.get()
 	for _, s := range listeners {
-		if p := s.Local.Port(); slices.Contains(r.Expose, p) && s.Takes(netip.AddrPortFrom(own, p)) {
+		if p := s.Local.Port(); r.Expose.Has(p) && s.Takes(netip.AddrPortFrom(own, p)) {
 			ports = append(ports, p)
 		}
 	}
@@ -133,7 +133,7 @@ func awaitSharedMemory(ctx context.Context, conn *xensock.Conn) bool {
 func (r *relay) admit(ends addresses, q request) error {
 	if issued, known := r.tickets.Load(q.Ticket); !known || issued != ends {
 		return errors.New("it has not shown that it is in this guest's group")
-	} else if !slices.Contains(r.Expose, q.To) {
+	} else if !r.Expose.Has(q.To) {
 		return fmt.Errorf("port %d is not exposed (add it to --expose)", q.To)
 	} else if r.conns.load()-r.MaxConnections >= connectionSlack {
 		return errors.New("there are too many connections (raise --max-connections)")

@@ -30,6 +30,8 @@ type candidate struct {
 	heard time.Time
 	// ticket outlasts its session, for connections that were redirected as that ended.
 	ticket ticket
+	// tried is set once the first call has had its outcome.
+	tried bool
 	// neighbour is set while there is a session, and ports are the ones redirected to it.
 	neighbour bool
 	ports     []uint16
@@ -69,8 +71,20 @@ func (t *candidateTable) setSession(a netip.Addr, neighbour bool, ports []uint16
 	t.with(a, func(c *candidate) {
 		changed = c.neighbour != neighbour || !slices.Equal(c.ports, ports)
 		c.neighbour, c.ports = neighbour, ports
+		c.tried = true
 	})
 	return changed
+}
+
+func (t *candidateTable) allTried() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range t.byAddr {
+		if !c.tried {
+			return false
+		}
+	}
+	return true
 }
 
 // removeIfSilent reports whether it has removed the address.

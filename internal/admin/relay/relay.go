@@ -24,8 +24,8 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -46,7 +46,7 @@ const (
 )
 
 // A relay has a goroutine for each listener, beacon and candidate, and three for each
-// relayed connection. Its fields do not change once it serves. Each of the four tables
+// relayed connection. Its plain fields do not change once it serves. Each of the four tables
 // has a lock of its own, and no goroutine holds two of those.
 type relay struct {
 	Config
@@ -54,6 +54,7 @@ type relay struct {
 	hooks        *redirect.Hooks
 	hasIPv6      bool
 	running      sync.WaitGroup
+	ready        atomic.Bool // is set once, when the relay has found its neighbours
 
 	candidates candidateTable
 	conns      connTable
@@ -141,10 +142,14 @@ func Run(until context.Context, cfg Config) (err error) {
 	for _, b := range beacons {
 		r.running.Go(func() { b.run(ctx, func(a netip.Addr) { r.addCandidate(ctx, a) }) })
 	}
+	start := time.Now()
 	for ok := true; ok; ok = syncx.Sleep(until, pollInterval) {
 		cgroups.follow(r.Log)
 		for _, a := range r.Neighbours {
 			r.addCandidate(ctx, a.Unmap())
+		}
+		if !r.ready.Load() && r.hasFoundNeighbours(time.Since(start)) {
+			r.becomeReady()
 		}
 	}
 	return nil
@@ -206,7 +211,7 @@ type Config struct {
 	// TCP port too.
 	Port uint16
 	// Expose lists the local ports that neighbours may reach.
-	Expose []uint16
+	Expose Ports
 	// Cgroups are relayed besides that of "xsctl run". Each is named from the cgroup root.
 	Cgroups []string
 	// Neighbours are tried besides those whose beacons are heard.
@@ -218,18 +223,20 @@ type Config struct {
 	// MaxConnections is the number of relayed connections from which new ones go directly.
 	MaxConnections int
 	Log            *log.Logger
+	// OnReady is called once, when the relay has found the neighbours that were there at its start.
+	OnReady func()
 }
 
 func (c Config) check() error {
 	switch {
-	case c.Port == 0 || slices.Contains(c.Expose, 0):
+	case c.Port == 0 || c.Expose.Has(0):
 		return errors.New("port 0 is no port: use 1 to 65535")
 	case c.Port == math.MaxUint16:
 		return fmt.Errorf("--port is %d, but the relay needs the next port too: use a lower one", c.Port)
-	case slices.Contains(c.Expose, c.Port):
-		return fmt.Errorf("port %d is the relay's own, and cannot be exposed (choose another with --port)", c.Port)
-	case slices.Contains(c.Expose, linkPort(c.Port)):
-		return fmt.Errorf("port %d, the one after --port, is the relay's own, and cannot be exposed (choose another with --port)", linkPort(c.Port))
+	case c.Expose.Has(c.Port):
+		return fmt.Errorf("port %d is the relay's own, and cannot be exposed (leave it out of --expose, or choose another with --port)", c.Port)
+	case c.Expose.Has(linkPort(c.Port)):
+		return fmt.Errorf("port %d, the one after --port, is the relay's own, and cannot be exposed (leave it out of --expose, or choose another with --port)", linkPort(c.Port))
 	case c.MaxConnections < 1:
 		return fmt.Errorf("--max-connections is %d: use 1 or more", c.MaxConnections)
 	case c.Key != nil && len(c.Key) < minKey:

@@ -8,14 +8,13 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/xensock/xensock"
-	"github.com/xensock/xensock/internal/base/advice"
+	"github.com/xensock/xensock/internal/base/syncx"
 )
 
 // statusSocket is abstract, so there is one in each network namespace, and it goes
@@ -24,8 +23,9 @@ const statusSocket = "@xensock-relay"
 
 // Status is what a running relay says of itself.
 type Status struct {
+	Starting   bool        `json:"starting"` // is true until it is ready
 	Port       uint16      `json:"port"`
-	Expose     []uint16    `json:"expose"`
+	Expose     Ports       `json:"expose"`
 	Neighbours []Neighbour `json:"neighbours"`
 	Carried    []Carried   `json:"carried"`
 }
@@ -45,7 +45,9 @@ func listenForStatus() (net.Listener, error) {
 }
 
 func (r *relay) serveStatus(_ context.Context, conn net.Conn) {
-	s := Status{Port: r.Port, Expose: r.Expose, Neighbours: r.candidates.neighbours(), Carried: r.conns.list()}
+	// This is read first, so that a relay that is ready never lists too few neighbours.
+	starting := !r.ready.Load()
+	s := Status{Starting: starting, Port: r.Port, Expose: r.Expose, Neighbours: r.candidates.neighbours(), Carried: r.conns.list()}
 	// The caller will notice a failure.
 	_ = conn.SetDeadline(time.Now().Add(peerTimeout))
 	_ = json.NewEncoder(conn).Encode(s)
@@ -54,33 +56,24 @@ func (r *relay) serveStatus(_ context.Context, conn net.Conn) {
 // ErrAbsent means that no relay is running in this network namespace.
 var ErrAbsent = errors.New("no relay is running in this guest")
 
-func dialStatus() (net.Conn, error) {
+// askStatus waits for the answer until ctx ends. A relay that is setting itself up answers
+// once it serves.
+func askStatus(ctx context.Context) (s Status, err error) {
 	conn, err := net.Dial("unix", statusSocket)
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return nil, ErrAbsent
-	}
-	return conn, err
-}
-
-// Running reports whether this guest has a relay, without waiting for it.
-func Running() bool {
-	conn, err := dialStatus()
-	if err == nil {
-		conn.Close()
-	}
-	return !errors.Is(err, ErrAbsent)
-}
-
-func askStatus() (s Status, err error) {
-	conn, err := dialStatus()
-	if err != nil {
+		return s, ErrAbsent
+	} else if err != nil {
 		return s, err
 	}
-	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(peerTimeout)), json.NewDecoder(conn).Decode(&s)); err != nil {
-		return s, advice.For(fmt.Errorf("the relay does not answer: %w", err), "is it stopped?", os.ErrDeadlineExceeded)
+	defer syncx.CloseOnDone(ctx, conn)()
+	err = json.NewDecoder(conn).Decode(&s)
+	switch {
+	case err == nil:
+		return s, nil
+	case ctx.Err() != nil:
+		return s, errors.New("the relay does not answer (is it stopped?)")
 	}
-	return s, nil
+	return s, fmt.Errorf("the relay does not answer: %w", err)
 }
 
 // Carried is a relayed connection.
