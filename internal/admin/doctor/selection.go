@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xensock/xensock/internal/rank/params"
+	"github.com/xensock/xensock/internal/base/typed"
 )
 
 // A listing is the output of ompi_info --parsable.
@@ -36,7 +36,7 @@ type choice struct{ framework, value, source string }
 
 func (c choice) allows(component string) bool {
 	list, excludes := strings.CutPrefix(c.value, "^")
-	names := params.SplitList(list)
+	names := typed.List(list)
 	return len(names) == 0 || slices.Contains(names, component) != excludes
 }
 
