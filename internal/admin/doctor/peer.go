@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -134,14 +135,15 @@ func linkOf(latency, bandwidth measure.Result) *Link {
 }
 
 func (e checker) path(l *Link) {
-	cure := "run xsctl doctor in " + l.Ends[1].Host + " too; guests share memory only if they are on one host"
+	why, cure := splitCure(l.Why)
+	cure = cmp.Or(cure, "run xsctl doctor in "+l.Ends[1].Host+" too; guests share memory only if they are on one host")
 	switch l.Path {
 	case measure.OverShared:
 		e.ok("path", "shared memory: %s", l.Why)
 	case measure.OverBoth:
-		e.add(Broken, "path", "partly TCP: "+l.Why, cure)
+		e.add(Broken, "path", "partly TCP: "+why, cure)
 	case measure.OverTCP:
-		e.add(Broken, "path", "TCP: "+l.Why, cure)
+		e.add(Broken, "path", "TCP: "+why, cure)
 	}
 	if l.SameKernel {
 		e.add(Warning, "peer", "it runs on this kernel, so nothing was tested between guests", "name another guest")
