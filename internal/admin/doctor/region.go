@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 	"github.com/xensock/xensock/internal/link/rings"
 	"github.com/xensock/xensock/internal/shm/region"
 	"github.com/xensock/xensock/internal/sys/machine"
+	"github.com/xensock/xensock/internal/sys/slurm"
 )
 
 // minOffer is what one end of a link takes with the smallest ring.
@@ -88,7 +90,7 @@ func (e checker) permissions(r inventory.Region, isDevice bool) {
 	case denied != nil && !errors.Is(denied, fs.ErrPermission):
 		e.failed(Broken, "permissions", denied)
 	case denied != nil:
-		e.add(Broken, "permissions", fmt.Sprintf("user %d may not read and write it: %s", os.Geteuid(), found), cure)
+		e.add(Broken, "permissions", fmt.Sprintf("user %d may not read and write it: %s", os.Geteuid(), found), cmp.Or(slurm.GroupCure(r.Path), cure))
 	case want != nil && (owner != want.Owner || mode != want.Mode):
 		e.add(Warning, "permissions", fmt.Sprintf("%s, but it was made with owner %v, mode %v", found, want.Owner, want.Mode), "run xsctl region restore")
 	case mode&0o006 != 0:

@@ -16,6 +16,7 @@ func TestSavingGuestsAtShutdownIsNoticed(t *testing.T) {
 		{"etc/systemd/system/multi-user.target.wants/libvirt-guests.service", "", true},
 		{"etc/sysconfig/libvirt-guests", "#ON_SHUTDOWN=shutdown", true},
 		{"etc/sysconfig/libvirt-guests", "ON_SHUTDOWN='shutdown'", false},
+		{"etc/default/libvirt-guests", "  export ON_SHUTDOWN=suspend", true},
 	} {
 		shmtest.WriteFiles(t, root, map[string]string{step.file: step.text})
 		if got := savesGuestsAtShutdown(root); got != step.saves {

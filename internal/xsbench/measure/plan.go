@@ -7,6 +7,7 @@ package measure
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,12 +62,18 @@ func (p Plan) step(size int) step {
 
 func windowFor(size, most int) int { return max(1, min(most, WindowBytes/size)) }
 
+// groupedNumber finds the likes of 1,024.
+var groupedNumber = regexp.MustCompile(`\b[1-9]\d{0,2},0\d\d\b`)
+
 // ParseSizes reads sizes and ranges, with commas, and returns them in order.
 // The range 1k-8k doubles, and 1k-1M:4 multiplies by 4. Both ends are included.
 func ParseSizes(text string) ([]int, error) {
+	if number := groupedNumber.FindString(text); number != "" {
+		return nil, fmt.Errorf("%q may be one number or two sizes: write numbers without commas, and sizes without leading zeros", number)
+	}
 	var sizes []int
-	for item := range strings.SplitSeq(text, ",") {
-		more, err := parseRange(item)
+	for item := range strings.SplitSeq(strings.TrimSuffix(strings.TrimSpace(text), ","), ",") {
+		more, err := parseRange(strings.TrimSpace(item))
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +106,7 @@ func parseRange(item string) ([]int, error) {
 	}
 	factor := 2
 	if hasFactor {
-		factor, err = strconv.Atoi(factorText)
+		factor, err = strconv.Atoi(strings.TrimSpace(factorText))
 		if err != nil || factor < 2 || factor > MaxSize {
 			return nil, fmt.Errorf("the range %q has a bad factor: use a whole number from 2 up, as in 1k-1M:4", item)
 		}

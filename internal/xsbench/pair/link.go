@@ -13,6 +13,7 @@ import (
 	"github.com/xensock/xensock/btl"
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/rank/params"
 	"github.com/xensock/xensock/internal/shm/pool"
 	"github.com/xensock/xensock/internal/xsbench/measure"
@@ -93,7 +94,7 @@ func (l *link) parameter(name string) string {
 	if !given {
 		value = os.Getenv(mcaVariable + name)
 	}
-	return strings.TrimSpace(value)
+	return typed.Unquote(value)
 }
 
 // addrs asks where one more rank would listen, so that plain TCP keeps to the
@@ -120,10 +121,14 @@ func (l *link) addrs() ([]netip.AddrPort, error) {
 
 // backend opens another back end of the kind that the link uses, which its status names.
 func (l *link) backend() (grant.Backend, error) {
+	region, err := typed.Path(l.parameter(btl.Prefix + "region"))
+	if err != nil {
+		return nil, err
+	}
 	p := l.state()
 	for _, kind := range pool.All {
 		if p.Path == btl.PathShared && strings.Contains(p.Why, fmt.Sprintf("the %v back end", kind)) {
-			return pool.Open(kind, l.parameter(btl.Prefix+"region"))
+			return pool.Open(kind, region)
 		}
 	}
 	return nil, errors.New("the link shares no pages")
