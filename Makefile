@@ -11,7 +11,8 @@
 # make bench      the figures in docs/performance.md
 # make lint       golangci-lint, go vet, and the C compiler's warnings as errors
 # make install    honours PREFIX, DESTDIR, COMPONENTDIR and UNITDIR
-# make package    a Debian package, into build/; see docs/hosts/install.md
+# make package    the two packages, into build/ (PACKAGEFORMAT=deb or rpm); see docs/hosts/install.md
+# make commands   build only the commands, which need only Go; likewise install-commands and package-commands
 # make component  build and install only the component, without root; see docs/hosts/install.md
 # make library    build only the component, for MPICC= and into BUILD=
 # make libxensock build only the C library, which needs no Open MPI; see xensock/xensock.h
@@ -25,17 +26,29 @@ CFLAGS  ?= -O2 -g
 PREFIX  ?= /usr/local
 ACCEL   ?= auto
 BUILD   ?= build
-BIN     := $(BUILD)/bin
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+PACKAGEFORMAT ?= $(if $(wildcard /etc/debian_version),deb,rpm)
+
+# Paths come as people type them: relative, with a final slash, or with a ~ that their shell has left alone.
+quote    = '$(subst ','\'',$1)'
+untilde  = $(if $(filter ~ ~/%,$(firstword $1)),$(HOME)$(patsubst ~%,%,$1),$1)
+absolute = $(if $1,$(shell realpath -ms -- $(call quote,$(call untilde,$1)) | sed 's|/$$||'))
+override PREFIX  := $(call absolute,$(PREFIX))
+override UNITDIR := $(call absolute,$(UNITDIR))
+override DESTDIR := $(call absolute,$(DESTDIR))
+override MPICC   := $(call untilde,$(MPICC))
+override BUILD   := $(patsubst %/,%,$(call untilde,$(or $(BUILD),build)))
+BIN := $(BUILD)/bin
 
 # Open MPI looks in its own directory, and in the user's. The first serves a
 # system-wide PREFIX, the second a PREFIX below $HOME.
 OMPI_INFO    ?= $(if $(findstring /,$(MPICC)),$(dir $(MPICC)))ompi_info
-SYSTEMDIR     = $(shell $(OMPI_INFO) --path pkglibdir --parsable | cut -d: -f3 | head -n 1)
-COMPONENTDIR ?= $(if $(filter $(HOME) $(HOME)/%,$(PREFIX)),$(HOME)/.openmpi/components,$(SYSTEMDIR))
+SYSTEMDIR     = $(shell $(OMPI_INFO) --path pkglibdir --parsable 2>/dev/null | cut -d: -f3 | head -n 1)
+USERDIR       = $(if $(findstring ^$(call absolute,$(HOME))/,^$(PREFIX)/),$(HOME)/.openmpi/components)
+INSTALLDIR    = $(or $(call absolute,$(COMPONENTDIR)),$(if $(call absolute,$(HOME)),$(USERDIR)),$(SYSTEMDIR))
+override OMPI_INFO := $(call untilde,$(OMPI_INFO))
 
 COMMANDS  := $(patsubst cmd/%,$(BIN)/%,$(wildcard cmd/*))
-UNITS     := $(notdir $(wildcard dist/*.service))
 GOSOURCES := go.mod go.sum $(shell find . -name '*.s' -o -name '*.go' ! -name '*_test.go' ! -path './build/*' ! -path './test/*')
 
 # libxensock needs no Open MPI, so the components for several of them can share one ENGINE.
@@ -63,15 +76,20 @@ ENGINE_CC    = $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -I. -Ixensock/bridge -
 COMPONENT_CC = $(MPICC) -std=gnu11 $(WARNINGS) @$(MPI_FLAGS) -I. -DXS_SERVICE_INTERFACE=$(SERVICE) $(CPPFLAGS) $(CFLAGS)
 LINK         = $(MPICC) -shared -pthread $(LDFLAGS) -Wl,--version-script=btl/ompi/exports.map
 
-FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)"
+FOR_SCRIPTS = MPICC="$(MPICC)" OMPI_INFO="$(OMPI_INFO)" OMPI_SRC=$(call quote,$(call untilde,$(OMPI_SRC)))
+FOR_INSTALL = DESTDIR=$(call quote,$(DESTDIR)) PREFIX=$(call quote,$(PREFIX)) UNITDIR=$(call quote,$(UNITDIR))
+FOR_PACKAGE = GO="$(GO)" MAKE="$(MAKE)" BUILD="$(BUILD)" PACKAGEFORMAT=$(call quote,$(PACKAGEFORMAT)) \
+	PACKAGEDIR=$(call quote,$(call absolute,$(PACKAGEDIR)))
 
 # The same make, for the tests' copy of Open MPI 5. The two share libxensock.
 FOR_5 = --no-print-directory BUILD=$(BUILD)/openmpi5 ENGINE=$(ENGINE) MPICC=$(BUILD)/openmpi5/bin/mpicc OMPI_SRC=
 
-.PHONY: all component openmpi5 library libxensock lint-c FORCE deps demo demo-xen test test-without-race test-arm64 test-long test-full test-setup soak fuzz bench lint install uninstall package api generate clean
+.PHONY: all commands component openmpi5 library libxensock lint-c FORCE deps demo demo-xen test test-without-race test-arm64 test-long test-full test-setup soak fuzz bench lint install install-commands uninstall package package-commands api generate clean
 .DELETE_ON_ERROR:
 
 all: $(COMMANDS) $(PLUGIN)
+
+commands: $(COMMANDS)
 
 $(BIN)/%: $(GOSOURCES)
 	CGO_ENABLED=0 $(GO) build -trimpath $(COMMAND_FLAGS) -o $@ ./cmd/$*
@@ -138,7 +156,7 @@ library: $(PLUGIN)
 	@:
 
 component: $(PLUGIN)
-	@$(FOR_SCRIPTS) scripts/install-component $(PLUGIN)
+	@$(FOR_SCRIPTS) COMPONENTDIR=$(call quote,$(call absolute,$(COMPONENTDIR))) scripts/install-component $(PLUGIN)
 
 openmpi5: libxensock
 	@mkdir -p $(BUILD)/openmpi5
@@ -216,25 +234,24 @@ lint-c: $(MPI_FLAGS)
 	echo btl/ompi/*/*.c $$(find $(LINTED) -name '*.c' -path '*/testdata/*') | xargs -n 1 -P "$$(nproc)" $(COMPONENT_CC) -Werror -S -o /dev/null
 
 install: all
-	@test -n "$(COMPONENTDIR)" || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }
+	@test -n $(call quote,$(INSTALLDIR)) || { echo "$(OMPI_INFO) does not say where components go: set OMPI_INFO or COMPONENTDIR" >&2; exit 1; }
 	@if command -v "$(OMPI_INFO)" >/dev/null; then $(FOR_SCRIPTS) scripts/check-component $(firstword $(PLUGIN)); \
 		else echo "xensock: $(OMPI_INFO) was not found, so whether Open MPI loads the component is not checked" >&2; fi
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(COMPONENTDIR)"
-	install -m 755 $(COMMANDS) "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 $(PLUGIN) "$(DESTDIR)$(COMPONENTDIR)"
-	install -d "$(DESTDIR)$(UNITDIR)"
-	for u in $(UNITS); do sed 's|^ExecStart=|&$(PREFIX)/bin/|' dist/$$u >"$(DESTDIR)$(UNITDIR)/$$u" || exit 1; done
-	scripts/install-help "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
+	install -D -m 644 -t $(call quote,$(DESTDIR)$(INSTALLDIR)) $(PLUGIN)
+	$(FOR_INSTALL) scripts/install-commands $(COMMANDS)
+
+install-commands: $(COMMANDS)
+	$(FOR_INSTALL) scripts/install-commands $(COMMANDS)
 
 uninstall:
-	rm -f $(foreach c,$(notdir $(COMMANDS)),"$(DESTDIR)$(PREFIX)/bin/$(c)") $(foreach f,$(notdir $(PLUGIN)),"$(DESTDIR)$(COMPONENTDIR)/$(f)")
-	rm -f $(foreach u,$(UNITS),"$(DESTDIR)$(UNITDIR)/$(u)")
-	scripts/install-help --undo "$(DESTDIR)$(PREFIX)/share" $(COMMANDS)
+	$(if $(INSTALLDIR),rm -f $(foreach f,$(notdir $(PLUGIN)),$(call quote,$(DESTDIR)$(INSTALLDIR)/$f)))
+	$(FOR_INSTALL) scripts/install-commands --undo $(COMMANDS)
 
-# build/ keeps only the latest, so that a wildcard names it.
 package: $(PLUGIN)
-	@$(if $(PACKAGEDIR),:,rm -f $(BUILD)/xensock_*.deb)
-	@$(FOR_SCRIPTS) GO="$(GO)" MAKE="$(MAKE)" scripts/package "$(or $(PACKAGEDIR),$(BUILD))"
+	@$(FOR_SCRIPTS) $(FOR_PACKAGE) scripts/package $(PLUGIN)
+
+package-commands:
+	@$(FOR_PACKAGE) scripts/package
 
 api:
 	$(GO) -C test run ./api $(if $(BREAK),-force)

@@ -21,17 +21,24 @@ import (
 	"github.com/xensock/xensock/vmtest"
 )
 
-// makePackage builds a package into dir, as an ordinary user with a strict umask.
-func makePackage(t *testing.T, dir, version string) string {
+// debs are the files of the two packages.
+type debs struct{ commands, components string }
+
+// String lists them for a shell.
+func (d debs) String() string { return d.commands + " " + d.components }
+
+// makePackages builds the packages into dir, as an ordinary user with a strict umask.
+func makePackages(t *testing.T, dir, version string) debs {
 	cmd := exec.Command("sh", "-c", `umask 077; make package "$@"`, "sh", "-C", root, "VERSION="+version, "PACKAGEDIR="+dir)
-	// Compression would take longer than all the rest.
-	cmd.Env = append(os.Environ(), "DPKG_DEB_COMPRESSOR_TYPE=none")
 	if os.Geteuid() == 0 {
 		user := []syscall.SysProcIDMap{{ContainerID: 4000, HostID: 0, Size: 1}}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: user, GidMappings: user}
 	}
 	outputOf(t, cmd)
-	return filepath.Join(dir, "xensock_"+version+"_amd64.deb")
+	return debs{
+		commands:   filepath.Join(dir, "xensock_"+version+"_amd64.deb"),
+		components: filepath.Join(dir, "xensock_openmpi4.1_"+version+"_amd64.deb"),
+	}
 }
 
 // startUdev is a script that runs udev in a guest, with udevadm in /run.
@@ -74,18 +81,32 @@ func helpTree(t *testing.T, bin string, path ...string) [][]string {
 	return all
 }
 
-func checkContents(t *testing.T, deb, unpacked string) {
-	for line := range strings.Lines(outputOf(t, exec.Command("dpkg-deb", "--contents", deb))) {
-		if !regexp.MustCompile(`^([d-]rwxr-xr-x|-rw-r--r--) root/root `).MatchString(line) {
-			t.Errorf("wrong mode or owner: %s", line)
+func checkContents(t *testing.T, packages debs, unpacked string) {
+	for _, deb := range []string{packages.commands, packages.components} {
+		for line := range strings.Lines(outputOf(t, exec.Command("dpkg-deb", "--contents", deb))) {
+			if !regexp.MustCompile(`^([d-]rwxr-xr-x|-rw-r--r--) root/root `).MatchString(line) {
+				t.Errorf("wrong mode or owner: %s", line)
+			}
+			if strings.HasSuffix(line, ".h\n") || strings.HasSuffix(line, ".a\n") {
+				t.Errorf("libxensock's interface is private: %s", line)
+			}
 		}
 	}
-	if depends := outputOf(t, exec.Command("dpkg-deb", "--field", deb, "Depends")); !regexp.MustCompile(`libc6 .*libopenmpi\S+ \(>= 4\.1.*\(<< 4\.2~\)`).MatchString(depends) {
-		t.Errorf("Depends: %s", depends)
+	for deb, want := range map[string]string{
+		packages.commands:   `^passwd \| systemd-sysusers\n$`,
+		packages.components: `^xensock \(= 1\.1\), libc6 .*libopenmpi\S+ \(>= 4\.1.*\(<< 4\.2~\)`,
+	} {
+		depends := outputOf(t, exec.Command("dpkg-deb", "--field", deb, "Depends"))
+		if !regexp.MustCompile(want).MatchString(depends) {
+			t.Errorf("%s depends on %s", deb, depends)
+		}
 	}
 	files := map[string]string{
 		"lib/systemd/system/xensock-watch.service":   "\nExecStart=/usr/bin/xsctl watch\n",
 		"lib/systemd/system/xensock-regions.service": "\nExecStart=/usr/bin/xsctl region restore\n",
+		"lib/systemd/system/xensock-relay.service":   "\nExecStart=/usr/bin/xsctl relay",
+		"share/doc/xensock-openmpi/copyright":        "BSD 3-Clause",
+		"share/doc/xensock/docs/hosts/install.md":    "make package",
 		"lib/modules-load.d/xensock.conf":            "\nxen-gntalloc\n",
 		"share/doc/xensock/copyright":                "BSD 3-Clause",
 		"share/doc/xensock/third-party-licences.gz":  "github.com/spf13/cobra@",
@@ -109,8 +130,9 @@ func checkContents(t *testing.T, deb, unpacked string) {
 func TestPackage(t *testing.T) {
 	t.Parallel()
 	dir, unpacked, agent := t.TempDir(), t.TempDir(), t.TempDir()
-	older, newer := makePackage(t, dir, "1.0"), makePackage(t, dir, "1.1")
-	outputOf(t, exec.Command("dpkg-deb", "--extract", newer, unpacked))
+	older, newer := makePackages(t, dir, "1.0"), makePackages(t, dir, "1.1")
+	outputOf(t, exec.Command("dpkg-deb", "--extract", newer.commands, unpacked))
+	outputOf(t, exec.Command("dpkg-deb", "--extract", newer.components, unpacked))
 	t.Run("contents", func(t *testing.T) { checkContents(t, newer, unpacked) })
 	component := strings.TrimPrefix(Must(filepath.Glob(unpacked + "/usr/lib/*/openmpi/lib/*/mca_btl_*.so"))[0], unpacked)
 
@@ -136,7 +158,7 @@ func TestPackage(t *testing.T) {
 	}
 	inBoth(t, fmt.Sprintf(becomeFreshMachine, root)+startUdev(t, dir))
 	// One guest has no systemd to make the group. Its ID can differ, and xsvm-rsh passes on IDs.
-	inBoth(t, "dpkg --install "+older, "rm -f /usr/bin/systemd-sysusers; dpkg --install "+older)
+	inBoth(t, "dpkg --install "+older.String(), "rm -f /usr/bin/systemd-sysusers; dpkg --install "+older.String())
 	var group, theirs int
 	const groupID = "getent group xensock | cut -d: -f3"
 	Must(fmt.Sscan(shell(t, vm1, groupID)+shell(t, vm2, groupID), &group, &theirs))
@@ -177,11 +199,11 @@ func TestPackage(t *testing.T) {
 			}
 			// Ranks that spin would starve dpkg.
 			inBoth(t, fmt.Sprint("kill -STOP ", pids[0]), fmt.Sprint("kill -STOP ", pids[1]))
-			shell(t, vm1, "dpkg --install "+newer)
+			shell(t, vm1, "dpkg --install "+newer.String())
 			inBoth(t, fmt.Sprint("kill -CONT ", pids[0]), fmt.Sprint("kill -CONT ", pids[1]))
 		}, "--host vm1,vm2 peer_timeout=0", traffic, "until stop")
 		reportsVersion(t, "1.1")
-		if out := shell(t, vm1, "dpkg --verify xensock"); out != "" {
+		if out := shell(t, vm1, "dpkg --verify xensock xensock-openmpi"); out != "" {
 			t.Error(out)
 		}
 	})
@@ -191,14 +213,15 @@ func TestPackage(t *testing.T) {
 		}
 	})
 	t.Run("removal and purge", func(t *testing.T) {
-		// The link is what "systemctl enable" makes.
+		// The links are what "systemctl enable" makes, and the rule is where xsctl attach puts it.
 		const use = `
 			mkdir -p /etc/systemd/system/multi-user.target.wants /var/lib/xensock
-			ln -s /usr/lib/systemd/system/xensock-watch.service /etc/systemd/system/multi-user.target.wants
+			ln -s /usr/lib/systemd/system/xensock-*.service /etc/systemd/system/multi-user.target.wants
+			install -D /dev/null /etc/apparmor.d/abstractions/libvirt-qemu.d/xensock
 		`
 		const leftovers = `find /run/fresh/upper /run/xsvm/upper/etc ! -type c \( -name '*xensock*' -o -name '*xs[bcv]*' \) -printf '/%P\n'`
-		inBoth(t, use+"dpkg --remove xensock; test ! -e /usr/bin/xsctl -a ! -e "+component+"; dpkg --purge xensock",
-			use+"touch /var/lib/xensock/default.region.json; dpkg --purge xensock; test -e /var/lib/xensock/default.region.json")
+		inBoth(t, use+"dpkg --remove xensock-openmpi xensock; test ! -e /usr/bin/xsctl -a ! -e "+component+"; dpkg --purge xensock",
+			use+"touch /var/lib/xensock/default.region.json; dpkg --purge xensock-openmpi xensock; test -e /var/lib/xensock/default.region.json")
 		for g, want := range map[*vmtest.Guest]string{vm1: "", vm2: "/var/lib/xensock\n"} {
 			if got := shell(t, g, leftovers); got != want {
 				t.Errorf("%s is left with %q, want %q", g.Name, got, want)

@@ -75,8 +75,11 @@ func TestGoInstall(t *testing.T) {
 
 func TestPackageRefusals(t *testing.T) {
 	for args, want := range map[string]string{
-		"VERSION=v1":         `"v1" is no Debian version`,
-		"VERSION=1 GO=false": "cannot list the modules",
+		"VERSION=one":                       `"one" is no Debian version`,
+		"VERSION=1.0-rc1 PACKAGEFORMAT=rpm": `"1.0-rc1" is no RPM version`,
+		"VERSION=1 PACKAGEFORMAT=apk":       "give deb or rpm",
+		"VERSION=1 PACKAGEFORMAT=RPM":       "no RPM has /usr/lib",
+		"VERSION=1 GO=false":                "install Go, or set GO",
 		"VERSION=1 BUILD=build/openmpi5 ARCHIVE=build/obj/xensock_go.a MPICC=build/openmpi5/bin/mpicc": "use make component",
 	} {
 		dir := t.TempDir()
