@@ -80,7 +80,7 @@ func TestPackageRefusals(t *testing.T) {
 		"VERSION=1 PACKAGEFORMAT=apk":       "give deb or rpm",
 		"VERSION=1 PACKAGEFORMAT=RPM":       "no RPM has /usr/lib",
 		"VERSION=1 GO=false":                "install Go, or set GO",
-		"VERSION=1 BUILD=build/openmpi5 ARCHIVE=build/obj/xensock_go.a MPICC=build/openmpi5/bin/mpicc": "use make component",
+		"VERSION=1 BUILD=build/openmpi5 ENGINE=build MPICC=build/openmpi5/bin/mpicc": "use make component",
 	} {
 		dir := t.TempDir()
 		out, err := tryMake(append(strings.Fields(args), "package", "PACKAGEDIR="+dir)...)
