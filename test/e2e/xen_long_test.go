@@ -76,6 +76,7 @@ func twoXenHosts(t *testing.T, extent Extent) {
 	})
 	if extent == Full {
 		t.Run("a link returns to grants", c.returnsToGrants)
+		t.Run("doctor --peer", func(t *testing.T) { c.doctorOfALink(t, "xen") })
 	}
 	t.Run("a missing module", func(t *testing.T) {
 		shell(t, vm2, "rmmod xen_gntdev")

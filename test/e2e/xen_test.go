@@ -27,7 +27,6 @@ func TestXenGuests(t *testing.T) {
 		c.serveSockets(t, grant.Xen, "tcp").pass(t, Sample(t, Sampled, 3, briefSocketTests)...)
 	})
 	t.Run("talk", func(t *testing.T) { c.talk(t, grant.Xen) })
-	t.Run("doctor --peer", func(t *testing.T) { c.doctorOfALink(t, "xen") })
 	t.Run("a window is drained", func(t *testing.T) { c.windowIsDrained(t, "/dev/xen/gntalloc") })
 	t.Run("a killed rank", c.killedRank)
 	t.Run("a destroyed guest", func(t *testing.T) {
