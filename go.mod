@@ -3,6 +3,7 @@ module github.com/xensock/xensock
 go 1.26.0
 
 require (
+	github.com/beevik/etree v1.8.1
 	github.com/cilium/ebpf v0.22.0
 	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/digitalocean/go-libvirt v0.0.0-20261013170128-efbbdf578ac8

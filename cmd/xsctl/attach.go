@@ -23,8 +23,13 @@ func attach() *cobra.Command {
 		Long: `Create the group's region, and add its device to running guests and to their
 definitions. Domains of one group can read and write all of its region.
 
+This also makes the room that the device needs in each definition, lets guests
+open the region under AppArmor or SELinux, and enables the services that look
+after it. It names the guests that must be shut down and started to get it.
+
 virtio-pmem comes with an interlock: a small ivshmem device, which makes libvirt
 refuse to migrate, save or snapshot the guest until xsctl drain has unplugged it.
+A guest with an NVDIMM cannot be migrated or saved at all.
 
 Running this twice is harmless. If a step fails, the earlier ones are undone.
 
@@ -47,16 +52,11 @@ domains and no libvirt.`,
 		},
 	}
 	f.addAttachFlags(cmd)
+	f.completeDomains(cmd)
 	addPrintFlag(cmd, &format)
+	addSizeFlag(cmd, &spec.Size, "what the guests' CPUs call for, and at least "+bytesize.Format(virt.DefaultSize))
 	flags := cmd.Flags()
-	flags.Func("size", "the region's `SIZE`, a power of two (default "+bytesize.Format(virt.DefaultSize)+")", func(s string) (err error) {
-		spec.Size, err = bytesize.Parse(s)
-		if err == nil && spec.Size == 0 {
-			err = errors.New("a region cannot be empty")
-		}
-		return err
-	})
-	flags.Func("device", "the `KIND` of device: ivshmem or pmem (default: the one that is cached on this host, or pmem for Secure Boot)", func(s string) (err error) {
+	flags.Func("device", "the `KIND` of device: ivshmem, pmem or nvdimm (default: the first that suits the host and the guests)", func(s string) (err error) {
 		spec.Device, err = grant.ParseDevice(s)
 		return err
 	})
@@ -66,8 +66,44 @@ domains and no libvirt.`,
 		return err
 	})
 	flags.Func("mode", "the file's `MODE`, in octal (default 0600)", func(s string) error { return spec.Mode.UnmarshalText([]byte(s)) })
-	devices := []string{string(grant.Ivshmem), string(grant.Pmem)}
+	devices := []string{string(grant.Ivshmem), string(grant.Pmem), string(grant.NVDIMM)}
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(devices, cobra.ShellCompDirectiveNoFileComp)))
+	return cmd
+}
+
+// addSizeFlag adds --size. byDefault describes what is chosen without it.
+func addSizeFlag(cmd *cobra.Command, size *int64, byDefault string) {
+	cmd.Flags().Func("size", "the region's `SIZE`, a power of two (default: "+byDefault+")", func(s string) (err error) {
+		*size, err = bytesize.Parse(s)
+		if err == nil && *size == 0 {
+			err = errors.New("a region cannot be empty")
+		}
+		return err
+	})
+}
+
+func resize() *cobra.Command {
+	var f hostFlags
+	var size int64
+	cmd := &cobra.Command{
+		Use:   "resize",
+		Short: "Give a group a larger or a smaller region",
+		Long: `Replace a group's region with one of another size, in all of its domains. Running
+guests are drained, so their jobs carry on over TCP for a moment, and then move
+to the new region. If a guest does not let go, everything is put back.
+
+Guests that cannot change their device while they run keep the old region, and
+get the new one when they are shut down and started. The command names them.`,
+		Example: "  xsctl resize\n  xsctl resize --group blue --size 1G",
+		Args:    withUsageHint(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return f.change(cmd, func(ctx context.Context, h *virt.Host) (*virt.Report, error) {
+				return h.Resize(ctx, size, f.Options)
+			})
+		},
+	}
+	f.addAttachFlags(cmd)
+	addSizeFlag(cmd, &size, "what the guests' CPUs call for, if that is more than it has")
 	return cmd
 }
 
@@ -79,7 +115,8 @@ func detach() *cobra.Command {
 		Short: "Take a region away from libvirt domains",
 		Long: `Remove the group's device from running guests and from their definitions, and
 delete the region once no domain has it. A guest that is using it is refused.
-virtio-pmem cannot be unplugged, and stays until the guest is shut down.
+virtio-pmem and NVDIMM cannot be unplugged, and stay until the guest is shut down.
+With a domain's last region go the other changes that attach made to it.
 
 Running this twice is harmless. If a step fails, the earlier ones are undone.`,
 		Example: "  xsctl detach vm1 vm2",
@@ -91,6 +128,7 @@ Running this twice is harmless. If a step fails, the earlier ones are undone.`,
 		},
 	}
 	f.addAttachFlags(cmd)
+	f.completeDomains(cmd)
 	cmd.Flags().BoolVar(&force, "force", false, "unplug the device even from under processes that use it")
 	return cmd
 }

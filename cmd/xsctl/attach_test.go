@@ -20,7 +20,7 @@ func TestWithoutLibvirt(t *testing.T) {
 		{"attach vm1 --size 0", 1, "cannot be empty"},
 		{"attach vm1 --mode 0400", 1, "octal"},
 		{"attach vm1 --owner root", 1, "USER:GROUP"},
-		{"attach vm1 --device nvdimm", 1, "ivshmem or pmem"},
+		{"attach vm1 --device dimm", 1, "ivshmem, pmem or nvdimm"},
 		{"detach vm1 --timeout 0", 1, "above zero"},
 		{"attach vm1 --print qemu", 1, "name none"},
 		{"attach --print xen", 1, "qemu or libvirt"},

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,7 +45,6 @@ func (f *hostFlags) addAttachFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.Group, "group", virt.DefaultGroup, "the `NAME` of the domains that share a region")
 	cmd.Flags().BoolVar(&f.NextBoot, "next-boot", false, "change only the definitions, and not the running guests")
 	f.addTimeoutFlag(cmd, "how long a guest may take to let go of a device")
-	f.completeDomains(cmd)
 }
 
 // addTimeoutFlag adds --timeout and its check. That also checks --group, if the command has
@@ -59,6 +58,7 @@ func (f *hostFlags) addTimeoutFlag(cmd *cobra.Command, usage string) {
 		if !cmd.Flags().Changed("group") {
 			return nil
 		}
+		f.Group = strings.TrimSpace(f.Group)
 		return virt.CheckGroup(f.Group)
 	}
 }
@@ -108,14 +108,14 @@ func needDomains(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-// change runs an attach or a detach on the libvirt host, and prints its report.
+// change runs an attach, a detach or a resize on the libvirt host, and prints its report.
 func (f *hostFlags) change(cmd *cobra.Command, act func(context.Context, *virt.Host) (*virt.Report, error)) error {
 	return f.withHost(cmd, func(ctx context.Context, h *virt.Host) error {
 		report, err := act(ctx, h)
 		if err != nil {
 			return err
 		}
-		report.Notes = append(report.Notes, f.rebootNotes(report.Region)...)
+		report.Notes = append(report.Notes, virt.EnableServices(report.Region, f.Options)...)
 		if f.asJSON {
 			return render.JSON(cmd.OutOrStdout(), report)
 		}
@@ -134,7 +134,7 @@ func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Conte
 		for _, d := range m.Devices {
 			// A migration's notes come from the destination.
 			if d.Region.Change == virt.Created && m.Destination == "" {
-				m.Notes = append(m.Notes, f.rebootNotes(&d.Region)...)
+				m.Notes = append(m.Notes, virt.EnableServices(&d.Region, f.Options)...)
 				break
 			}
 		}
@@ -143,16 +143,4 @@ func (f *hostFlags) move(cmd *cobra.Command, done string, act func(context.Conte
 		}
 		return render.Move(cmd.OutOrStdout(), done, m)
 	})
-}
-
-// rebootNotes says how to get a new region back after a reboot, if there is any need.
-func (f *hostFlags) rebootNotes(r *virt.RegionReport) []string {
-	switch {
-	case r == nil || r.Change != virt.Created:
-	case f.Store != virt.SystemStore:
-		return []string{fmt.Sprintf("After the host reboots, run xsctl region restore --state-dir %s before the guests start.", f.Store)}
-	case !virt.RestoredAtBoot():
-		return []string{"To have the region back after the host reboots, run systemctl enable xensock-regions."}
-	}
-	return nil
 }

@@ -104,6 +104,8 @@ func TestLibvirt(t *testing.T) {
 		{"attach and detach", testAttach}, {"groups", testGroups}, {"q35", testQ35}, {"pmem", testPmem},
 		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
+		{"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
+		{"sizes", testSizes}, {"resize", testResize},
 		{"doctor and status", testDoctorOnTheHost},
 		{"QEMU without the device", testMissingDevice},
 	} {
@@ -163,29 +165,58 @@ func testGroups(t *testing.T, h host) {
 }
 
 func testQ35(t *testing.T, h host) {
-	vm1 := h.start(h.define(1, "q35", "", ""))
-	h.untouched("attach vm1", 1, "vm1 is a pc-q35", "no pcie-to-pci-bridge", "--next-boot")
-	h.Run("attach vm1 --next-boot --size 1M", 0, "next-boot")
+	vm1 := h.define(1, "q35", "", "")
+	original := h.xml(vm1)
+	h.start(vm1)
+	h.Run("attach vm1 --size 1M", 0, "next-boot", "vm1 gets the device when it is next shut down and started", "It is a pc-q35")
 	Check(t, h.DomainDestroy(vm1))
 	h.mentions(2, "<shmem", h.start(vm1))
-	h.Run("attach vm1 --group second --size 1M", 0)
-	h.mentions(4, "<shmem", vm1)
+
+	// libvirt could now plug one in, but the guest would have no address for it.
+	h.mentions(2, "'pcie-to-pci-bridge'", vm1)
+	h.Run("attach vm1 --group second", 0, "next-boot", "no address space for a region that it did not boot with")
+	h.mentions(3, "<shmem", vm1)
+	Check(t, h.DomainDestroy(vm1))
+	h.Run("detach vm1", 0, "removed")
+	h.Run("detach vm1 --group second", 0, "removed")
+	h.isAsItWas(vm1, original)
+
+	Must(h.DomainCreateXML(domainXML(2, "q35", "", ""), libvirt.DomainStartPaused))
+	h.untouched("attach vm2", 1, "vm2 is transient, and is a pc-q35")
+	h.start(h.define(3, "pc", "", ""))
+	h.untouched("attach vm3 --size 2G --dry-run", 0, "next-boot", "only 1 GiB of regions that it did not boot with")
+}
+
+func (h host) isAsItWas(d libvirt.Domain, original string) {
+	h.t.Helper()
+	if now := h.xml(d); now != original {
+		h.t.Errorf("%s was\n%s\nand is\n%s", d.Name, original, now)
+	}
+}
+
+// hasMemoryDevices checks what a running QEMU has of one model.
+func (h host) hasMemoryDevices(d libvirt.Domain, model string, want int) {
+	h.t.Helper()
+	out := Must(h.QEMUDomainMonitorCommand(d, `{"execute":"query-memory-devices"}`, 0))
+	if strings.Count(out, `"type":"`+model+`"`) != want {
+		h.t.Errorf("%s should have %d of %s: %s", d.Name, want, model, out)
+	}
 }
 
 func testPmem(t *testing.T, h host) {
-	vm1 := h.start(h.define(1, "pc", "", ""))
-	cure := h.untouched("attach vm1 --device pmem", 1, "virsh edit vm1")
-	lines := regexp.MustCompile(`(?s)(<maxMemory.*</maxMemory>).*(<numa>.*</numa>)`).FindStringSubmatch(cure)
-	h.define(1, "pc", lines[1]+"<cpu>"+lines[2]+"</cpu>", "")
-	const theirs = `<commandline xmlns="http://libvirt.org/schemas/domain/qemu/1.0"><arg value="-device"/><arg value="pci-testdev,addr=0x1e"/><env name="A" value="b"/></commandline>`
-	vm2 := h.define(2, "q35", roomForPmem+theirs, "")
+	const theirs = `<description>a &amp; b
+		c</description><metadata><x:note xmlns:x="urn:x">&lt;kept&gt;</x:note></metadata>
+		<commandline xmlns="http://libvirt.org/schemas/domain/qemu/1.0"><arg value="-device"/><arg value="pci-testdev,addr=0x1e"/><env name="A" value="b"/></commandline>`
+	vm1, vm2 := h.define(1, "pc", `<vcpu current="2">4</vcpu>`, ""), h.define(2, "q35", roomForPmem+theirs, "")
+	original1, original2 := h.xml(vm1), h.xml(vm2)
+	h.start(vm1)
+	h.untouched("attach vm1 vm2 --device PMEM --dry-run", 0, "next-boot")
 	h.Run("attach vm1 vm2 --device pmem", 0, "vm1 gets the device when it is next shut down")
+	h.mentions(1, "<maxMemory slots='1' unit='KiB'>98304<", vm1)
+	h.mentions(1, "cpus='0-3' memory='32768'", vm1)
+	h.mentions(2, "<maxMemory slots='1' unit='KiB'>524288<", vm2)
 	h.untouched("attach vm1 vm2", 0, "next-boot")
-	h.Run("detach vm2", 0, "detached")
-	original := h.xml(vm2) // which keeps the bridge that libvirt has added for the interlock
-	h.Run("attach vm2", 0)
-	h.untouched("attach vm1 --device pmem --group more", 1, `unit="KiB">163840<`)
-	h.Run("attach vm2 --device pmem --group more", 0)
+	h.Run("attach vm2 --device pmem --group more --size 512M", 0)
 	Check(t, h.DomainDestroy(vm1))
 	h.start(vm1)
 	h.start(vm2)
@@ -193,21 +224,76 @@ func testPmem(t *testing.T, h host) {
 	// libvirt's own form of the device would not outlive this.
 	h.Kill()
 	h.Resume()
-	for domain, want := range map[libvirt.Domain]int{vm1: 1, vm2: 2} {
-		if out := Must(h.QEMUDomainMonitorCommand(domain, `{"execute":"query-memory-devices"}`, 0)); strings.Count(out, `"virtio-pmem"`) != want {
-			t.Error(out)
-		}
-	}
+	h.hasMemoryDevices(vm1, "virtio-pmem", 1)
+	h.hasMemoryDevices(vm2, "virtio-pmem", 2)
 	h.Run("detach vm1 vm2", 0, "vm2 keeps the device until it is shut down, because virtio-pmem cannot be unplugged", "unchanged (64 MiB")
 	Check(t, h.DomainDestroy(vm1), h.DomainDestroy(vm2))
 	h.Run("detach vm1", 0, "removed")
+	h.hasMemoryDevices(h.start(vm2), "virtio-pmem", 1)
+	Check(t, h.DomainDestroy(vm2))
 	h.Run("detach vm2 --group more", 0, "removed")
-	h.mentions(0, "commandline", vm1)
-	h.mentions(0, "<shmem", vm1, vm2)
-	h.mentions(2, "pci-testdev", vm2)
-	if h.xml(vm2) != original {
-		t.Error(h.xml(vm2))
+	h.isAsItWas(vm1, original1)
+	h.isAsItWas(vm2, original2)
+}
+
+// edit changes a definition as with virsh edit.
+func (h host) edit(d libvirt.Domain, oldNew ...string) {
+	Must(h.DomainDefineXML(strings.NewReplacer(oldNew...).Replace(Must(h.DomainGetXMLDesc(d, libvirt.DomainXMLInactive)))))
+}
+
+func testUsersEdits(t *testing.T, h host) {
+	vm1 := h.define(1, "q35", "", "")
+	h.Run("attach vm1 --device pmem", 0)
+	h.edit(vm1, "32768", "65536")
+	if _, err := h.DomainCreateWithFlags(vm1, 0); err == nil {
+		t.Fatal("it has started with no room for its region")
 	}
+	h.Run("attach vm1", 0, "attached")
+	Check(t, h.DomainDestroy(h.start(vm1)))
+
+	// The user comes to rely on both the bridge and the room.
+	h.edit(vm1, "</devices>", `<watchdog model="i6300esb"/></devices>`, "slots='1'", "slots='4'")
+	h.Run("detach vm1", 0, "removed")
+	h.mentions(0, "xensock", vm1)
+	for _, kept := range []string{"<memory unit='KiB'>65536", "slots='4'", "<numa>", "'pcie-to-pci-bridge'", "<watchdog"} {
+		h.mentions(2, kept, vm1)
+	}
+	h.start(vm1)
+}
+
+func testNVDIMM(t *testing.T, h host) {
+	vm1, vm2 := h.define(1, "q35", "", ""), h.define(2, "pc", "", "")
+	original := h.xml(vm1)
+	r := h.Report("attach vm1 vm2 --device nvdimm --size 4M").Region
+	h.Run("attach vm1 --device nvdimm --size 4M --group a_group_with_the_longest_name_ok", 0, "cannot be migrated")
+	h.untouched("attach vm1 vm2", 0, "unchanged (4 MiB, nvdimm")
+	h.mentions(0, "<shmem", vm1, vm2)
+
+	// As after a reboot of the host.
+	Check(t, os.Remove(r.Path), os.Remove(r.InterlockPath()))
+	region(t, "restore --state-dir "+string(h.Store), 0, "created (4 MiB, nvdimm")
+	h.hasMemoryDevices(h.start(vm1), "nvdimm", 2)
+	h.hasMemoryDevices(h.start(vm2), "nvdimm", 1)
+	h.untouched("drain vm2", 1, "vm2 has an NVDIMM")
+
+	h.Run("detach vm1", 0, "nvdimm cannot be unplugged")
+	Check(t, h.DomainDestroy(vm1))
+	h.hasMemoryDevices(h.start(vm1), "nvdimm", 1)
+	Check(t, h.DomainDestroy(vm1))
+	h.Run("detach vm1 --group a_group_with_the_longest_name_ok", 0, "removed")
+	h.isAsItWas(vm1, original)
+
+	Must(h.DomainDefineXML(strings.Replace(domainXML(3, "pc", "", ""), "<acpi/>", "", 1)))
+	h.untouched("attach vm3", 1, "vm3 has no ACPI")
+}
+
+func testRedHatGuest(t *testing.T, h host) {
+	const rocky = `<metadata><o:libosinfo xmlns:o="http://libosinfo.org/xmlns/libvirt/domain/1.0"><o:os id="http://rockylinux.org/rocky/9"/></o:libosinfo></metadata>`
+	h.define(1, "pc", "", "")
+	h.define(2, "pc", rocky, "")
+	h.Run("attach vm1 --device pmem", 0)
+	h.untouched("attach vm2", 1, "vm2 runs RHEL or a rebuild", "--device pmem")
+	h.Run("attach vm2 --device pmem", 0, "has no driver for virtio-pmem")
 }
 
 func testRollBack(t *testing.T, h host) {
@@ -340,8 +426,9 @@ func testMissingDevice(t *testing.T, h host) {
 		Check(t, os.WriteFile(path, lacking, 0o600))
 	}
 	h.Resume()
-	h.define(1, "pc", roomForPmem, "")
-	h.untouched("attach vm1", 1, "qemu-system-x86_64, has no ivshmem-plain device")
+	vm1 := h.define(1, "pc", "", "")
+	h.untouched("attach vm1 --device ivshmem --dry-run", 1, "qemu-system-x86_64, has no ivshmem-plain device", "--device nvdimm")
 	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
-	h.untouched("doctor --ompi-info=", 1, "qemu-system-x86_64 has no ivshmem-plain device", "has no virtio-pmem device")
+	h.Run("attach vm1", 0, "created (64 MiB, nvdimm", "cannot be migrated")
+	h.hasMemoryDevices(h.start(vm1), "nvdimm", 1)
 }

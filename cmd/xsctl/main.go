@@ -16,7 +16,7 @@ func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
 
 func run(args []string, stdout, stderr io.Writer) int {
 	root := group("xsctl", "Manage the memory that xensock shares between guests",
-		attach(), detach(), watch(), drainCommand(), resume(), migrate(), migrateReceive(),
+		attach(), detach(), resize(), watch(), drainCommand(), resume(), migrate(), migrateReceive(),
 		statusCommand(), doctorCommand(), doctorPeer(),
 		relayCommand(), runCommand(), flows(),
 		group("xen", "Set up Xen guests", xenHostID()),

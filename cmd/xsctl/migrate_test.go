@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/virt"
 	. "github.com/xensock/xensock/internal/testkit"
+	"github.com/xensock/xensock/internal/testkit/shmtest"
 	"github.com/xensock/xensock/internal/testkit/virttest"
 )
 
@@ -32,6 +34,7 @@ func TestMigration(t *testing.T) {
 		{"interlock", testInterlock}, {"interlock on arrival", testInterlockOnArrival}, {"interlock that is late", testLateUnplugging},
 		{"interlock that cannot return", testNoSlotForInterlock}, {"interlock and watch", testWatchKeepsDrained},
 		{"no interlock", testWithoutInterlock}, {"no interlock on q35", testWithoutInterlockOnQ35},
+		{"NVDIMM", testNVDIMMStays}, {"a larger region on q35", testLargerRegionOnQ35}, {"resize by a drain", testResizeByDrain},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			defer source.DestroyAll()
@@ -97,9 +100,12 @@ func testAwayAndBack(t *testing.T, a, b host) {
 func testMigrationRefusals(t *testing.T, a, b host) {
 	vm1, _ := a.withPmem()
 	b.define(2, "pc", roomForPmem, "")
-	for flags, has := range map[string]string{"--device pmem --size 8M": "8 MiB for pmem", "--size 4M": "4 MiB for ivshmem"} {
+	for flags, refusal := range map[string]string{
+		"--device pmem --size 8M": "8 MiB here, and the guest's virtio-pmem needs one of 4 MiB (make the group alike on both hosts, as with xsctl resize --group default --size 4M",
+		"--size 4M":               "4 MiB for ivshmem here, and the guest needs one of 4 MiB for pmem",
+	} {
 		b.Run("attach vm2 "+flags, 0)
-		a.untouched("migrate vm1"+b.Destination(), 1, "on the destination: group default has a region of "+has, "needs one of 4 MiB for pmem")
+		a.untouched("migrate vm1"+b.Destination(), 1, "on the destination: group default has a region of "+refusal)
 		b.Run("detach vm2", 0)
 	}
 	a.untouched("migrate vm1"+a.Destination(), 1, "both hosts call their region")
@@ -117,6 +123,56 @@ func testMigrationRefusals(t *testing.T, a, b host) {
 	Check(t, a.DomainDestroy(vm1))
 	a.untouched("migrate vm1"+b.Destination(), 1, "vm1 is not running (")
 	a.untouched("resume vm9", 1, `no domain "vm9"`)
+}
+
+func testNVDIMMStays(t *testing.T, a, b host) {
+	vm1 := a.define(1, "pc", "", "")
+	r := a.Report("attach vm1 --device nvdimm --size 4M").Region
+	a.run(vm1)
+	// The guest's QEMU could start on the destination, on a region that is in use there.
+	theirs := Must(os.ReadFile(a.Path(r.Path)))
+	copy(theirs[3<<20:], "another job's message")
+	Check(t, os.WriteFile(b.Path(r.Path), theirs, 0o600), os.WriteFile(b.Path(r.InterlockPath()), Must(os.ReadFile(a.Path(r.InterlockPath()))), 0o600))
+	defer os.Remove(b.Path(r.Path))
+	defer os.Remove(b.Path(r.InterlockPath()))
+
+	for _, err := range []error{a.MigrateTo(b.Daemon, vm1), a.DomainSave(vm1, filepath.Join(t.TempDir(), "image")), a.DomainManagedSave(vm1, 0), a.snapshot(vm1)} {
+		shmtest.WantError(t, err, nil, "vpc", "xensock-v1-")
+	}
+	a.untouched("migrate vm1"+b.Destination(), 1, "vm1 has an NVDIMM", "shut it down to move it")
+	if !bytes.Equal(Must(os.ReadFile(b.Path(r.Path))), theirs) {
+		t.Error("the destination's region has been overwritten")
+	}
+}
+
+func testLargerRegionOnQ35(t *testing.T, a, b host) {
+	b.define(2, "pc", "", "")
+	b.Run("attach vm2 --size 8M", 0)
+	a.define(1, "q35", "", "")
+	a.Run("attach vm1 --size 4M", 0)
+	a.run(Must(a.DomainLookupByName("vm1")))
+	a.untouched("migrate vm1 --dry-run"+b.Destination(), 0, "next-boot", "It had 4 MiB in group default, and the region has 8 MiB")
+}
+
+func testResizeByDrain(t *testing.T, a, _ host) {
+	vm1, vm2 := a.define(1, "pc", "", a.obliging()), a.define(2, "pc", "", "")
+	old := a.Report("attach vm1 vm2 --size 1M").Region
+	a.run(vm1)
+
+	// vm1 has let go by the time that vm2 is found to hold on.
+	a.run(vm2)
+	a.Run("resize --size 2M --timeout 2s", 1, "cannot take the old region from vm2", "were undone")
+	a.mentions(4, filepath.Base(old.Path), vm1, vm2)
+	a.mentions(0, "drained", vm1)
+	Check(t, a.DomainDestroy(vm2))
+
+	r := a.Report("resize --size 2M").Region
+	a.mentions(4, filepath.Base(r.Path)+"' role='peer'>\n      <model type='ivshmem-plain'/>\n      <size unit='M'>2<", vm1, vm2)
+	a.mentions(4, "<shmem", vm1, vm2)
+	a.mentions(0, "drained", vm1)
+	if files := Must(filepath.Glob(a.Path("xensock-v1-*"))); len(files) != 1 || a.marks(r, vm1) {
+		t.Errorf("it is still drained, or there are %v", files)
+	}
 }
 
 func testPutBack(t *testing.T, a, b host) {

@@ -35,7 +35,7 @@ func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, format 
 	if err != nil {
 		return err
 	}
-	report.Notes = append(report.Notes, f.rebootNotes(report.Region)...)
+	report.Notes = append(report.Notes, virt.EnableServices(report.Region, f.Options)...)
 	text := strings.Join(report.Region.QEMUArgs(), " ")
 	if format == "libvirt" {
 		if text, err = report.Region.XML(); err != nil {

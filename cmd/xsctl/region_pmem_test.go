@@ -12,7 +12,7 @@ import (
 
 func TestRegionForPmem(t *testing.T) {
 	t.Chdir(t.TempDir())
-	region(t, "create r --size 4M --device nvdimm", 1, "ivshmem or pmem")
+	region(t, "create r --size 4M --device dimm", 1, "ivshmem, pmem or nvdimm")
 	region(t, "create r --size 4M --device pmem", 0, "Created")
 	region(t, "create r --size 4M --device pmem", 0, "already")
 	region(t, "create r --size 4M", 1, "for pmem, not ivshmem")

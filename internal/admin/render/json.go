@@ -13,12 +13,18 @@ import (
 
 // SnapshotJSON is the report of xsctl status.
 type SnapshotJSON struct {
-	Time      time.Time     `json:"time"`
-	Regions   []RegionJSON  `json:"regions"`
-	Domains   []domainJSON  `json:"domains"`
-	Xen       *xenJSON      `json:"xen"`
-	Processes []ProcessJSON `json:"processes"`
-	Problems  []string      `json:"problems"`
+	Time      time.Time         `json:"time"`
+	Regions   []SizedRegionJSON `json:"regions"`
+	Domains   []domainJSON      `json:"domains"`
+	Xen       *xenJSON          `json:"xen"`
+	Processes []ProcessJSON     `json:"processes"`
+	Problems  []string          `json:"problems"`
+}
+
+// SizedRegionJSON is a region, with the size that it should have if it is too small.
+type SizedRegionJSON struct {
+	RegionJSON
+	WantedSize *int64 `json:"wanted_size_bytes"`
 }
 
 type domainJSON struct {
@@ -62,9 +68,13 @@ type LinkJSON struct {
 }
 
 func SnapshotToJSON(s inventory.Snapshot) SnapshotJSON {
-	out := SnapshotJSON{s.Time, []RegionJSON{}, []domainJSON{}, nil, []ProcessJSON{}, s.Problems()}
+	out := SnapshotJSON{s.Time, []SizedRegionJSON{}, []domainJSON{}, nil, []ProcessJSON{}, s.Problems()}
 	for _, r := range s.Readable() {
-		out.Regions = append(out.Regions, RegionToJSON(withLibvirtNames(s, r)))
+		region := SizedRegionJSON{RegionJSON: RegionToJSON(withLibvirtNames(s, r))}
+		if shortage, short := s.ShortageOf(r); short {
+			region.WantedSize = &shortage.Size
+		}
+		out.Regions = append(out.Regions, region)
 	}
 	for _, d := range s.Domains() {
 		out.Domains = append(out.Domains, domainJSON{d.Name, uuidText(d.UUID), d.State, d.Drained, append([]string{}, d.Regions()...), append([]string{}, d.Unguarded...)})

@@ -37,6 +37,9 @@ func Snapshot(w io.Writer, s, before inventory.Snapshot) error {
 		if err := Region(table, withLibvirtNames(s, r)); err != nil {
 			return err
 		}
+		if shortage, short := s.ShortageOf(r); short {
+			fmt.Fprintln(table, shortage.Advice)
+		}
 		if r.Drained {
 			fmt.Fprintln(table, "This guest is drained, until xsctl resume.")
 		}

@@ -15,6 +15,7 @@ const (
 	Unchanged Change = "unchanged"
 	Created   Change = "created"
 	Removed   Change = "removed"
+	Resized   Change = "resized"
 	Attached  Change = "attached"
 	Detached  Change = "detached"
 	Drained   Change = "drained" // the device stays, and the guest does not use it
@@ -36,7 +37,7 @@ type Notes []string
 
 func (n *Notes) note(format string, args ...any) { *n = append(*n, fmt.Sprintf(format, args...)) }
 
-// A Report is the outcome of attaching or detaching.
+// A Report is the outcome of attaching, detaching or resizing.
 type Report struct {
 	DryRun  bool           `json:"dry_run"`
 	Region  *RegionReport  `json:"region"` // nil if the group has none on this host

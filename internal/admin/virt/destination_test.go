@@ -30,7 +30,7 @@ func TestABadRequestIsRefused(t *testing.T) {
 	refuses(t, Request{Version: 2}.Check(), "the same xsctl on both hosts")
 	for want, need := range map[string]Need{
 		"cannot name a group":  {Group: "../a", Device: grant.Pmem, Size: 4 << 20},
-		"not a kind of device": {Group: "a", Device: "nvdimm", Size: 4 << 20},
+		"not a kind of device": {Group: "a", Device: "dimm", Size: 4 << 20},
 		"said to have 0 bytes": {Group: "a", Device: grant.Pmem, Size: 0},
 		"the next is 4 MiB":    {Group: "a", Device: grant.Pmem, Size: 1 << 20},
 	} {

@@ -8,7 +8,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
-	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // A device is a shared-memory device in a domain's definition.
@@ -20,9 +19,11 @@ type device struct {
 	alias string                  // of ivshmem in a running guest
 }
 
-// Models has the name that QEMU and libvirt give each kind of device. NVDIMM would be cached
-// too, but migrating one overwrites the destination's file.
-var Models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem"}
+// Devices are the kinds of device, the most convenient first.
+var Devices = []grant.Device{grant.Ivshmem, grant.Pmem, grant.NVDIMM}
+
+// Models has the name that QEMU and libvirt give each kind of device.
+var Models = map[grant.Device]string{grant.Ivshmem: "ivshmem-plain", grant.Pmem: "virtio-pmem", grant.NVDIMM: "nvdimm"}
 
 func (r Region) shmem() *libvirtxml.DomainShmem { return peerShmem(r.Path, r.Size) }
 
@@ -35,12 +36,17 @@ func peerShmem(path string, size int64) *libvirtxml.DomainShmem {
 	}
 }
 
-// QEMUArgs returns the arguments that add the device, and for pmem its interlock.
+// QEMUArgs returns the arguments that add the device, and what keeps a memory device from being
+// migrated.
 func (r Region) QEMUArgs() []string {
-	if r.Device == grant.Pmem {
+	switch r.Device {
+	case grant.Pmem:
 		return append(r.deviceArgs(), r.interlockArgs()...)
+	case grant.NVDIMM:
+		return slices.Concat(enableNVDIMM, r.deviceArgs(), []string{"-blockdev", r.blocker()})
+	default:
+		return r.deviceArgs()
 	}
-	return r.deviceArgs()
 }
 
 func (r Region) deviceArgs() []string {
@@ -75,7 +81,7 @@ func sharedMemoryOf(def *libvirtxml.Domain) []device {
 	if def == nil {
 		return nil
 	}
-	found := pmemsOf(def)
+	found := memoryDevicesIn(argsOf(def))
 	for _, s := range def.Devices.Shmems {
 		dev := device{kind: grant.Ivshmem, path: filepath.Join(shmDir, s.Name), shmem: &s}
 		if s.Size != nil {
@@ -97,23 +103,4 @@ func hasDevice(def *libvirtxml.Domain, path string) bool {
 // interlocks with one file, which only their aliases tell apart.
 func (dev device) isIn(live *libvirtxml.Domain) bool {
 	return slices.ContainsFunc(sharedMemoryOf(live), func(d device) bool { return d.path == dev.path && d.alias == dev.alias })
-}
-
-// enforcesSecureBoot reports whether a definition asks for firmware with enrolled
-// keys. The loader's "secure" says less: without keys, such firmware boots anything.
-func enforcesSecureBoot(def *libvirtxml.Domain) bool {
-	if def.OS == nil || def.OS.FirmwareInfo == nil {
-		return false
-	}
-	return slices.Contains(def.OS.FirmwareInfo.Features, libvirtxml.DomainOSFirmwareFeature{Name: "enrolled-keys", Enabled: "yes"})
-}
-
-// cachedDevice returns the simplest kind that guests will map write-back. Only
-// on Intel does KVM overrule a guest that maps a PCI device uncached, and
-// emulation has no memory types.
-func cachedDevice(cpu machine.CPU, kvm bool) grant.Device {
-	if !kvm || cpu.Intel {
-		return grant.Ivshmem
-	}
-	return grant.Pmem
 }

@@ -24,8 +24,18 @@ type domain struct {
 
 func (d *domain) uuid() string { return machine.FormatUUID(d.ref.UUID) }
 
+func (d *domain) is(other *domain) bool { return d.ref.UUID == other.ref.UUID }
+
 // current returns the live definition, or else the persistent one.
 func (d *domain) current() *libvirtxml.Domain { return cmp.Or(d.live, d.config) }
+
+// emulatorOf returns the path of a definition's QEMU, or "" for libvirt's default.
+func emulatorOf(def *libvirtxml.Domain) string {
+	if def.Devices == nil {
+		return ""
+	}
+	return def.Devices.Emulator
+}
 
 var errNoDomain = errors.New("libvirt has no domain")
 

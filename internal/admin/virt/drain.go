@@ -41,6 +41,10 @@ func planDrain(d *domain, o Options, move *Move) error {
 		switch {
 		case err != nil:
 			return err
+		case dev.kind == grant.NVDIMM:
+			return fmt.Errorf("%s has an NVDIMM, which cannot be unplugged, and which a migration would copy over the destination's region (shut it down to move it; or run xsctl detach --group %s %[1]s, and shut it down and start it)", name, groupOf(dev.path))
+		case r.Path != dev.path && hasDevice(d.config, r.Path):
+			return fmt.Errorf("%s still runs with a former region of group %s (shut it down and start it)", name, r.Group)
 		case r.Path != dev.path:
 			return fmt.Errorf("%s has a device for %s, which is not a region in %s (check --state-dir; if it came here without xsctl, run xsctl resume %[1]s, then shut it down and start it)", name, dev.path, o.Store)
 		case d.paused && (dev.kind == grant.Ivshmem || hasInterlock(d.live, r.Group)):
@@ -213,14 +217,10 @@ const drainNamespace = "https://github.com/xensock/xensock/drained/1"
 // drainedRegions returns the contents of the drain record, and nothing for a domain that is
 // not drained.
 func (d *domain) drainedRegions() []Need {
-	if d.live == nil || d.live.Metadata == nil {
-		return nil
-	}
 	var metadata struct {
 		Records []drainRecord `xml:"drained"`
 	}
-	// libvirt has checked the XML. A size that is no number stays zero, and is refused later.
-	_ = xml.Unmarshal([]byte("<metadata>"+d.live.Metadata.XML+"</metadata>"), &metadata)
+	readMetadata(d.live, &metadata) // a size of zero is refused later
 	for _, n := range metadata.Records {
 		if n.XMLName.Space == drainNamespace {
 			return n.Needs
@@ -231,16 +231,10 @@ func (d *domain) drainedRegions() []Need {
 
 // setDrainRecord writes the domain's drain record, or removes it if there are no needs.
 func (h *Host) setDrainRecord(d *domain, needs []Need) error {
-	var text libvirt.OptString
-	if len(needs) > 0 {
-		data, err := xml.Marshal(drainRecord{Needs: needs})
-		if err != nil {
-			return err
-		}
-		text = libvirt.OptString{string(data)}
+	if len(needs) == 0 {
+		return h.setMetadata(d, drainNamespace, nil, libvirt.DomainAffectLive)
 	}
-	return h.rpc.DomainSetMetadata(d.ref, int32(libvirt.DomainMetadataElement), text,
-		libvirt.OptString{"xensock"}, libvirt.OptString{drainNamespace}, libvirt.DomainAffectLive)
+	return h.setMetadata(d, drainNamespace, drainRecord{Needs: needs}, libvirt.DomainAffectLive)
 }
 
 // updateNeed changes one group's entry in the drain record, as that is now.
@@ -280,8 +274,8 @@ func (n Need) check() error {
 	if err := CheckGroup(n.Group); err != nil {
 		return err
 	}
-	if _, err := grant.ParseDevice(string(n.Device)); err != nil {
-		return err
+	if !slices.Contains(Devices, n.Device) {
+		return fmt.Errorf("%q is not a kind of device (install the same xsctl on both hosts)", n.Device)
 	}
 	if n.Size <= 0 {
 		return fmt.Errorf("the region of group %s is said to have %d bytes", n.Group, n.Size)

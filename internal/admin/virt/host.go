@@ -64,6 +64,7 @@ func (a Address) System() bool { return a.uri == libvirt.QEMUSystem }
 type Host struct {
 	rpc    *libvirt.Libvirt
 	system bool
+	qemus  map[string]QEMUInfo // by path, once they have been probed
 	// Close ends the connection, and makes the calls that are under way fail.
 	Close func()
 }
@@ -75,7 +76,12 @@ func (a Address) Connect(ctx context.Context) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{libvirt.NewWithDialer(dialers.NewAlreadyConnected(conn)), a.System(), syncx.CloseOnDone(ctx, conn)}
+	h := &Host{
+		rpc:    libvirt.NewWithDialer(dialers.NewAlreadyConnected(conn)),
+		system: a.System(),
+		qemus:  map[string]QEMUInfo{},
+		Close:  syncx.CloseOnDone(ctx, conn),
+	}
 	defer time.AfterFunc(openTimeout, h.Close).Stop()
 	if err := h.rpc.ConnectToURI(a.uri); err != nil {
 		h.Close()

@@ -29,7 +29,8 @@ import (
 // interlockSuffix makes an interlock's path of its region's. No group's name has a dot.
 const interlockSuffix = ".interlock"
 
-// InterlockPath returns the file behind the interlock of a virtio-pmem region.
+// InterlockPath returns the file behind the interlock of a virtio-pmem region, or behind the
+// blocker of an NVDIMM.
 func (r Region) InterlockPath() string { return r.Path + interlockSuffix }
 
 func (r Region) interlock() *libvirtxml.DomainShmem {
@@ -48,11 +49,18 @@ func (r Region) interlockArgs() []string {
 // read. It writes every page, so that a guest which reads them cannot find /dev/shm full.
 func (r Region) createInterlock() error {
 	return r.setUpFile(r.InterlockPath(), func(file *os.File) error {
-		contents := make([]byte, guestdevice.InterlockSize)
-		copy(contents, guestdevice.InterlockMarker)
-		_, err := file.WriteAt(contents, 0)
+		_, err := file.WriteAt(r.interlockContents(), 0)
 		return advice.For(err, "make room in "+shmDir, syscall.ENOSPC)
 	})
+}
+
+func (r Region) interlockContents() []byte {
+	if r.Device == grant.NVDIMM {
+		return blockerImage()
+	}
+	contents := make([]byte, guestdevice.InterlockSize)
+	copy(contents, guestdevice.InterlockMarker)
+	return contents
 }
 
 // guardedBy returns the path of the region that an interlock belongs to, or "" for any other
@@ -137,7 +145,7 @@ func (h *Host) takeInterlocks(ctx context.Context, d *domain, o Options) error {
 // returnInterlock gives a guest the interlock that it is owed, and notes that in its drain
 // record, so that a second attempt to resume it adds no further one.
 func (h *Host) returnInterlock(d *domain, r Region) error {
-	if err := h.add(d, r.interlock(), inGuest); err != nil {
+	if err := h.plug(d, r.interlock()); err != nil {
 		return err
 	}
 	return h.updateNeed(d, r.Group, func(n *Need) { n.Interlock = false })

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -19,6 +17,7 @@ import (
 type Inventory struct {
 	Domains []DomainInfo // by name
 	QEMUs   []QEMUInfo   // only if they were asked for
+	Access  Access       // likewise
 }
 
 // DomainInfo describes one domain. It names regions by their paths.
@@ -38,7 +37,10 @@ type DomainInfo struct {
 	Emulator  string
 	User      Owner // of its QEMU
 	KVM       bool
+	CPUs      int
 	OneCPU    bool // is set if it has one CPU, and no room for a second
+	// LacksRoom is set if its maxMemory is too low for its regions, so that it will not start.
+	LacksRoom bool
 }
 
 // A State says whether a domain's CPUs run.
@@ -70,12 +72,6 @@ func (d DomainInfo) Uncached(device grant.Device) bool {
 // supplementary groups aside.
 func (d DomainInfo) CanOpen(owner Owner, mode Mode) bool {
 	return Region{Owner: owner, Mode: mode}.opensTo(d.User)
-}
-
-// RestoredAtBoot reports whether systemd will restore the regions of SystemStore.
-func RestoredAtBoot() bool {
-	_, err := os.Stat("/etc/systemd/system/multi-user.target.wants/xensock-regions.service")
-	return err == nil
 }
 
 // Inventory connects and asks, until ctx ends. A shared-memory device counts as
@@ -111,15 +107,18 @@ func (h *Host) inventory(paths []string, withQEMUs bool) (inv Inventory, err err
 	slices.SortFunc(inv.Domains, func(a, b DomainInfo) int { return strings.Compare(a.Name, b.Name) })
 	if withQEMUs {
 		inv.QEMUs = h.qemuInfos(inv.Domains)
+		inv.Access = h.access(slices.DeleteFunc(domains, func(d *domain) bool { return len(d.info(paths).Regions()) == 0 }))
 	}
 	return inv, nil
 }
+
+func hasOneCPU(def *libvirtxml.Domain) bool { return def.VCPU == nil || def.VCPU.Value == 1 }
 
 func (d *domain) info(paths []string) DomainInfo {
 	def := d.current()
 	info := DomainInfo{
 		Name: d.ref.Name, UUID: d.ref.UUID, State: StateOff, Drained: len(d.drainedRegions()) > 0, Emulator: def.Devices.Emulator,
-		KVM: def.Type == "kvm", OneCPU: def.VCPU == nil || def.VCPU.Value == 1,
+		KVM: def.Type == "kvm", CPUs: cpusOf(def), OneCPU: hasOneCPU(def), LacksRoom: lacksRoom(d.config),
 	}
 	switch {
 	case d.paused:
@@ -144,40 +143,4 @@ func (d *domain) info(paths []string) DomainInfo {
 	now := slices.DeleteFunc(unguardedRegions(d.live), func(path string) bool { return d.isOwedInterlock(groupOf(path)) })
 	info.Unguarded = slices.Compact(slices.Sorted(slices.Values(append(now, unguardedRegions(d.config)...))))
 	return info
-}
-
-// QEMUInfo describes one emulator. Path is empty for libvirt's default.
-type QEMUInfo struct {
-	Path  string
-	Lacks []grant.Device
-}
-
-// qemuInfos finds out which devices the domains' emulators lack, by showing libvirt a small
-// domain with each.
-func (h *Host) qemuInfos(domains []DomainInfo) (infos []QEMUInfo) {
-	emulators := map[string]bool{}
-	for _, d := range domains {
-		emulators[d.Emulator] = true
-	}
-	if len(emulators) == 0 {
-		emulators[""] = true
-	}
-	for _, emulator := range slices.Sorted(maps.Keys(emulators)) {
-		info := QEMUInfo{Path: emulator}
-		probe := &libvirtxml.Domain{
-			Type: "qemu", Name: "xensock-probe", OS: &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm"}},
-			Memory:        &libvirtxml.DomainMemory{Value: 32, Unit: "MiB"},
-			MaximumMemory: &libvirtxml.DomainMaxMemory{Value: 64, Unit: "MiB", Slots: 1},
-			CPU:           &libvirtxml.DomainCPU{Numa: &libvirtxml.DomainNuma{Cell: []libvirtxml.DomainCell{{CPUs: "0", Memory: 32, Unit: "MiB"}}}},
-			Devices:       &libvirtxml.DomainDeviceList{Emulator: emulator, Shmems: []libvirtxml.DomainShmem{*peerShmem("probe", 1<<20)}},
-		}
-		if h.probe(probe) != nil {
-			info.Lacks = append(info.Lacks, grant.Ivshmem)
-		}
-		if h.probePmem(*probe) != nil {
-			info.Lacks = append(info.Lacks, grant.Pmem)
-		}
-		infos = append(infos, info)
-	}
-	return infos
 }

@@ -57,7 +57,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	for _, note := range notes {
 		move.note("On the destination: %s", note)
 	}
-	move.Devices = d.arrivalReports(regions)
+	move.Devices = d.arrivalReports(regions, &move.Notes)
 	if o.DryRun {
 		return move, nil
 	}
@@ -86,7 +86,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	}
 
 	// It has arrived, and there is no way back but another migration.
-	move.Devices = d.arrivalReports(regions)
+	move.Devices = d.arrivalReports(regions, new(Notes))
 	if _, err = to.call(uninterruptible, request, actionResume); err != nil {
 		err = fmt.Errorf("%s has been migrated, but not resumed: %w; run xsctl resume %[1]s there", d.ref.Name, err)
 	}
@@ -106,10 +106,13 @@ func (d *domain) request() Request {
 
 // arrivalReports says what will become of a domain's devices on the destination, which has
 // these regions.
-func (d *domain) arrivalReports(regions []RegionReport) []DeviceReport {
+func (d *domain) arrivalReports(regions []RegionReport, notes *Notes) []DeviceReport {
 	devices := []DeviceReport{}
 	for _, r := range regions {
 		outcome := DeviceReport{r, changeIf(slices.ContainsFunc(d.needs(d.live), inGroup(r.Group)), Attached), d.unchanged().Config}
+		if outcome.Live == Attached && r.Device == grant.Ivshmem {
+			outcome.Live = d.planReplug(r.Region, notes)
+		}
 		if len(devicesOf(d.config, r.Group)) > 0 {
 			outcome.Config = Attached
 		}
@@ -142,11 +145,11 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 		definitions[libvirt.MigrateParamPersistXML] = libvirt.DomainXMLInactive
 	}
 	for field, which := range definitions {
-		def, text, err := h.definition(ref, which|libvirt.DomainXMLMigratable|libvirt.DomainXMLSecure)
+		text, err := h.relocatedXML(ref, which|libvirt.DomainXMLMigratable|libvirt.DomainXMLSecure, regions)
 		if err != nil {
 			return err
 		}
-		params = append(params, libvirt.TypedParam{Field: field, Value: *libvirt.NewTypedParamValueString(relocate(text, def, regions))})
+		params = append(params, libvirt.TypedParam{Field: field, Value: *libvirt.NewTypedParamValueString(text)})
 	}
 	if err := context.Cause(ctx); err != nil {
 		return err
@@ -177,7 +180,7 @@ func (h *Host) transfer(ctx context.Context, ref libvirt.Domain, to Destination,
 // cleanUpSource frees the pages of a domain that has left, and deletes the regions that it was
 // the last to have.
 func (h *Host) cleanUpSource(ctx context.Context, d *domain, needs []Need, o Options) error {
-	for _, dev := range pmemsOf(d.live) {
+	for _, dev := range memoryDevicesIn(argsOf(d.live)) {
 		if groupOf(dev.path) != "" && (Region{Path: dev.path}).exists() {
 			if err := releaseGuest(dev.path, d.ref.UUID); err != nil {
 				return err

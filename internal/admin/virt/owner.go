@@ -66,15 +66,11 @@ func (h *Host) qemuUser(def *libvirtxml.Domain) (Owner, error) {
 	if !h.system {
 		return currentOwner(), nil
 	}
-	text, err := h.rpc.ConnectGetCapabilities()
+	host, err := h.capabilities()
 	if err != nil {
 		return Owner{}, err
 	}
-	var caps libvirtxml.Caps
-	if err := caps.Unmarshal(text); err != nil {
-		return Owner{}, err
-	}
-	return ParseOwner(cmp.Or(dacLabel(caps.Host, def), "0:0"))
+	return ParseOwner(cmp.Or(dacLabel(host, def), "0:0"))
 }
 
 func dacLabel(host libvirtxml.CapsHost, def *libvirtxml.Domain) string {

@@ -1,7 +1,10 @@
 package virt
 
 import (
+	"encoding/xml"
 	"strings"
+
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
 )
@@ -33,16 +36,28 @@ func Prepare(o Options, w RegionSpec) (*Report, error) {
 // XML returns an element for a domain's <devices>. For pmem it returns two for <domain> itself,
 // where libvirt accepts a second <devices>, and would silently drop a bare <shmem>.
 func (r Region) XML() (string, error) {
-	if r.Device != grant.Pmem {
+	if r.Device == grant.Ivshmem {
 		return r.shmem().Marshal()
+	}
+	if r.Device == grant.NVDIMM {
+		return commandLineXML(r.QEMUArgs())
 	}
 	interlock, err := r.interlock().Marshal()
 	if err != nil {
 		return "", err
 	}
-	line, err := commandLineXML(r.argsAt(firstPmemSlot), nil)
+	line, err := commandLineXML(r.argsAt(firstPmemSlot))
 	if err != nil {
 		return "", err
 	}
 	return "<devices>\n  " + strings.ReplaceAll(interlock, "\n", "\n  ") + "\n</devices>\n" + line, nil
+}
+
+func commandLineXML(args []string) (string, error) {
+	var line libvirtxml.DomainQEMUCommandline
+	for _, arg := range args {
+		line.Args = append(line.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
+	}
+	text, err := xml.MarshalIndent(line, "", "  ")
+	return string(text), err
 }

@@ -1,20 +1,16 @@
 package virt
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/bits"
 	"os"
 	"regexp"
 	"syscall"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/advice"
-	"github.com/xensock/xensock/internal/base/bytesize"
-	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 const (
@@ -22,7 +18,6 @@ const (
 	shmDir = "/dev/shm"
 
 	DefaultGroup = "default"
-	DefaultSize  = 64 << 20
 
 	groupPattern = `[a-z_][a-z0-9_-]{0,31}`
 )
@@ -82,7 +77,7 @@ func (r Region) exists() bool {
 
 // files returns the region's path, and that of its interlock if it has one.
 func (r Region) files() []string {
-	if r.Device == grant.Pmem {
+	if isMemory(r.Device) {
 		return []string{r.Path, r.InterlockPath()}
 	}
 	return []string{r.Path}
@@ -104,14 +99,14 @@ func (r Region) create() (created bool, err error) {
 		created, err = grant.CreateRegionFor(r.Device, r.Path, r.Size, 0o600)
 		return err
 	})
-	if err == nil && r.Device == grant.Pmem {
+	if err == nil && isMemory(r.Device) {
 		err = r.createInterlock()
 	}
 	return created && err == nil, err
 }
 
-// setUpFile opens or creates one of the region's files, calls fill, and sets the file's owner
-// and mode. If that fails, a file that it has created is deleted.
+// setUpFile opens or creates one of the region's files, calls fill, and sets the file's owner,
+// mode and label. If that fails, a file that it has created is deleted.
 func (r Region) setUpFile(path string, fill func(*os.File) error) error {
 	// Anyone can put a file or a link into /dev/shm before we do.
 	const flags = os.O_RDWR | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
@@ -139,108 +134,11 @@ func (r Region) setUpFile(path string, fill func(*os.File) error) error {
 			err = advice.For(fmt.Errorf("cannot give the region to %v: %w", r.Owner, err), "run xsctl as root", fs.ErrPermission)
 		}
 	}
+	if err == nil {
+		err = hostSELinux.label(file)
+	}
 	if err != nil && fresh {
 		err = errors.Join(err, os.Remove(path))
 	}
 	return err
-}
-
-// A RegionSpec is what the user asks of a region. A field that is zero is taken from the
-// group's region if it has one, and otherwise gets a default.
-type RegionSpec struct {
-	Device grant.Device
-	Size   int64
-	Owner  *Owner
-	Mode   Mode
-
-	// secureBoot is set if a guest's kernel is likely to be locked down, which
-	// forbids mapping ivshmem.
-	secureBoot bool
-}
-
-// A regionPlan is a group's region as it is to be, and as it was before, if it existed.
-type regionPlan struct {
-	RegionReport
-	before *Region
-}
-
-// plan completes the spec and checks it. It changes nothing.
-func (w RegionSpec) plan(o Options, owner Owner, kvm bool, notes *Notes) (regionPlan, error) {
-	old, found, err := o.Store.load(o.Group)
-	if err != nil {
-		return regionPlan{}, err
-	}
-	cached := cachedDevice(machine.Processor(), kvm)
-	usable := cached
-	if w.secureBoot {
-		usable = grant.Pmem
-	}
-	var g regionPlan
-	if found {
-		g.Region, g.before = old, &old
-	} else {
-		g.Region = Region{Group: o.Group, Path: newPath(o.Group), Device: cmp.Or(w.Device, usable), Size: cmp.Or(w.Size, DefaultSize), Owner: owner, Mode: 0o600}
-	}
-	if err := checkSize(g.Device, cmp.Or(w.Size, g.Size)); err != nil {
-		return g, err
-	}
-	if cmp.Or(w.Device, g.Device) != g.Device || cmp.Or(w.Size, g.Size) != g.Size {
-		return g, fmt.Errorf("group %s already has a region of %s for %s (leave out --size and --device, choose another --group, or detach all its domains first)",
-			g.Group, bytesize.Format(g.Size), g.Device)
-	}
-	if w.Owner != nil {
-		g.Owner = *w.Owner
-	}
-	g.Mode = cmp.Or(w.Mode, g.Mode)
-	if g.Device == grant.Ivshmem && cached == grant.Pmem {
-		notes.note("On this host's CPU, KVM guests usually map ivshmem uncached, which is slow. A group made with --device pmem is cached.")
-	}
-	if g.Device == grant.Ivshmem && w.secureBoot {
-		notes.note("Under Secure Boot, a guest's kernel usually forbids mapping ivshmem, and its links use TCP. A group made with --device pmem works there.")
-	}
-	g.Change = changeIf(!g.exists(), Created)
-	return g, nil
-}
-
-// checkSize refuses the sizes that creating the file would, so that a dry run refuses them
-// too.
-func checkSize(device grant.Device, size int64) error {
-	const most = 64 << 30
-	least := map[grant.Device]int64{grant.Ivshmem: 1 << 20, grant.Pmem: 4 << 20}[device]
-	if size > most {
-		return fmt.Errorf("a region cannot have %s: the most is %s", bytesize.Format(size), bytesize.Format(most))
-	}
-	if next := max(least, 1<<bits.Len64(uint64(size-1))); next != size {
-		return fmt.Errorf("a region cannot have %s: %s needs a power of two from %s, and the next is %s",
-			bytesize.Format(size), device, bytesize.Format(least), bytesize.Format(next))
-	}
-	return nil
-}
-
-// step returns the step that creates and records the region. Undoing it leaves the region in
-// place if inUse returns an error.
-func (g regionPlan) step(s Store, inUse func() error) step {
-	undo := func() error {
-		if g.before != nil {
-			if _, err := g.before.create(); err != nil {
-				return err
-			}
-			return s.save(*g.before)
-		}
-		if err := inUse(); err != nil {
-			return err
-		}
-		return s.remove(g.Region)
-	}
-	do := func() error {
-		_, err := g.create()
-		if err == nil {
-			err = s.save(g.Region)
-		}
-		if err != nil && g.before == nil {
-			_ = g.removeFiles() // the first error is the one to report
-		}
-		return err
-	}
-	return step{"set up the region of group " + g.Group, do, undo}
 }

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -49,22 +46,15 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		return err
 	}
 	var steps []func() error
-	if text := relocate(d.configXML, d.config, regions); text != d.configXML {
-		steps = append(steps, func() error { _, err := h.rpc.DomainDefineXML(text); return err })
+	if slices.ContainsFunc(regions, func(r RegionReport) bool { return d.needsRedefining(r.Region) }) {
+		steps = append(steps, func() error { return h.relocateDefinition(d, regions) })
 	}
 	for _, r := range regions {
-		outcome, err := planResume(d, r, move)
-		if err != nil {
-			return err
-		}
+		outcome := planResume(d, r, move)
 		move.Devices = append(move.Devices, outcome)
 		unmark := grant.ResumeRegion
 		if d.live == nil {
 			unmark = releaseGuest
-		}
-		if d.isOwedInterlock(r.Group) && lacksInterlock(d.config, r.Group) {
-			// A migration has made the definition from the drained guest.
-			steps = append(steps, func() error { return h.add(d, r.interlock(), inConfig) })
 		}
 		if d.isOwedInterlock(r.Group) && hasDevice(d.live, r.Path) {
 			steps = append(steps, func() error { return h.returnInterlock(d, r.Region) })
@@ -73,7 +63,7 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		if outcome.Live == Attached {
 			// A second attempt must not wait for the guest to give up the new device.
 			steps = append(steps, func() error { return h.updateNeed(d, r.Group, func(n *Need) { n.Unplug = false }) })
-			steps = append(steps, func() error { return h.add(d, r.shmem(), inGuest) })
+			steps = append(steps, func() error { return h.plug(d, r.shmem()) })
 		}
 	}
 	if len(d.drainedRegions()) > 0 {
@@ -120,13 +110,10 @@ func (h *Host) awaitUnplugs(ctx context.Context, d *domain, o Options, move *Mov
 }
 
 // planResume says what resuming will do to the device for one region.
-func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
+func planResume(d *domain, r RegionReport, move *Move) DeviceReport {
 	as := d.unchanged()
 	outcome := DeviceReport{r, as.Live, as.Config}
-	if len(devicesOf(d.config, r.Group)) > 0 && !hasDevice(d.config, r.Path) {
-		outcome.Config = Attached
-	}
-	if d.isOwedInterlock(r.Group) && lacksInterlock(d.config, r.Group) {
+	if d.needsRedefining(r.Region) {
 		outcome.Config = Attached
 	}
 	drained := slices.ContainsFunc(d.drainedRegions(), inGroup(r.Group))
@@ -140,10 +127,23 @@ func planResume(d *domain, r RegionReport, move *Move) (DeviceReport, error) {
 		outcome.Live = NextBoot
 		move.note("%s has a device for %s, which is not this host's region. It uses TCP until it is shut down and started; delete that file then.", d.ref.Name, others[0].path)
 	case drained && r.Device == grant.Ivshmem:
-		outcome.Live = Attached
-		return outcome, d.canHotPlug()
+		outcome.Live = d.planReplug(r.Region, &move.Notes)
 	}
-	return outcome, nil
+	return outcome
+}
+
+// planReplug says whether a guest can take a region's ivshmem device in place of the one that
+// a drain takes from it.
+func (d *domain) planReplug(r Region, notes *Notes) Change {
+	needs := d.needs(d.live)
+	had := needs[slices.IndexFunc(needs, inGroup(r.Group))].Size
+	obstacle := d.plugObstacle(r.Size, had)
+	if obstacle == "" {
+		return Attached
+	}
+	notes.note("%s %s. It had %s in group %s, and the region has %s, so it uses TCP until it is shut down and started.",
+		d.ref.Name, obstacle, bytesize.Format(had), r.Group, bytesize.Format(r.Size))
+	return NextBoot
 }
 
 // provideRegions returns this host's region for each need of a domain. It creates those that
@@ -153,9 +153,18 @@ func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, m
 	if err != nil {
 		return nil, err
 	}
-	var steps []step
+	if len(needs) == 0 {
+		return nil, nil
+	}
+	steps, err := h.planAccess([]*libvirtxml.Domain{def}, &move.Notes)
+	if err != nil {
+		return nil, err
+	}
 	for _, n := range needs {
 		if err := n.check(); err != nil {
+			return nil, err
+		}
+		if err := h.supports(emulatorOf(def), n.Device, "the guest"); err != nil {
 			return nil, err
 		}
 		o.Group = n.Group
@@ -165,7 +174,10 @@ func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, m
 		case err != nil:
 			return nil, err
 		case !found:
-		case old.Device != n.Device, n.Device == grant.Pmem && old.Size != n.Size:
+		case old.Device == n.Device && isMemory(n.Device) && old.Size != n.Size:
+			return nil, fmt.Errorf("group %s has a region of %s here, and the guest's %s needs one of %s (make the group alike on both hosts, as with %s here, or run xsctl detach --group %[1]s on the guest)",
+				n.Group, bytesize.Format(old.Size), Models[n.Device], bytesize.Format(n.Size), old.ResizeCommand(n.Size))
+		case old.Device != n.Device:
 			return nil, fmt.Errorf("group %s has a region of %s for %s here, and the guest needs one of %s for %s (make the group alike on both hosts, or run xsctl detach --group %[1]s on the guest)",
 				n.Group, bytesize.Format(old.Size), old.Device, bytesize.Format(n.Size), n.Device)
 		case !old.opensTo(owner) && old.Mode&0o060 != 0o060: // which may count on a supplementary group
@@ -184,23 +196,6 @@ func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, m
 		return regions, nil
 	}
 	return regions, apply(context.Background(), steps)
-}
-
-// relocate points a definition's devices at the given regions. It edits the
-// text, so that all else stays as it is.
-func relocate(text string, def *libvirtxml.Domain, regions []RegionReport) string {
-	for _, r := range regions {
-		for _, dev := range devicesOf(def, r.Group) {
-			old := filepath.Base(dev.path)
-			size := regexp.MustCompile(`(<shmem name='` + old + `'[^>]*>\s*<model [^>]*>\s*<size unit='M'>)\d+`)
-			text = size.ReplaceAllString(text, fmt.Sprintf("${1}%d", r.Size>>20))
-			text = strings.ReplaceAll(text, old, filepath.Base(r.Path))
-		}
-		for _, dev := range interlocksOf(def, r.Group) {
-			text = strings.ReplaceAll(text, filepath.Base(dev.path), filepath.Base(r.InterlockPath()))
-		}
-	}
-	return text
 }
 
 // releaseGuest frees the slot of a drained guest that can no longer reach a region, and clears

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/base/textfile"
 )
 
 // A Store is a directory with a record for each group. Regions are in memory,
@@ -20,13 +20,6 @@ type Store string
 
 // SystemStore is root's, which the systemd units use.
 const SystemStore Store = "/var/lib/xensock"
-
-const recordVersion = 1
-
-type record struct {
-	Version int `json:"version"`
-	Region
-}
 
 // DefaultStore returns the directory for the user who runs this process.
 func DefaultStore() Store {
@@ -44,22 +37,17 @@ func (s Store) file(group string) string { return filepath.Join(string(s), group
 // load reads a group's record. A missing record is no error.
 func (s Store) load(group string) (r Region, found bool, err error) {
 	path := s.file(group)
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, false, nil
 	} else if err != nil {
 		return r, false, err
 	}
-	var rec record
-	err = json.Unmarshal(data, &rec)
-	if rec.Version > recordVersion {
-		return r, false, fmt.Errorf("%s has version %d, and this xsctl reads up to %d (upgrade it)", path, rec.Version, recordVersion)
+	r, err = parseRecord(data, group)
+	if err != nil {
+		return Region{}, false, fmt.Errorf("%s %w", path, err)
 	}
-	_, badDevice := grant.ParseDevice(string(rec.Device))
-	if err != nil || badDevice != nil || rec.Version < 1 || rec.Mode == 0 || rec.Group != group || groupOf(rec.Path) != group {
-		return r, false, fmt.Errorf("%s is damaged (delete it, then detach the group's domains and attach them again)", path)
-	}
-	return rec.Region, true, nil
+	return r, true, nil
 }
 
 // Regions returns the regions whose records can be read, and an error for the others.
@@ -85,16 +73,7 @@ func (s Store) save(r Region) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(string(s), ".new")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(append(data, '\n'))
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), s.file(r.Group))
+	return replaceFile(s.file(r.Group), append(data, '\n'), 0o600)
 }
 
 func (s Store) remove(r Region) error {

@@ -59,7 +59,7 @@ func TestSecureBootMeansPmem(t *testing.T) {
 		var def libvirtxml.Domain
 		Check(t, def.Unmarshal("<domain><os>"+firmware+"</os></domain>"))
 		o := Options{Store: Store(t.TempDir()), Group: DefaultGroup}
-		spec := RegionSpec{secureBoot: enforcesSecureBoot(&def)}
+		spec := RegionSpec{guests: guestTraits{secureBoot: enforcesSecureBoot(&def)}}
 		if got := Must(spec.plan(o, currentOwner(), false, new(Notes))).Device; got != want {
 			t.Errorf("%s: %s", firmware, got)
 		}

@@ -1,0 +1,115 @@
+package virt
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
+)
+
+// guestTraits are what is known of the guests that a region is for.
+type guestTraits struct {
+	// secureBoot is set if a guest's kernel is likely to be locked down, which forbids mapping
+	// ivshmem.
+	secureBoot bool
+	// redHat is set if a guest's kernel is likely to have no driver for virtio-pmem.
+	redHat bool
+	// lacks has the devices that one of their QEMUs lacks.
+	lacks []grant.Device
+	// size is what their CPUs call for, or 0.
+	size int64
+}
+
+// cachedDevice returns the simplest kind that guests will map write-back. Only
+// on Intel does KVM overrule a guest that maps a PCI device uncached, and
+// emulation has no memory types.
+func cachedDevice(cpu machine.CPU, kvm bool) grant.Device {
+	if !kvm || cpu.Intel {
+		return grant.Ivshmem
+	}
+	return grant.Pmem
+}
+
+// choose returns the device for a new group. NVDIMM comes last, since it ties guests to their
+// host.
+func (t guestTraits) choose(cached grant.Device) grant.Device {
+	hasIvshmem := !slices.Contains(t.lacks, grant.Ivshmem) // which virtio-pmem needs as its interlock
+	switch {
+	case hasIvshmem && cached == grant.Ivshmem && !t.secureBoot:
+		return grant.Ivshmem
+	case hasIvshmem && !t.redHat && !slices.Contains(t.lacks, grant.Pmem):
+		return grant.Pmem
+	}
+	return grant.NVDIMM
+}
+
+// doubts says what speaks against a device for these guests.
+func (t guestTraits) doubts(kind, cached grant.Device) (notes Notes) {
+	if kind == grant.Ivshmem && cached != grant.Ivshmem {
+		notes.note("On this host's CPU, KVM guests usually map ivshmem uncached, which is slow. A group made with --device pmem is cached.")
+	}
+	if kind == grant.Ivshmem && t.secureBoot {
+		notes.note("Under Secure Boot, a guest's kernel usually forbids mapping ivshmem, and its links use TCP. A group made with --device pmem works there.")
+	}
+	if kind == grant.Pmem && t.redHat {
+		notes.note("The kernel of RHEL and its rebuilds has no driver for virtio-pmem, so such a guest's links use TCP. A group made with --device nvdimm works there.")
+	}
+	if kind == grant.NVDIMM {
+		notes.note("A guest with an NVDIMM cannot be migrated, saved or snapshotted with its memory.")
+	}
+	return notes
+}
+
+// canUse refuses a device that a domain's operating system is unlikely to be able to use.
+func (d *domain) canUse(r Region) error {
+	const cure = "put it and its peers into a new --group, or insist with --device"
+	switch {
+	case r.Device == grant.Ivshmem && enforcesSecureBoot(d.current()):
+		return fmt.Errorf("%s has Secure Boot, under which a kernel forbids mapping the ivshmem device of group %s (%s ivshmem)", d.ref.Name, r.Group, cure)
+	case r.Device == grant.Pmem && runsRedHat(d.current()):
+		return fmt.Errorf("%s runs RHEL or a rebuild, whose kernel has no driver for the virtio-pmem device of group %s (%s pmem)", d.ref.Name, r.Group, cure)
+	}
+	return nil
+}
+
+// traitsOf describes the domains that are to get a region.
+func (h *Host) traitsOf(domains []*domain) guestTraits {
+	t := guestTraits{size: sizeForDomains(domains)}
+	var emulators []string
+	for _, d := range domains {
+		def := d.current()
+		t.secureBoot = t.secureBoot || enforcesSecureBoot(def)
+		t.redHat = t.redHat || runsRedHat(def)
+		if !slices.Contains(emulators, def.Devices.Emulator) {
+			emulators = append(emulators, def.Devices.Emulator)
+			t.lacks = append(t.lacks, h.qemuInfo(def.Devices.Emulator).Lacks...)
+		}
+	}
+	return t
+}
+
+// enforcesSecureBoot reports whether a definition asks for firmware with enrolled
+// keys. The loader's "secure" says less: without keys, such firmware boots anything.
+func enforcesSecureBoot(def *libvirtxml.Domain) bool {
+	if def.OS == nil || def.OS.FirmwareInfo == nil {
+		return false
+	}
+	return slices.Contains(def.OS.FirmwareInfo.Features, libvirtxml.DomainOSFirmwareFeature{Name: "enrolled-keys", Enabled: "yes"})
+}
+
+var redHatFamily = regexp.MustCompile(`^http://(redhat\.com/rhel|rockylinux\.org|almalinux\.org|centos\.org)/`)
+
+// runsRedHat goes by the operating system that virt-install and its like note in a definition.
+func runsRedHat(def *libvirtxml.Domain) bool {
+	var metadata struct {
+		OS struct {
+			ID string `xml:"id,attr"`
+		} `xml:"libosinfo>os"`
+	}
+	readMetadata(def, &metadata)
+	return redHatFamily.MatchString(metadata.OS.ID)
+}
