@@ -54,6 +54,7 @@ func TestGuestsOfLibvirt(t *testing.T) {
 	if !c.offNetwork(t, "") {
 		t.Error("1% or more went over the network")
 	}
+	region = resizeUnderAJob(t, c, libvirtHost{daemon, xsctl, region.Path})
 	xsctl.Run("detach vm1 vm2", 0, "removed")
 	guestsSee(0)
 	if _, err := os.Stat(region.Path); err == nil {
@@ -82,4 +83,23 @@ func TestGuestsOfLibvirt(t *testing.T) {
 	if s := Must(grant.InspectRegion(region.Path)); e.Domain != "vm2" || e.Freed == 0 || s.Space.Free != s.Space.Total || len(s.Guests) != 1 {
 		t.Errorf("after %+v: %+v", e, s)
 	}
+}
+
+// resizeUnderAJob replaces the region while two ranks check each other's messages and windows.
+func resizeUnderAJob(t *testing.T, c cluster, h libvirtHost) *virt.RegionReport {
+	j := c.start(t, "--host vm1,vm2", openMPI4.program("window/data"), "until resized")
+	j.ready()
+	h.jobUses(j, viaRegion)
+	larger := h.Report("resize --size 128M").Region
+	if _, err := os.Stat(h.region); err == nil {
+		t.Error("the old region is still there")
+	}
+	h.region = larger.Path
+	h.jobUses(j, viaRegion)
+	if out := shell(t, c.Guests[1], "xsctl region status"); !strings.Contains(out, "128 MiB") {
+		t.Error(out)
+	}
+	shell(t, c.Guests[0], "touch resized")
+	j.passes()
+	return larger
 }
