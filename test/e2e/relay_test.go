@@ -57,6 +57,7 @@ func TestRelay(t *testing.T) {
 	startDaemon(t, vm3, serveRelay)
 	server.says(t, "listening")
 	outsider.says(t, "listening")
+	far.says(t, "ready")
 
 	t.Run("with no relay", func(t *testing.T) {
 		gives(t, vm1, steered+"peer paths "+exposed4,
@@ -69,7 +70,8 @@ func TestRelay(t *testing.T) {
 	// The second cgroup is steered twice over.
 	near := startDaemon(t, vm1, "setpriv --bounding-set -all,+bpf,+net_admin xsctl relay --cgroup /service --cgroup /sys/fs/cgroup/xensock")
 	t.Run("run waits for a relay that is starting", func(t *testing.T) {
-		gives(t, vm1, "xsctl run --require --wait 2m -- peer paths "+exposed4, "relayed")
+		near.says(t, "relaying")
+		gives(t, vm1, steered+"peer paths "+exposed4+" '"+exposed6+"'", "relayed", "relayed")
 	})
 	near.says(t, "connections to 10.77.0.3 go directly: the two relays share no memory")
 	shell(t, vm1, steered+"peer await relayed "+exposed4+" "+exposed6)
@@ -203,6 +205,7 @@ func TestRelay(t *testing.T) {
 	t.Run("a full relay", func(t *testing.T) {
 		held := c.holdRelayed(t)
 		shell(t, vm1, steered+"peer await direct "+exposed4)
+		refuses(t, vm1, "xsctl run --require --wait 0 --to "+exposed4+" true", "--max-connections")
 		_ = held.end(t, "KILL")
 		shell(t, vm1, steered+"peer await relayed "+exposed4)
 	})
@@ -219,9 +222,8 @@ func TestRelay(t *testing.T) {
 	t.Run("no beacons, and an orderly stop", func(t *testing.T) {
 		quiet := startDaemon(t, vm1, "xsctl relay --no-beacon --neighbour 10.77.0.2")
 		quiet.says(t, "relaying")
-		gives(t, vm1, steered+"peer paths "+exposed4, "relayed")
+		gives(t, vm1, "ss -ulnH; "+steered+"peer paths '"+exposed6+"' "+exposed4, "direct", "relayed")
 		held := c.holdRelayed(t)
-		gives(t, vm1, "ss -ulnH; "+steered+"peer paths '"+exposed6+"'", "direct")
 		Check(t, far.end(t, "TERM"))
 		held.isReset(t)
 		serverIsReset(t, held)

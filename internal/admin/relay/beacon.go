@@ -16,6 +16,8 @@ import (
 const (
 	beaconText     = "xensock relay"
 	beaconInterval = 2 * time.Second
+	// minBeaconInterval bounds the beacons that new addresses can cause.
+	minBeaconInterval = 500 * time.Millisecond
 )
 
 // A beacon tells the local networks of one IP version that a relay is at each of
@@ -46,20 +48,27 @@ func openBeacons(port uint16, hasIPv6 bool) ([]*beacon, error) {
 	return all, nil
 }
 
-// run passes on the address of each beacon that it hears, until ctx ends.
-func (b *beacon) run(ctx context.Context, heard func(netip.Addr)) {
+// run passes on the address of each beacon that it hears, until ctx ends. A new address may
+// be that of a relay that is starting, so it brings the next beacon forward.
+func (b *beacon) run(ctx context.Context, heard func(netip.Addr) (isNew bool)) {
 	defer syncx.CloseOnDone(ctx, b.conn)()
 	text := make([]byte, len(beaconText)+1)
 	for ctx.Err() == nil {
 		networks := b.send()
-		_ = b.conn.SetReadDeadline(time.Now().Add(beaconInterval)) // if this fails, so does the read
+		sent := time.Now()
+		_ = b.conn.SetReadDeadline(sent.Add(beaconInterval)) // if this fails, so does the read
 		for {
 			n, from, err := b.conn.ReadFromUDPAddrPort(text)
 			if err != nil {
 				break
 			}
-			if a := from.Addr().Unmap(); isNeighbourBeacon(string(text[:n]), a, networks) {
-				heard(a)
+			a := from.Addr().Unmap()
+			if !isNeighbourBeacon(string(text[:n]), a, networks) {
+				continue
+			}
+			isNew := heard(a)
+			if isNew {
+				_ = b.conn.SetReadDeadline(sent.Add(minBeaconInterval))
 			}
 		}
 	}

@@ -110,14 +110,16 @@ func (t *candidateTable) neighbours() (all []Neighbour) {
 	return all
 }
 
-// addCandidate sees to it that an address is tried.
-func (r *relay) addCandidate(ctx context.Context, a netip.Addr) {
+// addCandidate sees to it that an address is tried, and reports whether it is new.
+func (r *relay) addCandidate(ctx context.Context, a netip.Addr) (added bool) {
 	if a.Is6() && !r.hasIPv6 {
-		return
+		return false
 	}
-	if r.candidates.hear(a) {
+	added = r.candidates.hear(a)
+	if added {
 		r.running.Go(func() { r.keepSession(ctx, a) })
 	}
+	return added
 }
 
 // keepSession calls a candidate again whenever its session ends, until its beacon falls

@@ -140,7 +140,7 @@ func Run(until context.Context, cfg Config) (err error) {
 		r.serve(ctx, redirects6, r.carryOut)
 	}
 	for _, b := range beacons {
-		r.running.Go(func() { b.run(ctx, func(a netip.Addr) { r.addCandidate(ctx, a) }) })
+		r.running.Go(func() { b.run(ctx, func(a netip.Addr) bool { return r.addCandidate(ctx, a) }) })
 	}
 	start := time.Now()
 	for ok := true; ok; ok = syncx.Sleep(until, pollInterval) {
