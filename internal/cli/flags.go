@@ -44,7 +44,7 @@ func cleanFlags(cmd *cobra.Command) {
 	}
 }
 
-// pathNames are the names that a flag's help gives to a value that is a path.
+// pathNames are the names that a flag's help gives to a path on this machine.
 var pathNames = []string{"file", "path", "dir", "directory", "program"}
 
 func cleanerFor(f *pflag.Flag) func(string) (string, error) {

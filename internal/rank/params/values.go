@@ -3,6 +3,7 @@ package params
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -113,14 +114,18 @@ type Selector struct {
 	Network netip.Prefix
 }
 
+// notAName matches what would otherwise pass for an interface that this machine lacks: a
+// mistyped address, a pattern, a comment, or a list with other separators.
+var notAName = regexp.MustCompile(`^[0-9.]+$|[/*#;"']`)
+
 func parseSelectors(list *[]Selector, text string) error {
 	for _, word := range typed.List(text) {
-		network, err := netip.ParsePrefix(word)
-		if err != nil && strings.Contains(word, "/") {
-			return fmt.Errorf("%q is not a network: use names and networks with commas, as in eth0,192.168.0.0/16", word)
-		}
+		network, _ := netip.ParsePrefix(word)
 		if addr, err := netip.ParseAddr(word); err == nil {
 			network = netip.PrefixFrom(addr, addr.BitLen())
+		}
+		if !network.IsValid() && notAName.MatchString(word) {
+			return fmt.Errorf("%q is not a network, an address or a name: use only those, with commas, as in eth0,192.168.0.0/16", word)
 		}
 		*list = append(*list, Selector{word, network})
 	}
