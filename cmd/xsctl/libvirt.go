@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,7 +57,6 @@ func (f *hostFlags) addTimeoutFlag(cmd *cobra.Command, usage string) {
 		if !cmd.Flags().Changed("group") {
 			return nil
 		}
-		f.Group = strings.TrimSpace(f.Group)
 		return virt.CheckGroup(f.Group)
 	}
 }

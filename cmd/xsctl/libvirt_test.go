@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -104,7 +105,7 @@ func TestLibvirt(t *testing.T) {
 		{"attach and detach", testAttach}, {"groups", testGroups}, {"q35", testQ35}, {"pmem", testPmem},
 		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
-		{"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
+		{"an odd domain", testOddDomain}, {"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
 		{"sizes", testSizes}, {"resize", testResize},
 		{"doctor and status", testDoctorOnTheHost},
 		{"QEMU without the device", testMissingDevice},
@@ -121,6 +122,10 @@ func testAttach(t *testing.T, h host) {
 	original := h.xml(vm2)
 	h.untouched("attach vm1 vm2 --dry-run", 0, "Dry run", "created", "attached")
 	h.untouched("attach vm1 vm9", 1, `no domain "vm9"`)
+	h.untouched("attach vm1,vm2", 1, "put spaces between names")
+	if run([]string{"attach", "vm1\r", "--dry-run", "--connect", h.URI, "--state-dir", string(h.Store)}, io.Discard, t.Output()) != 0 {
+		t.Error("a name from a file with Windows line ends is not found")
+	}
 	h.untouched("attach vm1 --size 3M", 1, "the next is 4 MiB")
 	h.untouched("detach vm1", 0, "unchanged")
 
@@ -239,6 +244,22 @@ func testPmem(t *testing.T, h host) {
 // edit changes a definition as with virsh edit.
 func (h host) edit(d libvirt.Domain, oldNew ...string) {
 	Must(h.DomainDefineXML(strings.NewReplacer(oldNew...).Replace(Must(h.DomainGetXMLDesc(d, libvirt.DomainXMLInactive)))))
+}
+
+// testOddDomain has settings that a NUMA cell and maxMemory must fit in with.
+func testOddDomain(t *testing.T, h host) {
+	const odd = `<vcpu current="3">8</vcpu><currentMemory>20000</currentMemory><memoryBacking><source type="memfd"/><access mode="shared"/></memoryBacking>
+		<cpu><topology sockets="2" cores="2" threads="2"/></cpu>`
+	vm1 := Must(h.DomainDefineXML(strings.Replace(domainXML(1, "q35", odd, ""), `<memory unit="M">32`, `<memory>33333`, 1)))
+	original := h.xml(vm1)
+	h.Run("attach vm1 --device pmem --size 4M", 0)
+	h.Run("attach vm1 --device nvdimm --size 8M --group other", 0)
+	h.hasMemoryDevices(h.start(vm1), "virtio-pmem", 1)
+	h.hasMemoryDevices(vm1, "nvdimm", 1)
+	Check(t, h.DomainDestroy(vm1))
+	h.Run("detach vm1", 0)
+	h.Run("detach vm1 --group other", 0)
+	h.isAsItWas(vm1, original)
 }
 
 func testUsersEdits(t *testing.T, h host) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -43,14 +44,9 @@ var errNoDomain = errors.New("libvirt has no domain")
 func (h *Host) lookUp(names []string) ([]*domain, error) {
 	var domains []*domain
 	for _, name := range names {
-		ref, err := h.rpc.DomainLookupByName(name)
-		if uuid, bad := machine.ParseUUID(name); bad == nil && libvirt.IsNotFound(err) {
-			ref, err = h.rpc.DomainLookupByUUID(uuid)
-		}
-		if libvirt.IsNotFound(err) {
-			return nil, fmt.Errorf("%w %q (virsh list --all shows the names)", errNoDomain, name)
-		} else if err != nil {
-			return nil, fmt.Errorf("looking for %s: %w", name, err)
+		ref, err := h.find(name)
+		if err != nil {
+			return nil, err
 		}
 		if slices.ContainsFunc(domains, func(d *domain) bool { return d.ref.UUID == ref.UUID }) {
 			continue
@@ -62,6 +58,28 @@ func (h *Host) lookUp(names []string) ([]*domain, error) {
 		domains = append(domains, d)
 	}
 	return domains, nil
+}
+
+// find looks for a name as it is given, and then without the white space that a list in a file
+// may have left around it.
+func (h *Host) find(name string) (libvirt.Domain, error) {
+	trimmed := strings.TrimSpace(name)
+	ref, err := h.rpc.DomainLookupByName(name)
+	if libvirt.IsNotFound(err) && trimmed != name {
+		ref, err = h.rpc.DomainLookupByName(trimmed)
+	}
+	if uuid, bad := machine.ParseUUID(trimmed); bad == nil && libvirt.IsNotFound(err) {
+		ref, err = h.rpc.DomainLookupByUUID(uuid)
+	}
+	switch {
+	case libvirt.IsNotFound(err) && strings.Contains(name, ","):
+		return ref, fmt.Errorf("%w %q (put spaces between names, and no commas)", errNoDomain, name)
+	case libvirt.IsNotFound(err):
+		return ref, fmt.Errorf("%w %q (virsh list --all shows the names)", errNoDomain, name)
+	case err != nil:
+		return ref, fmt.Errorf("looking for %s: %w", name, err)
+	}
+	return ref, nil
 }
 
 func (h *Host) list() ([]libvirt.Domain, error) {

@@ -17,6 +17,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -37,7 +38,7 @@ type Address struct {
 
 // ParseURI accepts the URIs of QEMU daemons on this machine.
 func ParseURI(text string) (Address, error) {
-	u, err := url.Parse(text)
+	u, err := url.Parse(strings.TrimSpace(text))
 	switch {
 	case err == nil && u.Host != "":
 		return Address{}, fmt.Errorf("%s names another machine, but a region is a file on the guests' host (run xsctl there)", text)

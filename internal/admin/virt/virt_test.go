@@ -28,6 +28,7 @@ func TestURIs(t *testing.T) {
 	t.Setenv("XDG_RUNTIME_DIR", "/r")
 	for uri, want := range map[string]string{
 		"qemu:///system":                "{qemu:///system [/run/libvirt/virtqemud-sock /run/libvirt/libvirt-sock]}",
+		"qemu:///system\r\n":            "{qemu:///system [/run/libvirt/virtqemud-sock /run/libvirt/libvirt-sock]}",
 		"qemu:///session":               "{qemu:///session [/r/libvirt/virtqemud-sock /r/libvirt/libvirt-sock]}",
 		"qemu+unix:///system?socket=/s": "{qemu:///system [/s]}",
 	} {
