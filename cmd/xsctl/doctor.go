@@ -39,7 +39,8 @@ guest with ssh, makes a real link, and reports its path, the reason and its spee
 A link that is not on shared memory counts as broken. Both ends use the variables
 OMPI_MCA_btl_xensock_* that are set here.
 
-On a host it checks libvirt, QEMU's devices, the region files and the domains.
+On a host it checks libvirt, QEMU's devices, the rules of AppArmor or SELinux,
+the region files and the domains.
 REGION names files or devices to check instead of those that it would find.`,
 		Example: "  xsctl doctor\n  xsctl doctor --peer vm2\n  xsctl doctor --connect qemu:///session\n  xsctl doctor --ompi-info /opt/openmpi/bin/ompi_info",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -18,7 +19,7 @@ import (
 
 func testDoctorOnTheHost(t *testing.T, h host) {
 	here := "--connect " + h.URI + " --state-dir " + string(h.Store)
-	examine(t, here).Healthy().Finds("libvirt", doctor.OK).Finds("QEMU", doctor.OK, "ivshmem-plain and virtio-pmem").Finds("devices", doctor.Warning, "xsctl attach").
+	examine(t, here).Healthy().Finds("libvirt", doctor.OK).Finds("QEMU", doctor.OK, "ivshmem-plain or virtio-pmem or nvdimm").Finds("devices", doctor.Warning, "xsctl attach").
 		Finds("links", doctor.Untested, "--peer")
 
 	// libvirt's names are not those that the guests give themselves.
@@ -60,4 +61,24 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 	Check(t, os.Remove(r.Path))
 	examine(t, here).Finds("region", doctor.Broken, "does not exist", "xsctl region restore")
 	h.Run("status", 1, "alpha", "does not exist")
+}
+
+func testDoctorOfMemoryDevices(t *testing.T, h host) {
+	here := "--connect " + h.URI + " --state-dir " + string(h.Store)
+	vm1 := h.define(1, "pc", `<vcpu current="1">2</vcpu>`, h.obliging())
+	h.Run("attach vm1 --device pmem --size 4M", 0)
+	h.run(vm1)
+	examine(t, here).Healthy()
+
+	h.Run("resize --size 8M", 0)
+	examine(t, here).Finds("device", doctor.Broken, "vm1", "another region has replaced", "shut it down")
+
+	// The user gives the guest all the room as memory.
+	Check(t, h.DomainDestroy(vm1))
+	definition := Must(h.DomainGetXMLDesc(vm1, 0))
+	memory := regexp.MustCompile(`<memory unit='KiB'>(\d+)`).FindStringSubmatch(definition)[1]
+	Must(h.DomainDefineXML(regexp.MustCompile(`\d+</maxMemory>`).ReplaceAllString(definition, memory+"</maxMemory>")))
+	examine(t, here).Finds("memory", doctor.Broken, "will not start", "xsctl attach vm1")
+	h.Run("attach vm1", 0)
+	examine(t, here).Healthy()
 }

@@ -59,7 +59,7 @@ func TestDoctorOfARegion(t *testing.T) {
 	}{{800 << 10, doctor.Warning}, {100 << 10, doctor.Broken}} {
 		_, _, err := b.Offer(b.Identity(), step.take)
 		Check(t, err)
-		examine(t, path).Finds("space", step.want, "larger region")
+		examine(t, path).Finds("space", step.want, "larger region").Finds("size", doctor.Warning, "should have 2 MiB", "xsctl resize")
 	}
 
 	Check(t, grant.DrainRegion(path, [16]byte{}))

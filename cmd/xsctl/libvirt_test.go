@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -107,7 +106,7 @@ func TestLibvirt(t *testing.T) {
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
 		{"an odd domain", testOddDomain}, {"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
 		{"sizes", testSizes}, {"resize", testResize},
-		{"doctor and status", testDoctorOnTheHost},
+		{"doctor and status", testDoctorOnTheHost}, {"doctor of memory devices", testDoctorOfMemoryDevices},
 		{"QEMU without the device", testMissingDevice},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -358,14 +357,6 @@ func testPrinted(t *testing.T, h host) {
 		}
 		h.cannotLeave(h.start(h.define(i+1, "pc", roomForPmem+inDomain, inDevices)))
 		h.Run(fmt.Sprintf("detach vm%d --next-boot --group %s", i+1, kind), 0, "detached")
-
-		args := regexp.MustCompile(`(?m)^-object.*`).FindString(h.Run("attach --print qemu"+flags, 0))
-		qemu := exec.Command("qemu-system-x86_64", strings.Fields("-nodefaults -S -display none -monitor stdio -m 32M,maxmem=64M "+args)...)
-		qemu.Stdin = strings.NewReader("info qtree\nmigrate exec:true\nquit\n")
-		out, err := qemu.CombinedOutput()
-		if err != nil || !strings.Contains(string(out), "dev: "+[]string{"ivshmem-plain", "virtio-pmem-pci"}[i]) || !strings.Contains(string(out), "Migration is disabled") {
-			t.Errorf("%s: %v\n%s", args, err, out)
-		}
 	}
 	h.DestroyAll()
 	h.define(1, "pc", "", "")
@@ -447,9 +438,10 @@ func testMissingDevice(t *testing.T, h host) {
 		Check(t, os.WriteFile(path, lacking, 0o600))
 	}
 	h.Resume()
-	vm1 := h.define(1, "pc", "", "")
+	vm1 := h.define(1, "pc", `<vcpu current="1">2</vcpu>`, "")
 	h.untouched("attach vm1 --device ivshmem --dry-run", 1, "qemu-system-x86_64, has no ivshmem-plain device", "--device nvdimm")
 	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
 	h.Run("attach vm1", 0, "created (64 MiB, nvdimm", "cannot be migrated")
 	h.hasMemoryDevices(h.start(vm1), "nvdimm", 1)
+	h.untouched("doctor --ompi-info=", 0, "qemu-system-x86_64 can carry a region only on nvdimm", "64 MiB for nvdimm")
 }

@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/inventory"
@@ -28,6 +31,7 @@ func (e checker) host(store virt.Store, optional bool) {
 	for _, q := range e.Libvirt.QEMUs {
 		e.qemu(q)
 	}
+	e.access(e.Libvirt.Access)
 	if len(e.Domains()) > 0 && store == virt.SystemStore && savesGuestsAtShutdown("/") {
 		e.add(Warning, "shutdown", "libvirt-guests saves guests when the host shuts down; it cannot save those with a region, which are then killed",
 			"set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests or /etc/sysconfig/libvirt-guests")
@@ -42,23 +46,60 @@ func (e checker) host(store virt.Store, optional bool) {
 	}
 }
 
+// qemu needs only one kind of device, unless a domain's region is of another.
 func (e checker) qemu(q virt.QEMUInfo) {
-	name := cmp.Or(q.Path, "libvirt's default QEMU")
-	if len(q.Lacks) == 0 {
-		e.ok("QEMU", "%s has %s and %s", name, virt.Models[grant.Ivshmem], virt.Models[grant.Pmem])
+	const name, cure = "QEMU", "install a build of QEMU that has it"
+	emulator := cmp.Or(q.Path, "libvirt's default QEMU")
+	if q.Path != "" && errors.Is(unix.Access(q.Path, unix.F_OK), fs.ErrNotExist) {
+		e.add(Broken, name, emulator+" does not exist", "install it, or name another <emulator> with virsh edit")
+		return
 	}
-	for _, device := range q.Lacks {
-		result := Warning
-		needed := func(d virt.DomainInfo) bool {
-			return d.Emulator == q.Path && slices.ContainsFunc(e.Regions, func(r inventory.Region) bool {
-				// Every region needs ivshmem, if only as its interlock.
-				return (r.Device == device || device == grant.Ivshmem) && slices.Contains(d.Regions(), r.Path)
-			})
+	var usable []string
+	for _, kind := range virt.Devices {
+		missing := q.LacksFor(kind)
+		if missing == "" {
+			usable = append(usable, virt.Models[kind])
+		} else if e.needs(q.Path, kind) {
+			e.add(Broken, name, fmt.Sprintf("%s has no %s device, which a domain's region needs", emulator, virt.Models[missing]),
+				cure+", or detach the domain and attach it to a new --group")
 		}
-		if len(q.Lacks) == 2 || slices.ContainsFunc(e.Domains(), needed) {
-			result = Broken
+	}
+	switch {
+	case len(usable) == 0:
+		e.add(Broken, name, emulator+" has no device that can carry a region", "install a build of QEMU that has ivshmem-plain or nvdimm")
+	case len(usable) == 1 && usable[0] == virt.Models[grant.NVDIMM]:
+		e.ok(name, "libvirt says that %s can carry a region only on nvdimm, with which a guest cannot be migrated", emulator)
+	default:
+		e.ok(name, "libvirt says that %s can carry a region on %s", emulator, strings.Join(usable, " or "))
+	}
+}
+
+// needs reports whether a domain with that emulator has a region of that kind.
+func (e checker) needs(emulator string, kind grant.Device) bool {
+	for _, r := range e.Regions {
+		uses := func(d virt.DomainInfo) bool { return d.Emulator == emulator && slices.Contains(d.Regions(), r.Path) }
+		if kindOf(r) == kind && slices.ContainsFunc(e.Domains(), uses) {
+			return true
 		}
-		e.add(result, "QEMU", fmt.Sprintf("%s has no %s device", name, virt.Models[device]), "install a build of QEMU that has it")
+	}
+	return false
+}
+
+// access checks the rule that lets a confined QEMU open regions.
+func (e checker) access(a virt.Access) {
+	const name = "confinement"
+	fault := Warning
+	if len(e.Domains()) > 0 {
+		fault = Broken
+	}
+	if a.LacksRule {
+		e.add(fault, name, "AppArmor has no rule that lets QEMU open a region", "run xsctl attach DOMAIN..., which adds it, also for domains that are attached already")
+	}
+	if a.Err != nil {
+		e.failed(fault, name, a.Err)
+	}
+	if !a.LacksRule && a.Err == nil && len(a.Models) > 0 {
+		e.ok(name, "guests are confined by %s, whose rules let QEMU open regions", strings.Join(a.Models, " and "))
 	}
 }
 
@@ -67,11 +108,12 @@ func (e checker) domain(d virt.DomainInfo) {
 		i := slices.IndexFunc(e.Regions, func(r inventory.Region) bool { return r.Path == path })
 		if i >= 0 {
 			e.attachment(d, e.Regions[i])
-		} else if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-			e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path), fmt.Sprintf("if it came from another host, run xsctl resume %s; or detach it from the --group that ends that name", d.Name))
 		} else {
-			e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path), "name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
+			e.unknownRegion(d, path)
 		}
+	}
+	if d.LacksRoom {
+		e.add(Broken, "memory", "its maxMemory leaves no room for its regions, so it will not start", fmt.Sprintf("run xsctl attach %s again, with the same --group", d.Name))
 	}
 	for _, path := range d.Unguarded {
 		e.add(Warning, "interlock", fmt.Sprintf("it has no interlock for %s, so it can be migrated, saved or snapshotted without a drain, which breaks its links", path),
@@ -88,13 +130,34 @@ func (e checker) domain(d virt.DomainInfo) {
 	}
 }
 
+// unknownRegion reports a domain's device whose file is not among the regions.
+func (e checker) unknownRegion(d virt.DomainInfo, path string) {
+	_, err := os.Stat(path)
+	gone := errors.Is(err, fs.ErrNotExist)
+	awaitsAnother := slices.ContainsFunc(e.Regions, func(r inventory.Region) bool {
+		return slices.Contains(d.Config, r.Path) && !slices.Contains(d.Live, r.Path)
+	})
+	switch {
+	case gone && awaitsAnother && !d.Drained && !slices.Contains(d.Config, path):
+		e.add(Broken, "device", fmt.Sprintf("it still has %s, which another region has replaced", path), restartCure)
+	case gone:
+		e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path),
+			fmt.Sprintf("if it came from another host, run xsctl resume %s; or detach it from the --group that ends that name", d.Name))
+	default:
+		e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path),
+			"name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
+	}
+}
+
+const restartCure = "shut it down and start it; a reboot from inside is not enough"
+
 func (e checker) attachment(d virt.DomainInfo, r inventory.Region) {
 	active := d.State == virt.StateRunning || d.State == virt.StatePaused
 	switch {
 	case slices.Contains(d.Copied, r.Path):
 		e.add(Broken, "device", fmt.Sprintf("its device for %s has role='master', so a migration would overwrite the destination's region", r.Path), "with virsh edit, set role='peer'")
 	case active && !slices.Contains(d.Live, r.Path) && !d.Drained:
-		e.add(Warning, "device", fmt.Sprintf("%s without %s, which only its definition has", d.State, r.Path), "shut it down and start it; a reboot from inside is not enough")
+		e.add(Warning, "device", fmt.Sprintf("%s without %s, which only its definition has", d.State, r.Path), restartCure)
 	case !d.Drained:
 		e.ok("device", "%s, and libvirt lists its device for %s", d.State, r.Path)
 	}

@@ -49,15 +49,24 @@ func (e checker) region(r inventory.Region) {
 	// The rules for the growth of rings leave areas out.
 	forRings := grant.Space{Free: r.Space.Free, Total: r.Space.Total - region.AreaBytes(r.RegionStatus)}
 	e.freeSpace("space", forRings, 2*minOffer,
-		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region with xsctl resize on the host", r.Path))
+		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region, as xsctl resize does under libvirt", r.Path))
+	e.size(r)
 	e.drains(r)
 	e.deadGuests(r)
 }
 
+func (e checker) size(r inventory.Region) {
+	shortage, short := e.ShortageOf(r)
+	if short {
+		e.add(Warning, "size", fmt.Sprintf("it has %s, and should have %s", bytesize.Format(r.Size), bytesize.Format(shortage.Size)), shortage.Advice)
+	}
+}
+
 func (e checker) format(r inventory.Region) {
-	found := fmt.Sprintf("%s for %s", bytesize.Format(r.Size), r.Device)
+	kind := kindOf(r)
+	found := fmt.Sprintf("%s for %s", bytesize.Format(r.Size), kind)
 	switch want := r.Record; {
-	case want != nil && (r.Size != want.Size || r.Device != want.Device):
+	case want != nil && (r.Size != want.Size || kind != want.Device):
 		e.add(Broken, "region", fmt.Sprintf("%s, and group %s should have %s for %s", found, want.Group, bytesize.Format(want.Size), want.Device),
 			"stop its guests, delete the file, and run xsctl region restore")
 	case r.Formatted:
@@ -67,6 +76,15 @@ func (e checker) format(r inventory.Region) {
 	default:
 		e.ok("region", "%s, blank until its first user formats it", found)
 	}
+}
+
+// kindOf returns the device that a region is for. Only its record tells NVDIMM from
+// virtio-pmem, since their files are alike.
+func kindOf(r inventory.Region) grant.Device {
+	if r.Device == grant.Pmem && r.Record != nil && r.Record.Device == grant.NVDIMM {
+		return grant.NVDIMM
+	}
+	return r.Device
 }
 
 // ownerOf returns zeros for a file that has just gone.
