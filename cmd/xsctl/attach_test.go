@@ -28,7 +28,7 @@ func TestWithoutLibvirt(t *testing.T) {
 		{"attach --print qemu --dry-run --device pmem --size 1M", 1, "the next is 4 MiB"},
 		{"attach --print qemu --dry-run --size 128G", 1, "the most is 64 GiB"},
 		{"attach --print qemu --dry-run --device pmem --group a", 0, "-a,size=64M,share=on -device virtio-pmem-pci,memdev=xensock-a -object"},
-		{"attach --print qemu --dry-run --device pmem --group a", 0, "-a.interlock,size=1M,share=on -device ivshmem-plain,id=xensock-a.interlock,memdev=xensock-a.interlock\n"},
+		{"attach --print qemu --dry-run --device pmem --group a", 0, "-a.interlock,size=1M,share=on -device ivshmem-plain,id=xensock-a.interlock,memdev=xensock-a.interlock -m maxmem=256G\n"},
 		{"attach --print libvirt --dry-run --device ivshmem --json", 0, `"text": "<shmem name=`},
 	} {
 		var out strings.Builder

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,15 +12,20 @@ import (
 
 // addPrintFlag gives attach the flag --print.
 func addPrintFlag(cmd *cobra.Command, format *string) {
-	cmd.Flags().StringVar(format, "print", "", "print the device in this `FORMAT`: qemu or libvirt")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("print", cobra.FixedCompletions([]string{"qemu", "libvirt"}, cobra.ShellCompDirectiveNoFileComp)))
+	cmd.Flags().StringVar(format, "print", "", "print the device in this `FORMAT`: proxmox, qemu or libvirt")
+	var names []string
+	for _, f := range virt.Formats {
+		names = append(names, string(f))
+	}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("print", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)))
 }
 
 // checkPrint checks the format and the arguments of attach --print.
 func checkPrint(format string, args []string) error {
+	_, err := virt.ParseFormat(format)
 	switch {
-	case format != "qemu" && format != "libvirt":
-		return fmt.Errorf("--print takes qemu or libvirt, not %q", format)
+	case err != nil:
+		return fmt.Errorf("--print: %w", err)
 	case len(args) > 0:
 		return errors.New("--print changes no domain, so name none")
 	}
@@ -30,17 +34,19 @@ func checkPrint(format string, args []string) error {
 
 // printDevice does attach --print. Notes go to standard error, so that the output can be
 // pasted.
-func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, format string) error {
-	report, err := virt.Prepare(f.Options, spec)
+func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, formatName string) error {
+	format, err := virt.ParseFormat(formatName)
+	if err != nil {
+		return err
+	}
+	report, err := virt.Prepare(f.Options, spec, format)
 	if err != nil {
 		return err
 	}
 	report.Notes = append(report.Notes, virt.EnableServices(report.Region, f.Options)...)
-	text := strings.Join(report.Region.QEMUArgs(), " ")
-	if format == "libvirt" {
-		if text, err = report.Region.XML(); err != nil {
-			return err
-		}
+	text, err := report.Region.Text(format)
+	if err != nil {
+		return err
 	}
 	if f.asJSON {
 		return render.JSON(cmd.OutOrStdout(), struct {
