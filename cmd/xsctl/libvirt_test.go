@@ -275,7 +275,7 @@ func testUsersEdits(t *testing.T, h host) {
 	h.edit(vm1, "</devices>", `<watchdog model="i6300esb"/></devices>`, "slots='1'", "slots='4'")
 	h.Run("detach vm1", 0, "removed")
 	h.mentions(0, "xensock", vm1)
-	for _, kept := range []string{"<memory unit='KiB'>65536", "slots='4'", "<numa>", "'pcie-to-pci-bridge'", "<watchdog"} {
+	for _, kept := range []string{"<memory unit='KiB'>65536", "slots='4'", "<numa>", "'pcie-to-pci-bridge'", "i6300esb"} {
 		h.mentions(2, kept, vm1)
 	}
 	h.start(vm1)

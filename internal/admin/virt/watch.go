@@ -98,6 +98,9 @@ func (w *Watcher) follow(ctx context.Context) error {
 	w.ended = map[libvirt.UUID]bool{}
 	w.lastScan, w.thisScan = nil, map[string]bool{}
 	w.log(Event{Kind: "connected", Message: fmt.Sprintf("Watching %s for the regions in %s.", w.Address.uri, w.Store)})
+	// A daemon that has just started may still list a guest that died while it was away, and sends
+	// no event when it finds out. So the first scans follow each other closely.
+	pause := reconnectInterval
 	for {
 		if err := w.scan(ctx, h); err != nil {
 			return err
@@ -108,7 +111,8 @@ func (w *Watcher) follow(ctx context.Context) error {
 				return errors.New("it closed the connection")
 			}
 			w.record(e)
-		case <-time.After(scanInterval):
+		case <-time.After(pause):
+			pause = min(2*pause, scanInterval)
 		}
 	}
 }
