@@ -159,7 +159,7 @@ func (e checker) devices() {
 	default:
 		if _, err := grant.ObserveRegion(""); errors.Is(err, grant.ErrAbsent) {
 			detail, cure := splitCure(err.Error())
-			e.add(Broken, "devices", detail, cure+"; xsctl attach on the host does that, and xsctl doctor --connect URI examines a host")
+			e.add(Broken, "devices", detail, cure+"; xsctl attach on the host adds a device, and xsctl doctor --connect URI examines a host")
 		} else if err != nil {
 			e.failed(Broken, "devices", err)
 		}

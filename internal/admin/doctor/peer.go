@@ -157,7 +157,7 @@ func (e checker) speed(l *Link) {
 			text += "; plain TCP: " + unit.Format(tcp)
 		}
 		if l.Emulated {
-			text += " (emulated, which flatters shared memory)"
+			text += " (emulated)"
 		}
 		return text
 	}
