@@ -110,8 +110,8 @@ type peerFlags struct {
 func (p *peerFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&p.host, "peer", "", "also test a link to the guest `HOST`, which is named as for ssh")
-	flags.StringVar(&p.shell, "rsh", "ssh", "the remote shell for --peer: a `PROGRAM` and its options, with spaces between them")
-	flags.StringVar(&p.xsctl, "peer-xsctl", "xsctl", "the `PATH` of xsctl in the other guest")
+	flags.StringVar(&p.shell, "rsh", "ssh", "the remote shell for --peer: a `COMMAND` and its options, with spaces between them")
+	flags.StringVar(&p.xsctl, "peer-xsctl", "xsctl", "the name or path of `XSCTL` in the other guest")
 	flags.DurationVar(&p.timeout, "timeout", 2*time.Minute, "how long the test of --peer may take, with the login")
 }
 
@@ -136,7 +136,12 @@ func (p *peerFlags) peer(cmd *cobra.Command) (*doctor.Peer, error) {
 	case p.timeout < doctor.MinPeerTimeout:
 		return nil, fmt.Errorf("--timeout must be %v or more", doctor.MinPeerTimeout)
 	}
-	return &doctor.Peer{Host: host, Shell: shell, Xsctl: p.xsctl, Timeout: p.timeout}, nil
+	// The path reaches the peer's shell in quotes, and that shell starts in the home directory.
+	xsctl, inHome := strings.CutPrefix(p.xsctl, "~/")
+	if inHome {
+		xsctl = "./" + xsctl
+	}
+	return &doctor.Peer{Host: host, Shell: shell, Xsctl: xsctl, Timeout: p.timeout}, nil
 }
 
 func doctorPeer() *cobra.Command {

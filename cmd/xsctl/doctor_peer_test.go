@@ -34,9 +34,10 @@ func examinePeer(t *testing.T, script string, args ...string) doctortest.Report 
 
 func TestDoctorOfALinkOnSharedMemory(t *testing.T) {
 	// The remote shell must keep this path as one word, and the login's chatter does no harm.
-	xsctl := filepath.Join(t.TempDir(), "it's $HOME; xsctl")
-	Check(t, os.Symlink(Must(os.Executable()), xsctl))
-	l := examinePeer(t, `[ "$1" = me@fd00::2 ] || exit 9; printf 'Welcome\nno newline'; `+login, "--peer", " me@[fd00::2] ", "--peer-xsctl", xsctl).Healthy().
+	const xsctl = "it's $HOME; xsctl"
+	home := t.TempDir()
+	Check(t, os.Symlink(Must(os.Executable()), filepath.Join(home, xsctl)))
+	l := examinePeer(t, `[ "$1" = me@fd00::2 ] || exit 9; printf 'Welcome\nno newline'; cd `+home+"; "+login, "--peer", " me@[fd00::2] ", "--peer-xsctl", "~/"+xsctl).Healthy().
 		Finds("path", doctor.OK, "Link to me@fd00::2", "shared memory", "local").Finds("peer", doctor.Warning, "nothing was tested between guests").
 		Finds("latency", doctor.OK, "one way", "plain TCP").Finds("bandwidth", doctor.OK, "B/s").Link()
 	if l.Path != measure.OverShared || l.SharedBytes == 0 || l.TCPBytes != 0 || l.Xensock.Latency <= 0 || l.TCP.Bandwidth <= 0 {
