@@ -25,6 +25,7 @@ overrides:
   deb:
     depends: ["xensock (= ${VERSION})", "${LIBRARIES}", "${OPENMPI} (<< ${NEXT_SERIES}~)"]
     recommends: [openmpi-bin]
+    conflicts: ["openmpi-bin (>= ${NEXT_SERIES}~)"]
     # The components were once in that package.
     replaces: [xensock]
   rpm:

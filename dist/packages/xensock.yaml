@@ -28,6 +28,7 @@ contents:
   - {src: dist/60-xensock.rules, dst: /usr/lib/udev/rules.d/, file_info: {mode: 0644}}
   - {src: dist/xensock.conf, dst: /usr/lib/modules-load.d/, file_info: {mode: 0644}}
   - {src: dist/xensock.sysusers, dst: /usr/lib/sysusers.d/xensock.conf, file_info: {mode: 0644}}
+  - {src: dist/xensock-relay.default, dst: /etc/default/xensock-relay, type: config|noreplace, file_info: {mode: 0644}}
   - {src: dist/packages/lintian-overrides, dst: /usr/share/lintian/overrides/xensock, file_info: {mode: 0644}, packager: deb}
 
 scripts:
@@ -45,3 +46,5 @@ overrides:
     depends: [/bin/sh, shadow-utils]
     recommends: [systemd-udev, kmod]
     suggests: [xensock-openmpi]
+    scripts:
+      preinstall: dist/packages/preinstall-rpm

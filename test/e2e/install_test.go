@@ -55,6 +55,46 @@ func TestInstallPutsTheComponentWhereOpenMPILooks(t *testing.T) {
 	}
 }
 
+func TestInstallTakesPathsAsPeopleTypeThem(t *testing.T) {
+	t.Parallel()
+	tree := Must(filepath.EvalSymlinks(root))
+	for _, c := range []struct{ prefix, want, inUnit, alsoThere string }{
+		{"/usr/", "/usr", "/usr/bin/xsctl", "/usr/share/zsh/vendor-completions/_xsctl"},
+		{"/", "", "/bin/xsctl", "/lib/systemd/system/xensock-relay.service"},
+		{"./here", tree + "/here", tree + "/here/bin/xsctl", tree + "/here/share/man/man1/xsctl.1"},
+		{"~/.local/", "/home/ann/.local", "/home/ann/.local/bin/xsctl", "/home/ann/.openmpi/components/mca_btl_xensock.so"},
+		{"/opt/R&D 100%", "/opt/R&D 100%", `"/opt/R&D 100%%/bin/xsctl"`, "/opt/R&D 100%/share/man/man1/xsvm.1"},
+	} {
+		stage := t.TempDir()
+		// With -o, nothing is built, for which Go would need a real home.
+		settings := []string{"-o", "all", "HOME=/home/ann/", "DESTDIR=" + Must(filepath.Rel(tree, stage)) + "/", "PREFIX=" + c.prefix}
+		runMake(t, append(settings, "install")...)
+		Check(t, Second(os.Stat(stage+c.want+"/bin/xsctl")), Second(os.Stat(stage+c.alsoThere)))
+		unit := string(Must(os.ReadFile(stage + c.want + "/lib/systemd/system/xensock-watch.service")))
+		if !strings.Contains(unit, "\nExecStart="+c.inUnit+" watch\n") {
+			t.Errorf("PREFIX=%s: want %s in:\n%s", c.prefix, c.inUnit, unit)
+		}
+		runMake(t, append(settings, "uninstall")...)
+		left := outputOf(t, exec.Command("find", stage, "!", "-type", "d"))
+		if left != "" {
+			t.Errorf("PREFIX=%s: make uninstall leaves:\n%s", c.prefix, left)
+		}
+	}
+}
+
+func TestInstallOfTheCommandsNeedsNoOpenMPI(t *testing.T) {
+	t.Parallel()
+	stage := t.TempDir()
+	settings := []string{"DESTDIR=" + stage, "MPICC=/nonexistent/mpicc"}
+	runMake(t, append(settings, "install-commands")...)
+	outputOf(t, exec.Command(stage+"/usr/local/bin/xsctl", "--version"))
+	runMake(t, append(settings, "uninstall")...)
+	left := outputOf(t, exec.Command("find", stage, "!", "-type", "d"))
+	if left != "" {
+		t.Errorf("make uninstall leaves:\n%s", left)
+	}
+}
+
 func TestOnlyTheComponentIsExported(t *testing.T) {
 	for file, symbols := range map[string]string{
 		"mca_btl_xensock.so":  "mca_btl_xensock_component\nmca_btl_xensock_service",

@@ -79,7 +79,10 @@ const (
 		mkdir -p /var/lib/xensock
 		install -D /dev/null /etc/apparmor.d/abstractions/libvirt-qemu.d/xensock
 	`
-	leftovers = `find /etc /usr /var/lib ! -path '/var/lib/apt/*' \( -name '*xensock*' -o -name '*xsctl*' \)`
+	// configure changes the relay's settings, and configured prints that change.
+	configure  = "echo '# edited' >>/etc/default/xensock-relay;"
+	configured = "tail -n 1 /etc/default/xensock-relay"
+	leftovers  = `find /etc /usr /var/lib ! -path '/var/lib/apt/*' \( -name '*xensock*' -o -name '*xsctl*' \)`
 )
 
 func commandsAlone(t *testing.T, r root) {
@@ -109,8 +112,9 @@ func (rel release) debs(t *testing.T, r root) {
 	works(t, r, "1.0")
 	r.prints(t, states, "disabled disabled disabled")
 	r.prints(t, "dpkg-query -W -f '${Depends}' xensock-openmpi | grep -o '<< .*~'", "<< "+rel.nextSeries+"~")
-	r.run(t, attach+"apt-get install /out/1.1/xensock_*.deb")
+	r.run(t, attach+configure+"apt-get install /out/1.1/xensock_*.deb")
 	works(t, r, "1.1")
+	r.prints(t, configured, "# edited")
 	r.prints(t, states, "enabled disabled enabled")
 
 	r.run(t, "apt-get remove xensock")
@@ -140,11 +144,12 @@ func (rel release) rpms(t *testing.T, r root) {
 	works(t, r, "1.0")
 	r.prints(t, states, "disabled disabled disabled")
 	r.refuses(t, "rpm --upgrade --test "+standIn("openmpi", rel.nextSeries), "openmpi < 2:"+rel.nextSeries+"~ is needed")
-	r.run(t, attach+"rpm --upgrade /out/1.1/xensock-*.rpm; test -e /etc/apparmor.d/abstractions/libvirt-qemu.d/xensock")
+	r.run(t, attach+configure+"rpm --upgrade /out/1.1/xensock-*.rpm; test -e /etc/apparmor.d/abstractions/libvirt-qemu.d/xensock")
 	works(t, r, "1.1")
 	r.prints(t, states, "enabled disabled enabled")
-	r.prints(t, "rpm --verify xensock xensock-openmpi", "")
+	r.prints(t, configured, "# edited")
+	r.prints(t, "rpm --verify --noconfig xensock xensock-openmpi", "")
 
 	r.run(t, "rpm --erase xensock xensock-openmpi")
-	r.prints(t, leftovers, "")
+	r.prints(t, leftovers, "/etc/default/xensock-relay.rpmsave")
 }
