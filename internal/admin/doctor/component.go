@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -52,13 +53,14 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 		return
 	}
 	mpi := "Open MPI " + version[1]
-	out, err = runOmpiInfo("--parsable", "--level", "2", "--param", "all", "xensock", "--param", "pml", "base", "--param", "mtl", "base", "--param", "btl", "base")
+	out, err = runOmpiInfo("--parsable", "--level", "2", "--path", "pkglibdir", "--param", "all", "xensock", "--param", "pml", "base", "--param", "mtl", "base", "--param", "btl", "base")
 	switch refused, unloadable := refusal.FindStringSubmatch(out), loadError.FindStringSubmatch(out); {
 	case refused != nil:
 		e.add(Broken, name, refused[1], refused[2])
 	case strings.Contains(out, "mca:btl:xensock:param"):
 		e.companions(name, mpi, listing(out))
 		e.selection(listing(out))
+		e.pmixPath(version[1], listing(out))
 	case unloadable != nil:
 		e.add(Broken, name, fmt.Sprintf("%s cannot load it: %s", mpi, unloadable[1]), build)
 	case err != nil:
@@ -81,4 +83,20 @@ func (e checker) companions(name, mpi string, l listing) {
 		return
 	}
 	e.add(Warning, name, fmt.Sprintf("%s loads the BTL, but not %s", mpi, strings.Join(missing, " or ")), "install all of xensock's files again, in one directory")
+}
+
+var setsComponentPath = regexp.MustCompile(`(?m)^\s*mca_base_component_path\s*=`)
+
+// pmixPath looks for a setting of Debian's PMIx. Open MPI 5's mpirun passes it on to the ranks,
+// where it hides components that ompi_info finds.
+func (e checker) pmixPath(version string, l listing) {
+	libraries := l.value("path:pkglibdir")
+	if !strings.HasPrefix(version, "5.") || libraries == "" {
+		return
+	}
+	file := filepath.Join(libraries, "../../../pmix2/share/pmix-mca-params.conf")
+	settings, _ := os.ReadFile(file) // only Debian and its kin have it
+	if setsComponentPath.Match(settings) {
+		e.add(Warning, "component", file+" sets mca_base_component_path, with which mpirun hides xensock from the ranks", "delete that line")
+	}
 }

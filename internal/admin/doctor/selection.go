@@ -16,14 +16,17 @@ func (l listing) has(framework, component string) bool {
 	return strings.Contains(string(l), "mca:"+framework+":"+component+":version:")
 }
 
+// value returns the rest of the line that has this key, or "".
+func (l listing) value(key string) string {
+	_, rest, _ := strings.Cut(string(l), key+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.Trim(value, `" `)
+}
+
 // choice returns the parameter that selects among a framework's components.
 func (l listing) choice(framework string) choice {
-	field := func(name string) string {
-		_, rest, _ := strings.Cut(string(l), "mca:"+framework+":base:param:"+framework+":"+name+":")
-		value, _, _ := strings.Cut(rest, "\n")
-		return strings.Trim(value, `" `)
-	}
-	return choice{framework, field("value"), field("source")}
+	key := "mca:" + framework + ":base:param:" + framework
+	return choice{framework, l.value(key + ":value"), l.value(key + ":source")}
 }
 
 // offers reports whether a job that sets no parameter may take the component.
