@@ -428,20 +428,28 @@ func testWatchDryRun(t *testing.T, h host) {
 	}
 }
 
-func testMissingDevice(t *testing.T, h host) {
-	// libvirt believes its own note of what a QEMU can do.
-	h.start(h.define(1, "pc", "", ""))
+// forgetDevices edits libvirt's note of what QEMU can do, which it believes.
+func (h host) forgetDevices(pattern string) {
 	h.DestroyAll()
 	h.Kill()
 	for _, path := range Must(filepath.Glob(h.Dir + "/cache/libvirt/qemu/cache/capabilities/*")) {
-		lacking := regexp.MustCompile(`<flag name='(ivshmem-plain|virtio-pmem-pci)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
-		Check(t, os.WriteFile(path, lacking, 0o600))
+		lacking := regexp.MustCompile(`<flag name='(` + pattern + `)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
+		Check(h.t, os.WriteFile(path, lacking, 0o600))
 	}
 	h.Resume()
+}
+
+func testMissingDevice(t *testing.T, h host) {
+	h.define(1, "pc", "", "")
+	h.forgetDevices("ivshmem-plain|virtio-pmem-pci")
 	vm1 := h.define(1, "pc", `<vcpu current="1">2</vcpu>`, "")
 	h.untouched("attach vm1 --device ivshmem --dry-run", 1, "qemu-system-x86_64, has no ivshmem-plain device", "--device nvdimm")
 	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
 	h.Run("attach vm1", 0, "created (64 MiB, nvdimm", "cannot be migrated")
 	h.hasMemoryDevices(h.start(vm1), "nvdimm", 1)
 	h.untouched("doctor --ompi-info=", 0, "qemu-system-x86_64 can carry a region only on nvdimm", "64 MiB for nvdimm")
+
+	h.forgetDevices("nvdimm")
+	h.define(1, "pc", "", "")
+	h.untouched("attach vm1", 1, "has no nvdimm device (install a build that has it)")
 }

@@ -36,7 +36,7 @@ func TestTheSizeGrowsWithTheCPUs(t *testing.T) {
 		cpus []int
 		mib  int64
 	}{
-		{nil, 64}, {[]int{1}, 64}, {[]int{4, 4}, 64}, {[]int{8, 8}, 128}, {[]int{16}, 256}, {[]int{16, 16}, 256},
+		{nil, 64}, {[]int{1}, 64}, {[]int{7, 7}, 64}, {[]int{8, 8}, 128}, {[]int{16}, 256}, {[]int{16, 16}, 256},
 		{[]int{64, 64}, 1024}, {[]int{32, 32, 32, 32}, 1024}, {[]int{4096, 4096}, 64 << 10},
 	} {
 		if got := SizeFor(c.cpus) >> 20; got != c.mib {

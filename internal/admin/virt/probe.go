@@ -71,6 +71,9 @@ func (h *Host) lacks(emulator string, kind grant.Device) bool {
 			Source: &libvirtxml.DomainMemorydevSource{Path: shmDir},
 			Target: &libvirtxml.DomainMemorydevTarget{Size: &libvirtxml.DomainMemorydevTargetSize{Value: 2, Unit: "MiB"}},
 		}}
+		if kind == grant.NVDIMM { // libvirt requires a node for it, and forbids one for virtio-pmem
+			devices.Memorydevs[0].Target.Node = new(libvirtxml.DomainMemorydevTargetNode)
+		}
 	} else {
 		devices.Shmems = []libvirtxml.DomainShmem{*peerShmem("probe", 1<<20)}
 	}
