@@ -64,6 +64,11 @@ func (c cluster) applyUdevRules(t *testing.T) {
 	}
 }
 
+// siteRule is a script that gives all of xensock's devices to a group, as docs/hosts/regions.md does.
+func siteRule(group int) string {
+	return fmt.Sprintf(`echo 'SUBSYSTEM=="dax|pci|dmi|misc", ENV{XENSOCK_GROUP}="%d"' >/etc/udev/rules.d/59-xensock.rules`+"\n", group)
+}
+
 // asUser starts a command line for an ordinary user who is in one group.
 func asUser(group int) string {
 	return fmt.Sprintf("setpriv --reuid %d --regid 4000 --groups %[1]d env HOME=/tmp ", group)

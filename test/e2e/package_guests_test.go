@@ -246,4 +246,7 @@ func (c cluster) udevSparesDom0(t *testing.T) {
 			t.Errorf("xenbus in %s: got %q, want %q", g.Name, got, want)
 		}
 	}
+	for g, want := range map[*vmtest.Guest]string{c.Guests[0]: "physics 660", c.Dom0(0): "root 600"} {
+		gives(t, g, fmt.Sprintf("echo physics:x:%d: >>/etc/group\n", physicsGroup)+siteRule(physicsGroup)+script, want)
+	}
 }
