@@ -143,6 +143,7 @@ func (g *Guest) setup() agentproto.Setup {
 	setup := agentproto.Setup{Role: g.role, Self: g.node, Dir: cfg.Dir, Modules: img.kernel.Modules, Env: guestEnv(cfg), Components: img.components}
 	if cfg.Hypervisor == Xen {
 		setup.Env = append(setup.Env, xenEnv(g.role, img.xen, setup.Env)...)
+		setup.Xenstored = img.xenstored
 	}
 	if !cfg.NoNetwork {
 		for i := range cfg.Guests {

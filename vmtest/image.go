@@ -80,8 +80,9 @@ type image struct {
 	qemu       string
 	kernel     kernel.Kernel
 	kernelFile *os.File
-	initramfs  *os.File            // for QEMU's own kernel, which is the host's if there is a simulated one
-	xen        xen.Xen             // zero unless that is the hypervisor
+	initramfs  *os.File // for QEMU's own kernel, which is the host's if there is a simulated one
+	xen        xen.Xen  // zero unless that is the hypervisor
+	xenstored  agentproto.Xenstored
 	components map[string][]string // as in agentproto.Setup
 }
 
@@ -117,6 +118,9 @@ func newImage(ctx context.Context, cfg Config, cacheDir string) (*image, error) 
 	}
 	if cfg.Hypervisor == Xen {
 		roles = []agentproto.Role{agentproto.DomU, agentproto.Dom0}
+		if img.xenstored, err = chosenXenstored(); err != nil {
+			return nil, err
+		}
 		if img.xen, err = xen.Find(ctx, cacheDir, cfg.progress); err != nil {
 			return nil, err
 		}

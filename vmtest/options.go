@@ -1,9 +1,14 @@
 package vmtest
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"reflect"
 	"slices"
+	"strings"
+
+	"github.com/xensock/xensock/internal/guest/agentproto"
 )
 
 // Hypervisor is what guests run on.
@@ -70,6 +75,14 @@ func ParseMemoryDevice(name string) (MemoryDevice, error) {
 	return parseName[MemoryDevice](name, memoryDeviceNames, "unknown memory device %q: use ivshmem, pmem or nvdimm")
 }
 
+// chosenXenstored returns the xenstore daemon that the environment names.
+func chosenXenstored() (agentproto.Xenstored, error) {
+	daemons := []string{string(agentproto.CXenstored), string(agentproto.OXenstored)}
+	name := cmp.Or(os.Getenv("XSVM_XENSTORED"), daemons[0])
+	i, err := parseName[uint8](name, daemons, "XSVM_XENSTORED is %q: use xenstored or oxenstored")
+	return agentproto.Xenstored(daemons[i]), err
+}
+
 // Accel is the way in which QEMU executes guest code.
 type Accel uint8
 
@@ -104,9 +117,10 @@ func nameOf[T ~uint8](value T, names []string) string {
 	return fmt.Sprintf("%s(%d)", reflect.TypeFor[T]().Name(), uint8(value))
 }
 
-// parseName is the inverse of nameOf. errorFormat has one verb, for a name that is unknown.
+// parseName is the inverse of nameOf, but ignores case and surrounding space.
+// errorFormat has one verb, for a name that is unknown.
 func parseName[T ~uint8](name string, names []string, errorFormat string) (T, error) {
-	if i := slices.Index(names, name); i >= 0 {
+	if i := slices.Index(names, strings.ToLower(strings.TrimSpace(name))); i >= 0 {
 		return T(i), nil
 	}
 	return 0, fmt.Errorf(errorFormat, name)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -37,4 +38,12 @@ func TestCutsBetweenGuestsOnTCP(t *testing.T) {
 
 func TestCutsUnderXen(t *testing.T) {
 	boot(t, vmtest.Config{Hypervisor: vmtest.Xen}).cuts(t, "", viaXen)
+}
+
+// XSVM_XENSTORED runs any other Xen test in the same way. This one leans most on xenstore.
+func TestXenSocketsUnderOxenstored(t *testing.T) {
+	t.Setenv("XSVM_XENSTORED", "oxenstored")
+	c := boot(t, vmtest.Config{Hypervisor: vmtest.Xen, NoNetwork: true})
+	gives(t, c.Dom0(0), "cat /proc/$(cat /run/xenstored.pid)/comm", "oxenstored")
+	c.sockets(t, Sampled, grant.Xen, "vm")
 }

@@ -49,13 +49,23 @@ ip link set "$vif" address fe:ff:ff:ff:ff:ff master ` + bridge + ` up
 exec xenstore-write "$XENBUS_PATH/hotplug-status" connected
 `
 
+// oxenstoredConfig has the quotas that Xen ships.
+const oxenstoredConfig = `quota-activate = true
+quota-maxentity = 1000
+quota-maxsize = 2048
+quota-maxwatch = 100
+xenstored-kva = /proc/xen/xsd_kva
+xenstored-port = /proc/xen/xsd_port
+`
+
 // setUpDom0 does what a Xen host's init scripts would, so that xl can create guests.
 func setUpDom0(s agentproto.Setup) error {
 	if err := makeDirs("/etc/xen", "/run/lock", "/run/xen", "/run/xenstored", "/var/lib/xen", "/var/lib/xenstored", agentproto.LogDir); err != nil {
 		return err
 	}
 	for path, content := range map[string]string{
-		"/etc/xen/xl.conf": "autoballoon = \"off\"\n",
+		"/etc/xen/xl.conf":         "autoballoon = \"off\"\n",
+		"/etc/xen/oxenstored.conf": oxenstoredConfig,
 		// When its socket is full, QEMU keeps the rest of a guest's console
 		// output until the guest writes more, which it may never do.
 		"/proc/sys/net/core/wmem_default": "67108864",
@@ -71,7 +81,7 @@ func setUpDom0(s agentproto.Setup) error {
 		return err
 	}
 	for _, args := range [][]string{
-		{"xenstored", "--pid-file", "/run/xenstored.pid"},
+		{string(s.Xenstored), "--pid-file", "/run/xenstored.pid"},
 		{"xen-init-dom0"},
 		{"xenconsoled", "--log=guest", "--log-dir=" + agentproto.LogDir},
 	} {

@@ -88,7 +88,17 @@ type Setup struct {
 	Env     []string // every command's environment
 	// Components maps an Open MPI's directory of components to the files to add to it.
 	Components map[string][]string
+	Xenstored  Xenstored // for Dom0
 }
+
+// Xenstored is the name of a program that serves xenstore.
+type Xenstored string
+
+// Xen has one in C and one in OCaml.
+const (
+	CXenstored Xenstored = "xenstored"
+	OXenstored Xenstored = "oxenstored"
+)
 
 // Networked reports whether the machine has an eth0.
 func (s Setup) Networked() bool { return len(s.Nodes) > 0 }
