@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -22,6 +23,10 @@ const (
 
 	requestsNode = "/knocks" // below a port
 	callIDSize   = 12
+
+	// maxRequests is how many requests diallers leave at one port. Under oxenstored they count
+	// against the listener's quota, and those of killed diallers stay until it takes them.
+	maxRequests = 2 * Backlog
 )
 
 const (
@@ -81,9 +86,9 @@ func (t xenTransport) dial(ctx context.Context, domain shm.DomainID, port uint16
 	if err != nil {
 		return nil, err
 	}
-	request := inHome(peer, portPath(port)) + requestsNode + "/" + name
-	if err := t.awaitAnswer(ctx, s, port, request, heartbeat); err != nil {
-		_ = t.store.Remove(request) // it may have gone with its port
+	r := request{inHome(peer, portPath(port)) + requestsNode, name}
+	if err := t.awaitAnswer(ctx, s, port, r, heartbeat); err != nil {
+		_ = t.store.Remove(r.path()) // it may have gone with its port
 		s.Close()
 		return nil, err
 	}
@@ -99,12 +104,31 @@ func (t xenTransport) readPort(peer xen.Domain, port uint16) (string, error) {
 	return heartbeat, err
 }
 
+// A request is a dialler's node in a listener's directory.
+type request struct{ dir, name string }
+
+func (r request) path() string { return r.dir + "/" + r.name }
+
+// sending keeps this process's diallers from all taking the last place.
+var sending sync.Mutex
+
+// send leaves a request if there is room. Otherwise it only writes to the directory, so
+// that the listener still hears of a dialler and shows its heartbeat.
+func (t xenTransport) send(r request) error {
+	sending.Lock()
+	defer sending.Unlock()
+	waiting, _ := t.store.List(r.dir) // A listener need not allow this.
+	if len(waiting) >= maxRequests {
+		return t.store.Write(r.dir, "")
+	}
+	return t.store.Write(r.path(), "")
+}
+
 // awaitAnswer repeats a connect request until the listener answers, or its heartbeat stops.
-func (t xenTransport) awaitAnswer(ctx context.Context, s *storeStream, port uint16, request, heartbeat string) error {
+func (t xenTransport) awaitAnswer(ctx context.Context, s *storeStream, port uint16, r request, heartbeat string) error {
 	missed := 0
 	for missed < missedHeartbeats {
-		// This fails if the port has gone or has too many requests, which the next look shows.
-		_ = t.store.Write(request, "")
+		_ = t.send(r) // It fails if the port has gone, which the next look shows.
 		again := time.After(requestInterval)
 		for again != nil {
 			select {

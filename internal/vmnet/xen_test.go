@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -98,6 +99,51 @@ func TestBusyListenerIsNotTakenForDead(t *testing.T) {
 	defer cancel()
 	_, err := Dial(ctx, s.Backend, s.domain(), l.Port())
 	wantError(t, err, context.DeadlineExceeded, "busy")
+}
+
+func TestRequestsAreBounded(t *testing.T) {
+	s, m := xenSite(t)
+	l := s.listen()
+	var held []*Call
+	for range Backlog {
+		held = append(held, s.dial(l.Port()))
+	}
+	requests := func() int {
+		names, err := m.store.List(portPath(l.Port()) + requestsNode)
+		check(t, err)
+		return len(names)
+	}
+	eventually(t, "requests", 0, requests)
+	// These are as killed diallers leave them, at a listener that is too busy to look.
+	for i := range maxRequests {
+		check(t, m.store.Write(fmt.Sprintf("%s%s/%d-%012d", portPath(l.Port()), requestsNode, m.self, i), ""))
+	}
+
+	dialled := make(chan error, 1)
+	go func() {
+		call, err := Dial(t.Context(), s.Backend, s.domain(), l.Port())
+		if err == nil {
+			call.Close()
+		}
+		dialled <- err
+	}()
+	select {
+	case err := <-dialled:
+		t.Fatalf("a dialler that found no room did not wait: %v", err)
+	case <-time.After((missedHeartbeats + 3) * requestInterval):
+	}
+	if n := requests(); n != maxRequests {
+		t.Errorf("the listener has %d requests, and the most is %d", n, maxRequests)
+	}
+
+	held[0].Close()
+	s.keep(l.Accept()).Close()
+	select {
+	case err := <-dialled:
+		check(t, err)
+	case <-time.After(patience):
+		t.Error("the dialler was not answered once there was room")
+	}
 }
 
 func TestCallsWithoutWatches(t *testing.T) {

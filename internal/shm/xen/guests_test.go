@@ -382,13 +382,14 @@ func (h xenHost) testDevices(t *testing.T) {
 // testVMNet runs package vmnet's tests, which have no Xen of their own.
 func (h xenHost) testVMNet(t *testing.T) {
 	const vmnet = "VMNET_TEST_MEDIUM=xen /run/vmnet.test -test.v -test.short "
-	const alone = "CallCarries|PortsAndRefusals|TestChannel|NothingPiles|FalseRequests"
+	const alone = "CallCarries|PortsAndRefusals|TestChannel|NothingPiles|FalseRequests|RequestsAreBounded"
 	if out := shell(t, h.vm1, vmnet+"-test.run='"+alone+"'"); strings.Count(out, "--- PASS") != strings.Count(alone, "|")+1 {
 		t.Error(out)
 	}
 	echo := shell(t, h.vm1, `mkfifo /run/echo.in /run/echo.out
 		VMNET_TEST_CHILD='echo 5000' `+vmnet+`<>/run/echo.in >/run/echo.out 2>&1 &
 		echo $! >/run/echo.pid; head -n 1 /run/echo.out`)
+	shell(t, h.vm2, "xenstore-list /local/domain/1/data/xensock-vm/ports/5000/knocks") // or no dialler could keep to the bound
 	out := shell(t, h.vm2, "VMNET_TEST_ECHO='"+echo+"' "+vmnet+`-test.run=AnotherGuest | while read -r line; do
 			echo "$line"
 			if [ "$line" = "kill the echo" ]; then xsvm-rsh vm1 'kill -9 $(cat /run/echo.pid)' </dev/null; fi

@@ -119,10 +119,10 @@ func (s *Store) OpenTo(path string, owner, peer Domain) error {
 	return err
 }
 
-// OpenToAll lets every domain write a node and make children in it, and only
-// owner read it. A child belongs to its maker, and counts against that quota.
+// OpenToAll lets every domain read and write a node, and make children in it. The C
+// xenstored counts a child against its maker's quota, but oxenstored against owner's.
 func (s *Store) OpenToAll(path string, owner Domain) error {
-	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("w", owner)))
+	_, err := s.call("share", opSetPerms, path, terminated(fmt.Sprint("b", owner)))
 	return err
 }
 
