@@ -6,8 +6,8 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/guest/agentproto"
 )
 
@@ -120,7 +120,7 @@ func nameOf[T ~uint8](value T, names []string) string {
 // parseName is the inverse of nameOf, but ignores case and surrounding space.
 // errorFormat has one verb, for a name that is unknown.
 func parseName[T ~uint8](name string, names []string, errorFormat string) (T, error) {
-	if i := slices.Index(names, strings.ToLower(strings.TrimSpace(name))); i >= 0 {
+	if i := slices.Index(names, typed.Word(name)); i >= 0 {
 		return T(i), nil
 	}
 	return 0, fmt.Errorf(errorFormat, name)

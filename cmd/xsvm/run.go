@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/xensock/xensock/internal/base/bytesize"
-	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/guest/component"
 	"github.com/xensock/xensock/vmtest"
 )
@@ -141,8 +140,7 @@ func size(value *int64) pflag.Value {
 }
 
 func choice[T fmt.Stringer](value *T, words string, parse func(string) (T, error)) pflag.Value {
-	inAnyCase := func(text string) (T, error) { return parse(typed.Word(text)) }
-	return typedFlag[T]{value, words, inAnyCase, T.String}
+	return typedFlag[T]{value, words, parse, T.String}
 }
 
 func (f typedFlag[T]) Type() string   { return f.syntax }

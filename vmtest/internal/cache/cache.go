@@ -13,11 +13,15 @@ import (
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
+	"github.com/xensock/xensock/internal/base/typed"
 )
 
 // Dir returns the cache's absolute path, and creates it if need be.
 func Dir() (string, error) {
-	dir := os.Getenv("XSVM_CACHE")
+	dir, err := typed.Path(os.Getenv("XSVM_CACHE"))
+	if err != nil {
+		return "", fmt.Errorf("XSVM_CACHE: %w", err)
+	}
 	if dir == "" {
 		base, err := os.UserCacheDir()
 		if err != nil {

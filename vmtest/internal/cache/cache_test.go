@@ -26,3 +26,14 @@ func TestLockExcludesUntilReleased(t *testing.T) {
 	}
 	again()
 }
+
+func TestATildeIsTheHomeDirectory(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(t.TempDir())
+	t.Setenv("HOME", home)
+	t.Setenv("XSVM_CACHE", "~/cache")
+	dir, err := Dir()
+	if dir != home+"/cache" {
+		t.Errorf("got %q, %v", dir, err)
+	}
+}

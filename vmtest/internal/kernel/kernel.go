@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/vmtest/internal/apt"
 	"github.com/xensock/xensock/vmtest/internal/cache"
 	"github.com/xensock/xensock/vmtest/internal/tool"
@@ -31,7 +32,7 @@ func Find(ctx context.Context, cacheDir string, progress func(format string, arg
 }
 
 func custom(image, modules string) (Kernel, error) {
-	image, err := filepath.Abs(image)
+	image, err := absolute(image)
 	if err != nil {
 		return Kernel{}, err
 	}
@@ -44,13 +45,21 @@ func custom(image, modules string) (Kernel, error) {
 		_, release, _ := strings.Cut(filepath.Base(image), "-")
 		modules = filepath.Join("/lib/modules", release)
 	}
-	if modules, err = filepath.Abs(modules); err != nil {
+	if modules, err = absolute(modules); err != nil {
 		return Kernel{}, err
 	}
 	if _, err := os.Stat(filepath.Join(modules, "modules.dep")); err != nil {
 		return Kernel{}, fmt.Errorf("no modules for %s: %w (set XSVM_MODULES to the directory that holds its modules.dep)", image, err)
 	}
 	return Kernel{Image: image, Modules: modules}, nil
+}
+
+func absolute(path string) (string, error) {
+	path, err := typed.Path(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
 }
 
 // metaPackage depends on the current full kernel. The cloud one has no 9p.

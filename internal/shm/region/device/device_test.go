@@ -149,3 +149,11 @@ func TestOnlyLastingSlownessCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAClearNoTurnsMovableOff(t *testing.T) {
+	for value, want := range map[string]bool{"": false, " ": false, "0": false, "No\r": false, "1": true, "1\r": true, "True": true, "ys": true} {
+		if meansMovable(value) != want {
+			t.Errorf("%q is not taken for %v", value, want)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/xensock/xensock/internal/base/typed"
 	"github.com/xensock/xensock/internal/shm"
 	"github.com/xensock/xensock/internal/sys/environ"
 )
@@ -15,8 +16,14 @@ import (
 // migrates, and which a guest cannot tell from the ivshmem that QEMU refuses to migrate.
 const MovableVariable = "XENSOCK_MOVABLE"
 
-// SaysMovable reports whether MovableVariable is set to 1.
-var SaysMovable = sync.OnceValue(func() bool { return environ.Get(MovableVariable) == "1" })
+// SaysMovable reports whether MovableVariable is on.
+var SaysMovable = sync.OnceValue(func() bool { return meansMovable(environ.Get(MovableVariable)) })
+
+// meansMovable takes a word that it does not know for a yes, because a wrong yes costs only speed.
+func meansMovable(value string) bool {
+	on, err := typed.Bool(value)
+	return typed.Word(value) != "" && (on || err != nil)
+}
 
 // CheckStaysPut returns an error if other pages could take the place of a region's while this guest
 // runs. Rings notice that by their checksums, but plain loads and stores cannot.
