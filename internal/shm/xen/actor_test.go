@@ -169,6 +169,19 @@ func (a *XenActor) UseWatches(XenCue, *XenAnswer) error {
 	return errors.New("watches do not run out")
 }
 
+// SpareWatches counts the watches that the guest can still have, by taking them for a moment.
+func (a *XenActor) SpareWatches(_ XenCue, answer *XenAnswer) error {
+	for spare := range 1000 {
+		w := a.backend.(*Backend).store.Watch("data/unused")
+		defer w.Close()
+		if w.Refused != nil {
+			answer.Text = fmt.Sprint(spare, " spare")
+			return nil
+		}
+	}
+	return errors.New("watches do not run out")
+}
+
 // ForgeHostID does in a guest what only dom0 may.
 func (a *XenActor) ForgeHostID(c XenCue, _ *XenAnswer) error {
 	store, err := sysxen.OpenStore()

@@ -288,11 +288,19 @@ type holdings struct {
 	watches                          string
 }
 
-func (h xenHost) holdings(t *testing.T) (all [2]holdings) {
+// watches describes how many watches an actor's guest has. oxenstored has no count to ask for.
+func (h xenHost) watches(t *testing.T, a *actor) string {
+	if shell(t, h.dom0, "cat /proc/$(cat /run/xenstored.pid)/comm") == "oxenstored" {
+		return a.do("SpareWatches", XenCue{}).Text
+	}
+	return regexp.MustCompile(`watches *: *\d+`).FindString(shell(t, h.dom0, fmt.Sprint("xenstore-control quota ", a.domain)))
+}
+
+func (h xenHost) holdings(t *testing.T, actors ...*actor) (all [2]holdings) {
 	tables := strings.Split(shell(t, h.dom0, "xl dmesg -c >/dev/null; xl debug-keys g; xl dmesg"), "grant-table for remote d")
 	for i, g := range []*vmtest.Guest{h.vm1, h.vm2} {
 		all[i].ports = strings.Count(shell(t, h.dom0, fmt.Sprint("lsevtchn ", g.Domain)), "\n")
-		all[i].watches = regexp.MustCompile(`watches *: *\d+`).FindString(shell(t, h.dom0, fmt.Sprint("xenstore-control quota ", g.Domain)))
+		all[i].watches = h.watches(t, actors[i])
 		for _, table := range tables {
 			var domain, version, frames int
 			if n, _ := fmt.Sscanf(table, "%d (v%d)\n(XEN) %d frames", &domain, &version, &frames); n == 3 && domain == int(g.Domain) {
@@ -312,9 +320,9 @@ func (h xenHost) testCycles(t *testing.T) {
 	for _, end := range []*actor{a, b} {
 		end.do("GrantRaw", XenCue{Pages: 1024}) // grows the table to hold the whole budget
 	}
-	before := h.holdings(t)
+	before := h.holdings(t, a, b)
 	join(a, b)
-	for i, during := range h.holdings(t) {
+	for i, during := range h.holdings(t, a, b) {
 		if was := before[i]; during.ports != was.ports+2 || during.mappedGrants != was.mappedGrants+linkPages || during.watches == was.watches {
 			t.Errorf("one link takes a guest from %+v to %+v", was, during)
 		}
@@ -329,7 +337,7 @@ func (h xenHost) testCycles(t *testing.T) {
 	Check(t, err)
 
 	// A table never shrinks, so its size shows any grants that were slow to come back.
-	eventually(t, "after 100 links", before, func() [2]holdings { return h.holdings(t) })
+	eventually(t, "after 100 links", before, func() [2]holdings { return h.holdings(t, a, b) })
 	for _, end := range []*actor{a, b} {
 		end.wantFree(1024, 1024)
 		end.do("GrantRaw", XenCue{Pages: 1024})
