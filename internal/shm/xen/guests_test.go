@@ -390,9 +390,11 @@ func (h xenHost) testDevices(t *testing.T) {
 // testVMNet runs package vmnet's tests, which have no Xen of their own.
 func (h xenHost) testVMNet(t *testing.T) {
 	const vmnet = "VMNET_TEST_MEDIUM=xen /run/vmnet.test -test.v -test.short "
-	const alone = "CallCarries|PortsAndRefusals|TestChannel|NothingPiles|FalseRequests|RequestsAreBounded"
-	if out := shell(t, h.vm1, vmnet+"-test.run='"+alone+"'"); strings.Count(out, "--- PASS") != strings.Count(alone, "|")+1 {
-		t.Error(out)
+	for _, alone := range []string{"CallCarries|PortsAndRefusals|TestChannel|NothingPiles|FalseRequests", "RequestsAreBounded"} {
+		out := shell(t, h.vm1, vmnet+"-test.run='"+alone+"'")
+		if strings.Count(out, "--- PASS") != strings.Count(alone, "|")+1 {
+			t.Error(out)
+		}
 	}
 	echo := shell(t, h.vm1, `mkfifo /run/echo.in /run/echo.out
 		VMNET_TEST_CHILD='echo 5000' `+vmnet+`<>/run/echo.in >/run/echo.out 2>&1 &
