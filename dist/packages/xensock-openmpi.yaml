@@ -28,5 +28,8 @@ overrides:
     conflicts: ["openmpi-bin (>= ${NEXT_SERIES}~)"]
     # The components were once in that package.
     replaces: [xensock]
+    scripts:
+      postinstall: dist/packages/openmpi-postinst
+      postremove: dist/packages/openmpi-postrm
   rpm:
     depends: ["xensock = ${VERSION}", "${LIBRARIES}", "${OPENMPI} >= ${OPENMPI_VERSION}", "${OPENMPI} < ${NEXT_SERIES}~"]

@@ -53,6 +53,10 @@ func (rel release) build(t *testing.T, r root) {
 	r.prints(t, "ls /out/1.1", "xensock_1.1_amd64.deb xensock_openmpi"+rel.series+"_1.1_amd64.deb")
 	r.run(t, "cmp /out/commands/xensock_1.0_amd64.deb /out/1.0/xensock_1.0_amd64.deb")
 	r.run(t, joinPackages)
+	installed := r.run(t, runMake+"--silent install DESTDIR=/stage")
+	if strings.Contains(installed, "hides the component from the ranks") != (rel.suite == "trixie") {
+		t.Errorf("make install must warn of PMIx's settings on Debian 13 alone, and printed:\n%s", installed)
+	}
 	r.run(t, "mpicc -o /out/exchange /src/test/packages/testdata/exchange.c")
 
 	r.refuses(t, runMake+"package VERSION=1.0 PACKAGEFORMAT=rpm", "no RPM has")
@@ -82,7 +86,9 @@ const (
 	// configure changes the relay's settings, and configured prints that change.
 	configure  = "echo '# edited' >>/etc/default/xensock-relay;"
 	configured = "tail -n 1 /etc/default/xensock-relay"
-	leftovers  = `find /etc /usr /var/lib ! -path '/var/lib/apt/*' \( -name '*xensock*' -o -name '*xsctl*' \)`
+	// pmixSettings is the file that hides the components from Debian 13's ranks.
+	pmixSettings = "/usr/lib/*/pmix2/share/pmix-mca-params.conf"
+	leftovers    = `find /etc /usr /var/lib ! -path '/var/lib/apt/*' \( -name '*xensock*' -o -name '*xsctl*' \)`
 )
 
 func commandsAlone(t *testing.T, r root) {
@@ -118,7 +124,8 @@ func (rel release) debs(t *testing.T, r root) {
 	r.prints(t, states, "enabled disabled enabled")
 
 	r.run(t, "apt-get remove xensock")
-	r.prints(t, "find /usr -name '*xensock*'", "")
+	r.prints(t, "find /usr -name '*xensock*' -o -name 'pmix*.distrib'; dpkg-divert --list xensock-openmpi", "")
+	r.run(t, "grep ^mca_base_component_path "+pmixSettings)
 	r.run(t, "test -e /etc/apparmor.d/abstractions/libvirt-qemu.d/xensock; apt-get purge xensock")
 	r.prints(t, leftovers, "")
 
@@ -135,6 +142,8 @@ func (rel release) debs(t *testing.T, r root) {
 func (rel release) rpms(t *testing.T, r root) {
 	const install = "rpm --install /out/1.0/xensock-*.rpm"
 	r.run(t, "apt-get install rpm openmpi-bin")
+	// This fault is Debian's, so only the Debian package mends it.
+	r.run(t, "sed -i /^mca_base_component_path/d "+pmixSettings)
 	r.refuses(t, install, "libc.so.6(GLIBC_2.")
 	r.run(t, "rpm --install --justdb "+standIn("base", rel.series))
 	r.refuses(t, install, "openmpi >= 2:"+rel.series+".1 is needed by xensock-openmpi")

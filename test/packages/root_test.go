@@ -66,6 +66,7 @@ func (r root) clone(t *testing.T) root {
 const enter = `
 	bind() { mkdir -p "$DIR$2"; mount --rbind "$1" "$DIR$2"; }
 	mount --make-rprivate /
+	bind "$DIR" "" # rpm runs scripts only below a mount point
 	bind /dev /dev
 	bind /sys /sys
 	mount -t proc proc "$DIR/proc"
