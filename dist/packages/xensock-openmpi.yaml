@@ -30,6 +30,6 @@ overrides:
     replaces: [xensock]
     scripts:
       postinstall: dist/packages/openmpi-postinst
-      postremove: dist/packages/openmpi-postrm
+      preremove: dist/packages/openmpi-prerm
   rpm:
     depends: ["xensock = ${VERSION}", "${LIBRARIES}", "${OPENMPI} >= ${OPENMPI_VERSION}", "${OPENMPI} < ${NEXT_SERIES}~"]
