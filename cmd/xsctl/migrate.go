@@ -79,6 +79,7 @@ func migrateReceive() *cobra.Command {
 				f.uri = request.URI
 			}
 			f.asJSON = true
+			f.DryRun = f.DryRun || request.DryRun
 			return f.move(cmd, "", func(ctx context.Context, h *virt.Host) (*virt.Move, error) {
 				return h.Serve(ctx, request, f.Options)
 			})

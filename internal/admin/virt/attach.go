@@ -170,7 +170,7 @@ func (d *domain) planPlug(r Region, o Options, notes *Notes) (Change, error) {
 		return Unchanged, errTransient(d)
 	case obstacle != "" && d.config == nil:
 		return Unchanged, fmt.Errorf("%s is transient, and %s (create it with what xsctl attach --print libvirt gives)", d.ref.Name, obstacle)
-	case o.NextBoot:
+	case o.NextBoot, isMemory(r.Device):
 		notes.note(restartNote, d.ref.Name)
 	case obstacle != "":
 		notes.note(restartNote+" It %s.", d.ref.Name, obstacle)

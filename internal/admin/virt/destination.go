@@ -173,9 +173,9 @@ func (r Request) Check() error {
 	return err
 }
 
-// Serve does the destination's part, for a request that has passed its Check.
+// Serve does the destination's part, for a request that has passed its Check. The
+// caller must have made o a dry run if the request is one.
 func (h *Host) Serve(ctx context.Context, r Request, o Options) (*Move, error) {
-	o.DryRun = o.DryRun || r.DryRun
 	if r.Action == actionResume {
 		return h.Resume(ctx, r.Name, o)
 	}
