@@ -95,7 +95,12 @@ to the new region. If a guest does not let go, everything is put back.
 Guests that cannot change their device while they run keep the old region, and
 get the new one when they are shut down and started. The command names them.`,
 		Example: "  xsctl resize\n  xsctl resize --group blue --size 1G",
-		Args:    withUsageHint(cobra.NoArgs),
+		Args: withUsageHint(func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("give the size with --size and the group with --group, and name no domain")
+			}
+			return nil
+		}),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return f.change(cmd, func(ctx context.Context, h *virt.Host) (*virt.Report, error) {
 				return h.Resize(ctx, size, f.Options)

@@ -71,7 +71,7 @@ func testDoctorOfMemoryDevices(t *testing.T, h host) {
 	examine(t, here).Healthy()
 
 	h.Run("resize --size 8M", 0)
-	examine(t, here).Finds("device", doctor.Broken, "vm1", "another region has replaced", "shut it down")
+	examine(t, here).Finds("device", doctor.Warning, "vm1", "which only its definition has", "shut it down")
 
 	// The user gives the guest all the room as memory.
 	Check(t, h.DomainDestroy(vm1))

@@ -88,6 +88,8 @@ func (f *hostFlags) connect() (*virt.Host, error) {
 	return a.Connect(context.Background()) // an interrupt must leave the connection open, for undoing
 }
 
+// withHost runs a command that changes the host, and then deletes the former regions that have
+// become unused.
 func (f *hostFlags) withHost(cmd *cobra.Command, act func(context.Context, *virt.Host) error) error {
 	h, err := f.connect()
 	if err != nil {
@@ -96,7 +98,11 @@ func (f *hostFlags) withHost(cmd *cobra.Command, act func(context.Context, *virt
 	defer h.Close()
 	ctx, stop := cli.Interruptible(cmd.Context())
 	defer stop()
-	return act(ctx, h)
+	err = act(ctx, h)
+	if f.DryRun {
+		return err
+	}
+	return errors.Join(err, h.Sweep(f.Store))
 }
 
 func needDomains(_ *cobra.Command, args []string) error {

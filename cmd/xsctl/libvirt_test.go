@@ -105,7 +105,7 @@ func TestLibvirt(t *testing.T) {
 		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
 		{"an odd domain", testOddDomain}, {"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
-		{"sizes", testSizes}, {"resize", testResize},
+		{"sizes", testSizes}, {"resize", testResize}, {"a former region", testFormerRegion}, {"interrupted resize", testInterruptedResize},
 		{"doctor and status", testDoctorOnTheHost}, {"doctor of memory devices", testDoctorOfMemoryDevices},
 		{"QEMU without the device", testMissingDevice},
 	} {
@@ -433,7 +433,7 @@ func (h host) forgetDevices(pattern string) {
 	h.DestroyAll()
 	h.Kill()
 	for _, path := range Must(filepath.Glob(h.Dir + "/cache/libvirt/qemu/cache/capabilities/*")) {
-		lacking := regexp.MustCompile(`<flag name='(` + pattern + `)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
+		lacking := regexp.MustCompile(`<flag name='(`+pattern+`)'/>`).ReplaceAll(Must(os.ReadFile(path)), nil)
 		Check(h.t, os.WriteFile(path, lacking, 0o600))
 	}
 	h.Resume()

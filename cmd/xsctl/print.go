@@ -54,6 +54,9 @@ func printDevice(cmd *cobra.Command, f *hostFlags, spec virt.RegionSpec, formatN
 			Text string `json:"text"`
 		}{report, text})
 	}
+	if report.DryRun {
+		cmd.PrintErrln(render.DryRunHeading)
+	}
 	for _, note := range report.Notes {
 		cmd.PrintErrln(note)
 	}

@@ -64,10 +64,17 @@ func UsageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 }
 
-// Interruptible returns a context that the first SIGINT or SIGTERM ends. A second one ends the
-// process.
+// hangUpIgnored is set under nohup.
+var hangUpIgnored = signal.Ignored(syscall.SIGHUP)
+
+// Interruptible returns a context that the first SIGINT, SIGTERM or SIGHUP ends. A second one
+// ends the process.
 func Interruptible(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !hangUpIgnored {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(parent, signals...)
 	context.AfterFunc(ctx, stop)
 	return ctx, stop
 }

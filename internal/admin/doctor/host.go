@@ -133,20 +133,13 @@ func (e checker) domain(d virt.DomainInfo) {
 // unknownRegion reports a domain's device whose file is not among the regions.
 func (e checker) unknownRegion(d virt.DomainInfo, path string) {
 	_, err := os.Stat(path)
-	gone := errors.Is(err, fs.ErrNotExist)
-	awaitsAnother := slices.ContainsFunc(e.Regions, func(r inventory.Region) bool {
-		return slices.Contains(d.Config, r.Path) && !slices.Contains(d.Live, r.Path)
-	})
-	switch {
-	case gone && awaitsAnother && !d.Drained && !slices.Contains(d.Config, path):
-		e.add(Broken, "device", fmt.Sprintf("it still has %s, which another region has replaced", path), restartCure)
-	case gone:
+	if errors.Is(err, fs.ErrNotExist) {
 		e.add(Broken, "device", fmt.Sprintf("it has a device for %s, which is not on this host", path),
 			fmt.Sprintf("if it came from another host, run xsctl resume %s; or detach it from the --group that ends that name", d.Name))
-	default:
-		e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path),
-			"name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
+		return
 	}
+	e.add(Warning, "device", fmt.Sprintf("its region %s was not examined", path),
+		"name that file, or the --state-dir that records it; if it came from another host, run xsctl resume "+d.Name)
 }
 
 const restartCure = "shut it down and start it; a reboot from inside is not enough"
@@ -156,6 +149,8 @@ func (e checker) attachment(d virt.DomainInfo, r inventory.Region) {
 	switch {
 	case slices.Contains(d.Copied, r.Path):
 		e.add(Broken, "device", fmt.Sprintf("its device for %s has role='master', so a migration would overwrite the destination's region", r.Path), "with virsh edit, set role='peer'")
+	case r.Former && slices.Contains(d.Config, r.Path):
+		e.add(Broken, "device", fmt.Sprintf("an unfinished resize has left %s in its definition", r.Path), "run xsctl resume "+d.Name)
 	case active && !slices.Contains(d.Live, r.Path) && !d.Drained:
 		e.add(Warning, "device", fmt.Sprintf("%s without %s, which only its definition has", d.State, r.Path), restartCure)
 	case !d.Drained:

@@ -51,6 +51,8 @@ type Snapshot struct {
 type Region struct {
 	grant.RegionStatus
 	Record *virt.Region // nil unless xsctl attach made it
+	// Former is set for a region that xsctl resize has replaced, or did not get to use.
+	Former bool
 	Err    error
 	// Ignorable is set for a device that could not be read, but that no job here would
 	// miss, because it belongs to another program or to another Unix group.
@@ -70,8 +72,12 @@ func (src Sources) Take(ctx context.Context) Snapshot {
 	s := Snapshot{Time: time.Now()}
 	records, err := src.Store.Regions()
 	s.addError(err)
-	s.findRegions(src.Paths, records)
-	if src.RequireLibvirt || len(records) > 0 {
+	formers, err := src.Store.FormerRegions()
+	if len(s.Errors) == 0 { // otherwise it is the same error
+		s.addError(err)
+	}
+	s.findRegions(src.Paths, records, formers)
+	if src.RequireLibvirt || len(records)+len(formers) > 0 {
 		s.Libvirt = &Libvirt{Required: src.RequireLibvirt || slices.ContainsFunc(records, func(r virt.Region) bool { return !r.Kept })}
 		s.Libvirt.Inventory, s.Libvirt.Err = src.inventory(ctx, s.Regions)
 	}
@@ -91,7 +97,7 @@ func (s *Snapshot) addError(err error) {
 	}
 }
 
-func (s *Snapshot) findRegions(paths []string, records []virt.Region) {
+func (s *Snapshot) findRegions(paths []string, records []virt.Region, formers []string) {
 	var devices []string
 	if len(paths) == 0 {
 		devices = grant.RegionDevices()
@@ -99,13 +105,16 @@ func (s *Snapshot) findRegions(paths []string, records []virt.Region) {
 		for _, r := range records {
 			paths = append(paths, r.Path)
 		}
+		paths = append(paths, formers...)
 	}
 	for _, path := range paths {
 		if whole, err := filepath.Abs(path); err == nil {
 			path = whole
 		}
 		if !slices.ContainsFunc(s.Regions, func(r Region) bool { return r.Path == path }) {
-			s.Regions = append(s.Regions, observeRegion(path, records))
+			r := observeRegion(path, records)
+			r.Former = slices.Contains(formers, path)
+			s.Regions = append(s.Regions, r)
 		}
 	}
 	anyWorks := slices.ContainsFunc(s.Regions, func(r Region) bool { return r.Err == nil })

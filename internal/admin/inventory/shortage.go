@@ -30,7 +30,7 @@ func (s Snapshot) ShortageOf(r Region) (Shortage, bool) {
 	if r.Formatted && r.Space.Free < r.Space.Total/2 {
 		size, why = min(max(size, 2*r.Size), virt.MaxSize), "for what runs now: less than half is free, so no ring can grow"
 	}
-	if size <= r.Size {
+	if size <= r.Size || r.Former {
 		return Shortage{}, false
 	}
 	cure := "Give its guests a larger one; on a libvirt host, xsctl resize does that"

@@ -40,6 +40,9 @@ func Snapshot(w io.Writer, s, before inventory.Snapshot) error {
 		if shortage, short := s.ShortageOf(r); short {
 			fmt.Fprintln(table, shortage.Advice)
 		}
+		if r.Former {
+			fmt.Fprintln(table, "xsctl resize has left this region behind. Once no domain has it, xsctl watch, attach or detach deletes it.")
+		}
 		if r.Drained {
 			fmt.Fprintln(table, "This guest is drained, until xsctl resume.")
 		}

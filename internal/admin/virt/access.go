@@ -33,10 +33,13 @@ type confinement struct {
 	static bool
 }
 
+// isModule tells the security modules from libvirt's other models, such as dac.
+func isModule(model string) bool { return model == "apparmor" || model == "selinux" }
+
 // confinementsOf returns what will confine a definition's QEMU on a host.
 func confinementsOf(host libvirtxml.CapsHost, def *libvirtxml.Domain) (found []confinement) {
 	for _, model := range host.SecModel {
-		if model.Name != "apparmor" && model.Name != "selinux" {
+		if !isModule(model.Name) {
 			continue
 		}
 		c := confinement{model: model.Name}

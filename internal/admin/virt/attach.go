@@ -142,7 +142,7 @@ func (h *Host) canAttach(d *domain, r Region, w RegionSpec) error {
 	if hasDevice(def, r.Path) {
 		return nil
 	}
-	if err := h.supports(emulatorOf(def), r.Device, name); err != nil {
+	if err := h.supports(def.Devices.Emulator, r.Device, name); err != nil {
 		return err
 	}
 	if isMemory(r.Device) && d.config != nil {

@@ -1,9 +1,11 @@
 package virt
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -68,8 +70,8 @@ func (t guestTraits) doubts(kind, cached grant.Device) (notes Notes) {
 func (d *domain) canUse(r Region) error {
 	const cure = "put it and its peers into a new --group, or insist with --device"
 	switch {
-	case r.Device == grant.Ivshmem && enforcesSecureBoot(d.current()):
-		return fmt.Errorf("%s has Secure Boot, under which a kernel forbids mapping the ivshmem device of group %s (%s ivshmem)", d.ref.Name, r.Group, cure)
+	case r.Device == grant.Ivshmem && d.mayEnforceSecureBoot():
+		return fmt.Errorf("%s seems to have Secure Boot, under which a kernel forbids mapping the ivshmem device of group %s (%s ivshmem)", d.ref.Name, r.Group, cure)
 	case r.Device == grant.Pmem && runsRedHat(d.current()):
 		return fmt.Errorf("%s runs RHEL or a rebuild, whose kernel has no driver for the virtio-pmem device of group %s (%s pmem)", d.ref.Name, r.Group, cure)
 	}
@@ -82,7 +84,7 @@ func (h *Host) traitsOf(domains []*domain) guestTraits {
 	var emulators []string
 	for _, d := range domains {
 		def := d.current()
-		t.secureBoot = t.secureBoot || enforcesSecureBoot(def)
+		t.secureBoot = t.secureBoot || d.mayEnforceSecureBoot()
 		t.redHat = t.redHat || runsRedHat(def)
 		if !slices.Contains(emulators, def.Devices.Emulator) {
 			emulators = append(emulators, def.Devices.Emulator)
@@ -92,13 +94,30 @@ func (h *Host) traitsOf(domains []*domain) guestTraits {
 	return t
 }
 
-// enforcesSecureBoot reports whether a definition asks for firmware with enrolled
-// keys. The loader's "secure" says less: without keys, such firmware boots anything.
-func enforcesSecureBoot(def *libvirtxml.Domain) bool {
-	if def.OS == nil || def.OS.FirmwareInfo == nil {
+// mayEnforceSecureBoot reports whether a domain's firmware may have enrolled keys. libvirt 9.0
+// does not say which firmware it will pick for EFI, and on q35 prefers one with keys. So only a
+// definition that rules them out counts as having none.
+func (d *domain) mayEnforceSecureBoot() bool {
+	boot := cmp.Or(d.config, d.live).OS
+	if boot == nil {
 		return false
 	}
-	return slices.Contains(def.OS.FirmwareInfo.Features, libvirtxml.DomainOSFirmwareFeature{Name: "enrolled-keys", Enabled: "yes"})
+	features := map[string]string{}
+	if boot.FirmwareInfo != nil {
+		for _, f := range boot.FirmwareInfo.Features {
+			features[f.Name] = f.Enabled
+		}
+	}
+	loader := cmp.Or(boot.Loader, new(libvirtxml.DomainLoader))
+	switch {
+	case features["enrolled-keys"] != "":
+		return features["enrolled-keys"] == "yes"
+	case features["secure-boot"] != "":
+		return features["secure-boot"] == "yes"
+	case loader.Secure != "":
+		return loader.Secure == "yes"
+	}
+	return boot.Firmware == "efi" && loader.Path == "" && boot.Type != nil && strings.Contains(boot.Type.Machine, "q35")
 }
 
 var redHatFamily = regexp.MustCompile(`^http://(redhat\.com/rhel|rockylinux\.org|almalinux\.org|centos\.org)/`)

@@ -150,15 +150,24 @@ const (
 // A Request is what the source of a migration asks of xsctl on the destination,
 // since libvirt cannot create a region. The answer is a Move.
 type Request struct {
-	Version int    `json:"version"`
-	Action  action `json:"action"`
-	URI     string `json:"uri"` // of the destination's daemon, as seen from there
-	DryRun  bool   `json:"dry_run"`
-	Name    string `json:"name"`
-	UUID    string `json:"uuid"`
-	Type    string `json:"type"`           // the domain's: kvm or qemu
-	User    string `json:"user,omitempty"` // its static dac label
-	Needs   []Need `json:"needs"`
+	Version  int      `json:"version"`
+	Action   action   `json:"action"`
+	URI      string   `json:"uri"` // of the destination's daemon, as seen from there
+	DryRun   bool     `json:"dry_run"`
+	Name     string   `json:"name"`
+	UUID     string   `json:"uuid"`
+	Type     string   `json:"type"`           // the domain's: kvm or qemu
+	User     string   `json:"user,omitempty"` // its static dac label
+	Needs    []Need   `json:"needs"`
+	Emulator string   `json:"emulator,omitempty"`
+	Label    OwnLabel `json:"label,omitzero"`
+}
+
+// An OwnLabel is a domain's label for AppArmor or SELinux, if it is not left to libvirt.
+type OwnLabel struct {
+	Model string `json:"model"`
+	Type  string `json:"type"` // static or none
+	Label string `json:"label"`
 }
 
 // Check validates a request, and refuses one of another version.
@@ -199,8 +208,12 @@ func (h *Host) Serve(ctx context.Context, r Request, o Options) (*Move, error) {
 // prepare creates the regions for a guest that is to arrive. A guest with virtio-pmem is on its
 // region from its first instruction here, so a mark keeps it drained until it has its interlock.
 func (h *Host) prepare(r Request, o Options, move *Move) error {
-	def := &libvirtxml.Domain{Type: r.Type, SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}}}
-	regions, err := h.provideRegions(def, r.Needs, o, move)
+	for _, n := range r.Needs {
+		if err := o.Store.checkFit(n, func(Region) bool { return true }); err != nil {
+			return err
+		}
+	}
+	regions, err := h.provideRegions(r.definition(), r.Needs, o, move)
 	if err != nil {
 		return err
 	}
@@ -219,6 +232,19 @@ func (h *Host) prepare(r Request, o Options, move *Move) error {
 		}
 	}
 	return nil
+}
+
+// definition returns as much of the guest's definition as the request tells.
+func (r Request) definition() *libvirtxml.Domain {
+	def := &libvirtxml.Domain{
+		Type:     r.Type,
+		SecLabel: []libvirtxml.DomainSecLabel{{Model: "dac", Label: r.User}},
+		Devices:  &libvirtxml.DomainDeviceList{Emulator: r.Emulator},
+	}
+	if l := r.Label; l != (OwnLabel{}) {
+		def.SecLabel = append(def.SecLabel, libvirtxml.DomainSecLabel{Model: l.Model, Type: l.Type, Label: l.Label})
+	}
+	return def
 }
 
 // vm returns the domain's UUID. It refuses zero, which in a mark stands for the host itself.

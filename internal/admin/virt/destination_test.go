@@ -1,8 +1,12 @@
 package virt
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 	"testing"
+
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
 	. "github.com/xensock/xensock/internal/testkit"
@@ -35,5 +39,23 @@ func TestABadRequestIsRefused(t *testing.T) {
 		"the next is 4 MiB":    {Group: "a", Device: grant.Pmem, Size: 1 << 20},
 	} {
 		refuses(t, Request{Version: requestVersion, Needs: []Need{need}}.Check(), want)
+	}
+}
+
+func TestTheDestinationLearnsADomainsOwnLabel(t *testing.T) {
+	host := libvirtxml.CapsHost{SecModel: []libvirtxml.CapsHostSecModel{{Name: "apparmor"}, {Name: "dac"}}}
+	for label, want := range map[string][]confinement{
+		`<seclabel type="dynamic" model="apparmor"><label>libvirt-1</label></seclabel>`: {{model: "apparmor"}},
+		`<seclabel type="static" model="apparmor"><label>mine</label></seclabel>`:       {{"apparmor", "mine", true}},
+		`<seclabel type="none" model="apparmor"/>`:                                      nil,
+	} {
+		d := domain{live: new(libvirtxml.Domain)}
+		Check(t, d.live.Unmarshal(`<domain><devices><emulator>/opt/qemu</emulator></devices>`+label+`</domain>`))
+		var arrived Request
+		Check(t, json.Unmarshal(Must(json.Marshal(d.request())), &arrived))
+		def := arrived.definition()
+		if got := confinementsOf(host, def); !slices.Equal(got, want) || def.Devices.Emulator != "/opt/qemu" {
+			t.Errorf("%s: %+v, %s", label, got, def.Devices.Emulator)
+		}
 	}
 }

@@ -30,14 +30,6 @@ func (d *domain) is(other *domain) bool { return d.ref.UUID == other.ref.UUID }
 // current returns the live definition, or else the persistent one.
 func (d *domain) current() *libvirtxml.Domain { return cmp.Or(d.live, d.config) }
 
-// emulatorOf returns the path of a definition's QEMU, or "" for libvirt's default.
-func emulatorOf(def *libvirtxml.Domain) string {
-	if def.Devices == nil {
-		return ""
-	}
-	return def.Devices.Emulator
-}
-
 var errNoDomain = errors.New("libvirt has no domain")
 
 // lookUp describes the domains with the given names or UUIDs, each once.
@@ -116,11 +108,13 @@ func (h *Host) describeAll() (domains []*domain, err error) {
 
 // users returns the domains that have the region or its interlock, running, saved or in their
 // definition.
-func (h *Host) users(r Region) ([]*domain, error) {
+func (h *Host) users(r Region) ([]*domain, error) { return h.usersOf(r.files()) }
+
+func (h *Host) usersOf(paths []string) ([]*domain, error) {
 	domains, err := h.describeAll()
 	return slices.DeleteFunc(domains, func(d *domain) bool {
 		devices := slices.Concat(sharedMemoryOf(d.live), sharedMemoryOf(d.saveImage), sharedMemoryOf(d.config))
-		return !slices.ContainsFunc(devices, func(dev device) bool { return slices.Contains(r.files(), dev.path) })
+		return !slices.ContainsFunc(devices, func(dev device) bool { return slices.Contains(paths, dev.path) })
 	}), err
 }
 

@@ -70,8 +70,18 @@ func explainJobQuery(name string, err error) error {
 // lockDomain locks one byte of an empty file, so that no domain leaves a file behind.
 func (s Store) lockDomain(ref libvirt.Domain, dryRun bool) (unlock func(), err error) {
 	at := crc64.Checksum(ref.UUID[:], crc64.MakeTable(crc64.ECMA)) >> 2
-	return s.tryLock("domains.lock", os.O_RDWR|os.O_CREATE, dryRun, "draining, resuming or migrating "+ref.Name, func(fd uintptr) error {
-		return unix.FcntlFlock(fd, unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(at), Len: 1})
+	return s.lockByte(int64(at), dryRun, "draining, resuming or migrating "+ref.Name)
+}
+
+// lockResizing keeps Sweep away from the files of a resize that is under way. Whoever needs
+// other locks too takes this one first.
+func (s Store) lockResizing(dryRun bool) (unlock func(), err error) {
+	return s.lockByte(0, dryRun, "resizing a region in "+string(s))
+}
+
+func (s Store) lockByte(at int64, dryRun bool, doing string) (unlock func(), err error) {
+	return s.tryLock("domains.lock", os.O_RDWR|os.O_CREATE, dryRun, doing, func(fd uintptr) error {
+		return unix.FcntlFlock(fd, unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1})
 	})
 }
 
@@ -114,10 +124,15 @@ func explainLock(s Store, err error) error {
 
 // awaitLock is lock, but waits its turn, since several migrations may be under way at once.
 func (s Store) awaitLock(ctx context.Context, o Options) (unlock func(), err error) {
+	return await(ctx, o, s.lock)
+}
+
+// await tries a lock until it is free.
+func await(ctx context.Context, o Options, lock func(dryRun bool) (func(), error)) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, max(o.Timeout, time.Minute))
 	defer cancel()
 	for {
-		unlock, err = s.lock(o.DryRun)
+		unlock, err = lock(o.DryRun)
 		if !errors.Is(err, unix.EWOULDBLOCK) || !syncx.Sleep(ctx, pollInterval) {
 			return unlock, err
 		}

@@ -101,6 +101,12 @@ func (d *domain) request() Request {
 	// A dynamic label is this host's user, whose number may differ there.
 	static := slices.DeleteFunc(slices.Clone(d.live.SecLabel), func(l libvirtxml.DomainSecLabel) bool { return l.Type != "static" })
 	r.User = dacLabel(libvirtxml.CapsHost{}, &libvirtxml.Domain{SecLabel: static})
+	r.Emulator = d.live.Devices.Emulator
+	for _, l := range d.live.SecLabel {
+		if isModule(l.Model) && l.Type != "dynamic" {
+			r.Label = OwnLabel{l.Model, l.Type, l.Label}
+		}
+	}
 	return r
 }
 

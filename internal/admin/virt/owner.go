@@ -42,7 +42,7 @@ func (m *Mode) UnmarshalText(text []byte) error {
 // a plus sign may come before a number.
 func ParseOwner(text string) (Owner, error) {
 	name, group, ok := strings.Cut(text, ":")
-	if !ok {
+	if !ok || name == "" || group == "" {
 		return Owner{}, fmt.Errorf("%q is not an owner: write USER:GROUP", text)
 	}
 	if u, err := user.Lookup(name); err == nil {

@@ -58,7 +58,7 @@ func (h *Host) unplug(ctx context.Context, d *domain, dev device, timeout time.D
 		}
 		if !syncx.Sleep(ctx, pollInterval) {
 			err := fmt.Errorf("%w, though it still may", context.Cause(ctx))
-			return advice.For(err, "it must be running, with PCI hot-plug; otherwise use xsctl detach --next-boot", tooSlow)
+			return advice.For(err, "it must be running, with PCI hot-plug; otherwise add --next-boot to xsctl detach or resize", tooSlow)
 		}
 	}
 }

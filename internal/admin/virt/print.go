@@ -46,6 +46,9 @@ func Prepare(o Options, w RegionSpec, format Format) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	if g.before != nil && !g.Kept {
+		report.note("Guests that libvirt does not know may now have this region, so detach will keep it, and resize will refuse it. To only look, use --dry-run.")
+	}
 	g.Kept = true
 	report.Region = &g.RegionReport
 	report.notePrinted(format, g.Device)

@@ -17,12 +17,18 @@ import (
 // Resize gives a group a region of another size, or with 0 of the size that its CPUs call for
 // if that is larger. Running guests are drained, and come back on the new region. If one of them
 // cannot, they all keep the old region until they are started anew, and so keep their links.
+// The caller must call Sweep afterwards, whatever the outcome.
 func (h *Host) Resize(ctx context.Context, size int64, o Options) (*Report, error) {
+	unlock, err := await(ctx, o, o.Store.lockResizing)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	old, err := o.Store.loadResizable(o.Group)
 	if err != nil {
 		return nil, err
 	}
-	domains, release, err := h.lockUsers(old, o)
+	domains, release, err := h.lockMembers(old, o)
 	if err != nil {
 		return nil, err
 	}
@@ -35,10 +41,7 @@ func (h *Host) Resize(ctx context.Context, size int64, o Options) (*Report, erro
 	report := newReport(o.DryRun)
 	if r.Size == old.Size {
 		report.Region = &RegionReport{old, Unchanged}
-		for _, d := range domains {
-			report.Domains = append(report.Domains, d.unchanged())
-		}
-		return report, nil
+		return report, h.finishResize(ctx, domains, old, o, report)
 	}
 	r.Path = newPath(r.Group)
 	report.Region = &RegionReport{r, Resized}
@@ -49,6 +52,35 @@ func (h *Host) Resize(ctx context.Context, size int64, o Options) (*Report, erro
 	return report, h.replace(ctx, old, r, moving, o)
 }
 
+// finishResize changes the definitions that a killed resize has left on a former region.
+func (h *Host) finishResize(ctx context.Context, domains []*domain, r Region, o Options, report *Report) error {
+	for _, d := range domains {
+		outcome := d.unchanged()
+		if d.needsRedefining(r) {
+			outcome.Config = Attached
+		}
+		if len(devicesOf(d.live, r.Group)) > 0 && !hasDevice(d.live, r.Path) && len(devicesOf(d.config, r.Group)) > 0 {
+			outcome.Live = NextBoot
+			report.note(restartNote, d.ref.Name)
+		}
+		report.Domains = append(report.Domains, outcome)
+	}
+	if o.DryRun {
+		return nil
+	}
+	return h.switchOver(ctx, r, r, o)
+}
+
+// members returns the domains that have a region, or one of its group's former regions.
+func (h *Host) members(r Region, s Store) ([]*domain, error) {
+	marked, err := s.marked()
+	if err != nil {
+		return nil, err
+	}
+	formers := slices.DeleteFunc(marked, func(path string) bool { return groupOf(path) != r.Group })
+	return h.usersOf(append(formers, r.files()...))
+}
+
 func (s Store) loadResizable(group string) (Region, error) {
 	r, found, err := s.load(group)
 	switch {
@@ -57,14 +89,14 @@ func (s Store) loadResizable(group string) (Region, error) {
 	case !found:
 		return r, fmt.Errorf("group %s has no region in %s (xsctl status shows the groups, and xsctl attach makes one)", group, s)
 	case r.Kept:
-		return r, fmt.Errorf("--print may have given the region of group %s to guests that libvirt does not know (print a new --group with the size, and give the guests that one)", group)
+		return r, fmt.Errorf("--print may have given the region of group %s to guests that libvirt does not know (print a new --group with the size, and give the guests that one; or if there are none, set \"kept\" to false in %s)", group, s.file(group))
 	}
 	return r, nil
 }
 
-// lockUsers is lockIdleDomain for each domain that has a region.
-func (h *Host) lockUsers(r Region, o Options) (domains []*domain, release func(), err error) {
-	users, err := h.users(r)
+// lockMembers is lockIdleDomain for each of a region's members.
+func (h *Host) lockMembers(r Region, o Options) (domains []*domain, release func(), err error) {
+	users, err := h.members(r, o.Store)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -93,11 +125,11 @@ func planResize(domains []*domain, old, r Region, o Options, report *Report) (mo
 	obstacle := swapObstacle(running, old, r)
 	for _, d := range domains {
 		outcome := d.unchanged()
-		if hasDevice(d.config, old.Path) {
+		if d.needsRedefining(r) {
 			outcome.Config = Attached
 		}
 		switch {
-		case len(d.drainedRegions()) > 0:
+		case len(d.drainedRegions()) > 0 && len(d.pendingUnplugs()) == 0: // an earlier attempt leaves those
 			err = errors.Join(err, fmt.Errorf("%s is drained (run xsctl resume %[1]s first)", d.ref.Name))
 		case hasDevice(d.saveImage, old.Path):
 			err = errors.Join(err, fmt.Errorf("%s has the region in its managed save (start it and run xsctl resume %[1]s first)", d.ref.Name))
@@ -107,7 +139,7 @@ func planResize(domains []*domain, old, r Region, o Options, report *Report) (mo
 			err = errors.Join(err, planDrain(d, Options{Store: o.Store}, newMove(d.ref.Name, d.uuid(), o)))
 		case d.live != nil && d.config == nil:
 			err = errors.Join(err, fmt.Errorf("%s is transient, so it could never get the new region (shut it down, or use virsh define)", d.ref.Name))
-		case d.live != nil:
+		case d.live != nil && outcome.Config == Attached:
 			outcome.Live = NextBoot
 			report.note(restartNote, d.ref.Name)
 		}
@@ -140,14 +172,15 @@ func swapObstacle(running []*domain, old, r Region) string {
 
 // replace puts r in the place of a group's old region, and moves some guests over to it.
 func (h *Host) replace(ctx context.Context, old, r Region, moving []*domain, o Options) error {
-	// The new file comes first, so that a lack of memory disturbs no link.
-	steps := []step{{"create the new region", func() error {
-		_, err := r.create()
-		if err != nil {
-			_ = r.removeFiles() // the first error is the one to report
-		}
+	if err := o.Store.mark(old, r); err != nil {
 		return err
-	}, r.removeFiles}}
+	}
+	// The new file comes first, so that a lack of memory disturbs no link.
+	create := func() error {
+		_, err := r.create()
+		return err
+	}
+	steps := []step{{"create the new region", create, func() error { return nil }}} // Sweep undoes it
 	for _, d := range moving {
 		steps = append(steps, step{"take the old region from " + d.ref.Name,
 			func() error { return h.drain(ctx, d, o) },
@@ -157,7 +190,7 @@ func (h *Host) replace(ctx context.Context, old, r Region, moving []*domain, o O
 	if err := apply(ctx, steps); err != nil {
 		return err
 	}
-	err := old.removeFiles() // a guest that still has it keeps its memory
+	var err error
 	for _, d := range moving {
 		err = errors.Join(err, h.resumeAnew(ctx, d, o))
 	}
@@ -173,8 +206,8 @@ func (h *Host) resumeAnew(ctx context.Context, d *domain, o Options) error {
 	return h.resume(context.WithoutCancel(ctx), now, o, newMove(d.ref.Name, d.uuid(), o))
 }
 
-// switchOver points the group's record and definitions at the new region. If it is killed
-// halfway, xsctl resume brings a definition back in line with the record.
+// switchOver points the group's record and definitions at the new region. The record comes
+// first, so that finishResize knows where the definitions belong.
 func (h *Host) switchOver(ctx context.Context, old, r Region, o Options) error {
 	unlock, err := o.Store.awaitLock(ctx, o)
 	if err != nil {
@@ -188,7 +221,7 @@ func (h *Host) switchOver(ctx context.Context, old, r Region, o Options) error {
 	if recorded != old {
 		return errors.New("another xsctl has just changed the group (run this again)")
 	}
-	users, err := h.users(old)
+	users, err := h.members(old, o.Store)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,16 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		return err
 	}
 	defer unlock()
+	for _, n := range d.needs(d.live) {
+		if err := o.Store.checkFit(n, func(r Region) bool { return hasDevice(d.live, r.Path) }); err != nil {
+			return err
+		}
+	}
 	regions, err := h.provideRegions(d.current(), d.needs(d.live, d.config), o, move)
+	if err != nil {
+		return err
+	}
+	formers, err := o.Store.FormerRegions()
 	if err != nil {
 		return err
 	}
@@ -50,7 +59,7 @@ func (h *Host) resume(ctx context.Context, d *domain, o Options, move *Move) err
 		steps = append(steps, func() error { return h.relocateDefinition(d, regions) })
 	}
 	for _, r := range regions {
-		outcome := planResume(d, r, move)
+		outcome := planResume(d, r, formers, move)
 		move.Devices = append(move.Devices, outcome)
 		unmark := grant.ResumeRegion
 		if d.live == nil {
@@ -110,7 +119,7 @@ func (h *Host) awaitUnplugs(ctx context.Context, d *domain, o Options, move *Mov
 }
 
 // planResume says what resuming will do to the device for one region.
-func planResume(d *domain, r RegionReport, move *Move) DeviceReport {
+func planResume(d *domain, r RegionReport, formers []string, move *Move) DeviceReport {
 	as := d.unchanged()
 	outcome := DeviceReport{r, as.Live, as.Config}
 	if d.needsRedefining(r.Region) {
@@ -125,6 +134,10 @@ func planResume(d *domain, r RegionReport, move *Move) DeviceReport {
 		}
 	case len(others) > 0:
 		outcome.Live = NextBoot
+		if slices.Contains(formers, others[0].path) {
+			move.note(restartNote, d.ref.Name)
+			break
+		}
 		move.note("%s has a device for %s, which is not this host's region. It uses TCP until it is shut down and started; delete that file then.", d.ref.Name, others[0].path)
 	case drained && r.Device == grant.Ivshmem:
 		outcome.Live = d.planReplug(r.Region, &move.Notes)
@@ -146,6 +159,17 @@ func (d *domain) planReplug(r Region, notes *Notes) Change {
 	return NextBoot
 }
 
+// checkFit refuses a memory device whose size is not that of its group's region, if a guest
+// runs on that region with the device. A definition can simply be given the region's size.
+func (s Store) checkFit(n Need, runsOn func(Region) bool) error {
+	r, _, _ := s.load(n.Group) // provideRegions reports a bad record
+	if r.Device != n.Device || !isMemory(r.Device) || r.Size == n.Size || !runsOn(r) {
+		return nil
+	}
+	return fmt.Errorf("group %s has a region of %s here, and the guest's %s needs one of %s (make the group alike on both hosts, as with %s here, or run xsctl detach --group %[1]s on the guest)",
+		n.Group, bytesize.Format(r.Size), Models[n.Device], bytesize.Format(n.Size), r.ResizeCommand(n.Size))
+}
+
 // provideRegions returns this host's region for each need of a domain. It creates those that
 // are missing, once it knows that all can be had. The caller must hold the store's lock.
 func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, move *Move) (regions []RegionReport, err error) {
@@ -164,7 +188,7 @@ func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, m
 		if err := n.check(); err != nil {
 			return nil, err
 		}
-		if err := h.supports(emulatorOf(def), n.Device, "the guest"); err != nil {
+		if err := h.supports(def.Devices.Emulator, n.Device, "the guest"); err != nil {
 			return nil, err
 		}
 		o.Group = n.Group
@@ -174,9 +198,6 @@ func (h *Host) provideRegions(def *libvirtxml.Domain, needs []Need, o Options, m
 		case err != nil:
 			return nil, err
 		case !found:
-		case old.Device == n.Device && isMemory(n.Device) && old.Size != n.Size:
-			return nil, fmt.Errorf("group %s has a region of %s here, and the guest's %s needs one of %s (make the group alike on both hosts, as with %s here, or run xsctl detach --group %[1]s on the guest)",
-				n.Group, bytesize.Format(old.Size), Models[n.Device], bytesize.Format(n.Size), old.ResizeCommand(n.Size))
 		case old.Device != n.Device:
 			return nil, fmt.Errorf("group %s has a region of %s for %s here, and the guest needs one of %s for %s (make the group alike on both hosts, or run xsctl detach --group %[1]s on the guest)",
 				n.Group, bytesize.Format(old.Size), old.Device, bytesize.Format(n.Size), n.Device)

@@ -53,14 +53,19 @@ func TestTheDeviceIsOneThatIsCached(t *testing.T) {
 func TestSecureBootMeansPmem(t *testing.T) {
 	for firmware, want := range map[string]grant.Device{
 		``:                       grant.Ivshmem,
-		`<loader secure="yes"/>`: grant.Ivshmem,
-		`<firmware><feature enabled="no" name="enrolled-keys"/></firmware>`:  grant.Ivshmem,
-		`<firmware><feature enabled="yes" name="enrolled-keys"/></firmware>`: grant.Pmem,
+		`<loader secure="yes"/>`: grant.Pmem,
+		`<loader secure="yes"/><firmware><feature enabled="no" name="enrolled-keys"/></firmware>`: grant.Ivshmem,
+		`<type machine="pc-q35-7.2"/>`:                                                                grant.Pmem,
+		`<type machine="pc-q35-7.2"/><loader secure="no"/>`:                                           grant.Ivshmem,
+		`<type machine="pc-q35-7.2"/><firmware><feature enabled="no" name="secure-boot"/></firmware>`: grant.Ivshmem,
+		`<type machine="pc-i440fx-7.2"/>`:                                                             grant.Ivshmem,
+		`<firmware><feature enabled="no" name="enrolled-keys"/></firmware>`:                           grant.Ivshmem,
+		`<firmware><feature enabled="yes" name="enrolled-keys"/></firmware>`:                          grant.Pmem,
 	} {
 		var def libvirtxml.Domain
-		Check(t, def.Unmarshal("<domain><os>"+firmware+"</os></domain>"))
+		Check(t, def.Unmarshal(`<domain><os firmware="efi">`+firmware+"</os></domain>"))
 		o := Options{Store: Store(t.TempDir()), Group: DefaultGroup}
-		spec := RegionSpec{guests: guestTraits{secureBoot: enforcesSecureBoot(&def)}}
+		spec := RegionSpec{guests: guestTraits{secureBoot: (&domain{config: &def}).mayEnforceSecureBoot()}}
 		if got := Must(spec.plan(o, currentOwner(), false, new(Notes))).Device; got != want {
 			t.Errorf("%s: %s", firmware, got)
 		}

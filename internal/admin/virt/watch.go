@@ -139,6 +139,9 @@ func (w *Watcher) scan(ctx context.Context, h *Host) error {
 		w.names[ref.UUID] = ref.Name
 	}
 	w.lastScan, w.thisScan = w.thisScan, map[string]bool{}
+	if !w.DryRun {
+		w.logError(h.Sweep(w.Store))
+	}
 	regions, err := w.Store.Regions()
 	w.logError(err)
 	if slices.ContainsFunc(regions, func(r Region) bool { return r.Device == grant.Pmem }) {

@@ -29,6 +29,10 @@ func (d *Daemon) Xsctl(t *testing.T, program string) Xsctl {
 	x := Xsctl{virt.Store(t.TempDir()), t, program, d}
 	t.Cleanup(func() {
 		regions, _ := x.Store.Regions()
+		formers, _ := x.Store.FormerRegions()
+		for _, path := range formers {
+			regions = append(regions, virt.Region{Path: path})
+		}
 		for _, r := range regions {
 			os.Remove(d.Path(r.Path))
 			os.Remove(d.Path(r.InterlockPath()))
