@@ -28,6 +28,9 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 	r := h.Report("attach alpha --size 1M").Region
 	h.populate(r)
 	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, and libvirt lists its device for "+r.Path)
+	if out := h.Run("doctor --ompi-info=absent", 0); strings.Contains(out, "Open MPI") {
+		t.Errorf("a host is told to install Open MPI:\n%s", out)
+	}
 	h.untouched("status", 0, "alpha", "paused", "vm2", "872 KiB of 904 KiB")
 	h.untouched("status --prometheus", 0, `xensock_guest_held_bytes{domain="1",guest="alpha",region="`+r.Path+`"} 32768`)
 	var s render.SnapshotJSON

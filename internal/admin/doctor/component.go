@@ -42,6 +42,8 @@ func (e checker) component(ctx context.Context, ompiInfo string) {
 	out, err := runOmpiInfo("--version")
 	version := release.FindStringSubmatch(out)
 	switch {
+	case errors.Is(err, exec.ErrNotFound) && len(e.Domains()) > 0: // a host needs no Open MPI
+		return
 	case errors.Is(err, exec.ErrNotFound):
 		e.add(Warning, name, ompiInfo+" is not on the PATH; only MPI jobs need it", "install Open MPI 4.1 or 5, or name its ompi_info with --ompi-info")
 		return
