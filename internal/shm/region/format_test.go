@@ -164,7 +164,7 @@ func TestDiscovery(t *testing.T) {
 		cause   error
 		phrase  string
 	}{
-		{"", -1, shm.ErrAbsent, "add an ivshmem-plain device"},
+		{"", -1, shm.ErrAbsent, "add an ivshmem-plain, virtio-pmem or nvdimm device"},
 		{"network", -1, shm.ErrAbsent, "no ivshmem device"},
 		{"foreign", -1, shm.ErrAbsent, "another program's data"},
 		{"driver", -1, shm.ErrAbsent, "kernel driver"},
