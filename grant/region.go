@@ -86,6 +86,8 @@ func MemoryOf(b Backend) Memory {
 }
 
 // A Device is a string that names the kind of virtual hardware that gives a guest a region.
+//
+//	FileType() Device // what [RegionStatus] says of a file that was made for it
 type Device = device.Type
 
 // The devices. A region file is made either for Ivshmem or for the other two, whose
