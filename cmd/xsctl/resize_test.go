@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -113,21 +114,25 @@ func testFormerRegion(t *testing.T, h host) {
 }
 
 func testInterruptedResize(t *testing.T, h host) {
+	// Under nohup, xsctl would otherwise inherit that SIGHUP is ignored.
+	_, stop := signal.NotifyContext(t.Context(), syscall.SIGHUP)
+	defer stop()
+
 	// It waits for a guest that never lets go of its processes' pages.
 	vm1 := h.define(1, "pc", "", "")
 	h.populate(h.Report("attach vm1 --size 1M").Region)
 	h.run(vm1)
-	for signal, status := range map[syscall.Signal]int{syscall.SIGHUP: 1, syscall.SIGKILL: -1} {
+	for sig, status := range map[syscall.Signal]int{syscall.SIGHUP: 1, syscall.SIGKILL: -1} {
 		before := h.state()
-		process, wait := h.Begin("resize --size 2M --timeout 5m")
+		process, wait := h.Begin("resize --size 2M --timeout 1m")
 		Eventually(t, "it drains", func() bool { return strings.Contains(h.xml(vm1), "drained") })
-		Check(t, process.Signal(signal))
+		Check(t, process.Signal(sig))
 		wait(status)
-		if signal == syscall.SIGKILL {
+		if sig == syscall.SIGKILL {
 			h.Run("resume vm1", 0)
 		}
 		if after := h.state(); after != before {
-			t.Errorf("%v changed\n%s\nto\n%s", signal, before, after)
+			t.Errorf("%v changed\n%s\nto\n%s", sig, before, after)
 		}
 	}
 
