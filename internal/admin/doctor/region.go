@@ -81,8 +81,8 @@ func (e checker) format(r inventory.Region) {
 // kindOf returns the device that a region is for. Only its record tells NVDIMM from
 // virtio-pmem, since their files are alike.
 func kindOf(r inventory.Region) grant.Device {
-	if r.Device == grant.Pmem && r.Record != nil && r.Record.Device == grant.NVDIMM {
-		return grant.NVDIMM
+	if r.Record != nil && r.Record.Device.FileType() == r.Device {
+		return r.Record.Device
 	}
 	return r.Device
 }

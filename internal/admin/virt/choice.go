@@ -81,15 +81,11 @@ func (d *domain) canUse(r Region) error {
 // traitsOf describes the domains that are to get a region.
 func (h *Host) traitsOf(domains []*domain) guestTraits {
 	t := guestTraits{size: sizeForDomains(domains)}
-	var emulators []string
 	for _, d := range domains {
 		def := d.current()
 		t.secureBoot = t.secureBoot || d.mayEnforceSecureBoot()
 		t.redHat = t.redHat || runsRedHat(def)
-		if !slices.Contains(emulators, def.Devices.Emulator) {
-			emulators = append(emulators, def.Devices.Emulator)
-			t.lacks = append(t.lacks, h.qemuInfo(def.Devices.Emulator).Lacks...)
-		}
+		t.lacks = append(t.lacks, h.qemuInfo(def.Devices.Emulator).Lacks...)
 	}
 	return t
 }

@@ -95,9 +95,11 @@ func (h *Host) inventory(paths []string, withQEMUs bool) (inv Inventory, err err
 	if err != nil {
 		return Inventory{}, err
 	}
+	var attached []*domain
 	for _, d := range domains {
 		info := d.info(paths)
 		if len(info.Regions()) > 0 {
+			attached = append(attached, d)
 			if info.User, err = h.qemuUser(d.current()); err != nil {
 				return Inventory{}, fmt.Errorf("reading %s: %w", d.ref.Name, err)
 			}
@@ -107,7 +109,7 @@ func (h *Host) inventory(paths []string, withQEMUs bool) (inv Inventory, err err
 	slices.SortFunc(inv.Domains, func(a, b DomainInfo) int { return strings.Compare(a.Name, b.Name) })
 	if withQEMUs {
 		inv.QEMUs = h.qemuInfos(inv.Domains)
-		inv.Access = h.access(slices.DeleteFunc(domains, func(d *domain) bool { return len(d.info(paths).Regions()) == 0 }))
+		inv.Access = h.access(attached)
 	}
 	return inv, nil
 }
