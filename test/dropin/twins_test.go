@@ -1,7 +1,9 @@
 package dropin
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xensock/xensock"
+	"github.com/xensock/xensock/internal/sys/tcpstate"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/seed"
 )
@@ -87,6 +90,20 @@ func (e *end) holdsBack() bool {
 	return err == nil && info.State != unix.BPF_TCP_CLOSE && info.Notsent_bytes > 0
 }
 
+// hasHeardEnd reports whether the peer's FIN or reset has come. POLLRDHUP would not tell, because
+// CloseRead sets it too.
+func (e *end) hasHeardEnd() bool {
+	state := Must(unix.GetsockoptTCPInfo(e.fd, unix.IPPROTO_TCP, unix.TCP_INFO)).State
+	return state != unix.BPF_TCP_ESTABLISHED && state != unix.BPF_TCP_FIN_WAIT1 && state != unix.BPF_TCP_FIN_WAIT2
+}
+
+// isReleased reports whether the kernel has closed the socket. A child that another test is
+// starting holds it open after Close, until the child has run exec.
+func (e *end) isReleased() bool {
+	_, err := tcpstate.Owner(e.LocalAddr().(*net.TCPAddr).AddrPort(), e.RemoteAddr().(*net.TCPAddr).AddrPort())
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 // isSettled reports whether the kernel has done all that decides the end's next call.
 func (e *end) isSettled() bool {
 	switch {
@@ -96,8 +113,10 @@ func (e *end) isSettled() bool {
 		return e.shows(unix.POLLHUP)
 	case e.peer.holdsBack():
 		return e.shows(unix.POLLIN)
-	case e.peer.closed || e.peer.writeShut:
-		return e.shows(unix.POLLRDHUP)
+	case e.peer.closed:
+		return e.peer.isReleased() && e.hasHeardEnd()
+	case e.peer.writeShut:
+		return e.hasHeardEnd()
 	}
 	return true
 }
