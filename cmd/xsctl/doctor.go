@@ -151,10 +151,10 @@ func doctorPeer() *cobra.Command {
 		Hidden: true,
 		Args:   withUsageHint(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// When the login ends, so does the input, and the pages are given back in good order.
-			signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 			ctx, stop := cli.Interruptible(cmd.Context())
 			defer stop()
+			// When the login ends, so does the input, and the pages are given back in good order.
+			signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 			return doctor.ServePeer(ctx, cmd.InOrStdin(), cmd.OutOrStdout())
 		},
 	}
