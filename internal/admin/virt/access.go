@@ -10,9 +10,9 @@ import (
 // libvirt does not tell AppArmor or SELinux about a region's files, so xsctl sees to it that a
 // confined QEMU may open them.
 
-// capabilities describes the host as the system's daemon sees it. One user's daemon confines
+// readCapabilities describes the host as the system's daemon sees it. One user's daemon confines
 // guests with that user's rights alone, so for it the description is empty.
-func (h *Host) capabilities() (libvirtxml.CapsHost, error) {
+func (h *Host) readCapabilities() (libvirtxml.CapsHost, error) {
 	if !h.system {
 		return libvirtxml.CapsHost{}, nil
 	}

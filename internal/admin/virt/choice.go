@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"libvirt.org/go/libvirtxml"
@@ -39,11 +38,11 @@ func cachedDevice(cpu machine.CPU, kvm bool) grant.Device {
 // choose returns the device for a new group. NVDIMM comes last, since it ties guests to their
 // host.
 func (t guestTraits) choose(cached grant.Device) grant.Device {
-	hasIvshmem := !slices.Contains(t.lacks, grant.Ivshmem) // which virtio-pmem needs as its interlock
+	qemus := QEMUInfo{Lacks: t.lacks}
 	switch {
-	case hasIvshmem && cached == grant.Ivshmem && !t.secureBoot:
+	case qemus.LacksFor(grant.Ivshmem) == "" && cached == grant.Ivshmem && !t.secureBoot:
 		return grant.Ivshmem
-	case hasIvshmem && !t.redHat && !slices.Contains(t.lacks, grant.Pmem):
+	case qemus.LacksFor(grant.Pmem) == "" && !t.redHat:
 		return grant.Pmem
 	}
 	return grant.NVDIMM

@@ -18,11 +18,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/internal/base/advice"
 	"github.com/xensock/xensock/internal/base/syncx"
@@ -66,6 +68,8 @@ type Host struct {
 	rpc    *libvirt.Libvirt
 	system bool
 	qemus  map[string]QEMUInfo // by path, once they have been probed
+	// capabilities asks libvirt once for each connection.
+	capabilities func() (libvirtxml.CapsHost, error)
 	// Close ends the connection, and makes the calls that are under way fail.
 	Close func()
 }
@@ -83,6 +87,7 @@ func (a Address) Connect(ctx context.Context) (*Host, error) {
 		qemus:  map[string]QEMUInfo{},
 		Close:  syncx.CloseOnDone(ctx, conn),
 	}
+	h.capabilities = sync.OnceValues(h.readCapabilities)
 	defer time.AfterFunc(openTimeout, h.Close).Stop()
 	if err := h.rpc.ConnectToURI(a.uri); err != nil {
 		h.Close()
