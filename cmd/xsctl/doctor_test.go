@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/doctor"
+	shmregion "github.com/xensock/xensock/internal/shm/region"
 	. "github.com/xensock/xensock/internal/testkit"
 	"github.com/xensock/xensock/internal/testkit/doctortest"
 )
@@ -43,6 +44,19 @@ func examine(t *testing.T, args string) doctortest.Report {
 	return doctortest.Read(t, out, exit != 0)
 }
 
+func TestAWindowDoesNotMakeARegionTooSmallForRings(t *testing.T) {
+	path := RegionFile(t, 1<<20)
+	backend := Must(shmregion.This().Open(path))
+	defer backend.Close()
+	_, _, err := backend.OfferArea(grant.NoDomain, 600<<10)
+	Check(t, err)
+	examine(t, path).Finds("space", doctor.OK, "300 KiB of 300 KiB")
+	out, errs, exit := look(t, "status "+path)
+	if exit != 0 || strings.Contains(out, "too small") {
+		t.Errorf("status %d:\n%s%s", exit, out, errs)
+	}
+}
+
 func TestDoctorOfARegion(t *testing.T) {
 	path := RegionFile(t, 1<<20)
 	examine(t, path).Healthy().Finds("region", doctor.OK, "blank").Finds("links", doctor.Untested, "xsctl doctor --peer")
@@ -56,7 +70,7 @@ func TestDoctorOfARegion(t *testing.T) {
 	for _, step := range []struct {
 		take int
 		want doctor.Result
-	}{{800 << 10, doctor.Warning}, {100 << 10, doctor.Broken}} {
+	}{{500 << 10, doctor.Warning}, {400 << 10, doctor.Broken}} {
 		_, _, err := b.Offer(b.Identity(), step.take)
 		Check(t, err)
 		examine(t, path).Finds("space", step.want, "larger region").Finds("size", doctor.Warning, "should have 2 MiB", "xsctl resize")

@@ -16,7 +16,6 @@ import (
 	"github.com/xensock/xensock/internal/admin/virt"
 	"github.com/xensock/xensock/internal/base/bytesize"
 	"github.com/xensock/xensock/internal/link/rings"
-	"github.com/xensock/xensock/internal/shm/region"
 	"github.com/xensock/xensock/internal/sys/machine"
 	"github.com/xensock/xensock/internal/sys/slurm"
 )
@@ -46,9 +45,7 @@ func (e checker) region(r inventory.Region) {
 	if isDevice {
 		e.identity(r)
 	}
-	// The rules for the growth of rings leave areas out.
-	forRings := grant.Space{Free: r.Space.Free, Total: r.Space.Total - region.AreaBytes(r.RegionStatus)}
-	e.freeSpace("space", forRings, 2*minOffer,
+	e.freeSpace("space", r.SpaceForRings(), 2*minOffer,
 		fmt.Sprintf("see who holds it with xsctl status, free dead processes' pages with xsctl region status %s, or give the guests a larger region, as xsctl resize does under libvirt", r.Path))
 	e.size(r)
 	e.drains(r)
@@ -175,7 +172,7 @@ func (e checker) freeSpace(name string, s grant.Space, oneLink int64, cure strin
 	switch {
 	case s.Free < oneLink:
 		e.add(Broken, name, detail+", which is too little for a new link's rings", cure)
-	case s.Free < s.Total/4:
+	case !rings.CanGrowIn(s):
 		e.add(Warning, name, detail+", so rings no longer grow", cure)
 	default:
 		e.ok(name, "%s", detail)

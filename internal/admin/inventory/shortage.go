@@ -4,8 +4,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/admin/virt"
+	"github.com/xensock/xensock/internal/link/rings"
+	"github.com/xensock/xensock/internal/shm/region"
 )
+
+// SpaceForRings returns the region's space as the rules for the growth of rings see it, which
+// is without its areas.
+func (r Region) SpaceForRings() grant.Space {
+	return grant.Space{Free: r.Space.Free, Total: r.Space.Total - region.AreaBytes(r.RegionStatus)}
+}
 
 // A Shortage says why a region is too small, and what to do about it.
 type Shortage struct {
@@ -27,7 +36,7 @@ func (s Snapshot) ShortageOf(r Region) (Shortage, bool) {
 	if wanted := virt.SizeFor(cpus); r.Record != nil && wanted > max(r.Size, virt.DefaultSize) {
 		size, why = wanted, "for a job on all its guests' CPUs"
 	}
-	if r.Formatted && r.Space.Free < r.Space.Total/2 {
+	if r.Formatted && !rings.CanGrowIn(r.SpaceForRings()) {
 		size, why = min(max(size, 2*r.Size), virt.MaxSize), "for what runs now: less than half is free, so no ring can grow"
 	}
 	if size <= r.Size || r.Former {

@@ -50,6 +50,9 @@ func (b *Budget) rations(size int) bool { return b != nil && size > LargeSize }
 // leavesHalf is the rule for all growth, for the sake of links that do not exist yet.
 func leavesHalf(left int64, space grant.Space) bool { return left >= space.Total/2 }
 
+// CanGrowIn reports whether that rule may still let a ring grow.
+func CanGrowIn(space grant.Space) bool { return leavesHalf(space.Free, space) }
+
 // overgrown reports whether p, which is offered already, breaks that rule once it has
 // replaced old.
 func (p *Pair) overgrown(old *Pair) bool {
