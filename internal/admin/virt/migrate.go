@@ -54,11 +54,9 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 	if err != nil {
 		return nil, err
 	}
-	for _, note := range notes {
-		move.note("On the destination: %s", note)
-	}
 	move.Devices = d.arrivalReports(regions, &move.Notes)
 	if o.DryRun {
+		move.noteFromDestination(notes)
 		return move, nil
 	}
 	request.DryRun = false
@@ -67,7 +65,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 		return nil, err
 	}
 	uninterruptible := context.WithoutCancel(ctx)
-	regions, _, err = to.regions(ctx, request, o.Store)
+	regions, notes, err = to.regions(ctx, request, o.Store)
 	if err == nil {
 		err = h.transfer(ctx, d.ref, to, how, regions)
 	}
@@ -87,6 +85,7 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 
 	// It has arrived, and there is no way back but another migration.
 	move.Devices = d.arrivalReports(regions, new(Notes))
+	move.noteFromDestination(notes)
 	if _, err = to.call(uninterruptible, request, actionResume); err != nil {
 		err = fmt.Errorf("%s has been migrated, but not resumed: %w; run xsctl resume %[1]s there", d.ref.Name, err)
 	}
@@ -94,6 +93,12 @@ func (h *Host) Migrate(ctx context.Context, name string, to Destination, how Tra
 		err = errors.Join(err, fmt.Errorf("%s has been migrated, but its traces here remain: %w (run xsctl resume %s here)", d.ref.Name, failure, d.uuid()))
 	}
 	return move, err
+}
+
+func (m *Move) noteFromDestination(notes []string) {
+	for _, note := range notes {
+		m.note("On the destination: %s", note)
+	}
 }
 
 func (d *domain) request() Request {
