@@ -78,6 +78,9 @@ func (j cutJob) awaitRounds(more int) {
 	j.await("the job goes on", func() bool { return rounds() >= due })
 }
 
+// collectivesReport matches the report's lines on who has served the collectives.
+var collectivesReport = regexp.MustCompile(`: collectives: |: leaving a communicator's collectives to `)
+
 // passesQuietly checks every pair's route, and that no rank has complained.
 func (j cutJob) passesQuietly(via string) {
 	j.t.Helper()
@@ -85,7 +88,8 @@ func (j cutJob) passesQuietly(via string) {
 	for rank := range j.pids {
 		j.routes(rank, slices.Repeat([]string{via}, len(j.pids)-1)...)
 	}
-	if strings.Count(j.output(), "xensock:") != len(j.reports())+strings.Count(j.output(), ": collectives: ") {
+	reported := len(j.reports()) + len(collectivesReport.FindAllString(j.output(), -1))
+	if strings.Count(j.output(), "xensock:") != reported {
 		j.fatalf("xensock has printed more than its report")
 	}
 }
