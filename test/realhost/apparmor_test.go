@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/xensock/xensock/internal/admin/virt"
 )
 
 // abstraction is the part that all the guests' profiles have in common.
@@ -52,39 +50,38 @@ func (h *host) expectOnlyRegionsAllowed(t *testing.T) {
 	if len(h.denials(t, "/dev/shm/other")) == 0 {
 		t.Error("the journal does not have AppArmor's denials")
 	}
+	h.expectNoDenials(t)
+}
+
+func (h *host) expectNoDenials(t *testing.T) {
+	t.Helper()
 	if denied := h.denials(t, "xensock"); len(denied) > 0 {
 		t.Errorf("AppArmor denied:\n%s", strings.Join(denied, ""))
 	}
 }
 
-// dryMigration is what the source of a migration has its destination run in a dry run.
-const dryMigration = "sudo xsctl " + virt.ServeCommand + " <migration.json"
-
-// changesNothing expects f to leave alone all that attach may change.
+// changesNothing expects f to leave alone all that attach or migrate may change. It may take a lock.
 func (h *host) changesNothing(t *testing.T, f func()) {
 	t.Helper()
-	const state = `sudo virsh 'dumpxml vm1; dumpxml vm2; dumpxml --inactive vm1; dumpxml --inactive vm2'
-		sudo find /etc/apparmor.d /etc/systemd/system /dev/shm ! -type d -printf '%p %s %T@\n' | sort
-		sudo find /var/lib -path '/var/lib/xensock/*'`
+	const state = `for name in $(sudo virsh list --all --name); do sudo virsh "dumpxml $name; dumpxml --inactive $name"; done
+		sudo find /etc/apparmor.d /etc/systemd/system ! -type d -printf '%p %s %T@\n' | sort
+		sudo find /dev/shm ! -type d -printf '%p %s %u %m\n' | sort
+		sudo find /var/lib -path '/var/lib/xensock/*' ! -name domains.lock`
 	before := h.output(t, state)
 	f()
 	h.gives(t, state, strings.TrimSpace(before))
 }
 
-// refusesWithoutAnInclude leaves xsctl no way to add its rule.
-func (h *host) refusesWithoutAnInclude(t *testing.T, attach string) {
-	h.receive(t, []string{"testdata/migration.json"})
-	h.changesNothing(t, func() {
-		h.run(t, attach+" --dry-run")
-		h.run(t, dryMigration)
-	})
-
+// dropIncludes leaves xsctl no way to add its rule, until the test ends.
+func (h *host) dropIncludes(t *testing.T) {
 	h.output(t, fmt.Sprintf("cp %[1]s abstraction; sudo sed -i '/include.*libvirt-qemu/d' %[1]s", abstraction))
-	defer h.output(t, "sudo cp abstraction "+abstraction)
-	h.changesNothing(t, func() {
-		h.refuses(t, attach, "AppArmor", abstraction)
-		h.refuses(t, dryMigration, "AppArmor", abstraction)
-	})
+	t.Cleanup(func() { h.output(t, "sudo cp abstraction "+abstraction) })
+}
+
+func (h *host) refusesWithoutAnInclude(t *testing.T, attach string) {
+	h.changesNothing(t, func() { h.run(t, attach+" --dry-run") })
+	h.dropIncludes(t)
+	h.changesNothing(t, func() { h.refuses(t, attach, "AppArmor", abstraction) })
 }
 
 // obeysAProfileOfOnesOwn has a domain with a static label, to whose profile the user must add the rule.

@@ -59,27 +59,38 @@ func (h *host) guests() []*guest { return []*guest{h.q35, h.pc} }
 
 // openHost returns a host whose guests are running.
 func openHost(t *testing.T) *host {
-	build := exec.CommandContext(t.Context(), "testdata/build-images")
-	build.Stderr = os.Stderr
-	images := strings.TrimSpace(string(Must(build.Output())))
+	images := buildImages(t)
 	if *port != 0 {
-		h := logInToHost(context.Background(), t, images, &net.TCPAddr{IP: loopback, Port: *port})
+		h := logInToHost(context.Background(), t, "host", images, &net.TCPAddr{IP: loopback, Port: *port})
 		h.logInToGuests(t)
 		return h
 	}
-	address := freeAddress()
-	h := logInToHost(startQEMU(t, images, address), t, images, address)
+	h := bootHost(t, "host", images, nil)
 	h.createGuests(t)
 	return h
 }
 
-func logInToHost(alive context.Context, t *testing.T, images string, address *net.TCPAddr) *host {
+// buildImages returns the directory that has a host's disk.
+func buildImages(t *testing.T) string {
+	build := exec.CommandContext(t.Context(), "testdata/build-images")
+	build.Stderr = os.Stderr
+	return strings.TrimSpace(string(Must(build.Output())))
+}
+
+// bootHost returns a host that has no domains yet. Its cable may be nil.
+func bootHost(t *testing.T, name, images string, c *cable) *host {
+	address := freeAddress()
+	alive := startQEMU(t, name, images, address, c)
+	return logInToHost(alive, t, name, images, address)
+}
+
+func logInToHost(alive context.Context, t *testing.T, name, images string, address *net.TCPAddr) *host {
 	keyFile := filepath.Join(images, "key")
 	key := Must(ssh.ParsePrivateKey(Must(os.ReadFile(keyFile))))
 	dial := func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	}
-	h := &host{machine: machine{name: "host", key: key, dial: dial, alive: alive}}
+	h := &host{machine: machine{name: name, key: key, dial: dial, alive: alive}}
 	h.q35, h.pc = h.newGuest(1, "q35"), h.newGuest(2, "pc")
 	t.Logf("to log in: ssh -i %s -p %d -o NoHostAuthenticationForLocalhost=yes %s@%s", keyFile, address.Port, user, address.IP)
 	t.Cleanup(func() {
@@ -99,15 +110,25 @@ func freeAddress() *net.TCPAddr {
 	return listener.Addr().(*net.TCPAddr)
 }
 
+// A cable is one host's end of a connection to another host.
+type cable struct {
+	socket *os.File
+	mac    string
+}
+
 // startQEMU returns a context that ends with the process.
-func startQEMU(t *testing.T, images string, sshAddress *net.TCPAddr) context.Context {
+func startQEMU(t *testing.T, name, images string, sshAddress *net.TCPAddr, c *cable) context.Context {
 	qemu := exec.Command("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio",
 		"-accel", "tcg,thread=multi", "-smp", "3", "-m", "4G",
 		"-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+svm,+npt,model-id=QEMU TCG CPU",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
-		"-append", fmt.Sprintf("%s systemd.hostname=host nohz_full=1-2 tsc_early_khz=%d", kernelArgs, tsc.KHz()),
+		"-append", fmt.Sprintf("%s systemd.hostname=%s nohz_full=1-2 tsc_early_khz=%d", kernelArgs, name, tsc.KHz()),
 		"-drive", "file=host.img,format=raw,if=virtio,snapshot=on",
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,ipv6=off,hostfwd=tcp:%s-:22", sshAddress))
+	if c != nil {
+		qemu.ExtraFiles = []*os.File{c.socket}
+		qemu.Args = append(qemu.Args, "-nic", "socket,model=virtio-net-pci,fd=3,mac="+c.mac)
+	}
 	var console bytes.Buffer
 	qemu.Dir, qemu.Stdout, qemu.Stderr = images, &console, &console
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -118,7 +139,7 @@ func startQEMU(t *testing.T, images string, sshAddress *net.TCPAddr) context.Con
 		_ = qemu.Process.Kill() // fails only if it has ended
 		<-alive.Done()
 		if t.Failed() {
-			t.Logf("the host's console:\n%s", &console)
+			t.Logf("%s's console:\n%s", name, &console)
 		}
 	})
 	return alive
@@ -188,7 +209,7 @@ func (h *host) awaitShutdown(t *testing.T) {
 	})
 }
 
-// reboot returns when the host is up again, and has started its guests by itself.
+// reboot returns when the host is up again.
 func (h *host) reboot(t *testing.T) {
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	before := h.output(t, bootID)
@@ -201,5 +222,4 @@ func (h *host) reboot(t *testing.T) {
 		return Second(h.exec(ctx, fmt.Sprintf(`test "$(%s)" != %s`, bootID, before), nil))
 	})
 	h.logIn(t)
-	h.logInToGuests(t)
 }

@@ -145,16 +145,19 @@ func (h *host) expectDefinitions(t *testing.T, definitions string) {
 	}
 }
 
-func TestTheManualOnARealHost(t *testing.T) {
-	s := readSteps(t)
-	h := openHost(t)
-
-	// Each step builds on those before it.
-	step := func(name string, f func(*testing.T)) {
+// stepper returns a function that runs a subtest on which the later ones build.
+func stepper(t *testing.T) func(name string, f func(*testing.T)) {
+	return func(name string, f func(*testing.T)) {
 		if !t.Run(name, f) {
 			t.FailNow()
 		}
 	}
+}
+
+func TestTheManualOnARealHost(t *testing.T) {
+	s := readSteps(t)
+	h := openHost(t)
+	step := stepper(t)
 	step("install", func(t *testing.T) { h.install(t, s) })
 	step("without a region the job uses TCP", func(t *testing.T) { h.expectPath(t, s.job, "tcp") })
 	step("attach refuses where it cannot add its rule", func(t *testing.T) { h.refusesWithoutAnInclude(t, s.attach) })
@@ -163,6 +166,7 @@ func TestTheManualOnARealHost(t *testing.T) {
 	step("restart the guests", func(t *testing.T) { h.restartGuests(t, s) })
 	step("the job uses shared memory", func(t *testing.T) { h.expectWorking(t, s) })
 	step("reboot the host", h.reboot)
+	step("the guests start by themselves", h.logInToGuests)
 	step("the job uses shared memory again", func(t *testing.T) { h.expectWorking(t, s) })
 	step("a confined guest is drained and resumed", func(t *testing.T) { h.drainAndResume(t, s) })
 	step("a confined guest starts with an NVDIMM", h.nvdimmStarts)
