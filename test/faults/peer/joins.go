@@ -32,7 +32,7 @@ func (s socketScript) all() move {
 	moves := []move{s.e.connect, s.begin(faults.Transfer), s.e.transfer}
 	switch {
 	case s.Strict:
-		moves = append(moves, s.join(), s.growth(), s.refusal(), s.overflow(), s.drain(), s.rejoin())
+		moves = append(moves, s.join(), s.growth(), s.refusal(), s.overflow(), s.drain(), s.awaitEmptyRegion(), s.rejoin())
 	case s.Backend == grant.Region:
 		moves = append(moves, s.join(), s.growth(), s.overflow(), s.drain(), s.rejoin())
 	case s.Backend == grant.Local:
@@ -90,6 +90,17 @@ func (s socketScript) drain() move {
 	return inTurn(
 		s.begin(faults.Drain), s.write(piece), s.onRegion(grant.DrainRegion), s.mark("begun"),
 		s.poll(func() bool { return !s.isShared() }), s.mark("left"), s.write(piece), s.read(piece).times(2))
+}
+
+// awaitEmptyRegion keeps a join from beginning in the drain and ending in the return, which
+// would then lack steps. A strict socket tries to join at each call on TCP, and can succeed
+// until both processes have noticed the drain.
+func (s socketScript) awaitEmptyRegion() move {
+	return s.poll(func() bool {
+		status, err := grant.ObserveRegion(s.Region)
+		must(err)
+		return !s.Dials || len(status.Processes) == 0
+	})
 }
 
 func (s socketScript) rejoin() move {

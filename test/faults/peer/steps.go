@@ -67,7 +67,8 @@ func (t *tracer) name(message string, sent bool) (name string, counts bool) {
 	case !sent:
 		t.sends[message]++
 	}
-	if n := t.sends[message]; n > 1 {
+	// After a cut, a second refusal can overtake the first, which must not take its number.
+	if n := t.sends[message]; n > 1 && message != "refusal" {
 		message = fmt.Sprint(message, n)
 	}
 	if t.joins && t.stage != faults.Handshake && !slices.Contains(certainInJoins[t.stage], message) {
