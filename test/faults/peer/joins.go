@@ -32,7 +32,7 @@ func (s socketScript) all() move {
 	moves := []move{s.e.connect, s.begin(faults.Transfer), s.e.transfer}
 	switch {
 	case s.Strict:
-		moves = append(moves, s.join(), s.growth(), s.refusal(), s.overflow(), s.drain(), s.awaitEmptyRegion(), s.rejoin())
+		moves = append(moves, s.join(), s.growth(), s.refusal(), s.overflow(), s.drain(), s.rejoin())
 	case s.Backend == grant.Region:
 		moves = append(moves, s.join(), s.growth(), s.overflow(), s.drain(), s.rejoin())
 	case s.Backend == grant.Local:
@@ -92,9 +92,8 @@ func (s socketScript) drain() move {
 		s.poll(func() bool { return !s.isShared() }), s.mark("left"), s.write(piece), s.read(piece).times(2))
 }
 
-// awaitEmptyRegion keeps a join from beginning in the drain and ending in the return, which
-// would then lack steps. A strict socket tries to join at each call on TCP, and can succeed
-// until both processes have noticed the drain.
+// awaitEmptyRegion waits until both processes have noticed the drain. Before that, a join can
+// begin whose first steps the return would lack, or whose link the drain would end.
 func (s socketScript) awaitEmptyRegion() move {
 	return s.poll(func() bool {
 		status, err := grant.ObserveRegion(s.Region)
@@ -104,7 +103,7 @@ func (s socketScript) awaitEmptyRegion() move {
 }
 
 func (s socketScript) rejoin() move {
-	return inTurn(s.begin(faults.Return), s.onRegion(grant.ResumeRegion), s.repeatUntil(s.isShared))
+	return inTurn(s.awaitEmptyRegion(), s.begin(faults.Return), s.onRegion(grant.ResumeRegion), s.repeatUntil(s.isShared))
 }
 
 // refusal has the dialer call once more, without the key. That must not harm the first connection.
