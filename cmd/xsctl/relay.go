@@ -67,10 +67,10 @@ Relayed traffic does not pass the firewall rules of any interface but lo, so
 	}
 	f := cmd.Flags()
 	f.SetNormalizeFunc(withAmericanSpelling)
-	f.StringSliceVar(&expose, "expose", nil, "local `ports` that neighbours may reach, such as 80,5000-5003")
+	f.StringArrayVar(&expose, "expose", nil, "local `ports` that neighbours may reach, such as 80,5000-5003")
 	f.StringArrayVar(&cfg.Cgroups, "cgroup", nil, "also relay the new connections of this `cgroup`, and of those below it")
 	f.StringVar(&keyFile, "key-file", "", "`file` with a secret that all relays of the group have; needed under Xen")
-	f.StringSliceVar(&neighbours, "neighbour", nil, "also try these `addresses`, whose beacons do not come here")
+	f.StringArrayVar(&neighbours, "neighbour", nil, "also try these `addresses`, whose beacons do not come here")
 	f.BoolVar(&cfg.NoBeacon, "no-beacon", false, "neither send beacons nor listen for them")
 	f.Uint16Var(&cfg.Port, "port", relay.DefaultPort, "TCP and UDP `port` of all relays of the group, which use the next TCP port too")
 	f.StringVar(&cfg.Region, "region", "", "`path` of the one region to use (default all of this guest's)")

@@ -9,6 +9,16 @@ import (
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
+func TestTheRelayReadsEveryLineOfAList(t *testing.T) {
+	for flag, list := range map[string]string{"--expose": "80\r\nbogus\n", "--neighbour": "10.0.0.2\nbogus"} {
+		var out strings.Builder
+		status := run([]string{"relay", "--region", "absent", flag, list}, &out, &out)
+		if status != 1 || !strings.Contains(out.String(), flag+` "bogus"`) {
+			t.Errorf("%s: status %d, and %q", flag, status, &out)
+		}
+	}
+}
+
 // These fail before anything is asked of the kernel. The rest is tested in guests.
 func TestBadArgumentsOfTheRelay(t *testing.T) {
 	t.Chdir(t.TempDir())
