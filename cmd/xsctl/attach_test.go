@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,6 +23,9 @@ func TestWithoutLibvirt(t *testing.T) {
 		{"attach vm1 --owner root", 1, "USER:GROUP"},
 		{"attach vm1 --device dimm", 1, "ivshmem, pmem or nvdimm"},
 		{"attach vm1 --owner root:", 1, "write USER:GROUP"},
+		{"attach --print qemu --dry-run --state-dir=", 1, "--state-dir is empty"},
+		{"attach vm1 --connect qemu://system", 1, "use qemu:///system"},
+		{"attach vm1 --connect qemu://far/system", 1, "names another machine"},
 		{"resize 128M", 1, "give the size with --size"},
 		{"attach --print libvirt --dry-run", 0, "Dry run"},
 		{"detach vm1 --timeout 0", 1, "above zero"},
@@ -35,7 +39,7 @@ func TestWithoutLibvirt(t *testing.T) {
 		{"attach --print libvirt --dry-run --device ivshmem --json", 0, `"text": "<shmem name=`},
 	} {
 		var out strings.Builder
-		args := append(strings.Fields(c.args), "--state-dir", dir+"/state", "--connect", "qemu:///session?socket="+dir+"/absent")
+		args := slices.Insert(strings.Fields(c.args), 1, "--state-dir", dir+"/state", "--connect", "qemu:///session?socket="+dir+"/absent")
 		if got := run(args, &out, &out); got != c.status || !strings.Contains(out.String(), c.phrase) {
 			t.Errorf("%s: status %d: %s", c.args, got, &out)
 		}

@@ -23,8 +23,7 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 		Finds("links", doctor.Untested, "--peer")
 
 	// libvirt's names are not those that the guests give themselves.
-	const twoCPUs = `<vcpu current="1">2</vcpu>`
-	alpha := h.start(Must(h.DomainDefineXML(strings.Replace(domainXML(1, "pc", twoCPUs, ""), ">vm1<", ">alpha<", 1))))
+	alpha := h.start(Must(h.DomainDefineXML(strings.Replace(domainXML(1, "pc", "", ""), ">vm1<", ">alpha<", 1))))
 	r := h.Report("attach alpha --size 1M").Region
 	h.populate(r)
 	h.untouched("doctor --ompi-info=", 0, "1 of its 1 domains", "paused, and libvirt lists its device for "+r.Path)
@@ -40,10 +39,10 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 	}
 
 	// vm3 has never used the region.
-	vm3 := h.start(h.define(3, "pc", "", ""))
-	h.Run("attach vm3 --next-boot", 0)
-	h.define(4, "pc", twoCPUs, `<shmem name="`+filepath.Base(r.Path)+`" role="master"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
-	h.define(5, "pc", twoCPUs, `<shmem name="xensock-v1-0000000000000000-far"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
+	vm3 := h.start(h.define(3, "pc", "<vcpu>1</vcpu>", ""))
+	h.Run("attach vm3 --next-boot --device ivshmem", 0)
+	h.define(4, "pc", "", `<shmem name="`+filepath.Base(r.Path)+`" role="master"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
+	h.define(5, "pc", "", `<shmem name="xensock-v1-0000000000000000-far"><model type="ivshmem-plain"/><size unit="M">1</size></shmem>`)
 	Check(t, grant.DrainRegion(r.Path, vm3.UUID), h.DomainDestroy(alpha), os.Chmod(r.Path, 0o640))
 	examine(t, here).Finds("drain", doctor.Broken, "xsctl resume vm3").Finds("CPUs", doctor.Broken, "vm3").
 		Finds("device", doctor.Warning, "vm3", "shut it down").Finds("device", doctor.Broken, "vm4", "role='peer'").
@@ -68,7 +67,7 @@ func testDoctorOnTheHost(t *testing.T, h host) {
 
 func testDoctorOfMemoryDevices(t *testing.T, h host) {
 	here := "--connect " + h.URI + " --state-dir " + string(h.Store)
-	vm1 := h.define(1, "pc", `<vcpu current="1">2</vcpu>`, h.obliging())
+	vm1 := h.define(1, "pc", "", h.obliging())
 	h.Run("attach vm1 --device pmem --size 4M", 0)
 	h.run(vm1)
 	examine(t, here).Healthy()

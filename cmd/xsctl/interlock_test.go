@@ -81,7 +81,7 @@ func (h host) missingInterlocks() int {
 	var s render.SnapshotJSON
 	Check(h.t, json.Unmarshal([]byte(h.Run("status --json", 0)), &s))
 	var d render.DoctorJSON
-	Check(h.t, json.NewDecoder(strings.NewReader(h.Run("doctor --json --ompi-info=", 1))).Decode(&d)) // it has one emulated CPU
+	Check(h.t, json.Unmarshal([]byte(h.Run("doctor --json --ompi-info=", 0)), &d))
 	named := slices.DeleteFunc(d.Checks, func(c doctor.Check) bool {
 		return c.Name != "interlock" || c.Subject != "vm1" || c.Cure != "run xsctl attach --group default vm1"
 	})

@@ -30,10 +30,14 @@ type host struct {
 	t *testing.T
 }
 
-const roomForPmem = `<maxMemory slots="1" unit="M">512</maxMemory><cpu><numa><cell id="0" cpus="0" memory="32" unit="M"/></numa></cpu>`
+const roomForPmem = `<maxMemory slots="1" unit="M">512</maxMemory><cpu><numa><cell id="0" cpus="0-1" memory="32" unit="M"/></numa></cpu>`
 
-// domainXML gives vm1 and vm2 the UUIDs of the guests in the abandoned region.
+// domainXML gives vm1 and vm2 the UUIDs of the guests in the abandoned region. Unless more says
+// otherwise, a domain has room for the second CPU that an emulated guest needs.
 func domainXML(n int, machine, more, devices string) string {
+	if !strings.Contains(more, "<vcpu") {
+		more += `<vcpu current="1">2</vcpu>`
+	}
 	return fmt.Sprintf(`<domain type="qemu"><name>vm%d</name><uuid>%02[1]d000000-0000-0000-0000-000000000000</uuid><memory unit="M">32</memory>%[3]s
 		<os><type arch="x86_64" machine="%[2]s">hvm</type></os><features><acpi/></features>
 		<devices><memballoon model="none"/>%[4]s</devices></domain>`, n, machine, more, devices)
@@ -105,6 +109,7 @@ func TestLibvirt(t *testing.T) {
 		{"roll-back", testRollBack}, {"host reboot", testReboot}, {"printed devices", testPrinted},
 		{"watch", testWatch}, {"watch with pmem", testWatchPmem}, {"watch, dry", testWatchDryRun},
 		{"an odd domain", testOddDomain}, {"a user's edits", testUsersEdits}, {"NVDIMM", testNVDIMM}, {"RHEL guest", testRedHatGuest},
+		{"one emulated CPU", testOneEmulatedCPU}, {"another mode", testAnotherMode},
 		{"sizes", testSizes}, {"resize", testResize}, {"a former region", testFormerRegion}, {"interrupted resize", testInterruptedResize},
 		{"doctor and status", testDoctorOnTheHost}, {"doctor of memory devices", testDoctorOfMemoryDevices},
 		{"QEMU without the device", testMissingDevice},
@@ -155,6 +160,7 @@ func testGroups(t *testing.T, h host) {
 	vm1, vm2 := h.define(1, "pc", "", ""), h.define(2, "pc", "", "")
 	blue, red := h.Report("attach --group blue vm1 --size 1M").Region, h.Report("attach --group red vm1 vm2 --size 1M").Region
 	h.mentions(0, filepath.Base(blue.Path), vm2)
+	h.untouched("detach --group bleu vm2", 0, "vm2 is not in group bleu, but in group red")
 	h.Run("detach --group blue vm1 vm2", 0, "removed")
 	h.mentions(4, filepath.Base(red.Path), vm1, vm2)
 	h.mentions(4, "<shmem", vm1, vm2)
@@ -162,7 +168,7 @@ func testGroups(t *testing.T, h host) {
 	// To a host with other records, these domains have come from elsewhere.
 	other := host{h.Daemon, h.Daemon.Xsctl(t, "../../build/bin/xsctl"), t}
 	other.untouched("attach --group red vm1", 1, "not this host's region", "xsctl detach --group red vm1")
-	other.Run("detach --group red vm1", 0, "detached")
+	other.Run("detach --group red vm1", 0, "detached", "Group red has no record", "delete "+red.Path)
 	if other.Report("attach --group red vm1 --size 1M").Region.Path == red.Path {
 		t.Error("two hosts chose one name")
 	}
@@ -287,6 +293,7 @@ func testNVDIMM(t *testing.T, h host) {
 	r := h.Report("attach vm1 vm2 --device nvdimm --size 4M").Region
 	h.Run("attach vm1 --device nvdimm --size 4M --group a_group_with_the_longest_name_ok", 0, "cannot be migrated")
 	h.untouched("attach vm1 vm2", 0, "unchanged (4 MiB, nvdimm")
+	h.untouched("status", 0, "Device  nvdimm")
 	h.mentions(0, "<shmem", vm1, vm2)
 
 	// As after a reboot of the host.
@@ -347,6 +354,22 @@ func testReboot(t *testing.T, h host) {
 	}
 }
 
+func testOneEmulatedCPU(t *testing.T, h host) {
+	h.define(1, "pc", "<vcpu>1</vcpu>", "")
+	h.untouched("attach vm1", 1, "vm1 is emulated with one CPU", `<vcpu current="1">2</vcpu>`, "--device ivshmem")
+	h.Run("attach vm1 --device ivshmem", 0, "attached", "vm1 is emulated with one CPU")
+}
+
+func testAnotherMode(t *testing.T, h host) {
+	h.define(1, "pc", "", "")
+	h.Run("attach vm1 --size 1M", 0)
+	h.untouched("attach vm1 --mode 0660 --dry-run", 0, "and mode 0600. The change affects all")
+	h.Run("attach vm1 --mode 0660", 0, "mode 0660)", "and mode 0600. The change affects all")
+	if out := h.untouched("attach vm1 --mode 0660", 0); strings.Contains(out, "The change") {
+		t.Error(out)
+	}
+}
+
 func testPrinted(t *testing.T, h host) {
 	elements := regexp.MustCompile(`(?s)<.*>`)
 	for i, kind := range []string{"ivshmem", "pmem"} {
@@ -361,6 +384,7 @@ func testPrinted(t *testing.T, h host) {
 	h.DestroyAll()
 	h.define(1, "pc", "", "")
 	h.untouched("detach vm1 --group pmem", 0, "The region stays")
+	h.untouched("attach --print qemu --group pmem --size 8M", 1, "choose another --group")
 }
 
 func testWatch(t *testing.T, h host) {
@@ -442,7 +466,7 @@ func (h host) forgetDevices(pattern string) {
 func testMissingDevice(t *testing.T, h host) {
 	h.define(1, "pc", "", "")
 	h.forgetDevices("ivshmem-plain|virtio-pmem-pci")
-	vm1 := h.define(1, "pc", `<vcpu current="1">2</vcpu>`, "")
+	vm1 := h.define(1, "pc", "", "")
 	h.untouched("attach vm1 --device ivshmem --dry-run", 1, "qemu-system-x86_64, has no ivshmem-plain device", "--device nvdimm")
 	h.untouched("attach vm1 --device pmem", 1, "has no virtio-pmem device")
 	h.Run("attach vm1", 0, "created (64 MiB, nvdimm", "cannot be migrated")

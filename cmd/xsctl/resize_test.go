@@ -137,7 +137,7 @@ func testInterruptedResize(t *testing.T, h host) {
 	}
 
 	// It is killed between the record and a definition.
-	vm2 := h.define(2, "pc", `<vcpu current="1">2</vcpu>`, "")
+	vm2 := h.define(2, "pc", "", "")
 	for _, cure := range []string{"resize --group b --size 8M", "resume vm2"} {
 		old := h.Report("attach vm2 --group b --size 4M --device pmem").Region
 		definition := Must(h.DomainGetXMLDesc(vm2, 0))

@@ -38,7 +38,7 @@ func TestGuestsOfLibvirt(t *testing.T) {
 	}
 
 	// A domain with no operating system makes each command fail after it has changed a running guest.
-	bare := Must(daemon.DomainDefineXML(`<domain type="qemu"><name>bare</name><memory unit="M">32</memory>
+	bare := Must(daemon.DomainDefineXML(`<domain type="qemu"><name>bare</name><memory unit="M">32</memory><vcpu current="1">2</vcpu>
 		<os><type arch="x86_64" machine="pc">hvm</type></os><features><acpi/></features></domain>`))
 	daemon.FillBus(Must(daemon.DomainCreateWithFlags(bare, uint32(libvirt.DomainStartPaused))))
 	xsctl.Run("attach bare vm1 vm2 --device ivshmem", 1, "cannot plug the device into bare", "were undone")

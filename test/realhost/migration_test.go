@@ -38,6 +38,8 @@ func bootTwoHosts(t *testing.T) (hosts [2]*host) {
 func (h *host) startMover(t *testing.T) {
 	h.receive(t, []string{"testdata/mover.xml"})
 	h.output(t, "sudo virsh define mover.xml")
+	// attach --print leaves a host so, and xensock-watch must still be enabled.
+	h.run(t, "sudo systemctl enable --now xensock-regions")
 	h.run(t, "sudo xsctl attach mover")
 	h.run(t, "sudo xsctl attach --device ivshmem --group x mover")
 	h.run(t, "sudo virsh start mover")

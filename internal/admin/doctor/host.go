@@ -78,7 +78,7 @@ func (e checker) qemu(q virt.QEMUInfo) {
 func (e checker) needs(emulator string, kind grant.Device) bool {
 	for _, r := range e.Regions {
 		uses := func(d virt.DomainInfo) bool { return d.Emulator == emulator && slices.Contains(d.Regions(), r.Path) }
-		if kindOf(r) == kind && slices.ContainsFunc(e.Domains(), uses) {
+		if r.Kind() == kind && slices.ContainsFunc(e.Domains(), uses) {
 			return true
 		}
 	}

@@ -60,7 +60,7 @@ func (e checker) size(r inventory.Region) {
 }
 
 func (e checker) format(r inventory.Region) {
-	kind := kindOf(r)
+	kind := r.Kind()
 	found := fmt.Sprintf("%s for %s", bytesize.Format(r.Size), kind)
 	switch want := r.Record; {
 	case want != nil && (r.Size != want.Size || kind != want.Device):
@@ -73,15 +73,6 @@ func (e checker) format(r inventory.Region) {
 	default:
 		e.ok("region", "%s, blank until its first user formats it", found)
 	}
-}
-
-// kindOf returns the device that a region is for. Only its record tells NVDIMM from
-// virtio-pmem, since their files are alike.
-func kindOf(r inventory.Region) grant.Device {
-	if r.Record != nil && r.Record.Device.FileType() == r.Device {
-		return r.Record.Device
-	}
-	return r.Device
 }
 
 // ownerOf returns zeros for a file that has just gone.

@@ -59,6 +59,15 @@ type Region struct {
 	Ignorable bool
 }
 
+// Kind returns the device that the region is for. Only its record tells NVDIMM from
+// virtio-pmem, since their files are alike.
+func (r Region) Kind() grant.Device {
+	if r.Record != nil && r.Record.Device.FileType() == r.Device {
+		return r.Record.Device
+	}
+	return r.Device
+}
+
 // Libvirt is what the libvirt daemon answered, or why it did not.
 type Libvirt struct {
 	virt.Inventory

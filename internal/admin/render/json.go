@@ -70,7 +70,7 @@ type LinkJSON struct {
 func SnapshotToJSON(s inventory.Snapshot) SnapshotJSON {
 	out := SnapshotJSON{s.Time, []SizedRegionJSON{}, []domainJSON{}, nil, []ProcessJSON{}, s.Problems()}
 	for _, r := range s.Readable() {
-		region := SizedRegionJSON{RegionJSON: RegionToJSON(withLibvirtNames(s, r))}
+		region := SizedRegionJSON{RegionJSON: RegionToJSON(asTheHostKnows(s, r))}
 		if shortage, short := s.ShortageOf(r); short {
 			region.WantedSize = &shortage.Size
 		}

@@ -19,9 +19,10 @@ import (
 	"github.com/xensock/xensock/internal/shm/procstatus"
 )
 
-// withLibvirtNames returns a region's status, with libvirt's name for each guest that it
-// knows.
-func withLibvirtNames(s inventory.Snapshot, r inventory.Region) grant.RegionStatus {
+// asTheHostKnows returns a region's status, with its record's kind of device, and with libvirt's
+// name for each guest that it knows.
+func asTheHostKnows(s inventory.Snapshot, r inventory.Region) grant.RegionStatus {
+	r.Device = r.Kind()
 	r.Guests = slices.Clone(r.Guests)
 	for i, g := range r.Guests {
 		r.Guests[i].Name = s.NameOf(g)
@@ -34,7 +35,7 @@ func Snapshot(w io.Writer, s, before inventory.Snapshot) error {
 	out := bufio.NewWriter(w)
 	table := newTable(out)
 	for _, r := range s.Readable() {
-		if err := Region(table, withLibvirtNames(s, r)); err != nil {
+		if err := Region(table, asTheHostKnows(s, r)); err != nil {
 			return err
 		}
 		if shortage, short := s.ShortageOf(r); short {

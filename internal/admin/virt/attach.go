@@ -9,6 +9,7 @@ import (
 
 	"github.com/xensock/xensock/grant"
 	"github.com/xensock/xensock/internal/base/bytesize"
+	"github.com/xensock/xensock/internal/sys/machine"
 )
 
 // Attach gives one or more domains their group's region, or changes nothing.
@@ -66,7 +67,15 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 	if refusals != nil {
 		return nil, refusals
 	}
-	if err := h.noteSmallRegion(region.Region, domains, w, &report.Notes); err != nil || o.DryRun {
+	members, err := h.membersWith(region.Region, domains)
+	if err != nil {
+		return nil, err
+	}
+	if w.Size == 0 {
+		noteSmallRegion(region.Region, members, &report.Notes)
+	}
+	err = h.noteShutOut(region.Region, members, &report.Notes)
+	if err != nil || o.DryRun {
 		return report, err
 	}
 	create := region.step(o.Store, func() error {
@@ -79,18 +88,33 @@ func (h *Host) Attach(ctx context.Context, names []string, o Options, w RegionSp
 	return report, apply(ctx, slices.Concat(access, []step{create}, configs, running, paused))
 }
 
-// noteSmallRegion says so if a group has outgrown its region with the domains that join it.
-func (h *Host) noteSmallRegion(r Region, joining []*domain, w RegionSpec, notes *Notes) error {
-	if w.Size != 0 {
-		return nil
-	}
+// membersWith returns the domains that have a region once some more have joined its group.
+func (h *Host) membersWith(r Region, joining []*domain) ([]*domain, error) {
 	members, err := h.users(r)
 	members = slices.DeleteFunc(members, func(d *domain) bool { return slices.ContainsFunc(joining, d.is) })
-	size := sizeForDomains(append(members, joining...))
+	return append(members, joining...), err
+}
+
+// noteSmallRegion says so if a group has outgrown its region.
+func noteSmallRegion(r Region, members []*domain, notes *Notes) {
+	size := sizeForDomains(members)
 	if size > r.Size {
 		notes.note("The region is too small for a job on all the group's CPUs, which calls for %s. Run %s.", bytesize.Format(size), r.ResizeCommand(size))
 	}
-	return err
+}
+
+// noteShutOut names the members whose QEMU the region's owner and mode do not admit.
+func (h *Host) noteShutOut(r Region, members []*domain, notes *Notes) error {
+	for _, d := range members {
+		user, err := h.qemuUser(d.current())
+		if err != nil {
+			return err
+		}
+		if !r.opensTo(user) {
+			notes.note("The QEMU of %s runs as %v. Unless a supplementary group admits it, it cannot open the region, and the guest will not start.", d.ref.Name, user)
+		}
+	}
+	return nil
 }
 
 // planAttach says what attaching will do to one domain, or why it cannot be done.
@@ -102,7 +126,7 @@ func (h *Host) planAttach(d *domain, r Region, o Options, w RegionSpec, notes *N
 	if d.config != nil {
 		outcome.Config = changeIf(!hasDevice(d.config, r.Path) || lacksInterlock(d.config, r.Group) || lacksRoom(d.config), Attached)
 	}
-	if def := d.current(); def.Type != "kvm" && hasOneCPU(def) {
+	if d.splitsAtomics() {
 		notes.note(`%s is emulated with one CPU, whose atomic instructions are not atomic between guests. With virsh edit, set <vcpu current="1">2</vcpu>.`, d.ref.Name)
 	}
 	switch {
@@ -153,7 +177,7 @@ func (h *Host) canAttach(d *domain, r Region, w RegionSpec) error {
 	if w.Device != "" {
 		return nil
 	}
-	return d.canUse(r)
+	return d.canUse(r, machine.Processor())
 }
 
 // planPlug says whether a running guest gets a region now, or at its next start.

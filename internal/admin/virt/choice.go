@@ -65,10 +65,20 @@ func (t guestTraits) doubts(kind, cached grant.Device) (notes Notes) {
 	return notes
 }
 
-// canUse refuses a device that a domain's operating system is unlikely to be able to use.
-func (d *domain) canUse(r Region) error {
+// splitsAtomics reports whether QEMU will run the guest's atomic instructions in two steps.
+func (d *domain) splitsAtomics() bool {
+	def := d.current()
+	return def.Type != "kvm" && hasOneCPU(def)
+}
+
+// canUse refuses a device that a domain is unlikely to be able to use.
+func (d *domain) canUse(r Region, cpu machine.CPU) error {
 	const cure = "put it and its peers into a new --group, or insist with --device"
 	switch {
+	case d.splitsAtomics():
+		return fmt.Errorf(`%s is emulated with one CPU, whose atomic instructions are not atomic between guests (with virsh edit, set <vcpu current="1">2</vcpu>, or insist with --device %s)`, d.ref.Name, r.Device)
+	case r.Device == grant.Ivshmem && cachedDevice(cpu, d.current().Type == "kvm") != grant.Ivshmem:
+		return fmt.Errorf("%s uses KVM, which on this host's CPU maps the ivshmem device of group %s too slowly (%s ivshmem)", d.ref.Name, r.Group, cure)
 	case r.Device == grant.Ivshmem && d.mayEnforceSecureBoot():
 		return fmt.Errorf("%s seems to have Secure Boot, under which a kernel forbids mapping the ivshmem device of group %s (%s ivshmem)", d.ref.Name, r.Group, cure)
 	case r.Device == grant.Pmem && runsRedHat(d.current()):

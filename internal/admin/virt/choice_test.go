@@ -7,6 +7,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/xensock/xensock/grant"
+	"github.com/xensock/xensock/internal/sys/machine"
 	. "github.com/xensock/xensock/internal/testkit"
 )
 
@@ -28,6 +29,16 @@ func TestTheDeviceSuitsTheHostAndTheGuests(t *testing.T) {
 		if got := c.guests.choose(c.cached); got != c.want {
 			t.Errorf("%+v, where %s is cached: %s", c.guests, c.cached, got)
 		}
+	}
+}
+
+func TestIvshmemIsRefusedWhereItIsUncached(t *testing.T) {
+	d := domain{config: &libvirtxml.Domain{Type: "kvm"}}
+	r := Region{Group: "blue", Device: grant.Ivshmem}
+	Check(t, d.canUse(r, machine.CPU{Intel: true}))
+	err := d.canUse(r, machine.CPU{})
+	if err == nil || !strings.Contains(err.Error(), "too slowly") {
+		t.Errorf("on AMD: %v", err)
 	}
 }
 

@@ -63,6 +63,9 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 			outcome.Live = NextBoot
 			refusals = errors.Join(refusals, d.keepUntilShutdown(dev, report))
 		}
+		if outcome == d.unchanged() {
+			d.noteGroups(o.Group, &report.Notes)
+		}
 		report.Domains = append(report.Domains, outcome)
 	}
 	if refusals != nil {
@@ -76,7 +79,32 @@ func (h *Host) Detach(ctx context.Context, names []string, o Options, force bool
 	if found {
 		return report, h.removeIfUnused(region, o, report)
 	}
+	noteUnrecorded(domains, o.Group, &report.Notes)
 	return report, nil
+}
+
+// noteGroups names the groups that a domain is in, since the user may have meant one of those.
+func (d *domain) noteGroups(named string, notes *Notes) {
+	for _, n := range d.needs(d.current()) {
+		notes.note("%s is not in group %s, but in group %s, which you can name with --group.", d.ref.Name, named, n.Group)
+	}
+}
+
+// noteUnrecorded names the files of a group that has lost its record. Without that, xsctl cannot
+// tell whether they are its own to delete.
+func noteUnrecorded(domains []*domain, group string, notes *Notes) {
+	var files []string
+	for _, d := range domains {
+		for _, dev := range devicesOf(d.current(), group) {
+			r := Region{Path: dev.path, Device: dev.kind}
+			if r.exists() && !slices.Contains(files, r.Path) {
+				files = append(files, r.files()...)
+			}
+		}
+	}
+	if len(files) > 0 {
+		notes.note("Group %s has no record, so its region stays. Once no guest has it, delete %s.", group, strings.Join(files, " and "))
+	}
 }
 
 // keepUntilShutdown reports that a device stays in the running guest. That is an error for a

@@ -42,7 +42,7 @@ type Address struct {
 func ParseURI(text string) (Address, error) {
 	u, err := url.Parse(strings.TrimSpace(text))
 	switch {
-	case err == nil && u.Host != "":
+	case err == nil && u.Host != "" && u.Path != "": // without a path, a slash is missing
 		return Address{}, fmt.Errorf("%s names another machine, but a region is a file on the guests' host (run xsctl there)", text)
 	case err != nil, u.Scheme != "qemu" && u.Scheme != "qemu+unix", u.Path != "/system" && u.Path != "/session":
 		return Address{}, fmt.Errorf("%q is not a URI of libvirt's QEMU driver (use qemu:///system or qemu:///session, with ?socket=PATH if need be)", text)

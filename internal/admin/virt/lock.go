@@ -96,6 +96,9 @@ func (s Store) lock(dryRun bool) (unlock func(), err error) {
 // tryLock opens a file of the store and locks it, without waiting. doing is what another
 // holder must be doing. A dry run takes no lock, so that it creates no directory.
 func (s Store) tryLock(name string, flags int, dryRun bool, doing string, lock func(fd uintptr) error) (unlock func(), err error) {
+	if s == "" {
+		return nil, errors.New("--state-dir is empty (name a directory, or leave the flag out)")
+	}
 	if dryRun {
 		return func() {}, nil
 	}

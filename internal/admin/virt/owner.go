@@ -42,6 +42,7 @@ func (m *Mode) UnmarshalText(text []byte) error {
 // a plus sign may come before a number.
 func ParseOwner(text string) (Owner, error) {
 	name, group, ok := strings.Cut(text, ":")
+	name, group = strings.TrimSpace(name), strings.TrimSpace(group)
 	if !ok || name == "" || group == "" {
 		return Owner{}, fmt.Errorf("%q is not an owner: write USER:GROUP", text)
 	}

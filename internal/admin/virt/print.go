@@ -46,7 +46,7 @@ func Prepare(o Options, w RegionSpec, format Format) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.before != nil && !g.Kept {
+	if g.before != nil && !g.Kept && !o.DryRun {
 		report.note("Guests that libvirt does not know may now have this region, so detach will keep it, and resize will refuse it. To only look, use --dry-run.")
 	}
 	g.Kept = true

@@ -26,6 +26,11 @@ type regionPlan struct {
 	before *Region
 }
 
+// changesAccess reports whether a region that exists gets another owner or mode.
+func (g regionPlan) changesAccess() bool {
+	return g.before != nil && (g.Owner != g.before.Owner || g.Mode != g.before.Mode)
+}
+
 // plan completes the spec and checks it. It changes nothing.
 func (w RegionSpec) plan(o Options, owner Owner, kvm bool, notes *Notes) (regionPlan, error) {
 	old, found, err := o.Store.load(o.Group)
@@ -50,12 +55,19 @@ func (w RegionSpec) plan(o Options, owner Owner, kvm bool, notes *Notes) (region
 		return g, fmt.Errorf("group %s already has a region for %s (leave out --device, choose another --group, or detach all its domains first)", g.Group, g.Device)
 	}
 	if cmp.Or(w.Size, g.Size) != g.Size {
-		return g, fmt.Errorf("group %s already has a region of %s (leave out --size, or run %s first)", g.Group, bytesize.Format(g.Size), g.ResizeCommand(w.Size))
+		cure := "run " + g.ResizeCommand(w.Size) + " first"
+		if g.Kept { // which resize refuses
+			cure = "choose another --group"
+		}
+		return g, fmt.Errorf("group %s already has a region of %s (leave out --size, or %s)", g.Group, bytesize.Format(g.Size), cure)
 	}
 	if w.Owner != nil {
 		g.Owner = *w.Owner
 	}
 	g.Mode = cmp.Or(w.Mode, g.Mode)
+	if g.changesAccess() {
+		notes.note("The region's files had owner %v and mode %v. The change affects all of the group's guests.", old.Owner, old.Mode)
+	}
 	*notes = append(*notes, w.guests.doubts(g.Device, cached)...)
 	g.Change = changeIf(!g.exists(), Created)
 	return g, nil
