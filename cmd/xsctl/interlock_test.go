@@ -80,8 +80,12 @@ func (h host) missingInterlocks() int {
 	h.t.Helper()
 	var s render.SnapshotJSON
 	Check(h.t, json.Unmarshal([]byte(h.Run("status --json", 0)), &s))
+	exit := 0
+	if s.Domains[0].Drained {
+		exit = 1
+	}
 	var d render.DoctorJSON
-	Check(h.t, json.Unmarshal([]byte(h.Run("doctor --json --ompi-info=", 0)), &d))
+	Check(h.t, json.NewDecoder(strings.NewReader(h.Run("doctor --json --ompi-info=", exit))).Decode(&d))
 	named := slices.DeleteFunc(d.Checks, func(c doctor.Check) bool {
 		return c.Name != "interlock" || c.Subject != "vm1" || c.Cure != "run xsctl attach --group default vm1"
 	})

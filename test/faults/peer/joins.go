@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/xensock/xensock"
@@ -92,18 +94,16 @@ func (s socketScript) drain() move {
 		s.poll(func() bool { return !s.isShared() }), s.mark("left"), s.write(piece), s.read(piece).times(2))
 }
 
-// awaitEmptyRegion waits until both processes have noticed the drain. Before that, a join can
-// begin whose first steps the return would lack, or whose link the drain would end.
-func (s socketScript) awaitEmptyRegion() move {
-	return s.poll(func() bool {
-		status, err := grant.ObserveRegion(s.Region)
-		must(err)
-		return !s.Dials || len(status.Processes) == 0
-	})
+// hasLeftRegion reports whether this process has noticed the drain, and closed its back end. Until
+// both have, a join can begin whose first steps the return would lack, or whose link the drain would end.
+func (s socketScript) hasLeftRegion() bool {
+	mappings, err := os.ReadFile("/proc/self/maps")
+	must(err)
+	return !strings.Contains(string(mappings), s.Region)
 }
 
 func (s socketScript) rejoin() move {
-	return inTurn(s.awaitEmptyRegion(), s.begin(faults.Return), s.onRegion(grant.ResumeRegion), s.repeatUntil(s.isShared))
+	return inTurn(s.poll(s.hasLeftRegion), s.begin(faults.Return), s.onRegion(grant.ResumeRegion), s.repeatUntil(s.isShared))
 }
 
 // refusal has the dialer call once more, without the key. That must not harm the first connection.
