@@ -38,7 +38,7 @@ var regressions = []string{
 
 // TestFaults leaves the long stops to TestFaultsAtEveryStep.
 func TestFaults(t *testing.T) {
-	all := slices.DeleteFunc(plan(t, 0), func(tr trial) bool { return tr.fault == Stop })
+	all := slices.DeleteFunc(plan(t, 0), trial.isLongStop)
 	sample := Sample(t, Sampled, len(all)/20, all)
 	var chosen []trial
 	for _, tr := range all {
@@ -54,18 +54,22 @@ func TestFaults(t *testing.T) {
 	runAll(t, chosen)
 }
 
+// runAll starts the long stops last. Hundreds of them wake together, and would take the
+// processors from trials that have a time limit.
 func runAll(t *testing.T, trials []trial) {
+	stops := slices.DeleteFunc(slices.Clone(trials), func(tr trial) bool { return !tr.isLongStop() })
+	others := slices.DeleteFunc(slices.Clone(trials), trial.isLongStop)
 	var all sync.WaitGroup
 	var score score
 	room := make(chan struct{}, width)
-	for _, tr := range trials {
+	for _, tr := range slices.Concat(others, stops) {
 		// The long stops all wait together.
-		if tr.fault != Stop {
+		if !tr.isLongStop() {
 			room <- struct{}{}
 		}
 		all.Go(func() {
 			t.Run(tr.name(), func(t *testing.T) { score.add(tr, tr.run(t)) })
-			if tr.fault != Stop {
+			if !tr.isLongStop() {
 				<-room
 			}
 		})
@@ -121,6 +125,8 @@ func rehearse(t *testing.T) (points []trial) {
 	slices.SortStableFunc(points, func(a, b trial) int { return strings.Compare(a.Name, b.Name) })
 	return points
 }
+
+func (tr trial) isLongStop() bool { return tr.fault == Stop }
 
 func (tr trial) applies() bool {
 	switch tr.fault {
