@@ -216,6 +216,9 @@ func (h *host) reboot(t *testing.T) {
 	// The connection may end before the command's status arrives.
 	_, _ = h.try(t, "sudo systemctl reboot")
 	h.await(t, "the reboot", func(ctx context.Context) error {
+		// A login that is made during the shutdown may fall silent, and never be closed.
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
 		if err := h.connect(ctx); err != nil {
 			return err
 		}
